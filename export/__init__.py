@@ -1,0 +1,1 @@
+"""Writes a policy in each format, verifies every file, and publishes a numbered version."""

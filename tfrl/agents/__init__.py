@@ -1,0 +1,1 @@
+"""The algorithms. Each is a package: `settings` needs no TensorFlow, and `agent` holds the rest."""

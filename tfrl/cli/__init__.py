@@ -1,0 +1,1 @@
+"""Argument parsing and printing. Each command imports what it needs only once it runs."""

@@ -1,0 +1,56 @@
+"""Flags that several commands share."""
+
+import argparse
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, TypeAlias
+
+from tfrl.errors import InputError, unknown
+
+Report: TypeAlias = tuple[dict[str, Any], str]  # a command's result, for --json and for people
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        if flag := re.match(r"unrecognized arguments:.*? (--[\w-]+)", message):
+            raise unknown("flag", flag[1], [name for name in self._option_string_actions if name.startswith("--")])
+        raise InputError(f"{message}. See {self.prog} --help.")
+
+
+def whole_number(least: int) -> Callable[[str], int]:
+    """Reads 100000, 100_000 and 1e5 alike."""
+
+    def read(text: str) -> int:
+        try:
+            number = int(text) if text.isdecimal() else float(text)
+            if number >= least and number == int(number):
+                return int(number)
+        except (ValueError, OverflowError):
+            pass
+        raise argparse.ArgumentTypeError(f"expected a whole number of at least {least}, not {text!r}")
+
+    return read
+
+
+def add_env_arguments(parser: Parser, default: str) -> None:
+    parser.add_argument("--env", help=f"a Gymnasium id, module:factory or file.py:factory (default: {default})")
+    parser.add_argument(
+        "--env-arg", action="append", default=[], metavar="KEY=VALUE", help="an argument of the environment, as YAML"
+    )
+
+
+def assignments(pairs: Sequence[str], flag: str) -> dict[str, Any]:
+    from tfrl import yamlfile
+
+    values = {}
+    for pair in pairs:
+        key, equals, text = pair.partition("=")
+        if not equals or not key.strip():
+            raise InputError(f"{flag} takes KEY=VALUE, not {pair!r}.")
+        values[key.strip()] = yamlfile.parse(text, f"{flag} {pair}")
+    return values
+
+
+def describe_evaluation(summary: dict[str, Any]) -> str:
+    text = f"mean return {summary['mean_return']:.2f} (std {summary['std_return']:.2f}) over {summary['episodes']} episodes"
+    return "\n".join([text, *(f"{name} {value:.4g}" for name, value in summary["metrics"].items())])

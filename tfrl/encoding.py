@@ -1,0 +1,134 @@
+"""From raw observations to the features that networks read."""
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.rollout import Tensors
+from tfrl.specs.env import ALIVE, EnvSpec, flat_size
+
+# Without normalisation, features are still capped, so that no finite observation can overflow a network.
+_RAW_LIMIT = 1e9
+
+
+class RunningMoments:
+    """The mean and spread of everything seen so far, element by element (Chan et al.'s parallel update)."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self._count, self._mean, self._variance = (tf.Variable(np.zeros(shape), trainable=False) for _ in range(3))
+        # float32 copies: all that acting reads, and all that an export holds.
+        self.mean = tf.Variable(tf.zeros(shape), trainable=False)
+        self.inverse_spread = tf.Variable(tf.ones(shape), trainable=False)
+
+    @property
+    def variables(self) -> list[tf.Variable]:
+        return [self._count, self._mean, self._variance, self.mean, self.inverse_spread]
+
+    def update(self, values: tf.Tensor, weight: tf.Tensor | None = None) -> None:
+        """`values` are [..., *shape]; `weight` broadcasts to them."""
+        axes = list(range(values.shape.rank - self.mean.shape.rank))
+        values = tf.cast(values, tf.float64)
+        weight = tf.broadcast_to(tf.cast(1.0 if weight is None else weight, tf.float64), values.shape)
+        count = self._count + tf.reduce_sum(weight, axes)
+        divisor = tf.maximum(count, 1)
+        mean = self._mean + tf.reduce_sum(weight * (values - self._mean), axes) / divisor
+        earlier_squares = self._count * (self._variance + tf.square(self._mean - mean))
+        variance = (earlier_squares + tf.reduce_sum(weight * tf.square(values - mean), axes)) / divisor
+        self._count.assign(count)
+        self._mean.assign(mean)
+        self._variance.assign(variance)
+        self.mean.assign(tf.cast(mean, tf.float32))
+        # A fixed epsilon would flatten sensors with tiny units, so only what has never varied is left unscaled.
+        varies = tf.sqrt(variance) > 1e-7 * tf.abs(mean) + 1e-20
+        self.inverse_spread.assign(tf.cast(tf.where(varies, tf.math.rsqrt(variance), 1), tf.float32))
+
+
+class Encoder:
+    """Joins an observation's leaves into one vector for each agent: Box values, normalised, then one-hot codes."""
+
+    def __init__(self, spec: EnvSpec, normalize: bool, clip: float = 10.0) -> None:
+        self._spec = spec
+        self._clip = clip
+        leaves = {name: leaf for name, (_, leaf) in spec.observation_leaves.items()}
+        self._boxes = {name: leaf for name, leaf in leaves.items() if not leaf.discrete}
+        self._discretes = {name: leaf for name, leaf in leaves.items() if leaf.discrete}
+        box_size = sum(flat_size(spec, leaf) for leaf in self._boxes.values())
+        self.size = box_size + sum(sum(spec.counts(leaf)) for leaf in self._discretes.values())
+        self.moments = RunningMoments((*spec.team_shape, box_size)) if normalize and box_size else None
+
+    @property
+    def variables(self) -> list[tf.Variable]:
+        return self.moments.variables if self.moments else []
+
+    def __call__(self, inputs: Tensors) -> tf.Tensor:
+        """[..., *leaf shape] for each leaf -> [..., (agents,) size]."""
+        parts = [self._normalized(self._box_values(inputs))] if self._boxes else []
+        for name, leaf in self._discretes.items():
+            counts = self._spec.counts(leaf)
+            element = np.repeat(np.arange(len(counts)), counts)
+            codes = self._spec.per_agent(leaf.low)[..., element] + np.concatenate([np.arange(n) for n in counts])
+            values = self._flat(inputs, name)
+            repeated = tf.gather(values, element.astype(np.int32), axis=-1) if len(counts) > 1 else values
+            parts.append(tf.cast(tf.equal(repeated, codes.astype(np.int64)), tf.float32))
+        return tf.concat(parts, -1)
+
+    def update(self, inputs: Tensors) -> None:
+        """Adds observations to the running statistics. Only `learn` calls this, so evaluation never moves them."""
+        if self.moments:
+            self.moments.update(self._box_values(inputs), inputs[ALIVE][..., None] if ALIVE in inputs else None)
+
+    def soundness(self, inputs: Tensors) -> list[tf.Tensor]:
+        """Bool tensors [..., (agents,) n] that are false for a non-finite number or a code outside its space."""
+        floats = [name for name in self._boxes if inputs[name].dtype == tf.float32]
+        checks = [is_finite(self._flat(inputs, name)) for name in floats]
+        for name, leaf in self._discretes.items():
+            low, high = (self._spec.per_agent(bound).astype(np.int64) for bound in (leaf.low, leaf.high))
+            values = self._flat(inputs, name)
+            checks.append((values >= low) & (values <= high))
+        return checks
+
+    def member(self, spec: EnvSpec, index: int) -> "Encoder":
+        """A copy for the team of one `spec`, holding only the statistics of agent `index`."""
+        encoder = Encoder(spec, self.moments is not None, self._clip)
+        for own, shared in zip(encoder.variables, self.variables, strict=True):
+            own.assign(shared[index : index + 1])
+        return encoder
+
+    def _flat(self, inputs: Tensors, name: str) -> tf.Tensor:
+        leaf, values = self._spec.observation_leaves[name][1], inputs[name]
+        own_rank = len(leaf.shape) - len(self._spec.team_shape)
+        if own_rank == 1:
+            return values
+        leading = values.shape[: values.shape.rank - own_rank]
+        return tf.reshape(values, [-1 if size is None else size for size in leading] + [flat_size(self._spec, leaf)])
+
+    def _box_values(self, inputs: Tensors) -> tf.Tensor:
+        values = [self._flat(inputs, name) for name in self._boxes]
+        return tf.concat([tf.cast(part, tf.float32) / 255 if part.dtype == tf.uint8 else part for part in values], -1)
+
+    def _normalized(self, values: tf.Tensor) -> tf.Tensor:
+        if self.moments is None:
+            return tf.clip_by_value(values, -_RAW_LIMIT, _RAW_LIMIT)
+        return tf.clip_by_value((values - self.moments.mean) * self.moments.inverse_spread, -self._clip, self._clip)
+
+
+def is_finite(values: tf.Tensor) -> tf.Tensor:
+    """`tf.math.is_finite`, in operations that every export format has."""
+    return tf.abs(values) < np.inf
+
+
+class RewardScaler:
+    """Divides rewards by the running spread of the discounted return, so that values have about unit scale."""
+
+    def __init__(self, num_envs: int, gamma: float, clip: float = 10.0) -> None:
+        self._gamma = gamma
+        self._clip = clip
+        self.moments = RunningMoments(())
+        self.running_return = tf.Variable(tf.zeros([num_envs]), trainable=False)
+
+    def __call__(self, reward: tf.Tensor, first: tf.Tensor) -> tf.Tensor:
+        """Updates the statistics and scales. [T, B], [T, B] -> [T, B]."""
+        carried = self._gamma * (1 - tf.cast(first, tf.float32))
+        returns = tf.scan(lambda total, step: total * step[0] + step[1], (carried, reward), self.running_return.value())
+        self.running_return.assign(returns[-1])
+        self.moments.update(returns)
+        return tf.clip_by_value(reward * self.moments.inverse_spread, -self._clip, self._clip)

@@ -1,0 +1,1 @@
+"""Environments: adapters for Python ones, and pure ones that compile."""

@@ -1,0 +1,91 @@
+"""Environments as pure functions over batched tensors, which the compiled driver can put inside XLA."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl import seeds
+from tfrl.envs.host import HostEnv, Outcome
+from tfrl.rollout import Tensors
+from tfrl.specs.env import EnvSpec
+from tfrl.specs.spaces import Arrays
+
+
+class PureEnv(ABC):
+    """The state is any nest of tensors with the batch first. Callers apply the time limit and the resets."""
+
+    spec: EnvSpec
+    step_limit: int
+
+    @abstractmethod
+    def reset(self, seed: tf.Tensor, batch: int) -> Any: ...
+
+    @abstractmethod
+    def observe(self, state: Any) -> Tensors:
+        """The tensors of `spec.training_inputs`."""
+
+    @abstractmethod
+    def step(self, state: Any, action: Tensors, seed: tf.Tensor) -> tuple[Any, tf.Tensor, tf.Tensor]:
+        """Returns the next state, the float32 reward, and `terminated`, shaped like the reward."""
+
+    def metrics(self, state: Any) -> Tensors:
+        """A summary [batch] of the episode so far."""
+        return {}
+
+    def advance(
+        self, state: Any, elapsed: tf.Tensor, action: Tensors, seed: tf.Tensor
+    ) -> tuple[Any, tf.Tensor, tf.Tensor, tf.Tensor]:
+        """`step`, and whether it is the episode's last, given the steps `elapsed` before it."""
+        state, reward, terminated = self.step(state, action, seed)
+        over = tf.reduce_all(terminated, -1) if self.spec.members else terminated
+        return state, reward, terminated, over | (elapsed + 1 >= self.step_limit)
+
+    @cached_property
+    def single(self) -> tuple[Any, Any]:
+        """Compiled `reset` and `step` for a batch of one, shared by all of this environment's `PureHostEnv`s."""
+
+        def shown(state: Any) -> Tensors:
+            return {name: value[0] for name, value in self.observe(state).items()}
+
+        def reset(seed: tf.Tensor) -> tuple[Any, Tensors]:
+            state = self.reset(seeds.fold(seed, 0), 1)
+            return state, shown(state)
+
+        def step(state: Any, elapsed: tf.Tensor, action: Tensors, seed: tf.Tensor) -> tuple[Any, Any]:
+            batched = {name: value[None] for name, value in action.items()}
+            state, reward, terminated, last = self.advance(state, elapsed[None], batched, seeds.fold(seed, elapsed + 1))
+            metrics = {name: value[0] for name, value in self.metrics(state).items()}
+            return state, Outcome(shown(state), reward[0], terminated[0], last[0], metrics)
+
+        return tf.function(reset, jit_compile=True, autograph=False), tf.function(step, jit_compile=True, autograph=False)
+
+
+class PureHostEnv(HostEnv):
+    """Steps a pure environment from Python, one episode at a time."""
+
+    def __init__(self, env: PureEnv) -> None:
+        self.env = env
+        self.spec = env.spec
+        self.step_limit = env.step_limit
+        self._reset, self._step = env.single
+        self._rng = np.random.default_rng()
+
+    def reset(self, seed: int | None) -> Arrays:
+        if seed is not None:
+            self._rng = np.random.default_rng(seed)
+        self._seed = tf.constant(self._rng.integers(2**63), tf.int64)
+        self._elapsed = 0
+        self.state, inputs = self._reset(self._seed)
+        return {name: value.numpy() for name, value in inputs.items()}
+
+    def step(self, action: Arrays) -> Outcome:
+        actions = {name: tf.constant(action[name], info.dtype) for name, info in self.spec.action_outputs.items()}
+        self.state, outcome = self._step(self.state, tf.constant(self._elapsed, tf.int64), actions, self._seed)
+        self._elapsed += 1
+        inputs = {name: value.numpy() for name, value in outcome.inputs.items()}
+        last = bool(outcome.last)
+        metrics = {name: float(value) for name, value in outcome.metrics.items()} if last else {}
+        return Outcome(inputs, outcome.reward.numpy(), outcome.terminated.numpy(), last, metrics)

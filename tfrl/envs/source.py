@@ -1,0 +1,187 @@
+"""Turns what a user calls an environment into Python instances and, where one exists, a compiled form."""
+
+import hashlib
+import importlib
+import importlib.util
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import gymnasium as gym
+
+from tfrl.envs.gymnasium_adapter import GymnasiumEnv
+from tfrl.envs.host import HostEnv
+from tfrl.envs.pettingzoo_adapter import PettingZooEnv
+from tfrl.errors import InputError, missing_extra, unknown
+from tfrl.specs.env import EnvSpec
+
+if TYPE_CHECKING:
+    from tfrl.envs.pure import PureEnv
+
+Factory: TypeAlias = Callable[..., Any]
+
+# What a run records for a factory that a later process could not import, such as a lambda.
+UNNAMED_FACTORY = "<python factory>"
+
+_TWINS = {
+    "CartPole-v1": "CartPole",
+    "Pendulum-v1": "Pendulum",
+    "Acrobot-v1": "Acrobot",
+    "MountainCar-v0": "MountainCar",
+    "MountainCarContinuous-v0": "MountainCarContinuous",
+}
+_MISSING = (gym.error.DependencyNotInstalled, ModuleNotFoundError)
+_EXTRA_OF_PACKAGE = {"box2d": "box2d", "mujoco": "mujoco", "pettingzoo": "multiagent", "mpe2": "multiagent"}
+
+
+def name_of(env: str | Factory) -> str:
+    """The name by which a later process, in any working directory, finds this environment."""
+    if isinstance(env, str):
+        location, _, attribute = env.rpartition(":")
+        return f"{Path(location).resolve()}:{attribute}" if location.endswith(".py") else env
+    if not callable(env):
+        raise InputError("Give an environment's name, or a function that makes one: training needs several copies.")
+    module, name = getattr(env, "__module__", ""), getattr(env, "__qualname__", "")
+    importable = module != "__main__" and getattr(sys.modules.get(module), name, None) is env
+    return f"{module}:{name}" if importable else UNNAMED_FACTORY
+
+
+def runs_code(name: str) -> bool:
+    """Whether using this name would import a module that it chooses."""
+    return ":" in name or name == UNNAMED_FACTORY
+
+
+def public_name(name: str) -> str:
+    """`name` without the folders of this machine."""
+    location, _, attribute = name.rpartition(":")
+    return f"{Path(location).name}:{attribute}" if location.endswith(".py") else name
+
+
+class EnvSource:
+    """Makes copies of one environment. Building it makes a first copy, so that mistakes show at once."""
+
+    def __init__(self, env: str | Factory, args: Mapping[str, Any]) -> None:
+        self.name = name_of(env)
+        self.args = dict(args)
+        self._factory = _find_factory(env, self.args) if isinstance(env, str) else env
+        _check_arguments(self._factory, self.args, self.name)
+        self._pure: PureEnv | None = None
+        trial = self.make()
+        self.spec: EnvSpec = trial.spec
+        self._step_limit = trial.step_limit
+        trial.close()
+
+    def make(self) -> HostEnv:
+        made = self._pure or self._factory(**self.args)
+        if isinstance(made, gym.Env):
+            return GymnasiumEnv(made)
+        if hasattr(made, "possible_agents") and not hasattr(made, "agent_iter"):
+            return PettingZooEnv(made)
+        from tfrl.envs.pure import PureEnv, PureHostEnv  # loads TensorFlow, which the others do without
+
+        if not isinstance(made, PureEnv):
+            raise InputError(
+                f"{self.name} returned a {type(made).__name__}. It must return a Gymnasium environment or a "
+                "PettingZoo parallel environment."
+            )
+        self._pure = made  # it has no state, so one serves all copies
+        return PureHostEnv(made)
+
+    @cached_property
+    def compiled(self) -> "PureEnv | None":
+        """The environment itself if it is pure, or its twin if it is exactly a classic-control task."""
+        if self.name in _TWINS and not self.args:
+            from tfrl.envs import classic
+
+            return getattr(classic, _TWINS[self.name])(self.spec, self._step_limit)
+        return self._pure
+
+
+def _find_factory(name: str, args: Mapping[str, Any]) -> Factory:
+    if name == UNNAMED_FACTORY:
+        raise InputError(
+            "This run was trained on a Python factory that cannot be imported by name. Name it again, with "
+            "--env file.py:factory or tfrl.load_run(path, env=factory)."
+        )
+    location, _, attribute = name.rpartition(":")
+    if not location and name.endswith(".py"):
+        raise InputError(f"Name the function that makes the environment too, as in {name}:make_env.")
+    module = _import(location) if location else None
+    if attribute in gym.registry:
+        return _registered_factory(attribute, args)
+    if module is None or not attribute.isidentifier():
+        raise unknown("environment", attribute, gym.registry)
+    if not callable(getattr(module, attribute, None)):
+        raise unknown(f"factory in {location}:", attribute, [key for key, item in vars(module).items() if callable(item)])
+    return getattr(module, attribute)
+
+
+def _registered_factory(env_id: str, args: Mapping[str, Any]) -> Factory:
+    entry_point = gym.registry[env_id].entry_point
+    try:
+        creator = gym.envs.registration.load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
+    except (gym.error.DependencyNotInstalled, ImportError) as error:
+        raise _not_installed(env_id, str(entry_point), error) from error
+    if creator is not None:
+        _check_arguments(creator, {key: args[key] for key in args if key != "max_episode_steps"}, env_id, complete=False)
+
+    def make(**arguments: Any) -> gym.Env[Any, Any]:
+        try:
+            return gym.make(env_id, disable_env_checker=True, **arguments)
+        except (gym.error.Error, ImportError) as error:
+            raise _not_installed(env_id, str(entry_point), error) from error
+
+    return make
+
+
+def _not_installed(what: str, module: str, error: Exception) -> InputError:
+    for package, extra in _EXTRA_OF_PACKAGE.items():
+        if package in module.replace(":", ".").split(".") and isinstance(error, _MISSING):
+            return missing_extra(what, extra)
+    return InputError(f"Cannot load {what}: {error}")
+
+
+def _import(location: str) -> ModuleType:
+    if location.endswith(".py"):
+        return _import_file(Path(location).resolve())
+    if "" not in sys.path and str(Path.cwd()) not in sys.path:  # as `python -m tfrl.train` has it
+        sys.path.append(str(Path.cwd()))
+    try:
+        return importlib.import_module(location)
+    except ModuleNotFoundError as error:
+        advice = ModuleNotFoundError(f"{error}. Install it, or name a file, as in path/to/env.py:make_env.")
+        raise _not_installed(location, error.name or "", advice) from error
+
+
+def _import_file(path: Path) -> ModuleType:
+    if not path.is_file():
+        raise InputError(f"There is no file {path}. Check the path in the environment's name.")
+    key = f"tfrl_env_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
+    if key not in sys.modules:
+        sys.path.append(str(path.parent))  # so that it can import its neighbours
+        module_spec = importlib.util.spec_from_file_location(key, path)
+        assert module_spec and module_spec.loader
+        sys.modules[key] = importlib.util.module_from_spec(module_spec)
+        try:
+            module_spec.loader.exec_module(sys.modules[key])
+        except BaseException:
+            del sys.modules[key]
+            raise
+    return sys.modules[key]
+
+
+def _check_arguments(factory: Factory, args: Mapping[str, Any], name: str, complete: bool = True) -> None:
+    signature = inspect.signature(factory)
+    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in signature.parameters.values()):
+        for key in args:
+            if key not in signature.parameters:
+                raise unknown(f"argument of {name}:", key, signature.parameters)
+    if complete:
+        try:
+            signature.bind(**args)
+        except TypeError as error:
+            raise InputError(f"{name} is {error}. Give it with --env-arg KEY=VALUE.") from error

@@ -1,0 +1,63 @@
+"""The errors that users see. Each message names the cause and the cure."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class TfrlError(Exception):
+    """Base of tfrl's errors. Commands print the message without a traceback and exit with `exit_status`."""
+
+    exit_status = 1
+
+
+class InputError(TfrlError, ValueError):
+    """A flag, setting, file or environment cannot be used as given."""
+
+    exit_status = 2
+
+
+class TrainingError(TfrlError):
+    """Training could not go on. The last good checkpoint is kept."""
+
+
+class VerificationError(TfrlError):
+    """An exported file is not the trained policy, or is not fit to publish."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C or SIGTERM stopped training, after a checkpoint."""
+
+    def __init__(self, message: str, signal_number: int) -> None:
+        super().__init__(message)
+        self.exit_status = 128 + signal_number
+
+
+def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
+    """The error for a name that does not exist, with the nearest one that does."""
+    by_lower_case = {option.lower(): option for option in sorted(known)}
+    message = f"Unknown {kind} {name!r}."
+    for nearest in difflib.get_close_matches(str(name).lower(), by_lower_case, n=1, cutoff=0):
+        message += f" Did you mean {by_lower_case[nearest]!r}?"
+    if 1 < len(by_lower_case) <= 12:
+        message += f" Choose from: {', '.join(by_lower_case.values())}."
+    return InputError(message)
+
+
+def missing_extra(what: str, extra: str) -> InputError:
+    return InputError(f"{what} needs the '{extra}' extra. In the tfrl checkout, run: pip install \".[{extra}]\"")
+
+
+def import_extra(module: str, what: str, extra: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise missing_extra(what, extra) from error
+
+
+def check_format_version(found: object, supported: int, path: object) -> None:
+    if not isinstance(found, int) or isinstance(found, bool) or found < 1:
+        raise InputError(f"{path} has no valid format_version, so tfrl did not write it or it is damaged.")
+    if found > supported:
+        raise InputError(f"{path} has format version {found}, but this tfrl reads up to {supported}. Upgrade tfrl.")

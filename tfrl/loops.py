@@ -1,0 +1,44 @@
+"""Loops that stay inside the graph."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+
+def scan(
+    step: Callable[[Any, tf.Tensor], tuple[Any, Any]],
+    carry: Any,
+    length: int,
+    *,
+    stop: tf.Tensor | None = None,
+    reverse: bool = False,
+) -> tuple[Any, Any]:
+    """Runs `carry, output = step(carry, index)` and returns the last carry with the outputs, stacked to `length`.
+
+    With `stop`, which may vary without recompiling, only that many steps run and the later outputs are zeros.
+    """
+    # Tracing `step` as a function reveals its outputs, which the loop must allocate, without tracing it twice.
+    traced = tf.function(step, autograph=False).get_concrete_function(carry, tf.TensorSpec([], tf.int32))
+    structure = traced.structured_outputs[1]
+    arrays = [tf.TensorArray(part.dtype, length, element_shape=part.shape) for part in tf.nest.flatten(structure)]
+
+    def body(count: tf.Tensor, carry: Any, arrays: list[tf.TensorArray]) -> tuple[tf.Tensor, Any, list[tf.TensorArray]]:
+        index = length - 1 - count if reverse else count
+        carry, output = traced(carry, index)
+        parts = tf.nest.flatten(output)
+        return count + 1, carry, [array.write(index, part) for array, part in zip(arrays, parts, strict=True)]
+
+    end = length if stop is None else stop
+    _, carry, arrays = tf.while_loop(lambda count, *_: count < end, body, (0, carry, arrays), maximum_iterations=length)
+    return carry, tf.nest.pack_sequence_as(structure, [array.stack() for array in arrays])
+
+
+def where_rows(condition: tf.Tensor, chosen: Any, otherwise: Any) -> Any:
+    """`tf.where` over nested tensors, with `condition` on their leading axes."""
+
+    def select(left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
+        extra_axes = left.shape.rank - condition.shape.rank
+        return tf.where(condition[(..., *[None] * extra_axes)] if extra_axes else condition, left, right)
+
+    return tf.nest.map_structure(select, chosen, otherwise)

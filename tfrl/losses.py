@@ -1,0 +1,64 @@
+"""Losses and targets as pure functions. T is time, B the batch, N a number of actions."""
+
+import math
+
+import tensorflow as tf
+
+_HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)
+
+
+def generalized_advantage(
+    reward: tf.Tensor,
+    value: tf.Tensor,
+    next_value: tf.Tensor,
+    terminated: tf.Tensor,
+    last: tf.Tensor,
+    gamma: float,
+    lambda_: float,
+) -> tf.Tensor:
+    """GAE (Schulman et al. 2016, eq. 16); with `lambda_` 1, the bootstrapped return less the value. All [T, B]."""
+    error = reward + gamma * tf.where(terminated, 0.0, next_value) - value
+    decay = tf.where(last, 0.0, gamma * lambda_)
+    return tf.scan(lambda later, step: step[0] + step[1] * later, (error, decay), tf.zeros_like(error[0]), reverse=True)
+
+
+def standardize(values: tf.Tensor) -> tf.Tensor:
+    """[B] -> [B]."""
+    centred = values - tf.reduce_mean(values)
+    return centred / (tf.sqrt(tf.reduce_mean(tf.square(centred))) + 1e-8)
+
+
+def clipped_surrogate(log_ratio: tf.Tensor, advantage: tf.Tensor, clip: tf.Tensor | float) -> tf.Tensor:
+    """PPO's policy loss (Schulman et al. 2017, eq. 7). [B], [B] -> scalar."""
+    ratio = tf.exp(tf.minimum(log_ratio, 20.0))  # an infinite ratio would make even a clipped gradient NaN
+    pessimistic = tf.where(advantage >= 0, tf.minimum(ratio, 1 + clip), tf.maximum(ratio, 1 - clip))
+    return -tf.reduce_mean(pessimistic * advantage)
+
+
+def clipped_value_loss(value: tf.Tensor, old_value: tf.Tensor, target: tf.Tensor, clip: float | None) -> tf.Tensor:
+    """Half the squared error, with no gain from moving more than `clip` from the old value. Three [B] -> scalar."""
+    error = tf.square(value - target)
+    if clip is not None:
+        error = tf.maximum(error, tf.square(old_value + tf.clip_by_value(value - old_value, -clip, clip) - target))
+    return 0.5 * tf.reduce_mean(error)
+
+
+def gaussian_log_prob(sample: tf.Tensor, mean: tf.Tensor, log_std: tf.Tensor) -> tf.Tensor:
+    """Summed over dimensions. [B, N], [B, N], [N] -> [B]."""
+    return -tf.reduce_sum(0.5 * tf.square((sample - mean) * tf.exp(-log_std)) + log_std + _HALF_LOG_TAU, -1)
+
+
+def gaussian_entropy(log_std: tf.Tensor) -> tf.Tensor:
+    """[N] -> scalar."""
+    return tf.reduce_sum(log_std + _HALF_LOG_TAU + 0.5)
+
+
+def take(values: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
+    """Each row's value at its index; unlike a gather, its gradient needs no scatter. [..., N], [...] -> [...]."""
+    chosen = tf.equal(index[..., None], tf.range(values.shape[-1], dtype=index.dtype))
+    return tf.reduce_sum(tf.where(chosen, values, 0.0), -1)
+
+
+def categorical_entropy(log_probs: tf.Tensor) -> tf.Tensor:
+    """[B, N] -> [B]."""
+    return -tf.reduce_sum(tf.exp(log_probs) * log_probs, -1)

@@ -1,0 +1,36 @@
+"""The algorithms by name. Looking one up loads no TensorFlow; building its agent does."""
+
+import pkgutil
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from tfrl.agents.ppo import settings as ppo
+from tfrl.errors import unknown
+from tfrl.settings import Preset, Settings
+from tfrl.specs.env import EnvSpec
+
+if TYPE_CHECKING:
+    from tfrl.agents.base import Agent
+
+
+class Algorithm(NamedTuple):
+    agent: str  # module:Class
+    settings: type[Settings]
+    presets: Mapping[str, Preset]  # under an environment's id or another name; "default" serves the rest
+    default_env: str
+
+    def build(self, spec: EnvSpec, settings: Settings, seed: int) -> "Agent":
+        return pkgutil.resolve_name(self.agent)(spec, settings, np.random.default_rng(seed))
+
+
+ALGORITHMS = {
+    "ppo": Algorithm("tfrl.agents.ppo.agent:PPO", ppo.PPOSettings, ppo.PRESETS, "CartPole-v1"),
+}
+
+
+def find(name: str) -> Algorithm:
+    if name not in ALGORITHMS:
+        raise unknown("algorithm", name, ALGORITHMS)
+    return ALGORITHMS[name]

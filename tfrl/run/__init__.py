@@ -1,0 +1,1 @@
+"""Runs: starting, resuming, loading and exporting them."""

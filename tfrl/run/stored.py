@@ -1,0 +1,118 @@
+"""A run on disk, as users hold it."""
+
+import os
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tfrl import registry
+from tfrl.config import read_request, resolve
+from tfrl.envs.source import EnvSource, Factory, name_of, public_name
+from tfrl.export.options import DEFAULT_FORMATS, DEFAULT_TOLERANCE, ExportOptions
+from tfrl.run import folder
+from tfrl.specs import teams
+from tfrl.specs.contract import Contract, PolicyFunction
+from tfrl.specs.env import check_same_interface
+from tfrl.training.evaluation import evaluate
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from tfrl.agents.base import Agent
+    from tfrl.policy import Policy
+
+
+def load_run(
+    path: str | os.PathLike[str], env: str | Factory | None = None, env_args: Mapping[str, Any] | None = None
+) -> "Run":
+    """Opens a run. Evaluating, exporting or resuming it imports its environment, unless `env` gives another."""
+    return Run(Path(path), env, env_args)
+
+
+class Run:
+    """A run's folder, with the policy of its newest checkpoint."""
+
+    def __init__(self, path: Path, env: str | Factory | None = None, env_args: Mapping[str, Any] | None = None) -> None:
+        self.path = path
+        self.spec = folder.read_spec(path)
+        self.config = resolve(read_request(path / folder.CONFIG))
+        self.env = env
+        same_env = env is None or not isinstance(env, str) or name_of(env) == self.config.env
+        self._env_args = (self.config.env_args if same_env else {}) | dict(env_args or {})
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    @property
+    def result(self) -> dict[str, Any]:
+        """`env_steps`, `steps_per_second` and the final evaluation. Empty until training has finished."""
+        return {name: value for name, value in folder.read_result(self.path).items() if name != "format_version"}
+
+    @property
+    def mean_return(self) -> float | None:
+        return self.result.get("mean_return")
+
+    def evaluate(self, episodes: int = 100, seed: int = 0) -> dict[str, Any]:
+        """Plays the deterministic policy. Returns `mean_return`, `std_return`, `episodes` and `metrics`."""
+        make_env = self.env_source.make
+        return evaluate(self.policy, self.policy.contract, make_env, episodes, seed).summary()
+
+    def resume(self, steps: int | None = None) -> "Run":
+        """Trains on from the newest checkpoint, to the run's total or to a new one."""
+        from tfrl.run.training import resume
+
+        return resume(self, steps)
+
+    def export(
+        self,
+        out: str | os.PathLike[str] | None = None,
+        *,
+        formats: Sequence[str] = DEFAULT_FORMATS,
+        agent: str | None = None,
+        quantize: str | None = None,
+        batch_size: int | None = None,
+        against: str | os.PathLike[str] | None = None,
+        tolerance: float = DEFAULT_TOLERANCE,
+        force: bool = False,
+    ) -> Path:
+        """Writes, verifies and publishes the next version in the model folder `out`, and returns its path."""
+        names = [formats] if isinstance(formats, str) else formats
+        rival = None if against is None else Path(against)
+        options = ExportOptions(tuple(dict.fromkeys(names)), quantize, batch_size, rival, tolerance, force)
+        if agent is not None:
+            teams.member_index(self.spec, agent)
+        source = self.env_source
+        from tfrl.export.pipeline import export_policy
+
+        def play(function: PolicyFunction, contract: Contract, episodes: int) -> "np.ndarray":
+            if agent is not None:
+                function, contract = teams.substitute(self.policy, self.policy.contract, agent, function, contract)
+            return evaluate(function, contract, source.make, episodes, seed=0).returns
+
+        policy = self.policy if agent is None else self.policy.for_agent(agent)
+        origin = {"algo": self.config.algo, "env": public_name(source.name), "env_args": source.args, "agent": agent}
+        origin |= {"seed": self.config.seed, "env_steps": self._trained[1]}
+        name = "-".join(filter(None, [self.path.resolve().name, agent]))
+        return export_policy(policy, play, Path("saved_models", name) if out is None else Path(out), origin, options)
+
+    @property
+    def policy(self) -> "Policy":
+        return self._trained[0].policy
+
+    @cached_property
+    def env_source(self) -> EnvSource:
+        source = EnvSource(self.config.env if self.env is None else self.env, self._env_args)
+        check_same_interface(self.spec, source.spec, str(self.path), "Use the environment that it was trained on.")
+        return source
+
+    def copy_knowledge_to(self, agent: "Agent") -> int:
+        """Loads the newest checkpoint's weights and normalisers into `agent`, and returns the checkpoint's step."""
+        from tfrl.training.checkpoints import Checkpoints
+
+        return Checkpoints(self.path).restore(agent.knowledge())[0]
+
+    @cached_property
+    def _trained(self) -> tuple["Agent", int]:
+        agent = registry.find(self.config.algo).build(self.spec, self.config.settings, self.config.seed)
+        return agent, self.copy_knowledge_to(agent)

@@ -1,0 +1,125 @@
+"""Puts an agent, a driver and the run loop together, for a new run or a resumed one."""
+
+import os
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tfrl import registry
+from tfrl.config import Config, Request, read_request, request, resolve
+from tfrl.envs.source import EnvSource, Factory, name_of
+from tfrl.errors import InputError, TrainingError
+from tfrl.run import folder
+from tfrl.run.stored import Run
+from tfrl.specs.env import check_same_interface
+from tfrl.text import say
+from tfrl.training.evaluation import evaluate
+
+if TYPE_CHECKING:
+    from tfrl.agents.base import Agent
+    from tfrl.training.driver import Driver
+    from tfrl.training.loop import RunLoop
+
+
+def fit(
+    algo: str | None = None,
+    env: str | Factory | None = None,
+    *,
+    steps: int | None = None,
+    seed: int | None = None,
+    env_args: dict[str, Any] | None = None,
+    preset: str | None = None,
+    config: str | os.PathLike[str] | None = None,
+    backend: str | None = None,
+    init: str | os.PathLike[str] | Run | None = None,
+    out: str | os.PathLike[str] | None = None,
+    **settings: Any,
+) -> Run:
+    """Trains an agent, as `python -m tfrl.train` does. Further keywords are the algorithm's settings."""
+    flags = {"algo": algo, "env_args": env_args, "steps": steps, "seed": seed, "backend": backend, "settings": settings}
+    return start(request(flags), env, preset, config, init, out)
+
+
+def start(
+    flags: Request,
+    env: str | Factory | None,
+    preset: str | None,
+    config_file: str | os.PathLike[str] | None,
+    init: str | os.PathLike[str] | Run | None,
+    out: str | os.PathLike[str] | None,
+) -> Run:
+    asked = Request() if config_file is None else read_request(Path(config_file))
+    asked = asked.under(flags.under(Request(env=None if env is None else name_of(env))))
+    parent = init if init is None or isinstance(init, Run) else Run(Path(init))
+    config = resolve(asked, preset, parent.config if parent else None)
+    if out is not None:
+        folder.check_unused(Path(out))
+    source = EnvSource(config.env if env is None else env, config.env_args)
+    config = config._replace(env=source.name, backend=_choose_backend(config.backend, source))
+    agent = registry.find(config.algo).build(source.spec, config.settings, config.seed)
+    if parent:
+        check_same_interface(parent.spec, source.spec, str(parent.path), "Start from a run with the same spaces.")
+        parent.copy_knowledge_to(agent)
+    with closing(_make_driver(config, agent, source)) as driver:
+        path = folder.create(None if out is None else Path(out), config)
+        with folder.locked(path):
+            folder.check_unused(path)  # again, now that nobody else can take it
+            loop = _make_loop(path, config, agent, driver, source)
+            config.save(path / folder.CONFIG)
+            loop.save()
+            folder.write_record(path, source.spec, parent.path if parent else None)
+            say(f"Training {config.algo} on {config.env} with the {config.backend} driver, into {path}")
+            _finish(path, config, loop, agent, source, past_target=False)
+    return Run(path, env)
+
+
+def resume(run: Run, steps: int | None) -> Run:
+    config = run.config._replace(steps=request({"steps": steps}).steps or run.config.steps)
+    with folder.locked(run.path):
+        agent = registry.find(config.algo).build(run.spec, config.settings, config.seed)
+        with closing(_make_driver(config, agent, run.env_source)) as driver:
+            loop = _make_loop(run.path, config, agent, driver, run.env_source)
+            loop.restore()
+            if config.steps != run.config.steps:
+                if config.steps < loop.env_steps:
+                    raise InputError(f"--steps is the run's total, and {run.path} has done {loop.env_steps:,}. Raise it.")
+                config.save(run.path / folder.CONFIG)
+            say(f"Resuming {run.path} from the checkpoint at step {loop.env_steps:,}")
+            (run.path / folder.RESULT).unlink(missing_ok=True)
+            _finish(run.path, config, loop, agent, run.env_source, past_target=config.steps > run.config.steps)
+    return Run(run.path, run.env)
+
+
+def _choose_backend(asked: str, source: EnvSource) -> str:
+    if asked == "host":
+        return asked
+    if asked == "compiled" and source.compiled is None:
+        changed = " with changed arguments" if source.args else ""
+        raise InputError(f"{source.name}{changed} has no compiled form. Use --backend auto or host.")
+    return "compiled" if source.compiled else "host"
+
+
+def _make_driver(config: Config, agent: "Agent", source: EnvSource) -> "Driver":
+    from tfrl.training.compiled import CompiledDriver
+    from tfrl.training.host import HostDriver
+
+    if _choose_backend(config.backend, source) == "compiled":
+        assert source.compiled
+        return CompiledDriver(agent, config.settings, config.seed, source.compiled)
+    return HostDriver(agent, config.settings, config.seed, source.make)
+
+
+def _make_loop(path: Path, config: Config, agent: "Agent", driver: "Driver", source: EnvSource) -> "RunLoop":
+    from tfrl.training.loop import RunLoop
+
+    return RunLoop(path, agent, driver, config.settings, source.make, config.seed)
+
+
+def _finish(path: Path, config: Config, loop: "RunLoop", agent: "Agent", source: EnvSource, past_target: bool) -> None:
+    try:
+        loop.train(config.steps, past_target)
+    except TrainingError as error:
+        raise TrainingError(f"{error} The last good checkpoint is kept in {path}.") from error
+    evaluation = evaluate(agent.policy, agent.policy.contract, source.make, config.settings.eval_episodes, seed=0)
+    speed = {"env_steps": loop.env_steps, "steps_per_second": loop.steps_per_second}
+    folder.write_result(path, speed | evaluation.summary())

@@ -1,0 +1,1 @@
+"""Loads and runs an exported policy, from a file or on a server. Never imports TensorFlow."""

@@ -1,0 +1,65 @@
+"""The manifest, and the layout of a model folder."""
+
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tfrl.errors import InputError
+from tfrl.files import parse_versioned_json, read_text
+from tfrl.specs.contract import Contract
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+TEST_VECTORS = "test_vectors.npz"
+FILES = {"onnx": "model.onnx", "savedmodel": "saved_model.pb", "litert": "model.tflite"}
+
+
+class Manifest:
+    """Data only: nothing that a manifest names is ever imported."""
+
+    def __init__(self, text: str | bytes, origin: object) -> None:
+        self.content = parse_versioned_json(text, FORMAT_VERSION, origin)
+        try:
+            self.contract = Contract.from_json(self.content)
+            self.formats = [name for name in FILES if name in self.content["formats"]]
+            self.batch_size: int | None = self.content["batch_size"]
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            raise InputError(f"{origin} is damaged ({error!r}). Copy or export the version again.") from error
+
+    @staticmethod
+    def of_version(version: Path) -> "Manifest":
+        return Manifest(read_text(version / MANIFEST), version / MANIFEST)
+
+
+def describe(contract: Contract, batch_size: int | None, origin: Mapping[str, Any]) -> dict[str, Any]:
+    """The part of a manifest that is known before any file is written."""
+    tensors = {
+        side: {name: {"shape": [batch_size, *info.shape], "dtype": info.dtype} for name, info in infos.items()}
+        for side, infos in (("inputs", contract.inputs), ("outputs", contract.outputs))
+    }
+    return {"format_version": FORMAT_VERSION, **origin, "batch_size": batch_size, "tensors": tensors, **contract.to_json()}
+
+
+def file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def versions(model_folder: Path) -> dict[int, Path]:
+    """Everything that TF Serving would take for a version, oldest first."""
+    entries = model_folder.iterdir() if model_folder.is_dir() else ()
+    return dict(sorted((int(entry.name), entry) for entry in entries if entry.name.isascii() and entry.name.isdigit()))
+
+
+def find_version(path: Path) -> Path:
+    """`path` if it is a version, and its newest version if it is a model folder."""
+    if (path / MANIFEST).is_file():
+        return path
+    if found := versions(path):
+        return found[max(found)]
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Check the path.")
+    if (path / "run.json").is_file():
+        raise InputError(f"{path} is a run, not an exported policy. Export it first: python -m tfrl.export {path}")
+    raise InputError(f"{path} is not an exported policy. Name a folder that holds {MANIFEST} or numbered versions.")

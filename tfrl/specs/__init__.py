@@ -1,0 +1,1 @@
+"""What an environment and a policy exchange, described without TensorFlow or Gymnasium."""

@@ -1,0 +1,166 @@
+"""An environment's interface, and the conversion between its values and named arrays."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfrl.errors import InputError
+from tfrl.specs import spaces
+from tfrl.specs.spaces import Arrays, KeyPath, Leaf, Space
+
+MASK = "action_mask"
+ALIVE = "alive"  # teams only, and never exported: 1 for each agent that is still in the episode
+GLOBAL_STATE = "global_state"  # teams only, and never exported
+
+
+class TensorInfo(NamedTuple):
+    shape: tuple[int, ...]  # without the batch axis
+    dtype: str
+
+
+@dataclass(frozen=True)
+class EnvSpec:
+    """A team's leaves start with an agent axis and are padded to the largest member's; `members` has their own."""
+
+    observation: Space
+    action: Space
+    masked: bool = False
+    members: Mapping[str, "EnvSpec"] = field(default_factory=dict)
+    global_state_size: int = 0
+
+    @cached_property
+    def observation_leaves(self) -> dict[str, tuple[KeyPath, Leaf]]:
+        return spaces.named_leaves(self.observation, "observation")
+
+    @cached_property
+    def action_leaves(self) -> dict[str, Leaf]:
+        return {name: leaf for name, (_, leaf) in spaces.named_leaves(self.action, "action").items()}
+
+    @property
+    def team_shape(self) -> tuple[int, ...]:
+        return (len(self.members),) if self.members else ()
+
+    def per_agent(self, bound: np.ndarray) -> np.ndarray:
+        """Flattens all of a leaf's axes but the agents'."""
+        return bound.reshape(*self.team_shape, -1)
+
+    def counts(self, leaf: Leaf) -> list[int]:
+        """How many values each element of a discrete leaf can take, for the member that has the most."""
+        sizes = self.per_agent(leaf.high - leaf.low + 1)
+        return [int(size) for size in (sizes.max(axis=0) if self.members else sizes)]
+
+    @cached_property
+    def choices(self) -> list[int]:
+        """The size of each discrete decision in an action. Masks and scores join these end to end."""
+        return [count for leaf in self.action_leaves.values() if leaf.discrete for count in self.counts(leaf)]
+
+    @cached_property
+    def policy_inputs(self) -> dict[str, TensorInfo]:
+        """What a policy reads from the environment."""
+        inputs = {
+            name: TensorInfo(leaf.shape, "int64" if leaf.discrete else "uint8" if leaf.dtype == np.uint8 else "float32")
+            for name, (_, leaf) in self.observation_leaves.items()
+        }
+        if self.masked:
+            inputs[MASK] = TensorInfo((*self.team_shape, sum(self.choices)), "float32")
+        return inputs
+
+    @cached_property
+    def training_inputs(self) -> dict[str, TensorInfo]:
+        """What an environment shows a learner."""
+        inputs = dict(self.policy_inputs)
+        if self.members:
+            inputs[ALIVE] = TensorInfo(self.team_shape, "float32")
+        if self.global_state_size:
+            inputs[GLOBAL_STATE] = TensorInfo((self.global_state_size,), "float32")
+        return inputs
+
+    @cached_property
+    def action_outputs(self) -> dict[str, TensorInfo]:
+        return {
+            name: TensorInfo(leaf.shape, "float32" if leaf.dtype.kind == "f" else "int64")
+            for name, leaf in self.action_leaves.items()
+        }
+
+    def to_inputs(self, observation: Any, mask: Any = None) -> Arrays:
+        """One agent's observation, or a batch of them, as named arrays of the tensors' types. Shapes are unchecked."""
+        values = {name: spaces.pick(observation, path) for name, (path, _) in self.observation_leaves.items()}
+        if self.masked:
+            # Gymnasium gives a MultiDiscrete mask as a tuple of arrays.
+            values[MASK] = np.concatenate(mask, axis=-1) if isinstance(mask, tuple) and np.ndim(mask[0]) else mask
+        return {name: _as_array(name, value, self.policy_inputs[name].dtype) for name, value in values.items()}
+
+    def to_action(self, outputs: Mapping[str, np.ndarray]) -> Any:
+        """Named arrays as one agent's action, or a batch of them, in the environment's own structure and types."""
+        return spaces.rebuild(self.action, "action", lambda name, leaf: _as_action(outputs[name], leaf))
+
+    def to_json(self) -> dict[str, Any]:
+        stored: dict[str, Any] = {
+            "observation": spaces.to_json(self.observation),
+            "action": spaces.to_json(self.action),
+            "masked": self.masked,
+        }
+        if self.members:
+            stored["agents"] = [{"name": name, **member.to_json()} for name, member in self.members.items()]
+            stored["global_state_size"] = self.global_state_size
+        return stored
+
+    @staticmethod
+    def from_json(stored: Mapping[str, Any]) -> "EnvSpec":
+        return EnvSpec(
+            spaces.from_json(stored["observation"]),
+            spaces.from_json(stored["action"]),
+            stored["masked"],
+            {member["name"]: EnvSpec.from_json(member) for member in stored.get("agents", [])},
+            stored.get("global_state_size", 0),
+        )
+
+
+def _as_array(name: str, value: Any, dtype: str) -> np.ndarray:
+    if type(value) is np.ndarray and value.dtype == dtype:
+        return value
+    try:
+        given = np.asarray(value)
+        with np.errstate(all="ignore"):
+            array = given.astype(dtype)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be an array of numbers: {error}") from error
+    if given.dtype.kind not in "biuf" or (dtype != "float32" and not np.array_equal(array, given)):
+        raise InputError(f"{name} must hold numbers that fit {dtype}, but got {np.array2string(given, threshold=8)}.")
+    return array
+
+
+def _as_action(array: np.ndarray, leaf: Leaf) -> Any:
+    if leaf.discrete and not array.ndim:
+        return int(array)
+    return np.array(array, leaf.dtype)  # a copy, since environments may write to their action
+
+
+def describe(tensors: Mapping[str, TensorInfo]) -> str:
+    return ", ".join(f"{name} {info.dtype}{list(info.shape)}" for name, info in tensors.items())
+
+
+def check_same_interface(expected: EnvSpec, found: EnvSpec, subject: str, cure: str) -> None:
+    """Refuses an environment whose tensors or agents are not those that `subject` was made for."""
+    for wanted, given in ((expected.policy_inputs, found.policy_inputs), (expected.action_outputs, found.action_outputs)):
+        if wanted != given:
+            raise InputError(f"{subject} uses {describe(wanted)}, but the environment has {describe(given)}. {cure}")
+    if expected.choices != found.choices:
+        raise InputError(f"{subject} has {expected.choices} actions, but the environment has {found.choices}. {cure}")
+    if list(expected.members) != list(found.members):
+        raise InputError(
+            f"{subject} has the agents {list(expected.members)}, but the environment has {list(found.members)}. {cure}"
+        )
+
+
+def zeros(tensors: Mapping[str, TensorInfo], leading: tuple[int, ...] = ()) -> Arrays:
+    return {name: np.zeros((*leading, *info.shape), info.dtype) for name, info in tensors.items()}
+
+
+def flat_size(spec: EnvSpec, leaf: Leaf) -> int:
+    """The number of elements in one agent's share of a leaf."""
+    return math.prod(leaf.shape[len(spec.team_shape) :])

@@ -1,0 +1,15 @@
+"""Plain-text output that needs no library, so that it also works on a device."""
+
+import sys
+from collections.abc import Sequence
+
+
+def say(message: str) -> None:
+    """Tells the user something on standard error, which leaves standard output to results."""
+    print(message, file=sys.stderr, flush=True)
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+    cells = [[str(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)

@@ -1,0 +1,1 @@
+"""Drivers, the run loop and evaluation. Nothing here knows an algorithm."""

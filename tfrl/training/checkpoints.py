@@ -1,0 +1,75 @@
+"""Checkpoints: NumPy archives without pickle, each whole or absent."""
+
+import zipfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.errors import InputError, TrainingError, check_format_version
+from tfrl.files import atomic_file
+from tfrl.text import say
+
+FORMAT_VERSION = 1
+_KEPT = 2  # the one before the newest is the fallback if that is damaged
+
+Groups = Mapping[str, Sequence[tf.Variable]]
+
+
+def _named(groups: Groups) -> dict[str, tf.Variable]:
+    return {f"{group}/{index}": variable for group, members in groups.items() for index, variable in enumerate(members)}
+
+
+class Checkpoints:
+    def __init__(self, run: Path) -> None:
+        self._folder = run / "checkpoints"
+
+    def paths(self) -> list[Path]:
+        """Newest first."""
+        found = [path for path in self._folder.glob("*.npz") if path.stem.isdecimal()]
+        return sorted(found, key=lambda path: int(path.stem), reverse=True)
+
+    def save(self, step: int, groups: Groups, loop_state: bytes) -> None:
+        arrays = {name: variable.numpy() for name, variable in _named(groups).items()}
+        for name, array in arrays.items():
+            if not np.isfinite(array).all():
+                raise diverged(name.partition("/")[0], step)
+        self._folder.mkdir(exist_ok=True)
+        with atomic_file(self._folder / f"{step}.npz") as file:
+            np.savez(file, format_version=FORMAT_VERSION, loop=np.frombuffer(loop_state, np.uint8), **arrays)
+        # A later step than this one is a damaged file that the resume passed over.
+        kept = [path for path in self.paths() if int(path.stem) <= step][:_KEPT]
+        for path in set(self.paths()) - set(kept):
+            path.unlink()
+
+    def restore(self, groups: Groups) -> tuple[int, bytes]:
+        """Loads the newest whole checkpoint into the variables, and returns its step and the loop's state."""
+        variables = _named(groups)
+        for path in self.paths():
+            try:
+                with np.load(path, allow_pickle=False) as archive:
+                    version, loop_state = archive["format_version"].item(), archive["loop"].tobytes()
+                    arrays = {name: archive[name] for name in archive if name.partition("/")[0] in groups}
+            except (OSError, ValueError, KeyError, EOFError, NotImplementedError, zipfile.BadZipFile) as error:
+                say(f"The checkpoint {path} is damaged ({error}); trying the one before it.")
+                continue
+            check_format_version(version, FORMAT_VERSION, path)
+            for name in sorted(arrays.keys() | variables.keys()):
+                stored, wanted = (tuple(side[name].shape) if name in side else None for side in (arrays, variables))
+                if stored != wanted:
+                    raise InputError(
+                        f"{path} does not fit this agent: {name} has shape {stored} there and {wanted} here. "
+                        "Use the network settings and the kind of environment that it was trained with."
+                    )
+            for name, variable in variables.items():
+                variable.assign(arrays[name])
+            return int(path.stem), loop_state
+        raise InputError(f"{self._folder} holds no whole checkpoint. Restore one from a copy, or start a new run.")
+
+
+def diverged(field: str, step: int) -> TrainingError:
+    return TrainingError(
+        f"Training diverged: {field} is not finite at step {step}. Lower learning_rate, or normalise the "
+        "observations and rewards."
+    )

@@ -1,0 +1,88 @@
+"""The compiled driver: environment steps, `act` and `learn` in one XLA function."""
+
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from tfrl import seeds
+from tfrl.agents.base import Agent
+from tfrl.envs.pure import PureEnv
+from tfrl.loops import scan, where_rows
+from tfrl.rollout import Rollout, Tensors, TimeStep
+from tfrl.settings import Settings
+from tfrl.training.driver import Driver, Experience, check_finite
+
+_MOST_STEPS_PER_CALL = 2**16
+
+
+class _Episodes(NamedTuple):
+    """The episodes in progress."""
+
+    env_state: Any
+    inputs: Tensors
+    elapsed: tf.Tensor
+    agent_state: tf.Tensor
+
+
+class CompiledDriver(Driver):
+    resumes_episodes = True
+
+    def __init__(self, agent: Agent, settings: Settings, seed: int, env: PureEnv) -> None:
+        super().__init__(agent, settings, seed)
+        self._env = env
+        self._iteration_steps = settings.num_envs * settings.rollout_steps
+        self.most_iterations = max(1, min(_MOST_STEPS_PER_CALL // self._iteration_steps, 4096))
+        self._episodes = tf.nest.map_structure(tf.Variable, self._fresh_episodes(self._start_seed))
+        self.compiled_functions = [tf.function(self._iterate, jit_compile=True, autograph=False)]
+
+    @property
+    def variables(self) -> list[tf.Variable]:
+        return tf.nest.flatten(self._episodes)
+
+    def advance(self, done: int, count: int, total: int) -> Experience:
+        reward, last, metrics = self.compiled_functions[0](tf.constant([done, count, total], tf.int64))
+        experience = Experience(
+            reward.numpy()[:count].reshape(-1, self._settings.num_envs),
+            last.numpy()[:count].reshape(-1, self._settings.num_envs),
+            {name: values.numpy()[:count] for name, values in metrics.items()},
+        )
+        check_finite({"reward": experience.reward}, done * self._iteration_steps)
+        return experience
+
+    def _fresh_episodes(self, seed: tf.Tensor) -> _Episodes:
+        env_state = self._env.reset(seed, self._settings.num_envs)
+        elapsed = tf.zeros([self._settings.num_envs], tf.int64)
+        return _Episodes(env_state, self._env.observe(env_state), elapsed, self._fresh_state)
+
+    def _iterate(self, counters: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, Tensors]:
+        done, count, total = tf.unstack(counters)
+        rollout_steps = self._settings.rollout_steps
+
+        def iteration(episodes: _Episodes, index: tf.Tensor) -> tuple[_Episodes, Any]:
+            number = done + tf.cast(index, tf.int64)
+            episodes, rollout = scan(
+                lambda episodes, step: self._step(episodes, number * rollout_steps + tf.cast(step, tf.int64)),
+                episodes,
+                rollout_steps,
+            )
+            metrics = self._agent.learn(rollout, tf.cast(number / total, tf.float32), seeds.fold(self._learn_seed, number))
+            reward = tf.reduce_sum(rollout.reward, -1) if self._env.spec.members else rollout.reward
+            return episodes, (reward, rollout.last, metrics)
+
+        episodes = tf.nest.map_structure(tf.convert_to_tensor, self._episodes)
+        episodes, results = scan(iteration, episodes, self.most_iterations, stop=tf.cast(count, tf.int32))
+        tf.nest.map_structure(lambda variable, value: variable.assign(value), self._episodes, episodes)
+        return results
+
+    def _step(self, episodes: _Episodes, number: tf.Tensor) -> tuple[_Episodes, Rollout]:
+        timestep = TimeStep(episodes.inputs, episodes.elapsed == 0)
+        action, agent_state, extras = self._agent.act(timestep, episodes.agent_state, seeds.fold(self._act_seed, number))
+        seed = seeds.fold(self._env_seed, number)
+        state, reward, terminated, last = self._env.advance(episodes.env_state, episodes.elapsed, action, seeds.fold(seed, 0))
+        going_on = _Episodes(state, self._env.observe(state), episodes.elapsed + 1, agent_state)
+        following = tf.cond(
+            tf.reduce_any(last),
+            lambda: where_rows(last, self._fresh_episodes(seeds.fold(seed, 1)), going_on),
+            lambda: going_on,
+        )
+        return following, Rollout(timestep.inputs, timestep.first, extras, reward, terminated, last, going_on.inputs)

@@ -1,0 +1,64 @@
+"""What the run loop needs of a driver."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl import seeds
+from tfrl.agents.base import Agent
+from tfrl.errors import TrainingError
+from tfrl.settings import Settings
+from tfrl.specs.spaces import Arrays
+
+
+class Experience(NamedTuple):
+    """What some iterations gave, for the logs."""
+
+    reward: np.ndarray  # [time, envs], summed over a team
+    last: np.ndarray  # [time, envs]
+    metrics: Arrays  # one value for each iteration
+
+
+class Driver(ABC):
+    """Runs iterations: a rollout from every environment, then one `learn`.
+
+    An iteration's randomness depends only on the seed and its number, so grouping them into calls changes nothing.
+    """
+
+    most_iterations: int  # in one call of `advance`
+    resumes_episodes: bool  # whether a checkpoint holds the episodes in progress
+
+    def __init__(self, agent: Agent, settings: Settings, seed: int) -> None:
+        self._agent = agent
+        self._settings = settings
+        self._act_seed, self._env_seed, self._learn_seed, self._start_seed = (seeds.root(seed, use) for use in range(4))
+        team_shape = agent.policy.contract.spec.team_shape
+        self._fresh_state = tf.zeros([settings.num_envs, *team_shape, agent.state_size])
+
+    @abstractmethod
+    def advance(self, done: int, count: int, total: int) -> Experience:
+        """Runs `count` more iterations, after `done` of the run's `total`."""
+
+    @property
+    def variables(self) -> list[tf.Variable]:
+        return []
+
+    def close(self) -> None:  # noqa: B027 - only a host driver holds anything
+        """Releases the environments."""
+
+
+def check_finite(fields: Arrays, first_step: int) -> None:
+    """Stops at the earliest non-finite value in arrays [time, envs, ...] that begin after `first_step` steps."""
+    faults = []
+    for name, values in fields.items():
+        if values.dtype.kind == "f" and not (finite := np.isfinite(values)).all():
+            time, env = np.argwhere(~finite)[0][:2]
+            faults.append((int(time), int(env), name, values[~finite][0], values.shape[1]))
+    if faults:
+        time, env, name, value, envs = min(faults)
+        raise TrainingError(
+            f"The environment returned {value} in {name} at step {first_step // envs + time + 1} of copy {env} "
+            f"(step {first_step + time * envs + env + 1} of the run). Make it return finite numbers."
+        )

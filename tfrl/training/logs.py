@@ -1,0 +1,46 @@
+"""Metrics on disk, as CSV and as TensorBoard events."""
+
+import csv
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.event_file_writer import EventFileWriter
+
+from tfrl.files import read_text, write_text
+
+
+class MetricLog:
+    """Opened at `step`, it drops what an earlier process logged after that step."""
+
+    def __init__(self, run: Path, step: int) -> None:
+        path = run / "metrics.csv"
+        lines = read_text(path).splitlines(keepends=True) if step and path.exists() else []
+        kept = lines[:1] + [line for line in lines[1:] if _is_whole_row_until(line, step)]
+        write_text(path, "".join(kept))
+        self._has_header = bool(kept)
+        self._file = path.open("a", newline="", encoding="utf-8")
+        self._csv = csv.writer(self._file, lineterminator="\n")
+        self._events = EventFileWriter(str(run / "tensorboard"), flush_secs=5)
+        # TensorBoard discards earlier events from this step on.
+        self._events.add_event(Event(wall_time=time.time(), step=step + 1, session_log=SessionLog(status="START")))
+
+    def write(self, step: int, row: Mapping[str, float | None]) -> None:
+        if not self._has_header:
+            self._csv.writerow(["step", *row])
+            self._has_header = True
+        self._csv.writerow([step, *("" if value is None else f"{value:.9g}" for value in row.values())])
+        self._file.flush()
+        values = [Summary.Value(tag=name, simple_value=value) for name, value in row.items() if value is not None]
+        self._events.add_event(Event(wall_time=time.time(), step=step, summary=Summary(value=values)))
+
+    def close(self) -> None:
+        self._file.close()
+        self._events.close()
+
+
+def _is_whole_row_until(line: str, step: int) -> bool:
+    first = line.partition(",")[0]
+    return line.endswith("\n") and first.isdecimal() and int(first) <= step

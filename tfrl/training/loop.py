@@ -1,0 +1,135 @@
+"""The one run loop: progress, logs, periodic evaluation, checkpoints and signals."""
+
+import math
+import shlex
+import time
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from tfrl.agents.base import Agent
+from tfrl.envs.host import HostEnv
+from tfrl.errors import Interrupted
+from tfrl.settings import Settings
+from tfrl.text import say
+from tfrl.training.checkpoints import Checkpoints, diverged
+from tfrl.training.driver import Driver
+from tfrl.training.evaluation import evaluate
+from tfrl.training.logs import MetricLog
+from tfrl.training.progress import ProgressDisplay
+from tfrl.training.sampling import SampledPolicy
+from tfrl.training.signals import StopRequest
+from tfrl.training.statistics import Statistics
+
+_SECONDS_PER_CALL = 0.25  # how long a signal or the progress bar may have to wait
+_PERIODIC_SEED = 1_000_003  # not the final evaluation's episodes, which must not choose when to stop
+
+
+class _State(msgspec.Struct):
+    statistics: Statistics
+    reached_target: bool = False
+    timed_steps: int = 0
+    timed_seconds: float = 0.0
+
+
+class RunLoop:
+    def __init__(
+        self, folder: Path, agent: Agent, driver: Driver, settings: Settings, make_env: Callable[[], HostEnv], seed: int
+    ) -> None:
+        self._folder, self._agent, self._driver, self._settings = folder, agent, driver, settings
+        self._make_env, self._seed = make_env, seed
+        self._checkpoints = Checkpoints(folder)
+        self._groups = agent.knowledge() | agent.training_state() | {"driver": driver.variables}
+        self._iteration_steps = settings.num_envs * settings.rollout_steps
+        self._sampled = SampledPolicy(agent) if settings.eval_sampled else None
+        self._state = _State(Statistics([0.0] * settings.num_envs))
+        self._done = 0
+
+    @property
+    def env_steps(self) -> int:
+        return self._done * self._iteration_steps
+
+    @property
+    def steps_per_second(self) -> float | None:
+        """Leaves out compilation and evaluation."""
+        return self._state.timed_steps / self._state.timed_seconds if self._state.timed_steps else None
+
+    def restore(self) -> None:
+        step, state = self._checkpoints.restore(self._groups)
+        self._done, self._state = step // self._iteration_steps, msgspec.json.decode(state, type=_State)
+        if not self._driver.resumes_episodes:
+            self._state.statistics.open_returns = [0.0] * self._settings.num_envs
+
+    def save(self) -> None:
+        self._checkpoints.save(self.env_steps, self._groups, msgspec.json.encode(self._state))
+        self._saved_at = time.perf_counter()
+
+    def train(self, steps: int, past_target: bool = False) -> None:
+        """Runs whole iterations until `steps` are reached. Signals raise `Interrupted`, after a checkpoint."""
+        total = math.ceil(steps / self._iteration_steps)
+        self._state.reached_target &= not past_target
+        self._saved_at = time.perf_counter()
+        with (
+            StopRequest() as stop,
+            closing(MetricLog(self._folder, self.env_steps)) as log,
+            closing(ProgressDisplay(self.env_steps, total * self._iteration_steps)) as display,
+        ):
+            self._run(total, stop, log, display)
+            self.save()
+        if stop.received:
+            command = f"python -m tfrl.train --resume {shlex.quote(str(self._folder))}"
+            raise Interrupted(f"Stopped with a checkpoint at step {self.env_steps:,}. Continue with: {command}", stop.received)
+
+    def _run(self, total: int, stop: StopRequest, log: MetricLog, display: ProgressDisplay) -> None:
+        settings, state = self._settings, self._state
+        log_period = max(1, round(settings.log_every / self._iteration_steps) if settings.log_every else total // 100)
+        eval_steps = settings.eval_every or (log_period * self._iteration_steps * 10 * (settings.target_return is not None))
+        eval_period = math.ceil(eval_steps / self._iteration_steps) or total + 1
+        affordable, compiled = 1, False
+        while self._done < total and not state.reached_target and not stop.received:
+            started = time.perf_counter()
+            until_due = [period - self._done % period for period in (log_period, eval_period)]
+            count = min(affordable, self._driver.most_iterations, total - self._done, *until_due)
+            self._advance(count, total)
+            seconds = time.perf_counter() - started
+            affordable = max(1, int(count * _SECONDS_PER_CALL / seconds))
+            if compiled or self._done == total and not state.timed_steps:
+                state.timed_steps += count * self._iteration_steps
+                state.timed_seconds += seconds
+            compiled = True
+
+            if count in until_due or self._done == total:
+                row = state.statistics.take_row()
+                due = self._done % eval_period == 0 or self._looks_solved(row["rew"] is not None)
+                row |= {"eval_return": self._evaluate() if due else None, "steps_per_second": self.steps_per_second}
+                log.write(self.env_steps, row)
+            display.update(self.env_steps, self.steps_per_second, state.statistics)
+            if time.perf_counter() - self._saved_at >= settings.checkpoint_seconds:
+                self.save()
+
+    def _advance(self, count: int, total: int) -> None:
+        experience = self._driver.advance(self._done, count, total)
+        for name, values in experience.metrics.items():
+            if not (finite := np.isfinite(values)).all():
+                raise diverged(name, (self._done + int(finite.argmin()) + 1) * self._iteration_steps)
+        self._done += count
+        self._state.statistics.add(experience)
+
+    def _looks_solved(self, has_new_episodes: bool) -> bool:
+        target, statistics = self._settings.target_return, self._state.statistics
+        recent = statistics.mean_return(10)
+        return has_new_episodes and target is not None and statistics.episodes >= 10 and (recent or 0) >= target
+
+    def _evaluate(self) -> float:
+        policy = self._sampled or self._agent.policy
+        if self._sampled:
+            self._sampled.reseed(self._seed, self._done)
+        evaluation = evaluate(policy, policy.contract, self._make_env, self._settings.eval_episodes, _PERIODIC_SEED)
+        score, target = float(evaluation.returns.mean()), self._settings.target_return
+        self._state.reached_target = target is not None and score >= target
+        verdict = f", which reaches the target of {target:g}" if self._state.reached_target else ""
+        say(f"Evaluation at step {self.env_steps:,}: {score:.1f}{verdict}.")
+        return score

@@ -1,0 +1,32 @@
+"""An agent's exploring behaviour, in the form that evaluation plays."""
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl import seeds
+from tfrl.agents.base import Agent
+from tfrl.rollout import Tensors, TimeStep
+from tfrl.specs.contract import NEXT_STATE, STATE, Contract
+from tfrl.specs.spaces import Arrays
+
+
+class SampledPolicy:
+    def __init__(self, agent: Agent) -> None:
+        self.contract = Contract(agent.policy.contract.spec, {"acting": agent.state_size + 1})
+        self._agent = agent
+        self._act = tf.function(self._outputs, jit_compile=True, autograph=False)
+        self._seed = seeds.root(0, 0)
+
+    def __call__(self, inputs: Arrays) -> Arrays:
+        self._seed = seeds.fold(self._seed, 0)
+        return {name: np.asarray(value) for name, value in self._act(inputs, self._seed).items()}
+
+    def reseed(self, seed: int, iteration: int) -> None:
+        self._seed = seeds.fold(seeds.root(seed, 4), iteration)
+
+    def _outputs(self, inputs: Tensors, seed: tf.Tensor) -> Tensors:
+        # The state's last element is 0 only at the start of an episode, which tells the agent `first`.
+        state, started = inputs[STATE][..., :-1], inputs[STATE][..., -1:]
+        first = tf.reshape(started, [started.shape[0], -1])[:, 0] == 0
+        action, state, _ = self._agent.act(TimeStep(inputs, first), state, seed)
+        return action | {NEXT_STATE: tf.concat([state, tf.ones_like(started)], -1)}

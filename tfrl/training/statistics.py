@@ -1,0 +1,50 @@
+"""Episode returns and learning metrics, gathered between log rows."""
+
+import numpy as np
+from msgspec import Struct, field
+
+from tfrl.training.driver import Experience
+
+_WINDOW = 100
+
+
+class Statistics(Struct):
+    """Plain data, so that checkpoints hold it and a resumed run logs what the unbroken one would."""
+
+    open_returns: list[float]  # of the episode in progress in each environment
+    episodes: int = 0
+    best_return: float | None = None
+    recent_returns: list[float] = field(default_factory=list)
+    recent_metrics: dict[str, list[float]] = field(default_factory=dict)
+    row_returns: list[float] = field(default_factory=list)
+    row_metrics: dict[str, list[float]] = field(default_factory=dict)
+
+    def add(self, experience: Experience) -> None:
+        totals = np.cumsum(np.vstack([self.open_returns, experience.reward]), axis=0, dtype=np.float64)[1:]
+        spent, returns = np.zeros(len(self.open_returns)), []
+        for time, env in np.argwhere(experience.last).tolist():
+            returns.append(float(totals[time, env] - spent[env]))
+            spent[env] = totals[time, env]
+        self.open_returns = (totals[-1] - spent).tolist()
+        if returns:
+            self.episodes += len(returns)
+            self.best_return = max(returns if self.best_return is None else [self.best_return, *returns])
+            self.recent_returns = (self.recent_returns + returns)[-_WINDOW:]
+            self.row_returns += returns
+        for name, values in experience.metrics.items():
+            self.recent_metrics[name] = (self.recent_metrics.get(name, []) + values.tolist())[-_WINDOW:]
+            self.row_metrics.setdefault(name, []).extend(values.tolist())
+
+    def mean_return(self, episodes: int = _WINDOW) -> float | None:
+        return _mean(self.recent_returns[-episodes:])
+
+    def take_row(self) -> dict[str, float | None]:
+        """Means since the last row. A return is None until an episode gives one."""
+        row = {"episodes": self.episodes, "rew": _mean(self.row_returns), "100rew": self.mean_return()}
+        row |= {name: _mean(values) for name, values in sorted(self.row_metrics.items())}
+        self.row_returns, self.row_metrics = [], {}
+        return row
+
+
+def _mean(values: list[float]) -> float | None:
+    return float(np.mean(values)) if values else None
