@@ -20,7 +20,9 @@ def check_model_folder(model_folder: Path) -> None:
         raise InputError(f"{model_folder} is a version. Name the model folder that holds it, {model_folder.parent}.")
     nearest = next(path for path in (model_folder, *model_folder.absolute().parents) if path.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise InputError(f"Cannot export to {model_folder}: {nearest} is not a folder that can be written. Choose another.")
+        raise InputError(
+            f"Cannot export to {model_folder}: {nearest} is not a folder that can be written. Choose another."
+        )
 
 
 @contextmanager

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tfrl.errors import InputError, TfrlError, TrainingError, VerificationError
+from tfrl.errors import InputError, ServerError, TfrlError, TrainingError, VerificationError
 
 if TYPE_CHECKING:
     from tfrl.run.stored import Run, load_run
@@ -13,9 +13,24 @@ if TYPE_CHECKING:
     from tfrl.runtime.loading import load_policy
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "Run", "TfrlError", "TrainingError", "VerificationError", "fit", "load_policy", "load_run"]
+__all__ = [
+    "InputError",
+    "Run",
+    "ServerError",
+    "TfrlError",
+    "TrainingError",
+    "VerificationError",
+    "fit",
+    "load_policy",
+    "load_run",
+]
 
-_LAZY = {"Run": "tfrl.run.stored", "fit": "tfrl.run.training", "load_run": "tfrl.run.stored", "load_policy": "tfrl.runtime.loading"}
+_LAZY = {
+    "Run": "tfrl.run.stored",
+    "fit": "tfrl.run.training",
+    "load_run": "tfrl.run.stored",
+    "load_policy": "tfrl.runtime.loading",
+}
 
 # TensorFlow and Keras read these once, on import. The first two silence TensorFlow's start-up messages.
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")

@@ -26,6 +26,10 @@ class VerificationError(TfrlError):
     """An exported file is not the trained policy, or is not fit to publish."""
 
 
+class ServerError(TfrlError):
+    """A model server did not answer, or refused. The message holds the server's own words."""
+
+
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C or SIGTERM stopped training, after a checkpoint."""
 

@@ -15,7 +15,9 @@ def _orthogonal(rng: np.random.Generator, gain: float) -> keras.Initializer:
 def mlp(
     inputs: int, hidden: Sequence[int], outputs: int, activation: str, rng: np.random.Generator, output_gain: float = 1
 ) -> keras.Model:
-    layers = [keras.layers.Dense(width, activation, kernel_initializer=_orthogonal(rng, math.sqrt(2))) for width in hidden]
+    layers = [
+        keras.layers.Dense(width, activation, kernel_initializer=_orthogonal(rng, math.sqrt(2))) for width in hidden
+    ]
     last = keras.layers.Dense(outputs, kernel_initializer=_orthogonal(rng, output_gain))
     return keras.Sequential([keras.Input([inputs]), *layers, last])
 

@@ -33,7 +33,9 @@ class Adam:
     def variables(self) -> list[tf.Variable]:
         return [self._steps, *self._means, *self._squares]
 
-    def apply(self, gradients: Sequence[tf.Tensor], learning_rate: tf.Tensor, epsilon: tf.Tensor | float = 1e-8) -> None:
+    def apply(
+        self, gradients: Sequence[tf.Tensor], learning_rate: tf.Tensor, epsilon: tf.Tensor | float = 1e-8
+    ) -> None:
         if self._max_grad_norm is not None:
             shrink = self._max_grad_norm / tf.maximum(tf.linalg.global_norm(gradients), self._max_grad_norm)
             gradients = [gradient * shrink for gradient in gradients]

@@ -67,16 +67,18 @@ class Policy:
             outputs[NEXT_STATE] = tf.where(keep, decision.next_state, inputs[STATE])
         return outputs | self.codec.decode(continuous, chosen)
 
-    def trace(self, batch_size: int | None = None) -> Any:
-        """`outputs` as a graph without XLA, which takes the inputs by name."""
-        signature = {
-            name: tf.TensorSpec([batch_size, *info.shape], info.dtype, name)
-            for name, info in self.contract.inputs.items()
-        }
-        return tf.function(self.outputs, autograph=False).get_concrete_function(signature)
+    def as_function(self, batch_size: int | None = None) -> tuple[Any, list[tf.TensorSpec]]:
+        """`outputs` as a `tf.function` without XLA, and its signature of named tensors."""
+        inputs = self.contract.inputs
+        signature = [tf.TensorSpec([batch_size, *info.shape], info.dtype, name) for name, info in inputs.items()]
+
+        def policy(*tensors: tf.Tensor) -> Tensors:
+            return self.outputs(dict(zip(inputs, tensors, strict=True)))
+
+        return tf.function(policy, input_signature=signature, autograph=False), signature
 
     def __call__(self, inputs: Arrays) -> Arrays:
-        outputs = self._graph({name: tf.constant(inputs[name]) for name in self.contract.inputs})
+        outputs = self._graph(*(tf.constant(inputs[name]) for name in self.contract.inputs))
         return {name: value.numpy() for name, value in outputs.items()}
 
     def for_agent(self, name: str) -> "Policy":
@@ -85,7 +87,7 @@ class Policy:
 
     @cached_property
     def _graph(self) -> Any:
-        return self.trace()
+        return self.as_function()[0].get_concrete_function()
 
     def _validity(self, inputs: Tensors, legal: tf.Tensor | None) -> tf.Tensor:
         """1 or 0, as [batch, (agents,) 1]."""
@@ -115,6 +117,8 @@ class _MemberPolicy(Policy):
             padded[name] = tf.expand_dims(value, 1)
         outputs = {name: tf.squeeze(value, 1) for name, value in self._alone.outputs(padded).items()}
         return {
-            name: outputs[name] if outputs[name].shape[1:] == info.shape else outputs[name][:, *teams.corner(info.shape)]
+            name: outputs[name]
+            if outputs[name].shape[1:] == info.shape
+            else outputs[name][:, *teams.corner(info.shape)]
             for name, info in self.contract.outputs.items()
         }

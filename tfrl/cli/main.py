@@ -1,5 +1,6 @@
 """Runs a command and turns its errors into messages and exit statuses."""
 
+import errno
 import importlib
 import json
 import os
@@ -20,6 +21,7 @@ COMMANDS = {
     "verify": "Check a version's hashes, and replay its test vectors in every installed runtime.",
     "serving-config": "Write TF Serving's model and batching files, and print how to use them.",
 }
+_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EEXIST, errno.ENOTDIR)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -33,6 +35,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (TfrlError, Interrupted) as error:
         say(f"error: {error}" if isinstance(error, TfrlError) else str(error))
         return error.exit_status
+    except OSError as error:
+        if error.errno not in _DISK_ERRORS:
+            raise
+        say(f"error: {error}. Free some space or choose another place, then run the command again.")
+        return 1
     except KeyboardInterrupt:
         say("Interrupted.")
         return 130

@@ -38,7 +38,9 @@ class PettingZooEnv(HostEnv):
         observations, rewards, terminations, truncations, infos = self._env.step(actions)
         agents = self._agents.values()
         last = all(terminations.get(agent) or truncations.get(agent) for agent in self._env.agents)
-        metrics = {name: value for info in infos.values() for name, value in episode_metrics(info).items()} if last else {}
+        metrics = (
+            {name: value for info in infos.values() for name, value in episode_metrics(info).items()} if last else {}
+        )
         return Outcome(
             self._inputs(observations, infos),
             np.array([rewards.get(agent, 0) for agent in agents], np.float32),
@@ -53,7 +55,9 @@ class PettingZooEnv(HostEnv):
     def _inputs(self, observations: Mapping[Any, Any], infos: Mapping[Any, Any]) -> Arrays:
         alive = set(self._env.agents)
         own = {
-            name: agent_inputs(self.spec.members[name], observations[agent], infos.get(agent, {}).get(MASK), agent not in alive)
+            name: agent_inputs(
+                self.spec.members[name], observations[agent], infos.get(agent, {}).get(MASK), agent not in alive
+            )
             for name, agent in self._agents.items()
             if agent in observations
         }

@@ -60,7 +60,9 @@ class PureEnv(ABC):
             metrics = {name: value[0] for name, value in self.metrics(state).items()}
             return state, Outcome(shown(state), reward[0], terminated[0], last[0], metrics)
 
-        return tf.function(reset, jit_compile=True, autograph=False), tf.function(step, jit_compile=True, autograph=False)
+        return tf.function(reset, jit_compile=True, autograph=False), tf.function(
+            step, jit_compile=True, autograph=False
+        )
 
 
 class PureHostEnv(HostEnv):

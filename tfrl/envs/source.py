@@ -116,7 +116,9 @@ def _find_factory(name: str, args: Mapping[str, Any]) -> Factory:
     if module is None or not attribute.isidentifier():
         raise unknown("environment", attribute, gym.registry)
     if not callable(getattr(module, attribute, None)):
-        raise unknown(f"factory in {location}:", attribute, [key for key, item in vars(module).items() if callable(item)])
+        raise unknown(
+            f"factory in {location}:", attribute, [key for key, item in vars(module).items() if callable(item)]
+        )
     return getattr(module, attribute)
 
 
@@ -127,7 +129,9 @@ def _registered_factory(env_id: str, args: Mapping[str, Any]) -> Factory:
     except (gym.error.DependencyNotInstalled, ImportError) as error:
         raise _not_installed(env_id, str(entry_point), error) from error
     if creator is not None:
-        _check_arguments(creator, {key: args[key] for key in args if key != "max_episode_steps"}, env_id, complete=False)
+        _check_arguments(
+            creator, {key: args[key] for key in args if key != "max_episode_steps"}, env_id, complete=False
+        )
 
     def make(**arguments: Any) -> gym.Env[Any, Any]:
         try:

@@ -82,7 +82,9 @@ def resume(run: Run, steps: int | None) -> Run:
             loop.restore()
             if config.steps != run.config.steps:
                 if config.steps < loop.env_steps:
-                    raise InputError(f"--steps is the run's total, and {run.path} has done {loop.env_steps:,}. Raise it.")
+                    raise InputError(
+                        f"--steps is the run's total, and {run.path} has done {loop.env_steps:,}. Raise it."
+                    )
                 config.save(run.path / folder.CONFIG)
             say(f"Resuming {run.path} from the checkpoint at step {loop.env_steps:,}")
             (run.path / folder.RESULT).unlink(missing_ok=True)

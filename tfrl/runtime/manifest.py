@@ -13,6 +13,8 @@ FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 TEST_VECTORS = "test_vectors.npz"
 FILES = {"onnx": "model.onnx", "savedmodel": "saved_model.pb", "litert": "model.tflite"}
+POLICY_SIGNATURE = "serving_default"
+DESCRIPTION_SIGNATURE = "description"  # TF Serving hands out no files, so clients ask the model for its manifest
 
 
 class Manifest:
@@ -38,7 +40,13 @@ def describe(contract: Contract, batch_size: int | None, origin: Mapping[str, An
         side: {name: {"shape": [batch_size, *info.shape], "dtype": info.dtype} for name, info in infos.items()}
         for side, infos in (("inputs", contract.inputs), ("outputs", contract.outputs))
     }
-    return {"format_version": FORMAT_VERSION, **origin, "batch_size": batch_size, "tensors": tensors, **contract.to_json()}
+    return {
+        "format_version": FORMAT_VERSION,
+        **origin,
+        "batch_size": batch_size,
+        "tensors": tensors,
+        **contract.to_json(),
+    }
 
 
 def file_hash(path: Path) -> str:

@@ -146,7 +146,10 @@ def describe(tensors: Mapping[str, TensorInfo]) -> str:
 
 def check_same_interface(expected: EnvSpec, found: EnvSpec, subject: str, cure: str) -> None:
     """Refuses an environment whose tensors or agents are not those that `subject` was made for."""
-    for wanted, given in ((expected.policy_inputs, found.policy_inputs), (expected.action_outputs, found.action_outputs)):
+    for wanted, given in (
+        (expected.policy_inputs, found.policy_inputs),
+        (expected.action_outputs, found.action_outputs),
+    ):
         if wanted != given:
             raise InputError(f"{subject} uses {describe(wanted)}, but the environment has {describe(given)}. {cure}")
     if expected.choices != found.choices:

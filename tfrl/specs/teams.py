@@ -95,7 +95,9 @@ def substitute(
     joint = Contract(contract.spec, {"team": width, "member": member_contract.state_size})
 
     def play(inputs: Arrays) -> Arrays:
-        own = {name: inputs[name][(*row, *corner(info.shape))] for name, info in member_contract.spec.policy_inputs.items()}
+        own = {
+            name: inputs[name][(*row, *corner(info.shape))] for name, info in member_contract.spec.policy_inputs.items()
+        }
         if joint.state_size:
             own[STATE], inputs = inputs[STATE][row][:, width:], inputs | {STATE: inputs[STATE][..., :width]}
         outputs = {name: np.array(value) for name, value in team(inputs).items()}

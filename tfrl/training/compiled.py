@@ -65,7 +65,9 @@ class CompiledDriver(Driver):
                 episodes,
                 rollout_steps,
             )
-            metrics = self._agent.learn(rollout, tf.cast(number / total, tf.float32), seeds.fold(self._learn_seed, number))
+            metrics = self._agent.learn(
+                rollout, tf.cast(number / total, tf.float32), seeds.fold(self._learn_seed, number)
+            )
             reward = tf.reduce_sum(rollout.reward, -1) if self._env.spec.members else rollout.reward
             return episodes, (reward, rollout.last, metrics)
 
@@ -76,9 +78,13 @@ class CompiledDriver(Driver):
 
     def _step(self, episodes: _Episodes, number: tf.Tensor) -> tuple[_Episodes, Rollout]:
         timestep = TimeStep(episodes.inputs, episodes.elapsed == 0)
-        action, agent_state, extras = self._agent.act(timestep, episodes.agent_state, seeds.fold(self._act_seed, number))
+        action, agent_state, extras = self._agent.act(
+            timestep, episodes.agent_state, seeds.fold(self._act_seed, number)
+        )
         seed = seeds.fold(self._env_seed, number)
-        state, reward, terminated, last = self._env.advance(episodes.env_state, episodes.elapsed, action, seeds.fold(seed, 0))
+        state, reward, terminated, last = self._env.advance(
+            episodes.env_state, episodes.elapsed, action, seeds.fold(seed, 0)
+        )
         going_on = _Episodes(state, self._env.observe(state), episodes.elapsed + 1, agent_state)
         following = tf.cond(
             tf.reduce_any(last),

@@ -52,7 +52,9 @@ def evaluate(
             "environment one, for example with --env-arg max_episode_steps=500."
         )
     if not np.isfinite(evaluation.returns).all():
-        raise TrainingError("The environment returned a non-finite reward in evaluation. Make it return finite numbers.")
+        raise TrainingError(
+            "The environment returned a non-finite reward in evaluation. Make it return finite numbers."
+        )
     return evaluation
 
 

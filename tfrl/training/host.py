@@ -98,7 +98,9 @@ class HostDriver(Driver):
     def _act(self, *arguments: tf.Tensor) -> tuple[Tensors, tf.Tensor, Tensors]:
         *inputs, first, number, state = arguments
         timestep = TimeStep(dict(zip(self._inputs, inputs, strict=True)), first)
-        return self._agent.act(timestep, where_rows(first, self._fresh_state, state), seeds.fold(self._act_seed, number))
+        return self._agent.act(
+            timestep, where_rows(first, self._fresh_state, state), seeds.fold(self._act_seed, number)
+        )
 
     def _learn(self, rollout: Rollout, counters: tf.Tensor) -> Tensors:
         number, total = tf.unstack(counters)

@@ -81,12 +81,16 @@ class RunLoop:
             self.save()
         if stop.received:
             command = f"python -m tfrl.train --resume {shlex.quote(str(self._folder))}"
-            raise Interrupted(f"Stopped with a checkpoint at step {self.env_steps:,}. Continue with: {command}", stop.received)
+            raise Interrupted(
+                f"Stopped with a checkpoint at step {self.env_steps:,}. Continue with: {command}", stop.received
+            )
 
     def _run(self, total: int, stop: StopRequest, log: MetricLog, display: ProgressDisplay) -> None:
         settings, state = self._settings, self._state
         log_period = max(1, round(settings.log_every / self._iteration_steps) if settings.log_every else total // 100)
-        eval_steps = settings.eval_every or (log_period * self._iteration_steps * 10 * (settings.target_return is not None))
+        eval_steps = settings.eval_every or (
+            log_period * self._iteration_steps * 10 * (settings.target_return is not None)
+        )
         eval_period = math.ceil(eval_steps / self._iteration_steps) or total + 1
         affordable, compiled = 1, False
         while self._done < total and not state.reached_target and not stop.received:
@@ -96,7 +100,7 @@ class RunLoop:
             self._advance(count, total)
             seconds = time.perf_counter() - started
             affordable = max(1, int(count * _SECONDS_PER_CALL / seconds))
-            if compiled or self._done == total and not state.timed_steps:
+            if compiled or (self._done == total and not state.timed_steps):
                 state.timed_steps += count * self._iteration_steps
                 state.timed_seconds += seconds
             compiled = True

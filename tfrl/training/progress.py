@@ -22,7 +22,9 @@ class ProgressDisplay:
         self._last_line = -np.inf
         self._bar = Progress(BarColumn(bar_width=20), TaskProgressColumn(), "{task.description}")
         self._task = self._bar.add_task("compiling", total=total, completed=step)
-        self._live = Live(self._bar, console=Console(stderr=True), refresh_per_second=4) if sys.stderr.isatty() else None
+        self._live = (
+            Live(self._bar, console=Console(stderr=True), refresh_per_second=4) if sys.stderr.isatty() else None
+        )
         if self._live:
             self._live.start()
 

@@ -1,0 +1,64 @@
+"""Refuses a version that would break or worsen what is being served."""
+
+from pathlib import Path
+from typing import Any
+
+from tfrl.errors import InputError, VerificationError
+from tfrl.export.audit import open_format
+from tfrl.export.verification import Verifier, paired_change
+from tfrl.runtime.local import in_batches_of
+from tfrl.runtime.manifest import FILES, Manifest, find_version
+from tfrl.specs.contract import Contract, PolicyFunction
+from tfrl.specs.env import check_same_interface
+
+_CURE = "Export to another model folder, or pass --force if the clients are ready."
+
+
+def check_successor(newest: Path, description: dict[str, Any]) -> None:
+    """TF Serving switches to a new number within seconds, under clients that were written for `newest`."""
+    if (newest / FILES["savedmodel"]).exists() and "savedmodel" not in description["formats"]:
+        raise VerificationError(
+            f"{newest} has a SavedModel and this version would not, so a server could not load it. {_CURE}"
+        )
+    try:
+        earlier = Manifest.of_version(newest)
+    except InputError as error:
+        raise VerificationError(f"Cannot compare signatures with {newest}: {error} {_CURE}") from error
+    before, after = _signature(earlier.content), _signature(description)
+    if changes := [
+        f"{name} from {before.get(name, 'absent')} to {after.get(name, 'absent')}"
+        for name in sorted(before.keys() | after.keys())
+        if before.get(name) != after.get(name)
+    ]:
+        raise VerificationError(f"This version would change the signature of {newest}: {'; '.join(changes)}. {_CURE}")
+
+
+def _signature(manifest: dict[str, Any]) -> dict[str, str]:
+    tensors = manifest["tensors"]["inputs"] | manifest["tensors"]["outputs"]
+    signature = {name: f"{info['dtype']}{info['shape']}".replace("None", "batch") for name, info in tensors.items()}
+    return signature | {"the agents": str([agent["name"] for agent in manifest["spaces"].get("agents", [])])}
+
+
+class Rival:
+    """The version that `--against` names."""
+
+    def __init__(self, path: Path, contract: Contract) -> None:
+        self._version = find_version(path)
+        manifest = Manifest.of_version(self._version)
+        check_same_interface(manifest.contract.spec, contract.spec, str(self._version), "Name a version for this task.")
+        self._contract = manifest.contract
+        self._function = in_batches_of(manifest.batch_size, open_format(self._version, manifest.formats[0]))
+
+    def check_beaten(
+        self, verifier: Verifier, file: PolicyFunction, contract: Contract, tolerance: float
+    ) -> dict[str, Any]:
+        """Raises if `file` is clearly worse: by more than the tolerance, and by more than two standard errors."""
+        theirs, ours = verifier.score(self._function, self._contract), verifier.score(file, contract)
+        change, standard_error = paired_change(theirs, ours)
+        if -change > max(tolerance * abs(theirs.mean()), 2 * standard_error):
+            raise VerificationError(
+                f"This policy scores {ours.mean():.6g} where {self._version} scores {theirs.mean():.6g} on the same "
+                f"{len(ours)} episodes. Train it further, raise --tolerance, or drop --against."
+            )
+        scores = {"mean_return": float(ours.mean()), "its_mean_return": float(theirs.mean())}
+        return {"version": self._version.name, "episodes": len(ours), **scores}

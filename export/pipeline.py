@@ -1,0 +1,143 @@
+"""An export from start to end: write, verify, quantise, describe, audit, publish."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import tfrl
+from tfrl.errors import InputError, VerificationError
+from tfrl.export import onnx_format, probes, savedmodel_format
+from tfrl.export.audit import audit, hashes_of, open_format
+from tfrl.export.guards import Rival, check_successor
+from tfrl.export.options import ExportOptions
+from tfrl.export.publishing import check_model_folder, publish, staging
+from tfrl.export.quiet import quietly
+from tfrl.export.report import verification_table
+from tfrl.export.verification import Play, Verifier
+from tfrl.files import write_json
+from tfrl.policy import Policy
+from tfrl.runtime.local import in_batches_of
+from tfrl.runtime.manifest import FILES, MANIFEST, TEST_VECTORS, describe, versions
+from tfrl.specs.spaces import Arrays
+from tfrl.text import say
+
+_WARMUP_SIZES = (1, 2, 4, 8, 16, 32, 64)
+_TEST_ROWS = 32
+_CALIBRATION_ROWS = 2048
+
+
+def export_policy(
+    policy: Policy, play: Play, model_folder: Path, origin: Mapping[str, Any], options: ExportOptions
+) -> Path:
+    """Returns the new version. If any check fails, nothing is published."""
+    libraries = {"tfrl": tfrl.__version__} | {name: metadata.version(name) for name in ("tensorflow", "tf2onnx")}
+    facts = {"formats": list(options.formats), "quantization": options.quantize, "versions": libraries}
+    description = describe(policy.contract, options.batch_size, {**origin, **facts})
+
+    def check_successor_of(newest: Path) -> None:
+        if not options.force:
+            check_successor(newest, description)
+
+    check_model_folder(model_folder)
+    if existing := versions(model_folder):  # before the slow part; `publish` checks again
+        check_successor_of(existing[max(existing)])
+    rival = Rival(options.against, policy.contract) if options.against else None
+    verifier = Verifier(policy, policy.contract, play, options.batch_size)
+    with staging(model_folder) as folder:
+        build = _Build(policy, folder, description, options, verifier)
+        findings = {name: build.add(name) for name in options.formats}
+        manifest = description | {"verification": findings}
+        if rival:  # the quantised file, where there is one, is what will be deployed
+            deployed = open_format(folder, min(options.formats, key=lambda name: name == "savedmodel"))
+            file = in_batches_of(options.batch_size, deployed)
+            manifest["against"] = rival.check_beaten(verifier, file, policy.contract, options.tolerance)
+        build.seal(manifest)
+        version = publish(folder, check_successor_of)
+    say(verification_table(manifest))
+    return version
+
+
+class _Build:
+    """The files of one version, in its staging folder."""
+
+    def __init__(
+        self, policy: Policy, folder: Path, description: dict[str, Any], options: ExportOptions, verifier: Verifier
+    ) -> None:
+        self._policy, self._folder, self._description = policy, folder, description
+        self._options, self._verifier = options, verifier
+        self._rng = np.random.default_rng(0)
+        self._test_inputs = self._real_batch(_TEST_ROWS)
+        self._test_vectors = self._test_inputs | policy(self._test_inputs)
+
+    def add(self, name: str) -> dict[str, Any]:
+        """Writes and verifies one format. A quantised file is first verified in float32."""
+        with _failures_of(name):
+            with quietly():
+                facts = self._write(name)
+            finding = self._verifier.check_exact(open_format(self._folder, name)) | {"bytes": self._size(name)} | facts
+        if self._options.quantize and name != "savedmodel":
+            with _failures_of(f"{self._options.quantize} {name}"):
+                with quietly():
+                    self._quantize(name, self._options.quantize)
+                file = open_format(self._folder, name)
+                quantized = self._verifier.check_quantized(file, self._options.tolerance)
+            finding["quantized"] = quantized | {"bytes": self._size(name)}
+            self._test_vectors |= {f"{name}.{output}": values for output, values in file(self._test_inputs).items()}
+        return finding
+
+    def seal(self, manifest: dict[str, Any]) -> None:
+        """Adds the manifest and test vectors, then checks the finished bytes as `tfrl verify` would."""
+        if "onnx" in self._options.formats:
+            onnx_format.attach_manifest(self._folder / FILES["onnx"], json.dumps(manifest))
+        if "litert" in self._options.formats:
+            from tfrl.export import litert_format
+
+            litert_format.attach_manifest(self._folder / FILES["litert"], json.dumps(manifest))
+        np.savez_compressed(self._folder / TEST_VECTORS, allow_pickle=False, **self._test_vectors)
+        write_json(self._folder / MANIFEST, manifest | {"hashes": hashes_of(self._folder)})
+        audit(self._folder)
+
+    def _write(self, name: str) -> dict[str, Any]:
+        batch_size = self._options.batch_size
+        if name == "savedmodel":
+            warmup = [self._real_batch(size) for size in _WARMUP_SIZES]
+            text = json.dumps(self._description)
+            return {"ops": savedmodel_format.write(self._policy, self._folder, batch_size, text, warmup)}
+        if name == "onnx":
+            onnx_format.write(self._policy, self._folder / FILES[name], batch_size)
+            return {"opset": onnx_format.OPSET}
+        from tfrl.export import litert_format
+
+        litert_format.write(self._policy, self._folder / FILES[name], batch_size)
+        return {}
+
+    def _quantize(self, name: str, kind: str) -> None:
+        path, batch_size = self._folder / FILES[name], self._options.batch_size
+        calibration = [self._real_batch(64) for _ in range(max(1, _CALIBRATION_ROWS // (batch_size or 64)))]
+        if name == "onnx":
+            onnx_format.quantize(path, kind, calibration)
+        else:
+            from tfrl.export import litert_format
+
+            litert_format.quantize(self._policy, path, batch_size, kind, calibration)
+
+    def _real_batch(self, rows: int) -> Arrays:
+        return probes.sample(self._verifier.visited, self._options.batch_size or rows, self._rng)
+
+    def _size(self, name: str) -> int:
+        weights = (self._folder / "variables").iterdir() if name == "savedmodel" else ()
+        return sum(path.stat().st_size for path in (self._folder / FILES[name], *weights))
+
+
+@contextmanager
+def _failures_of(subject: str) -> Iterator[None]:
+    try:
+        yield
+    except (VerificationError, InputError) as error:  # the latter from a runtime that refuses the file
+        reason = str(error).rstrip(".")
+        raise VerificationError(f"The {subject} file failed verification: {reason}. Nothing was published.") from error

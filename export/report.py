@@ -1,0 +1,51 @@
+"""A manifest as text for people."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tfrl.text import table
+
+
+def verification_table(manifest: Mapping[str, Any]) -> str:
+    rows = []
+    for name, finding in manifest["verification"].items():
+        stages = {name: finding, f"{name} {manifest['quantization']}": finding.get("quantized")}
+        rows += [
+            [
+                label,
+                f"{stage['bytes']:,}",
+                f"{stage['median_microseconds']:.0f} us",
+                f"{stage['max_error']:.1e}" if "max_error" in stage else "-",
+                stage["episodes"],
+                f"{stage['mean_return']:.2f}",
+                f"{stage['policy_mean_return']:.2f}",
+            ]
+            for label, stage in stages.items()
+            if stage
+        ]
+    text = table(["verified", "bytes", "latency", "max error", "episodes", "return", "run's return"], rows)
+    if against := manifest.get("against"):
+        text += (
+            f"\nAgainst version {against['version']}: {against['mean_return']:.2f} to its "
+            f"{against['its_mean_return']:.2f}, over {against['episodes']} episodes."
+        )
+    return text
+
+
+def overview(manifest: Mapping[str, Any]) -> str:
+    agents = [agent["name"] for agent in manifest["spaces"].get("agents", [])]
+    facts = {
+        "environment": manifest["env"],
+        "arguments": ", ".join(f"{name}={value}" for name, value in manifest["env_args"].items()),
+        "agents": manifest["agent"] or ", ".join(agents),
+        "trained for": f"{manifest['env_steps']:,} steps, with seed {manifest['seed']}",
+        "exported with": ", ".join(f"{name} {version}" for name, version in manifest["versions"].items()),
+        "state": ", ".join(f"{part['name']} [{part['start']}:{part['stop']}]" for part in manifest["state"]),
+    }
+    tensors = [
+        [name, side.removesuffix("puts"), info["dtype"], str(info["shape"]).replace("None", "batch")]
+        for side, infos in manifest["tensors"].items()
+        for name, info in infos.items()
+    ]
+    origin = table(["algorithm", manifest["algo"]], [[name, value] for name, value in facts.items() if value])
+    return "\n\n".join([origin, table(["tensor", "side", "type", "shape"], tensors), verification_table(manifest)])

@@ -1,0 +1,98 @@
+"""TF Serving's configuration files, and the commands that start and query the server."""
+
+import json
+import re
+import shlex
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from tfrl.errors import InputError
+from tfrl.runtime.manifest import FILES, MANIFEST, TEST_VECTORS, Manifest, find_version, versions
+
+IMAGE = "tensorflow/serving:2.20.0"  # the release whose operations exports are held to
+MODELS_CONFIG, BATCHING_CONFIG = "models.config", "batching.config"
+# A control loop waits for each answer, so no request waits for others to fill its batch.
+BATCHING = """\
+max_batch_size { value: 1024 }
+batch_timeout_micros { value: 0 }
+max_enqueued_batches { value: 1000 }
+"""
+
+
+@dataclass
+class Model:
+    name: str
+    folder: Path
+    pinned: set[int] = field(default_factory=set)
+    labels: dict[str, int] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9_.-]*[A-Za-z0-9][A-Za-z0-9_.-]*", self.name):
+            raise InputError(
+                f"{self.name!r} cannot be a model's name in a URL. Give one of letters, digits, '_', '-' and '.', "
+                f"as in {shlex.quote(f'policy={self.folder}')}."
+            )
+        find_version(self.folder)
+        if (self.folder / MANIFEST).exists():
+            raise InputError(
+                f"{self.folder} is a version. Name {self.folder.parent}, and add --pin {self.folder.name}."
+            )
+
+    def served(self) -> dict[int, Path]:
+        """The versions that the server will load. A label needs its version loaded, so it pins it."""
+        existing = versions(self.folder)
+        numbers = sorted((self.pinned or {max(existing)}) | set(self.labels.values()))
+        for number in numbers:
+            if number not in existing:
+                raise InputError(f"{self.folder} has no version {number}. It has {', '.join(map(str, existing))}.")
+            if not (existing[number] / FILES["savedmodel"]).is_file():
+                raise InputError(f"{existing[number]} has no SavedModel. Export again with --format savedmodel.")
+        return {number: existing[number] for number in numbers}
+
+    def manifests(self) -> list[Manifest]:
+        return [Manifest.of_version(version) for version in self.served().values()]
+
+
+def models_config(models: list[Model]) -> str:
+    lines = ["model_config_list {"]
+    for model in models:
+        lines += ["  config {", f'    name: "{model.name}"', f'    base_path: "/models/{model.name}"']
+        lines.append('    model_platform: "tensorflow"')
+        if model.pinned or model.labels:
+            numbers = " ".join(f"versions: {number}" for number in model.served())
+            lines.append(f"    model_version_policy {{ specific {{ {numbers} }} }}")
+        lines += [f'    version_labels {{ key: "{label}" value: {number} }}' for label, number in model.labels.items()]
+        lines.append("  }")
+    return "\n".join([*lines, "}", ""])
+
+
+def docker_command(models: list[Model], config_folder: Path) -> str:
+    words = ["docker", "run", "--rm", "-p", "127.0.0.1:8500:8500", "-p", "127.0.0.1:8501:8501"]
+    for source, target in [*((model.folder, f"/models/{model.name}") for model in models), (config_folder, "/config")]:
+        # --mount is parsed as CSV, so a path with a comma or a quote is quoted within it.
+        field = f"source={source.resolve()}"
+        field = '"{}"'.format(field.replace('"', '""')) if re.search('[,"\n]', field) else field
+        words += ["--mount", f"type=bind,{field},target={target},readonly"]
+    words += [IMAGE, f"--model_config_file=/config/{MODELS_CONFIG}"]
+    # Merged requests would not fit a model with a fixed batch size.
+    if not any(manifest.batch_size for model in models for manifest in model.manifests()):
+        words += ["--enable_batching=true", f"--batching_parameters_file=/config/{BATCHING_CONFIG}"]
+    if any(model.labels for model in models):  # without this, labels fail at a cold start
+        words.append("--allow_version_labels_for_unavailable_models=true")
+    return shlex.join(words)
+
+
+def curl_command(model: Model) -> str:
+    """A request with a real observation, for the version that answers by default."""
+    version = [*model.served().values()][-1]
+    manifest = Manifest.of_version(version)
+    with np.load(version / TEST_VECTORS, allow_pickle=False) as vectors:
+        inputs = {name: vectors[name][: manifest.batch_size or 1] for name in manifest.contract.inputs}
+    rounded = {
+        name: np.char.mod("%.7g", rows).astype(float) if rows.dtype.kind == "f" else rows
+        for name, rows in inputs.items()
+    }
+    body = json.dumps({"inputs": {name: rows.tolist() for name, rows in rounded.items()}})
+    return shlex.join(["curl", "-d", body, f"http://127.0.0.1:8501/v1/models/{model.name}:predict"])

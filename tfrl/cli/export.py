@@ -1,0 +1,37 @@
+"""`tfrl export`."""
+
+from argparse import Namespace
+
+from tfrl.cli.parsing import Parser, Report, add_env_arguments, assignments, whole_number
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.add_argument("run", metavar="RUN")
+    parser.add_argument("--out", metavar="MODEL_DIR", help="the model folder (default: saved_models/<run's name>)")
+    parser.add_argument(
+        "--format", nargs="+", action="extend", metavar="NAME", help="onnx, savedmodel, litert (default: the first two)"
+    )
+    parser.add_argument("--quantize", metavar="KIND", help="int8 or float16, for the ONNX and LiteRT files")
+    parser.add_argument("--agent", metavar="NAME", help="export this member of a team alone")
+    parser.add_argument("--batch-size", type=whole_number(1), metavar="N", help="write static shapes")
+    parser.add_argument("--against", metavar="VERSION", help="refuse a policy that is clearly worse than this one")
+    parser.add_argument(
+        "--tolerance",
+        type=float,
+        metavar="X",
+        help="the share of the return that --quantize and --against may lose (default: 0.05)",
+    )
+    parser.add_argument("--force", action="store_true", help="allow a changed signature or a dropped SavedModel")
+    add_env_arguments(parser, "the run's; verification plays it")
+
+
+def run(options: Namespace) -> Report:
+    from tfrl.run.stored import load_run
+
+    chosen = {
+        name: getattr(options, name) for name in ("quantize", "agent", "batch_size", "against", "tolerance", "force")
+    }
+    given = {name: value for name, value in (chosen | {"formats": options.format}).items() if value is not None}
+    trained = load_run(options.run, options.env, assignments(options.env_arg, "--env-arg"))
+    version = trained.export(options.out, **given)
+    return {"version": str(version)}, f"Exported to {version}"

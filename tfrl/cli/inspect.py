@@ -1,0 +1,25 @@
+"""`tfrl inspect`."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from tfrl.cli.parsing import Parser, Report
+from tfrl.errors import InputError
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.add_argument("source", metavar="VERSION", help="a version, a model folder, or a lone .onnx or .tflite file")
+
+
+def run(options: Namespace) -> Report:
+    from tfrl.export.report import overview
+    from tfrl.runtime.loading import open_file
+    from tfrl.runtime.manifest import Manifest, find_version
+
+    path = Path(options.source)
+    path = path if path.is_file() else find_version(path)
+    manifest = (open_file(path).manifest() if path.is_file() else Manifest.of_version(path)).content
+    try:
+        return manifest, f"{path}\n\n{overview(manifest)}"
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise InputError(f"The manifest of {path} is damaged ({error!r}). Copy or export it again.") from error

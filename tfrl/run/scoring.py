@@ -1,0 +1,54 @@
+"""Evaluates whatever a user names: a run, an exported policy or a served one."""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+from tfrl.envs.source import EnvSource, public_name, runs_code
+from tfrl.errors import InputError
+from tfrl.export.audit import open_format
+from tfrl.run.folder import is_run
+from tfrl.run.stored import load_run
+from tfrl.runtime.loading import is_address, load_policy
+from tfrl.runtime.manifest import Manifest, find_version
+from tfrl.runtime.policy import DeployedPolicy
+from tfrl.specs.env import check_same_interface
+from tfrl.training.evaluation import evaluate
+
+
+def score(source: str, env: str | None, env_args: dict[str, Any], episodes: int, seed: int) -> dict[str, Any]:
+    if not is_address(source) and is_run(Path(source)):
+        return load_run(source, env, env_args).evaluate(episodes, seed)
+    policy = _load(source)
+    env_source = _environment_of(policy.manifest, env, env_args)
+    agent = policy.manifest.get("agent")
+    if agent and env_source.spec.members:
+        raise InputError(
+            f"{source} holds only {agent}, which cannot play alone. Evaluate the team's export or the run."
+        )
+    check_same_interface(policy.contract.spec, env_source.spec, source, "Name the right one with --env.")
+    return evaluate(policy.function, policy.contract, env_source.make, episodes, seed).summary()
+
+
+def _load(source: str) -> DeployedPolicy:
+    if not is_address(source) and Path(source).is_dir():
+        version = find_version(Path(source))
+        manifest = Manifest.of_version(version)
+        if manifest.formats == ["savedmodel"]:  # the runtime cannot run this, but the exporter's loader can
+            return DeployedPolicy(open_format(version, "savedmodel"), manifest)
+    return load_policy(source)
+
+
+def _environment_of(manifest: dict[str, Any], env: str | None, env_args: dict[str, Any]) -> EnvSource:
+    recorded = manifest.get("env")
+    if env is None:
+        if not isinstance(recorded, str):
+            raise InputError("This policy does not say what it was trained on. Name the environment with --env.")
+        if runs_code(recorded):
+            raise InputError(
+                f"This policy was trained on {recorded}. An exported file may not choose code to run, so name "
+                f"the environment yourself, as in --env {shlex.quote(recorded)}."
+            )
+    name = recorded if env is None else env
+    recorded_args = manifest.get("env_args", {}) if public_name(str(name)) == recorded else {}
+    return EnvSource(str(name), recorded_args | env_args)

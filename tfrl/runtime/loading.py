@@ -1,0 +1,69 @@
+"""`load_policy`."""
+
+import os
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from tfrl.errors import InputError, unknown
+from tfrl.runtime.local import LiteRTFile, OnnxFile
+from tfrl.runtime.manifest import FILES, Manifest, file_hash, find_version
+from tfrl.runtime.policy import DeployedPolicy, OnInvalid
+
+_LOCAL_FORMATS = {"onnx": "onnxruntime", "litert": "ai_edge_litert"}  # and the package that runs each
+
+
+def load_policy(
+    source: str | os.PathLike[str],
+    *,
+    format: str | None = None,
+    providers: Sequence[Any] | None = None,
+    on_invalid: OnInvalid = "warn",
+    timeout: float = 5.0,
+    retries: int = 2,
+) -> DeployedPolicy:
+    """Loads a version, a model folder's newest version, a lone .onnx or .tflite file, or a TF Serving address.
+
+    `format` picks "onnx" or "litert" within a version, and `providers` are ONNX Runtime's. `on_invalid` says what
+    `act` does when a row's `valid` is 0. `timeout` (seconds) and `retries` apply to each request to a server.
+    """
+    if is_address(source):
+        from tfrl.runtime.remote import ServedModel
+
+        model = ServedModel(str(source), timeout, retries)
+        return DeployedPolicy(model, model.manifest, on_invalid, on_reset=model.release_version)
+    path = Path(source)
+    if not path.is_file():
+        path = _file_in(find_version(path), format)
+    file = open_file(path, providers)
+    return DeployedPolicy(file, file.manifest(), on_invalid)
+
+
+def is_address(source: object) -> bool:
+    return isinstance(source, str) and "://" in source
+
+
+def open_file(path: Path, providers: Sequence[Any] | None = None) -> OnnxFile | LiteRTFile:
+    if path.suffix.lower() == ".onnx":
+        return OnnxFile(path, providers)
+    if path.suffix.lower() != ".tflite":
+        raise InputError(f"{path} is neither an .onnx nor a .tflite file. Name one of those, or the version's folder.")
+    if providers:
+        raise InputError(f"Providers are ONNX Runtime's, but {path} runs in LiteRT. Load the ONNX file instead.")
+    return LiteRTFile(path)
+
+
+def _file_in(version: Path, wanted: str | None) -> Path:
+    if wanted is not None and wanted not in _LOCAL_FORMATS:
+        raise unknown("format", wanted, _LOCAL_FORMATS)
+    manifest = Manifest.of_version(version)
+    present = [name for name in _LOCAL_FORMATS if name in manifest.formats and wanted in (None, name)]
+    if not present:
+        needed = wanted or "onnx"
+        raise InputError(f"{version} has only {', '.join(manifest.formats)}. Export it again with --format {needed}.")
+    name = next((name for name in present if find_spec(_LOCAL_FORMATS[name])), present[0])
+    path = version / FILES[name]
+    if not path.is_file() or file_hash(path) != manifest.content.get("hashes", {}).get(path.name):
+        raise InputError(f"{path} is missing or is not the file that was verified. Copy or export the version again.")
+    return path

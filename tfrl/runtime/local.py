@@ -1,0 +1,100 @@
+"""ONNX and LiteRT files as policy functions. Each runtime is imported only when its file is opened."""
+
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfrl.errors import InputError, import_extra, unknown
+from tfrl.runtime.manifest import MANIFEST, Manifest
+from tfrl.specs.contract import PolicyFunction
+from tfrl.specs.spaces import Arrays
+
+ONNX_MANIFEST_KEY = "tfrl_manifest"
+
+
+class OnnxFile:
+    def __init__(self, path: Path, providers: Sequence[Any] | None = None) -> None:
+        try:
+            import onnxruntime
+        except ImportError as error:
+            raise InputError("Running an ONNX file needs ONNX Runtime: pip install onnxruntime") from error
+        providers = [providers] if isinstance(providers, str) else providers or ["CPUExecutionProvider"]
+        for provider in providers:  # ONNX Runtime itself would only warn, and use the CPU
+            name = provider if isinstance(provider, str) else provider[0]
+            if name not in onnxruntime.get_available_providers():
+                problem = unknown("ONNX Runtime provider", name, onnxruntime.get_available_providers())
+                raise InputError(f"{problem} A GPU's needs another build, such as onnxruntime-gpu.")
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1  # policies are small: waking a second thread costs more than it saves
+        options.log_severity_level = 3
+        try:
+            self.session = onnxruntime.InferenceSession(path, options, providers)
+        except Exception as error:  # ONNX Runtime's errors share no base class
+            raise InputError(f"ONNX Runtime cannot load {path}: {error} Copy or export the file again.") from error
+        self._path = path
+        self._outputs = [output.name for output in self.session.get_outputs()]
+
+    def __call__(self, inputs: Arrays) -> Arrays:
+        return dict(zip(self._outputs, self.session.run(self._outputs, inputs), strict=True))
+
+    def manifest(self) -> Manifest:
+        stored = self.session.get_modelmeta().custom_metadata_map
+        if ONNX_MANIFEST_KEY not in stored:
+            raise InputError(f"{self._path} carries no tfrl manifest. Load a file that tfrl exported.")
+        return Manifest(stored[ONNX_MANIFEST_KEY], self._path)
+
+
+class LiteRTFile:
+    def __init__(self, path: Path) -> None:
+        litert = import_extra("ai_edge_litert.interpreter", "Running a .tflite file", "litert")
+        self._path = path
+        # The default XNNPACK delegate prints a banner and is re-planned at each change of batch size.
+        resolver = litert.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+        try:
+            self._interpreter = litert.Interpreter(
+                model_content=path.read_bytes(), experimental_op_resolver_type=resolver
+            )
+            runner = self._interpreter.get_signature_runner()
+        except (OSError, ValueError, RuntimeError) as error:
+            raise InputError(f"LiteRT cannot load {path}: {error}. Copy or export the file again.") from error
+        self._inputs, self._outputs = (
+            {name: detail["index"] for name, detail in details.items()}
+            for details in (runner.get_input_details(), runner.get_output_details())
+        )
+        self._batch = 0
+
+    def __call__(self, inputs: Arrays) -> Arrays:
+        batch = len(next(iter(inputs.values())))
+        if batch != self._batch:
+            for name, index in self._inputs.items():
+                self._interpreter.resize_tensor_input(index, inputs[name].shape, strict=True)
+            self._interpreter.allocate_tensors()
+            self._batch = batch
+        for name, index in self._inputs.items():
+            self._interpreter.set_tensor(index, inputs[name])
+        self._interpreter.invoke()
+        return {name: self._interpreter.get_tensor(index) for name, index in self._outputs.items()}
+
+    def manifest(self) -> Manifest:
+        try:
+            with zipfile.ZipFile(self._path) as attachments:
+                return Manifest(attachments.read(MANIFEST), self._path)
+        except (zipfile.BadZipFile, KeyError) as error:
+            raise InputError(f"{self._path} carries no tfrl manifest. Load a file that tfrl exported.") from error
+
+
+def in_batches_of(size: int | None, function: PolicyFunction) -> PolicyFunction:
+    """Lets a function take any number of rows by calling it on exactly `size` at a time."""
+    if size is None:
+        return function
+
+    def call(inputs: Arrays) -> Arrays:
+        rows = len(next(iter(inputs.values())))
+        chunks = np.minimum(np.arange(rows + -rows % size), rows - 1).reshape(-1, size)  # the last row pads
+        results = [function({name: values[chunk] for name, values in inputs.items()}) for chunk in chunks]
+        return {name: np.concatenate([result[name] for result in results])[:rows] for name in results[0]}
+
+    return call

@@ -1,0 +1,152 @@
+"""`act` and `reset` over any policy function: takes observations as they come, and carries the state."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, get_args
+
+import numpy as np
+
+from tfrl.errors import InputError, unknown
+from tfrl.runtime.local import in_batches_of
+from tfrl.runtime.manifest import Manifest
+from tfrl.specs import spaces, teams
+from tfrl.specs.contract import NEXT_STATE, SCORES, STATE, VALID, PolicyFunction
+from tfrl.specs.env import ALIVE, MASK, EnvSpec
+from tfrl.specs.spaces import Arrays
+
+OnInvalid = Literal["warn", "raise", "ignore"]
+
+
+class InvalidInputWarning(RuntimeWarning):
+    """A row's input was not finite, or nothing was legal, so its action is the fallback."""
+
+
+class DeployedPolicy:
+    """What `tfrl.load_policy` returns. Use one for each thread."""
+
+    def __init__(
+        self,
+        function: PolicyFunction,
+        manifest: Manifest,
+        on_invalid: OnInvalid = "warn",
+        on_reset: Callable[[], None] = lambda: None,
+    ) -> None:
+        if on_invalid not in get_args(OnInvalid):
+            raise unknown("on_invalid choice", on_invalid, get_args(OnInvalid))
+        self.manifest = manifest.content
+        self.contract = manifest.contract
+        self.function = in_batches_of(manifest.batch_size, function)  # the bare tensors, with no state kept
+        self._spec = manifest.contract.spec
+        self._on_invalid, self._on_reset = on_invalid, on_reset
+        self._state: np.ndarray | None = None
+        self._outputs: Arrays = {}
+        self._batched = False
+
+    def act(self, observation: Any, action_mask: Any = None) -> Any:
+        """The action for one observation, or actions for a batch. A team also takes and gives dicts by agent name."""
+        if not self._is_by_agent(observation):
+            inputs, batch = _read(self._spec, observation, action_mask)
+            return self._spec.to_action(self._step(inputs, bool(batch), None))
+        own, batches = {}, set()
+        for agent, seen in observation.items():
+            teams.member_index(self._spec, str(agent))
+            mask = action_mask.get(agent) if isinstance(action_mask, Mapping) else None
+            own[str(agent)], batch = _read(self._spec.members[str(agent)], seen, mask)
+            batches.add(batch)
+        if len(batches) > 1:
+            raise InputError("The agents' observations have different batch sizes. Give each the same number of rows.")
+        if not own:
+            return {}
+        inputs = teams.join_inputs(self._spec, own, batch)
+        present = inputs.pop(ALIVE) > 0
+        outputs = self._step(inputs, bool(batch), present if batch else present[None])
+        return {agent: teams.member_action(self._spec, outputs, str(agent), batch) for agent in observation}
+
+    def reset(self, streams: int | Sequence[int] | np.ndarray | None = None) -> None:
+        """Starts a new episode: for all rows of the batch, or for `streams`, given as indices or a boolean mask."""
+        if streams is None:
+            self._state = None
+            self._on_reset()
+        elif self._state is not None and np.size(streams):
+            try:
+                self._state[np.asarray(streams)] = 0
+            except IndexError as error:
+                raise InputError(f"Cannot reset streams {streams} of a batch of {len(self._state)}: {error}") from error
+
+    @property
+    def valid(self) -> Any:
+        """Whether the last `act` had usable input: a bool, or one for each row and agent."""
+        return self._latest(self._outputs[VALID] != 0) if self._outputs else None
+
+    @property
+    def scores(self) -> np.ndarray | None:
+        """The logits or Q-values behind the last discrete action."""
+        return self._latest(self._outputs.get(SCORES))
+
+    @property
+    def state(self) -> dict[str, np.ndarray]:
+        """The named slices of the carried state. Empty before an episode's first `act`."""
+        if self._state is None:
+            return {}
+        return {name: self._latest(self._state[..., part].copy()) for name, part in self.contract.state_slices.items()}
+
+    def _latest(self, values: np.ndarray | None) -> Any:
+        return values if values is None or self._batched else values[0]
+
+    def _is_by_agent(self, observation: Any) -> bool:
+        if not self._spec.members or not isinstance(observation, Mapping) or MASK in observation:
+            return False
+        return not (isinstance(self._spec.observation, dict) and self._spec.observation.keys() <= observation.keys())
+
+    def _step(self, inputs: Arrays, batched: bool, present: np.ndarray | None) -> Arrays:
+        """Runs the policy. Agents that are not `present` keep their state, and raise no alarm."""
+        if not batched:
+            inputs = {name: values[None] for name, values in inputs.items()}
+        if STATE in self.contract.inputs:
+            inputs[STATE] = self._state_for(len(next(iter(inputs.values()))))
+        outputs = self._outputs = self.function(inputs)
+        self._batched = batched
+        usable = outputs[VALID] if present is None else outputs[VALID][present]
+        if np.count_nonzero(usable) < usable.size:
+            self._report_invalid(outputs[VALID] == 0 if present is None else (outputs[VALID] == 0) & present)
+        if STATE in inputs:
+            self._state = np.where(True if present is None else present[..., None], outputs[NEXT_STATE], inputs[STATE])
+        return outputs if batched else {name: outputs[name][0, ...] for name in self._spec.action_leaves}
+
+    def _state_for(self, rows: int) -> np.ndarray:
+        if self._state is None:
+            return np.zeros((rows, *self.contract.inputs[STATE].shape), np.float32)
+        if len(self._state) != rows:
+            raise InputError(
+                f"The policy holds state for {len(self._state)} streams but got {rows}. Call reset() first."
+            )
+        return self._state
+
+    def _report_invalid(self, invalid: np.ndarray) -> None:
+        rows = sorted(set(np.nonzero(invalid)[0].tolist()))
+        cause = f"The input was not finite, lay outside its space or left no action legal (rows {rows})"
+        if self._on_invalid == "raise":
+            raise InputError(f"{cause}. Check the sensors and the mask.")
+        if self._on_invalid == "warn":
+            message = f"{cause}, so the fallback action was returned. See policy.valid."
+            warnings.warn(message, InvalidInputWarning, stacklevel=4)
+
+
+def _read(spec: EnvSpec, observation: Any, mask: Any) -> tuple[Arrays, tuple[int, ...]]:
+    """The named inputs, and their batch shape: () for one observation."""
+    observation, inner_mask = spaces.split_mask(observation)
+    mask = inner_mask if mask is None else mask
+    if spec.masked and mask is None:
+        raise InputError("This policy needs an action mask. Call act(observation, action_mask=...).")
+    if mask is not None and not spec.masked and spec.choices:
+        raise InputError("This policy was trained without action masks and would ignore this one. Leave it out.")
+    inputs = spec.to_inputs(observation, mask)
+    name, info = next(iter(spec.policy_inputs.items()))
+    batch = inputs[name].shape[:1] if inputs[name].ndim == len(info.shape) + 1 else ()
+    for name, info in spec.policy_inputs.items():
+        if inputs[name].shape != batch + info.shape or batch == (0,):
+            raise InputError(
+                f"{name} has shape {list(inputs[name].shape)}, but the policy takes {list(info.shape)}, or "
+                f"{['batch', *info.shape]} with the same non-empty batch in every input.".replace("'", "")
+            )
+    return inputs, batch
