@@ -1,0 +1,29 @@
+"""tfrl's side of `benchmarks.speed`. It goes through the public interface, logs and checkpoints included."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import gymnasium as gym
+
+import tfrl
+from benchmarks.peers import rate
+
+PPO_WORKLOAD = {"num_envs": 16, "rollout_steps": 128, "epochs": 4, "minibatches": 4, "hidden": [64, 64]}
+
+
+def ppo(out: Path) -> float:
+    return tfrl.fit("ppo", "CartPole-v1", steps=2048 * 500, out=out, eval_episodes=1, **PPO_WORKLOAD).result["steps_per_second"]
+
+
+def act(out: Path) -> float:
+    run = tfrl.fit("ppo", "CartPole-v1", steps=2048, out=out / "run", eval_episodes=1, **PPO_WORKLOAD)
+    policy, calls = tfrl.load_policy(run.export(out / "model", formats=["onnx"])), 100_000
+    observation, _ = gym.make("CartPole-v1").reset(seed=0)
+    policy.act(observation)
+    return rate(lambda: [policy.act(observation) for _ in range(calls)], calls)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        print(globals()[sys.argv[1]](Path(folder), *map(int, sys.argv[2:])))
