@@ -13,7 +13,9 @@ PPO_WORKLOAD = {"num_envs": 16, "rollout_steps": 128, "epochs": 4, "minibatches"
 
 
 def ppo(out: Path) -> float:
-    return tfrl.fit("ppo", "CartPole-v1", steps=2048 * 500, out=out, eval_episodes=1, **PPO_WORKLOAD).result["steps_per_second"]
+    return tfrl.fit("ppo", "CartPole-v1", steps=2048 * 500, out=out, eval_episodes=1, **PPO_WORKLOAD).result[
+        "steps_per_second"
+    ]
 
 
 def act(out: Path) -> float:

@@ -55,7 +55,14 @@ def compare(workload: str, python: Path, repeats: int) -> list[list[str]]:
         result = statistics.median(samples), min(samples), max(samples), len(cores)
         best[name] = max(best.get(name, result), result)
     return [
-        [workload, name, f"{median:,.0f} {unit}", f"{low:,.0f} to {high:,.0f}", str(cores), f"{best['tfrl'][0] / median:.2f}"]
+        [
+            workload,
+            name,
+            f"{median:,.0f} {unit}",
+            f"{low:,.0f} to {high:,.0f}",
+            str(cores),
+            f"{best['tfrl'][0] / median:.2f}",
+        ]
         for name, (median, low, high, cores) in best.items()
     ]
 

@@ -49,7 +49,7 @@ def write(policy: Policy, folder: Path, batch_size: int | None, description: str
 
 
 class SessionModel:
-    """A SavedModel in a Session, as TF Serving loads it. `tf.saved_model.load` accepts models that the server cannot."""
+    """A SavedModel in a Session, as TF Serving loads it. `tf.saved_model.load` accepts some that it cannot."""
 
     def __init__(self, folder: Path) -> None:
         with tf.Graph().as_default():
@@ -62,4 +62,7 @@ class SessionModel:
     def __call__(self, inputs: Arrays, signature_name: str = POLICY_SIGNATURE) -> Arrays:
         signature = self.meta_graph.signature_def[signature_name]
         feed = {tensor.name: inputs[name] for name, tensor in signature.inputs.items()}
-        return self._session.run({name: tensor.name for name, tensor in signature.outputs.items()}, feed)
+        try:
+            return self._session.run({name: tensor.name for name, tensor in signature.outputs.items()}, feed)
+        except tf.errors.OpError as error:
+            raise VerificationError(f"it cannot run in a Session: {' '.join(error.message.split())[:300]}") from error

@@ -59,6 +59,9 @@ def read_request(path: Path) -> Request:
     if not isinstance(content, dict):
         raise InputError(f"{path} must hold keys and values, such as 'algo: ppo' and 'steps: 100000', one to a line.")
     check_format_version(content.pop("format_version", FORMAT_VERSION), FORMAT_VERSION, path)
+    for key in content:
+        if any(key in algorithm.settings.__struct_fields__ for algorithm in registry.ALGORITHMS.values()):
+            raise InputError(f"{path}: {key} is a setting. Indent it under 'settings:'.")
     return request(content, f"{path}: ")
 
 

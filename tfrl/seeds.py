@@ -1,7 +1,8 @@
-"""Stateless randomness. A seed is an int64 scalar; draws are Philox, and the same with and without XLA."""
+"""Stateless randomness. A seed is an int64 scalar, and draws are Philox. XLA and eager mode draw different values."""
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -19,7 +20,7 @@ def root(seed: int, purpose: int) -> tf.Tensor:
 
 
 def uniform(
-    shape: Sequence[int], seed: tf.Tensor, low: object = 0.0, high: object = 1.0, dtype: tf.DType = tf.float32
+    shape: Sequence[int], seed: tf.Tensor, low: Any = 0.0, high: Any = 1.0, dtype: tf.DType = tf.float32
 ) -> tf.Tensor:
     # The raw op takes the key as it is, where `stateless_uniform` would first compile a second Philox to mix it.
     unit = tf.raw_ops.StatelessRandomUniformV2(
@@ -34,7 +35,7 @@ def uniform(
 
 
 def normal(shape: Sequence[int], seed: tf.Tensor) -> tf.Tensor:
-    """Box-Muller, because TensorFlow's own normal draws differ between XLA and eager mode."""
+    """Box and Muller's transform."""
     radius, angle = tf.unstack(uniform([2, *shape], seed))
     return tf.sqrt(-2 * tf.math.log(1 - radius)) * tf.cos(2 * math.pi * angle)
 

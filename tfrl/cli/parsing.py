@@ -52,5 +52,5 @@ def assignments(pairs: Sequence[str], flag: str) -> dict[str, Any]:
 
 
 def describe_evaluation(summary: dict[str, Any]) -> str:
-    text = f"mean return {summary['mean_return']:.2f} (std {summary['std_return']:.2f}) over {summary['episodes']} episodes"
+    text = "mean return {mean_return:.2f} (std {std_return:.2f}) over {episodes} episodes".format_map(summary)
     return "\n".join([text, *(f"{name} {value:.4g}" for name, value in summary["metrics"].items())])

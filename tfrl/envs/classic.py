@@ -1,4 +1,4 @@
-"""Compiled twins of Gymnasium's classic-control tasks. Like the originals, they keep their state in float64."""
+"""Compiled twins of Gymnasium's classic-control tasks. They keep their state in float64."""
 
 import math
 from typing import TypeAlias

@@ -26,7 +26,7 @@ class PettingZooEnv(HostEnv):
         }
         try:
             state_size = np.size(env.state())
-        except NotImplementedError:
+        except (NotImplementedError, AttributeError):  # the latter from PettingZoo's default, without `metadata`
             state_size = 0
         self.spec = teams.team_spec(members, state_size)
 

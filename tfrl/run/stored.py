@@ -91,14 +91,23 @@ class Run:
             return evaluate(function, contract, source.make, episodes, seed=0).returns
 
         policy = self.policy if agent is None else self.policy.for_agent(agent)
-        origin = {"algo": self.config.algo, "env": public_name(source.name), "env_args": source.args, "agent": agent}
+        origin: dict[str, Any] = {
+            "algo": self.config.algo,
+            "env": public_name(source.name),
+            "env_args": source.args,
+            "agent": agent,
+        }
         origin |= {"seed": self.config.seed, "env_steps": self._trained[1]}
         name = "-".join(filter(None, [self.path.resolve().name, agent]))
         return export_policy(policy, play, Path("saved_models", name) if out is None else Path(out), origin, options)
 
     @property
+    def agent(self) -> "Agent":
+        return self._trained[0]
+
+    @property
     def policy(self) -> "Policy":
-        return self._trained[0].policy
+        return self.agent.policy
 
     @cached_property
     def env_source(self) -> EnvSource:

@@ -1,7 +1,8 @@
 """ONNX and LiteRT files as policy functions. Each runtime is imported only when its file is opened."""
 
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +40,16 @@ class OnnxFile:
 
     def __call__(self, inputs: Arrays) -> Arrays:
         return dict(zip(self._outputs, self.session.run(self._outputs, inputs), strict=True))
+
+    def bind(self, inputs: Arrays, outputs: Arrays) -> Callable[[], None] | None:
+        """A call that reads and fills these very arrays. None off the CPU, where inputs are copied when bound."""
+        if self.session.get_providers() != ["CPUExecutionProvider"]:
+            return None
+        binding = self.session.io_binding()
+        for attach, arrays in ((binding.bind_input, inputs), (binding.bind_output, outputs)):
+            for name, array in arrays.items():
+                attach(name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
+        return partial(self.session.run_with_iobinding, binding)
 
     def manifest(self) -> Manifest:
         stored = self.session.get_modelmeta().custom_metadata_map

@@ -2,16 +2,17 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, Literal, get_args
 
 import numpy as np
 
 from tfrl.errors import InputError, unknown
-from tfrl.runtime.local import in_batches_of
+from tfrl.runtime.local import OnnxFile, in_batches_of
 from tfrl.runtime.manifest import Manifest
 from tfrl.specs import spaces, teams
-from tfrl.specs.contract import NEXT_STATE, SCORES, STATE, VALID, PolicyFunction
-from tfrl.specs.env import ALIVE, MASK, EnvSpec
+from tfrl.specs.contract import NEXT_STATE, SCORES, STATE, VALID, Contract, PolicyFunction
+from tfrl.specs.env import ALIVE, MASK, EnvSpec, zeros
 from tfrl.specs.spaces import Arrays
 
 OnInvalid = Literal["warn", "raise", "ignore"]
@@ -19,6 +20,30 @@ OnInvalid = Literal["warn", "raise", "ignore"]
 
 class InvalidInputWarning(RuntimeWarning):
     """A row's input was not finite, or nothing was legal, so its action is the fallback."""
+
+
+class _BoundRow:
+    """The usual control loop, one float array in and one action out, on buffers that ONNX Runtime keeps.
+
+    The network takes a few microseconds, so general checks and allocations would be most of the cost.
+    """
+
+    def __init__(self, file: OnnxFile, contract: Contract) -> None:
+        self._inputs, self.outputs = zeros(contract.inputs, (1,)), zeros(contract.outputs, (1,))
+        self.observation, self.valid = self._inputs["observation"][0, ...], self.outputs[VALID]
+        self.shape = self.observation.shape
+        self.run: Any = file.bind(self._inputs, self.outputs)
+        action, leaf = self.outputs["action"][0, ...], contract.spec.action_leaves["action"]
+        self.action = action.item if leaf.discrete and not leaf.shape else partial(action.astype, leaf.dtype)
+
+    @staticmethod
+    def of(function: PolicyFunction, manifest: Manifest) -> "_BoundRow | None":
+        contract = manifest.contract
+        plain = list(contract.inputs) == ["observation"] and "action" in contract.outputs and not contract.spec.members
+        if not (plain and isinstance(function, OnnxFile) and manifest.batch_size in (None, 1)):
+            return None
+        row = _BoundRow(function, contract)
+        return row if row.run and row.observation.dtype == np.float32 else None
 
 
 class DeployedPolicy:
@@ -41,9 +66,19 @@ class DeployedPolicy:
         self._state: np.ndarray | None = None
         self._outputs: Arrays = {}
         self._batched = False
+        self._row = _BoundRow.of(function, manifest)
 
     def act(self, observation: Any, action_mask: Any = None) -> Any:
         """The action for one observation, or actions for a batch. A team also takes and gives dicts by agent name."""
+        row = self._row
+        is_floats = type(observation) is np.ndarray and observation.dtype.kind == "f"
+        if row and is_floats and observation.shape == row.shape and action_mask is None:
+            row.observation[...] = observation
+            row.run()
+            self._outputs, self._batched = row.outputs, False
+            if not row.valid.item():
+                self._report_invalid(row.valid == 0, stacklevel=3)
+            return row.action()
         if not self._is_by_agent(observation):
             inputs, batch = _read(self._spec, observation, action_mask)
             return self._spec.to_action(self._step(inputs, bool(batch), None))
@@ -81,7 +116,7 @@ class DeployedPolicy:
     @property
     def scores(self) -> np.ndarray | None:
         """The logits or Q-values behind the last discrete action."""
-        return self._latest(self._outputs.get(SCORES))
+        return self._latest(self._outputs[SCORES].copy()) if SCORES in self._outputs else None
 
     @property
     def state(self) -> dict[str, np.ndarray]:
@@ -90,8 +125,8 @@ class DeployedPolicy:
             return {}
         return {name: self._latest(self._state[..., part].copy()) for name, part in self.contract.state_slices.items()}
 
-    def _latest(self, values: np.ndarray | None) -> Any:
-        return values if values is None or self._batched else values[0]
+    def _latest(self, values: np.ndarray) -> Any:
+        return values if self._batched else values[0]
 
     def _is_by_agent(self, observation: Any) -> bool:
         if not self._spec.members or not isinstance(observation, Mapping) or MASK in observation:
@@ -122,14 +157,14 @@ class DeployedPolicy:
             )
         return self._state
 
-    def _report_invalid(self, invalid: np.ndarray) -> None:
+    def _report_invalid(self, invalid: np.ndarray, stacklevel: int = 4) -> None:
         rows = sorted(set(np.nonzero(invalid)[0].tolist()))
         cause = f"The input was not finite, lay outside its space or left no action legal (rows {rows})"
         if self._on_invalid == "raise":
             raise InputError(f"{cause}. Check the sensors and the mask.")
         if self._on_invalid == "warn":
             message = f"{cause}, so the fallback action was returned. See policy.valid."
-            warnings.warn(message, InvalidInputWarning, stacklevel=4)
+            warnings.warn(message, InvalidInputWarning, stacklevel)
 
 
 def _read(spec: EnvSpec, observation: Any, mask: Any) -> tuple[Arrays, tuple[int, ...]]:

@@ -45,7 +45,9 @@ class Address(NamedTuple):
                 "optionally followed by /versions/N or /labels/LABEL."
             )
         prefix, name, version, label = match.groups()
-        return Address(parts.scheme, parts.netloc, prefix or "", unquote(name), version and int(version), label)
+        return Address(
+            parts.scheme, parts.netloc, prefix or "", unquote(name), int(version) if version else None, label
+        )
 
 
 class Transport(ABC):

@@ -12,7 +12,7 @@ from tfrl.specs.env import ALIVE, EnvSpec, zeros
 from tfrl.specs.spaces import Arrays, Leaf, Space
 
 
-def corner(shape: tuple[int, ...]) -> tuple[slice, ...]:
+def corner(shape: tuple[int, ...]) -> tuple[Any, ...]:
     """The index of a member's own values within the team's padded ones."""
     return tuple(slice(size) for size in shape)
 
@@ -39,11 +39,12 @@ def _stack(members: list[Space], prefix: str) -> Space:
 
 def team_spec(members: Mapping[str, EnvSpec], global_state_size: int = 0) -> EnvSpec:
     specs = list(members.values())
-    masked = {spec.masked for spec in specs}
-    if len(masked) > 1:
+    if len({spec.masked for spec in specs}) > 1:
         raise InputError("Only some agents have an action mask. Give every agent one, all ones if need be.")
     observation = _stack([spec.observation for spec in specs], "observation")
-    team = EnvSpec(observation, _stack([spec.action for spec in specs], "action"), *masked, members, global_state_size)
+    team = EnvSpec(
+        observation, _stack([spec.action for spec in specs], "action"), specs[0].masked, members, global_state_size
+    )
     if team.masked and any(spec.choices[:-1] != team.choices[:-1] for spec in specs):
         raise InputError("Masked agents with several discrete decisions each must have the same action space.")
     return team
@@ -91,7 +92,8 @@ def substitute(
     team: PolicyFunction, contract: Contract, agent: str, member: PolicyFunction, member_contract: Contract
 ) -> tuple[PolicyFunction, Contract]:
     """A team in which `agent` is played by its own policy. That policy's state follows the team's in `state`."""
-    row, width = (slice(None), member_index(contract.spec, agent)), contract.state_size
+    row: tuple[Any, ...] = (slice(None), member_index(contract.spec, agent))
+    width = contract.state_size
     joint = Contract(contract.spec, {"team": width, "member": member_contract.state_size})
 
     def play(inputs: Arrays) -> Arrays:

@@ -49,12 +49,14 @@ class Checkpoints:
         for path in self.paths():
             try:
                 with np.load(path, allow_pickle=False) as archive:
-                    version, loop_state = archive["format_version"].item(), archive["loop"].tobytes()
+                    check_format_version(archive["format_version"].item(), FORMAT_VERSION, path)
+                    loop_state = archive["loop"].tobytes()
                     arrays = {name: archive[name] for name in archive if name.partition("/")[0] in groups}
+            except InputError:
+                raise
             except (OSError, ValueError, KeyError, EOFError, NotImplementedError, zipfile.BadZipFile) as error:
                 say(f"The checkpoint {path} is damaged ({error}); trying the one before it.")
                 continue
-            check_format_version(version, FORMAT_VERSION, path)
             for name in sorted(arrays.keys() | variables.keys()):
                 stored, wanted = (tuple(side[name].shape) if name in side else None for side in (arrays, variables))
                 if stored != wanted:

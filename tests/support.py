@@ -1,0 +1,59 @@
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tfrl.training.checkpoints import Checkpoints
+from tfrl.training.loop import RunLoop
+
+ROOT = Path(__file__).parent.parent
+ALL_FORMATS = ("onnx", "savedmodel", "litert")
+SMALL = {"num_envs": 4, "rollout_steps": 32, "hidden": [16], "epochs": 4, "minibatches": 2, "eval_episodes": 16}
+
+
+def final_arrays(run_path):
+    """Everything in the newest checkpoint but the loop's timings."""
+    with np.load(Checkpoints(Path(run_path)).paths()[0]) as archive:
+        return {name: archive[name] for name in archive if name != "loop"}
+
+
+def differing(left, right):
+    assert left.keys() == right.keys()
+    return [name for name in left if left[name].tobytes() != right[name].tobytes()]
+
+
+def interrupted(train, at_step):
+    """Calls `train`, pressing Ctrl-C once `at_step` is reached."""
+    advance = RunLoop._advance
+
+    def advance_then_press(loop, *arguments):
+        advance(loop, *arguments)
+        if loop.env_steps >= at_step:
+            signal.raise_signal(signal.SIGINT)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt, match="--resume"):
+        patch.setattr(RunLoop, "_advance", advance_then_press)
+        train()
+
+
+def start_python(*arguments):
+    """A new process that finds this checkout, and inherits none of the variables that importing tfrl sets."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(("TF_", "KERAS_"))}
+    return subprocess.Popen(
+        [sys.executable, *map(str, arguments)],
+        env=environment | {"PYTHONPATH": str(ROOT)},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def run_python(*arguments):
+    process = start_python(*arguments)
+    out, err = process.communicate(timeout=600)
+    assert process.returncode == 0, err
+    return out, err

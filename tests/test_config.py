@@ -1,0 +1,121 @@
+"""Flags, config files and their errors."""
+
+import contextlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import tfrl
+from tests.support import run_python
+from tfrl import config, registry, yamlfile
+
+TEXT = "algo: ppo\nenv: Pendulum-v1\nsteps: 1e5\n\n# café\nsettings:\n  learning_rate: 1e-3\n  num_envs: 1_0\n"
+
+
+def resolve_text(text, flags=None, encoding="utf-8", preset=None):
+    Path("c.yaml").write_bytes(text.encode(encoding))
+    return config.resolve(config.read_request(Path("c.yaml")).under(config.request(flags or {})), preset)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["train", "--algo", "pop"], "Did you mean 'ppo'"),
+        (["train", "--env", "cartpole"], "Did you mean 'CartPole-v1'"),
+        (["train", "--env", "Pendulum-v0"], "Did you mean 'Pendulum-v1'"),
+        (["train", "--set", "learningrate=1"], "Did you mean 'learning_rate'"),
+        (["train", "--preset", "orignal"], "Did you mean 'original'"),
+        (["train", "--step", "5"], "Did you mean '--steps'"),
+        (["trian"], "Did you mean 'train'"),
+        (["train", "--env", "tests.python_envs:Countr"], "Did you mean 'Counter'"),
+        (["train", "--env", "Pendulum-v1", "--env-arg", "gg=3"], "Did you mean 'g'"),
+        (["train", "--env", "tests.python_envs:Anything"], "--env-arg"),
+        (["train", "--env", "nowhere.py:make"], "no file"),
+        (["train", "--env", "nowhere:make"], "No module named 'nowhere'"),
+        (["train", "--env", "builtins:object"], "must return a Gymnasium environment"),
+        (["train", "--env", "tests.python_envs:Relay"], "has a team"),
+        (["train", "--env", "FrozenLake-v1", "--backend", "compiled"], "no compiled form"),
+        (["train", "--set", "gamma=2"], "gamma cannot be 2"),
+        (["train", "--set", "learning_rate=.nan"], "learning_rate cannot be nan"),
+        (["train", "--set", "hidden=64"], "[64,64]"),
+        (["train", "--set", "activation=gelu"], "tanh, relu"),
+        (["train", "--set", "minibatches=9999"], "minibatches"),
+        (["train", "--set", "gamma"], "KEY=VALUE"),
+        (["train", "--set", "hidden=[64"], "YAML"),
+        (["train", "--steps", "1.5"], "whole number"),
+        (["train", "--config", "missing.yaml"], "missing.yaml"),
+        (["train", "--resume", "missing"], "not a run"),
+        (["train", "--resume", "missing", "--seed", "0"], "takes no --seed"),
+        (["export", "missing"], "not a run"),
+        (["evaluate", "missing"], "does not exist"),
+    ],
+)
+def test_bad_input_exits_2_with_the_cure_and_leaves_nothing(arguments, message, cli):
+    finished = cli(*arguments)
+    assert (finished.status, finished.out) == (2, "")
+    assert message in finished.err
+    assert not list(Path().iterdir())
+
+
+def test_help_and_mistakes_need_no_tensorflow():
+    code = """
+import sys
+from tfrl.cli.main import COMMANDS, main
+for wrong in ("--algo=x", "--env=x", "--set=x=1"):
+    assert main(["train", wrong]) == 2
+for command in COMMANDS:
+    try:
+        main([command, "--help"])
+    except SystemExit as done:
+        assert done.code == 0
+assert "tensorflow" not in sys.modules
+"""
+    assert "Traceback" not in run_python("-c", code)[1]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_numbers_are_numbers_however_the_file_was_saved(encoding, newline):
+    resolved = resolve_text(TEXT.replace("\n", newline), encoding=encoding)
+    assert (resolved.steps, resolved.settings.learning_rate, resolved.settings.num_envs) == (100_000, 0.001, 10)
+
+
+def test_flags_beat_the_file_which_beats_the_preset_which_beats_the_defaults():
+    settings = resolve_text(TEXT.replace("1e-3", "0.5"), {"settings": {"num_envs": np.int64(3)}}).settings
+    assert (settings.num_envs, settings.learning_rate, settings.gamma, settings.clip) == (3, 0.5, 0.95, 0.2)
+    assert resolve_text(TEXT, preset="original").settings.gamma == 0.99
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("steps: 1\nseed: 2\nsteps: 3", "line 3: 'steps' is given twice"),
+        ("stepz: 1", "Did you mean 'steps'"),
+        ("gamma: 0.9", "under 'settings:'"),
+        ("- ppo", "keys and values"),
+        ("env: !!python/name:os.system", "line 1"),
+    ],
+)
+def test_a_faulty_file_is_explained(text, message):
+    with pytest.raises(tfrl.InputError, match=message):
+        resolve_text(text)
+
+
+@pytest.mark.parametrize(
+    ("algo", "preset"), [(a, p) for a, entry in registry.ALGORITHMS.items() for p in entry.presets]
+)
+def test_every_preset_resolves_and_survives_its_own_file(algo, preset):
+    resolved = config.resolve(config.request({"algo": algo, "env_args": {"text": "1e3", "size": 1e-7}}), preset)
+    resolved.save(Path("config.yaml"))
+    assert config.resolve(config.read_request(Path("config.yaml"))) == resolved
+
+
+@given(st.integers(0, len(TEXT)), st.integers(0, 9), st.text(":-[]{}&*!|>'\"%@,#\n\t 0e.x?\0", max_size=4))
+def test_mangled_text_gives_a_config_or_our_own_error(start, length, inserted):
+    with contextlib.suppress(tfrl.InputError):
+        content = yamlfile.parse(TEXT[:start] + inserted + TEXT[start + length :], "text")
+        if isinstance(content, dict):
+            assert config.resolve(config.request(content)).steps >= 1

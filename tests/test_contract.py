@@ -1,0 +1,157 @@
+"""What every agent must do. A new agent joins by adding a `Case`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+import tfrl
+from tests.support import ALL_FORMATS, SMALL, differing, final_arrays, interrupted
+from tfrl import registry, seeds
+from tfrl.export.audit import open_format
+from tfrl.run import training
+
+
+@dataclass
+class Case:
+    algo: str
+    settings: dict
+    steps: int
+    continuous: bool = False
+    agents: int = 0
+    value: Callable | None = None  # the agent's estimate for a batch of inputs, in the reward's own units
+    backends: tuple = ("compiled", "host")
+
+    def fit(self, probe, out, env_args=(), **overrides):
+        env_args = {"continuous": self.continuous, "agents": self.agents, **dict(env_args)}
+        options = {"steps": self.steps, "seed": 3, **self.settings, **overrides}
+        return tfrl.fit(self.algo, f"tests.probe_envs:{probe}", env_args=env_args, out=out, **options)
+
+    def per_agent(self, run):
+        return run.mean_return / max(self.agents, 1)
+
+
+def ppo_value(agent, inputs):
+    return agent.critic(agent.encoder(inputs)) / agent.reward_scaler.moments.inverse_spread
+
+
+PPO = SMALL | {"learning_rate": 0.01}
+CASES = {
+    "ppo": Case("ppo", PPO, 6000, value=ppo_value),
+    "ppo-box": Case("ppo", PPO, 6000, continuous=True, value=ppo_value, backends=("compiled",)),
+    "latch": Case("latch", {}, 3000, agents=2),
+}
+
+
+def each(names, with_backends=False):
+    return [
+        pytest.param((CASES[name], backend), id=f"{name}-{backend}", marks=pytest.mark.xdist_group(f"contract-{name}"))
+        for name in names
+        for backend in (CASES[name].backends if with_backends else ["compiled"])
+    ]
+
+
+BOOTSTRAPPING = [name for name, case in CASES.items() if case.value]
+
+
+@pytest.fixture(scope="module")
+def matched(tmp_path_factory):
+    """Trains on `Match` once for each case and driver, and keeps the driver."""
+    trained = {}
+
+    def train(case, backend):
+        if (id(case), backend) not in trained:
+            drivers, make = [], training._make_driver
+            with pytest.MonkeyPatch.context() as patch:
+                patch.setattr(training, "_make_driver", lambda *given: drivers.append(make(*given)) or drivers[0])
+                run = case.fit("Match", tmp_path_factory.mktemp("run"), backend=backend)
+            trained[id(case), backend] = run, drivers[0]
+        return trained[id(case), backend]
+
+    return train
+
+
+def test_every_algorithm_has_a_case():
+    assert {case.algo for case in CASES.values()} == set(registry.ALGORITHMS)
+
+
+@pytest.mark.parametrize("setup", each(CASES, with_backends=True))
+def test_learns_from_badly_scaled_sensors_with_only_legal_actions(setup, matched):
+    assert setup[0].per_agent(matched(*setup)[0]) > 0.9
+
+
+@pytest.mark.parametrize("setup", each(CASES, with_backends=True))
+def test_each_function_is_traced_once(setup, matched):
+    functions = matched(*setup)[1].compiled_functions
+    assert {function.experimental_get_tracing_count() for function in functions} == {1}
+
+
+@pytest.mark.parametrize("setup", each(CASES, with_backends=True))
+def test_equal_seeds_give_equal_weights(setup, matched):
+    case, backend = setup
+    again = case.fit("Match", "again", backend=backend)
+    assert differing(final_arrays(again.path), final_arrays(matched(*setup)[0].path)) == []
+
+
+@pytest.mark.parametrize("setup", each(CASES))
+def test_another_seed_gives_other_weights(setup, matched):
+    run, _ = matched(*setup)
+    first, second = (registry.find(run.config.algo).build(run.spec, run.config.settings, seed) for seed in (1, 2))
+    weights = [next(iter(agent.knowledge().values()))[0].numpy() for agent in (first, second)]
+    assert not np.array_equal(*weights)
+
+
+@pytest.mark.parametrize("setup", each(CASES))
+def test_an_interrupted_run_resumes_to_the_unbroken_one(setup, matched):
+    case, _ = setup
+    interrupted(lambda: case.fit("Match", "broken"), at_step=case.steps // 2)
+    halfway, whole = final_arrays("broken"), final_arrays(matched(*setup)[0].path)
+    assert differing(halfway, whole)
+    assert differing(final_arrays(tfrl.load_run("broken").resume().path), whole) == []
+
+
+@pytest.mark.parametrize("setup", each(CASES))
+def test_evaluation_changes_nothing(setup, matched):
+    run, _ = matched(*setup)
+    groups = run.agent.knowledge() | run.agent.training_state()
+
+    def snapshot():
+        return {(name, n): variable.numpy() for name, group in groups.items() for n, variable in enumerate(group)}
+
+    before = snapshot()
+    assert run.evaluate(episodes=16)["mean_return"] == run.mean_return
+    assert differing(before, snapshot()) == []
+
+
+@pytest.mark.parametrize("setup", each(CASES))
+def test_every_format_is_the_policy(setup, matched):
+    run, _ = matched(*setup)
+    version = run.export("model", formats=ALL_FORMATS)
+    with np.load(version / "test_vectors.npz") as vectors:
+        inputs = {name: vectors[name] for name in run.policy.contract.inputs}
+    sensor = inputs["observation_sensor"]
+    sensor[..., 1] += np.random.default_rng(0).normal(0, 1e-4, sensor.shape[:-1])
+    sensor[0], sensor[1], sensor[2] = 1e6, -1e6, 0
+    expected = run.policy(inputs)
+    for name in ALL_FORMATS:
+        outputs = open_format(version, name)(inputs)
+        for tensor, values in expected.items():
+            np.testing.assert_allclose(outputs[tensor], values, rtol=1e-5, atol=2e-5, err_msg=f"{name} {tensor}")
+
+
+@pytest.mark.parametrize("setup", each(BOOTSTRAPPING))
+@pytest.mark.parametrize(("terminates", "worth"), [(False, 10), (True, 1)])
+def test_a_time_limit_bootstraps_and_an_ending_does_not(setup, terminates, worth):
+    case, _ = setup
+    run = case.fit("Constant", "run", {"terminates": terminates}, gamma=0.9, steps=4 * case.steps)
+    env = run.env_source.compiled
+    value = case.value(run.agent, env.observe(env.reset(seeds.root(0, 0), 1)))
+    np.testing.assert_allclose(value, worth, rtol=0.05)
+
+
+@pytest.mark.parametrize("setup", each(BOOTSTRAPPING))
+def test_waits_for_a_later_reward_unless_gamma_is_ablated(setup):
+    case, _ = setup
+    assert case.per_agent(case.fit("Patience", "patient")) > 0.9
+    assert case.per_agent(case.fit("Patience", "ablated", gamma=0.0)) < 0

@@ -1,0 +1,120 @@
+"""What the drivers hand to an agent."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import tensorflow as tf
+from gymnasium import spaces
+
+import tfrl
+from tests.probe_envs import Constant, Patience
+from tests.python_envs import Anything, Counter, Masked
+from tests.support import ALL_FORMATS, SMALL
+from tests.team_agent import Latch, LatchSettings
+from tfrl.envs.gymnasium_adapter import GymnasiumEnv
+from tfrl.envs.pure import PureHostEnv
+from tfrl.training.compiled import CompiledDriver
+from tfrl.training.host import HostDriver
+
+SETTINGS = LatchSettings(num_envs=2, rollout_steps=6)
+
+
+class Spy(Latch):
+    """Reports parts of its rollout as metrics. Its state counts the steps that it has acted."""
+
+    def __init__(self, spec, watched):
+        self.policy = type("Policy", (), {"contract": type("Contract", (), {"spec": spec})})
+        self.spec, self.watched, self.state_size = spec, watched, 1
+
+    def act(self, timestep, state, seed):
+        return {"action": tf.zeros(state.shape[:-1], tf.int64)}, state + 1, {"age": state}
+
+    def learn(self, rollout, progress, seed):
+        parts = {"seen": rollout.inputs[self.watched], "next": rollout.next_inputs[self.watched], **rollout.extras}
+        parts |= {"first": rollout.first, "terminated": rollout.terminated, "last": rollout.last}
+        return {name: tf.cast(tf.reshape(part, [6, 2, -1])[..., 0], tf.float32) for name, part in parts.items()}
+
+
+def watch(driver):
+    """Each part as [env, time], over two iterations."""
+    return {name: np.concatenate(values).T.tolist() for name, values in driver.advance(0, 2, 2).metrics.items()}
+
+
+def test_no_transition_runs_from_a_last_observation_to_a_first():
+    envs = iter([GymnasiumEnv(Counter(3)), GymnasiumEnv(Counter(5, terminates=False))])
+    seen = watch(HostDriver(Spy(GymnasiumEnv(Counter()).spec, "observation"), SETTINGS, 0, lambda: next(envs)))
+    counts = np.arange(12) % [[3], [5]]
+    assert seen["seen"] == seen["age"] == counts.tolist()
+    assert seen["next"] == (counts + 1).tolist()
+    assert seen["first"] == (counts == 0).tolist()
+    assert seen["last"] == (counts == [[2], [4]]).tolist()
+    assert seen["terminated"] == [seen["last"][0], [0] * 12]
+
+
+@pytest.mark.parametrize("env", [Patience(), Patience(agents=2), Constant(terminates=False)])
+def test_both_drivers_tell_the_same_story(env):
+    spy = Spy(env.spec, "observation_stage")
+    compiled = watch(CompiledDriver(spy, SETTINGS, 0, env))
+    assert compiled == watch(HostDriver(spy, SETTINGS, 0, lambda: PureHostEnv(env)))
+    assert compiled["age"][0] == (np.arange(12) % env.step_limit).tolist()
+    assert any(compiled["terminated"][0]) == isinstance(env, Patience)
+
+
+@pytest.mark.parametrize("source", ["info", "observation", "method"])
+def test_masks_are_found_wherever_environments_put_them(source):
+    original = Masked(source)
+    inputs = GymnasiumEnv(gym.wrappers.TimeLimit(original, 9)).reset(1)
+    assert set(inputs) == {"observation", "action_mask"}
+    assert inputs["action_mask"].tolist() == original.mask.tolist()
+
+
+def test_a_team_remembers_through_a_real_pettingzoo_environment_and_not_without_state(team):
+    assert team.mean_return == 4
+    assert tfrl.fit("latch", steps=6000, remembers=False).mean_return < 3
+
+
+def test_nested_spaces_train_and_export_under_their_names():
+    def make():
+        observation = spaces.Dict(
+            Img=spaces.Box(0, 255, (4, 4, 3), np.uint8),
+            pair=spaces.Tuple([spaces.Discrete(3, start=-1), spaces.MultiBinary(2)]),
+            vec=spaces.Box(-np.inf, np.inf, (3,), np.float64),
+        )
+        action = spaces.Dict(
+            dials=spaces.MultiDiscrete([2, 3], start=[1, -1]),
+            level=spaces.Box(-3, 4, (2,), np.int32),
+            push=spaces.Box(
+                np.array([[0.1, -np.inf], [0, 2]]), np.array([[0.7, np.inf], [np.inf, 2]]), dtype=np.float64
+            ),
+        )
+        return Anything(observation, action)
+
+    version = tfrl.fit("ppo", make, steps=500, learning_rate=0.03, **SMALL).export("model", formats=ALL_FORMATS)
+    policy, env = tfrl.load_policy(version), make()
+    assert {name: info["dtype"] for name, info in policy.manifest["tensors"]["inputs"].items()} == {
+        "observation_Img": "uint8",
+        "observation_pair_0": "int64",
+        "observation_pair_1": "int64",
+        "observation_vec": "float32",
+    }
+    observation, _ = env.reset(seed=0)
+    assert env.action_space.contains(policy.act(dict(reversed(observation.items()))))
+    assert policy.valid
+
+
+@pytest.mark.parametrize(
+    ("space", "message"),
+    [
+        (spaces.Text(5), "Text"),
+        (spaces.Sequence(spaces.Discrete(2)), "Sequence"),
+        (spaces.Dict(a_b=spaces.Discrete(2), a=spaces.Dict(b=spaces.Discrete(2))), "observation_a_b"),
+    ],
+)
+def test_a_space_that_cannot_work_is_refused_by_name(space, message):
+    with pytest.raises(tfrl.InputError, match=message):
+        tfrl.fit("ppo", lambda: Anything(space, spaces.Discrete(2)))
+
+
+def test_bipedal_walker_runs_with_the_original_settings():
+    run = tfrl.fit("ppo", "BipedalWalker-v3", preset="original", steps=2048, eval_episodes=1)
+    assert (run.config.backend, run.config.settings.minibatch_size, run.result["env_steps"]) == ("host", 32, 2048)
