@@ -38,7 +38,7 @@ def quantize(path: Path, kind: str, calibration: list[Arrays]) -> None:
         path,
         _Calibration(calibration),
         op_types_to_quantize=_WEIGHTED_OPS,
-        per_channel=True,
+        per_channel=all(len(stored.dims) != 3 for stored in onnx.load(path).graph.initializer),  # not a team's stack
         extra_options={"OpTypesToExcludeOutputQuantization": _WEIGHTED_OPS},
     )
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 import tfrl
-from tfrl.errors import InputError, VerificationError
-from tfrl.export import onnx_format, probes, savedmodel_format
+from tfrl.errors import VerificationError
+from tfrl.export import litert_format, onnx_format, probes, savedmodel_format
 from tfrl.export.audit import audit, hashes_of, open_format
 from tfrl.export.guards import Rival, check_successor
 from tfrl.export.options import ExportOptions
@@ -95,8 +95,6 @@ class _Build:
         if "onnx" in self._options.formats:
             onnx_format.attach_manifest(self._folder / FILES["onnx"], json.dumps(manifest))
         if "litert" in self._options.formats:
-            from tfrl.export import litert_format
-
             litert_format.attach_manifest(self._folder / FILES["litert"], json.dumps(manifest))
         np.savez_compressed(self._folder / TEST_VECTORS, allow_pickle=False, **self._test_vectors)
         write_json(self._folder / MANIFEST, manifest | {"hashes": hashes_of(self._folder)})
@@ -111,8 +109,6 @@ class _Build:
         if name == "onnx":
             onnx_format.write(self._policy, self._folder / FILES[name], batch_size)
             return {"opset": onnx_format.OPSET}
-        from tfrl.export import litert_format
-
         litert_format.write(self._policy, self._folder / FILES[name], batch_size)
         return {}
 
@@ -122,9 +118,9 @@ class _Build:
         if name == "onnx":
             onnx_format.quantize(path, kind, calibration)
         else:
-            from tfrl.export import litert_format
+            from tfrl.export import litert_quantization
 
-            litert_format.quantize(self._policy, path, batch_size, kind, calibration)
+            litert_quantization.quantize(path, kind, calibration)
 
     def _real_batch(self, rows: int) -> Arrays:
         return probes.sample(self._verifier.visited, self._options.batch_size or rows, self._rng)
@@ -138,6 +134,8 @@ class _Build:
 def _failures_of(subject: str) -> Iterator[None]:
     try:
         yield
-    except (VerificationError, InputError) as error:  # the latter from a runtime that refuses the file
+    except OSError:
+        raise
+    except Exception as error:  # also a converter or a runtime that refuses the graph; they share no base class
         reason = str(error).rstrip(".")
         raise VerificationError(f"The {subject} file failed verification: {reason}. Nothing was published.") from error

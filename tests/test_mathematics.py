@@ -84,7 +84,7 @@ def test_schedules_a_quarter_of_the_way(schedule, expected):
 
 
 def test_compiled_draws_have_the_right_distributions():
-    @tf.function(jit_compile=True)
+    @tf.function(jit_compile=True, autograph=False)
     def draw(seed):
         normals = [seeds.normal([50_000], seeds.fold(seed, index)) for index in range(2)]
         logits = tf.tile(tf.math.log([[0.2, 0.8, 0.0]]), [50_000, 1])

@@ -72,8 +72,8 @@ class Rest(Transport):
 
     def metadata(self) -> tuple[int, Signatures]:
         def info(tensor: dict[str, Any]) -> TensorInfo:
-            shape = tuple(int(dim["size"]) for dim in tensor["tensor_shape"].get("dim", []))
-            return TensorInfo(shape, _REST_DTYPES.get(tensor["dtype"], tensor["dtype"]))
+            shape = tuple(int(dim["size"]) for dim in tensor.get("tensor_shape", {}).get("dim", []))
+            return TensorInfo(shape, _REST_DTYPES.get(tensor.get("dtype", ""), "other"))
 
         reply = self._request(f"{self._path(None)}/metadata", None)
         signatures = {
@@ -126,7 +126,7 @@ class Grpc(Transport):
     def metadata(self) -> tuple[int, Signatures]:
         def info(tensor: Any) -> TensorInfo:
             shape = tuple(dim.size for dim in tensor.tensor_shape.dim)
-            return TensorInfo(shape, self._wire.DTYPES.get(tensor.dtype, str(tensor.dtype)))
+            return TensorInfo(shape, self._wire.DTYPES.get(tensor.dtype, "other"))
 
         kind = self._wire.message("GetModelMetadataRequest")
         reply = self._call(

@@ -51,7 +51,7 @@ class EnvSpec:
     def counts(self, leaf: Leaf) -> list[int]:
         """How many values each element of a discrete leaf can take, for the member that has the most."""
         sizes = self.per_agent(leaf.high - leaf.low + 1)
-        return [int(size) for size in (sizes.max(axis=0) if self.members else sizes)]
+        return list(leaf.padded_counts) or [int(size) for size in (sizes.max(axis=0) if self.members else sizes)]
 
     @cached_property
     def choices(self) -> list[int]:

@@ -23,6 +23,7 @@ class Leaf:
     high: np.ndarray
     dtype: np.dtype  # the environment's own; tensors may use another
     discrete: bool = False
+    padded_counts: tuple[int, ...] = ()  # for one member cut from a team, the sizes that the whole team needs
 
     @property
     def shape(self) -> tuple[int, ...]:

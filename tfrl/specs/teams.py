@@ -63,7 +63,8 @@ def team_of_one(team: EnvSpec, name: str) -> EnvSpec:
     row = [member_index(team, name)]
 
     def keep(_: str, leaf: Leaf) -> Leaf:
-        return Leaf(leaf.low[row], leaf.high[row], leaf.dtype, leaf.discrete)
+        counts = tuple(team.counts(leaf)) if leaf.discrete else ()
+        return Leaf(leaf.low[row], leaf.high[row], leaf.dtype, leaf.discrete, counts)
 
     observation, action = spaces.rebuild(team.observation, "", keep), spaces.rebuild(team.action, "", keep)
     return EnvSpec(observation, action, team.masked, {name: team.members[name]})
