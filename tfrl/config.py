@@ -1,21 +1,17 @@
 """A run's configuration, resolved from defaults, a preset, a file and flags."""
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
-import numpy as np
 
 from tfrl import registry, yamlfile
 from tfrl.errors import InputError, check_format_version, unknown
 from tfrl.files import read_text, write_text
-from tfrl.settings import Settings
+from tfrl.settings import Settings, convert, plain
 
 FORMAT_VERSION = 1
-
-_Struct = TypeVar("_Struct", bound=msgspec.Struct)
 
 
 class Request(msgspec.Struct, frozen=True, kw_only=True):
@@ -47,11 +43,11 @@ class Config(NamedTuple):
     settings: Settings
 
     def save(self, path: Path) -> None:
-        write_text(path, yamlfile.dump({"format_version": FORMAT_VERSION, **_plain(self._asdict())}))
+        write_text(path, yamlfile.dump({"format_version": FORMAT_VERSION, **plain(self._asdict())}))
 
 
 def request(values: Mapping[str, Any], origin: str = "") -> Request:
-    return _convert({name: value for name, value in values.items() if value is not None}, Request, "key", origin)
+    return convert({name: value for name, value in values.items() if value is not None}, Request, "key", origin)
 
 
 def read_request(path: Path) -> Request:
@@ -78,44 +74,6 @@ def resolve(asked: Request, preset_name: str | None = None, parent: Config | Non
     if preset_name is not None and preset_name not in algorithm.presets:
         raise unknown(f"{algo} preset", preset_name, algorithm.presets)
     preset = algorithm.presets.get(preset_name or env, algorithm.presets["default"])
-    settings = _convert({**preset.settings, **asked.settings}, algorithm.settings, f"{algo} setting")
+    settings = convert({**preset.settings, **asked.settings}, algorithm.settings, f"{algo} setting")
     steps = asked.steps or preset.steps
     return Config(algo, env, asked.env_args, steps, asked.seed or 0, asked.backend or "auto", settings)
-
-
-def _plain(value: Any) -> Any:
-    """`value` in the types that YAML has, so that a resumed run gets exactly what the first process got."""
-    if isinstance(value, msgspec.Struct):
-        value = msgspec.structs.asdict(value)
-    if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, np.ndarray | np.generic):
-        return value.tolist()
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if value is None or type(value) in (bool, int, float, str):
-        return value
-    raise InputError(f"{value!r} cannot be stored in a config. Use numbers, text, lists and dicts, or a factory.")
-
-
-def _convert(values: Mapping[str, Any], kind: type[_Struct], role: str, origin: str = "") -> _Struct:
-    fields = {field.name: field for field in msgspec.structs.fields(kind)}
-    converted = {}
-    for name, value in _plain(values).items():
-        if name not in fields:
-            raise InputError(f"{origin}{unknown(role, name, fields)}")
-        default = fields[name].default
-        try:
-            converted[name] = msgspec.convert(value, fields[name].type, strict=False)
-        except msgspec.ValidationError as error:
-            choices = getattr(fields[name].type, "__args__", ())
-            cure = f" Choose from: {', '.join(choices)}." if choices and isinstance(choices[0], str) else ""
-            if not cure and default not in (None, msgspec.NODEFAULT):
-                cure = f" For example: {msgspec.json.encode(default).decode()}."
-            raise InputError(f"{origin}The {role} {name} cannot be {value!r}. {error}.{cure}") from error
-    try:
-        return kind(**converted)
-    except ValueError as error:
-        raise InputError(f"These settings do not fit together: {error}.") from error

@@ -23,6 +23,11 @@ class RunningMoments:
     def variables(self) -> list[tf.Variable]:
         return [self._count, self._mean, self._variance, self.mean, self.inverse_spread]
 
+    def inverse_magnitude(self) -> tf.Tensor:
+        """One over the root mean square, or 1 while everything has been zero."""
+        mean_square = self._variance + tf.square(self._mean)
+        return tf.cast(tf.where(mean_square > 1e-40, tf.math.rsqrt(mean_square), 1), tf.float32)
+
     def update(self, values: tf.Tensor, weight: tf.Tensor | None = None) -> None:
         """`values` are [..., *shape]; `weight` broadcasts to them."""
         axes = list(range(values.shape.rank - self.mean.shape.rank))

@@ -62,3 +62,18 @@ def take(values: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
 def categorical_entropy(log_probs: tf.Tensor) -> tf.Tensor:
     """[B, N] -> [B]."""
     return -tf.reduce_sum(tf.exp(log_probs) * log_probs, -1)
+
+
+def double_q_value(chooser: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+    """One network's value for the action that another likes best (van Hasselt et al. 2016). Two [..., N] -> [...]."""
+    return take(values, tf.argmax(chooser, axis=-1))
+
+
+def td_error(value: tf.Tensor, reward: tf.Tensor, discount: tf.Tensor, next_value: tf.Tensor) -> tf.Tensor:
+    """Only `value` gets a gradient. All of one shape."""
+    return tf.stop_gradient(reward + discount * next_value) - value
+
+
+def batch_mean(values: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
+    """The weighted mean over the batch, for each agent on its own. Two [B, (agents)] -> [(agents)]."""
+    return tf.reduce_sum(values * weight, 0) / tf.maximum(tf.reduce_sum(weight, 0), 1)

@@ -1,5 +1,6 @@
 """Keras networks whose first weights depend only on the generator that they are given."""
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -20,6 +21,65 @@ def mlp(
     ]
     last = keras.layers.Dense(outputs, kernel_initializer=_orthogonal(rng, output_gain))
     return keras.Sequential([keras.Input([inputs]), *layers, last])
+
+
+class StackedMLP(keras.Model):
+    """One MLP for each member of a team, run as batched matrix products. With an empty `team_shape`, a plain MLP.
+
+    Weights start within 1/sqrt(fan-in) of zero, or within `last_bound` in the last layer.
+    """
+
+    def __init__(
+        self,
+        team_shape: tuple[int, ...],
+        sizes: Sequence[int],
+        activation: str,
+        rng: np.random.Generator | None = None,
+        last_bound: float | None = None,
+    ) -> None:
+        super().__init__()
+        self.team_shape, self.sizes, self.activation = team_shape, tuple(sizes), activation
+        self.kernels, self.biases = [], []
+        for depth, (fan_in, fan_out) in enumerate(itertools.pairwise(sizes), 2):
+            bound = last_bound if last_bound and depth == len(sizes) else fan_in**-0.5
+            bias_shape = (*team_shape, 1, fan_out) if team_shape else (fan_out,)
+            for group, shape in ((self.kernels, (*team_shape, fan_in, fan_out)), (self.biases, bias_shape)):
+                start = rng.uniform(-bound, bound, shape) if rng else 0
+                group.append(self.add_weight(shape=shape, initializer=keras.initializers.Constant(start)))
+        self.built = True
+
+    def call(self, inputs: tf.Tensor, more_inputs: tf.Tensor | None = None) -> tf.Tensor:
+        """[batch, (agents,) n] -> [batch, (agents,) outputs]. The two inputs act as if joined."""
+        values = self._swap_axes(inputs)
+        for depth, (kernel, bias) in enumerate(zip(self.kernels, self.biases, strict=True)):
+            if depth:
+                values = keras.activations.get(self.activation)(values) @ kernel + bias
+            elif more_inputs is None:
+                values = values @ kernel + bias
+            else:  # kept apart, so that a gradient for the second input does not cost one for the first
+                width = inputs.shape[-1]
+                values = values @ kernel[..., :width, :] + self._swap_axes(more_inputs) @ kernel[..., width:, :] + bias
+        return self._swap_axes(values)
+
+    def clone(self) -> "StackedMLP":
+        copy = StackedMLP(self.team_shape, self.sizes, self.activation)
+        copy.set_weights(self.get_weights())
+        return copy
+
+    def member(self, index: int) -> "StackedMLP":
+        """A copy of one member's network, as a team of one."""
+        copy = StackedMLP((1,), self.sizes, self.activation)
+        copy.set_weights([weight[index : index + 1] for weight in self.get_weights()])
+        return copy
+
+    def _swap_axes(self, values: tf.Tensor) -> tf.Tensor:
+        return tf.transpose(values, [1, 0, 2]) if self.team_shape else values
+
+
+def move_towards(target: keras.Layer, source: keras.Layer, rate: tf.Tensor | float) -> None:
+    """Polyak averaging. A rate of 1 copies exactly, and 0 changes nothing."""
+    for old, new in zip(weights_of(target), weights_of(source), strict=True):
+        old.assign((1 - rate) * old + rate * new)
 
 
 def weights_of(*models: keras.Layer) -> list[tf.Variable]:

@@ -19,12 +19,22 @@ def scheduled(start: float, schedule: Schedule, progress: tf.Tensor) -> tf.Tenso
     return tf.constant(start, tf.float32)
 
 
-class Adam:
-    """Kingma and Ba (2015), algorithm 1, after clipping the gradients' joint norm."""
+def ramp(start: float, end: float, fraction: float, progress: tf.Tensor) -> tf.Tensor:
+    """A straight line from `start` to `end` over the first `fraction` of the run, and `end` from then on."""
+    return start + (end - start) * (tf.minimum(progress / fraction, 1.0) if fraction else tf.ones_like(progress))
 
-    def __init__(self, weights: Sequence[tf.Variable], max_grad_norm: float | None = None) -> None:
+
+class Adam:
+    """Kingma and Ba (2015), algorithm 1, after clipping the gradients' joint norm.
+
+    With `stacked`, the first axis of every weight is a team's, and each member's norm is clipped on its own.
+    """
+
+    def __init__(
+        self, weights: Sequence[tf.Variable], max_grad_norm: float | None = None, stacked: bool = False
+    ) -> None:
         self.weights = list(weights)
-        self._max_grad_norm = max_grad_norm
+        self._max_grad_norm, self._stacked = max_grad_norm, stacked
         self._steps = tf.Variable(0, dtype=tf.int64, trainable=False)
         self._means = [tf.Variable(tf.zeros_like(weight), trainable=False) for weight in weights]
         self._squares = [tf.Variable(tf.zeros_like(weight), trainable=False) for weight in weights]
@@ -37,8 +47,7 @@ class Adam:
         self, gradients: Sequence[tf.Tensor], learning_rate: tf.Tensor, epsilon: tf.Tensor | float = 1e-8
     ) -> None:
         if self._max_grad_norm is not None:
-            shrink = self._max_grad_norm / tf.maximum(tf.linalg.global_norm(gradients), self._max_grad_norm)
-            gradients = [gradient * shrink for gradient in gradients]
+            gradients = self._clipped(gradients, self._max_grad_norm)
         steps = tf.cast(self._steps.assign_add(1), tf.float32)
         # The bias corrections are folded into two scalars, to keep them out of the loops over weights.
         correction = tf.sqrt(1 - _BETA_2**steps)
@@ -49,3 +58,11 @@ class Adam:
             mean.assign(new_mean)
             square.assign(new_square)
             weight.assign_sub(step_size * new_mean / (tf.sqrt(new_square) + epsilon))
+
+    def _clipped(self, gradients: Sequence[tf.Tensor], limit: float) -> list[tf.Tensor]:
+        if self._stacked:
+            norm = tf.sqrt(tf.add_n([tf.reduce_sum(tf.square(part), [1, 2], keepdims=True) for part in gradients]))
+        else:
+            norm = tf.linalg.global_norm(gradients)
+        shrink = limit / tf.maximum(norm, limit)
+        return [gradient * shrink for gradient in gradients]

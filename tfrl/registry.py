@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from tfrl.agents.ddpg import settings as ddpg
+from tfrl.agents.dqn import settings as dqn
 from tfrl.agents.ppo import settings as ppo
 from tfrl.errors import unknown
 from tfrl.settings import Preset, Settings
@@ -27,6 +29,9 @@ class Algorithm(NamedTuple):
 
 ALGORITHMS = {
     "ppo": Algorithm("tfrl.agents.ppo.agent:PPO", ppo.PPOSettings, ppo.PRESETS, "CartPole-v1"),
+    "dqn": Algorithm("tfrl.agents.dqn.agent:DQN", dqn.DQNSettings, dqn.PRESETS, "CartPole-v1"),
+    "ddpg": Algorithm("tfrl.agents.ddpg.agent:DDPG", ddpg.DDPGSettings, ddpg.PRESETS, "Pendulum-v1"),
+    "td3": Algorithm("tfrl.agents.ddpg.agent:DDPG", ddpg.TD3Settings, ddpg.PRESETS, "Pendulum-v1"),
 }
 
 

@@ -1,12 +1,19 @@
-"""The settings that every algorithm has, and the types that their own are written in."""
+"""The settings that algorithms share, the types that their own are written in, and the checking of values."""
 
+import os
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar
 
 import msgspec
+import numpy as np
+
+from tfrl.errors import InputError, unknown
+
+_Struct = TypeVar("_Struct", bound=msgspec.Struct)
 
 Count = Annotated[int, msgspec.Meta(ge=1, le=10**9)]
 CountOrZero = Annotated[int, msgspec.Meta(ge=0, le=10**12)]
+StepCount = Annotated[int, msgspec.Meta(ge=1, le=100)]
 Fraction = Annotated[float, msgspec.Meta(ge=0, le=1)]
 Positive = Annotated[float, msgspec.Meta(gt=0, le=1e30)]
 NonNegative = Annotated[float, msgspec.Meta(ge=0, le=1e30)]
@@ -31,6 +38,78 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     target_return: Finite | None = None  # stop once an evaluation reaches this
 
 
+class OffPolicySettings(Settings, frozen=True, kw_only=True):
+    """For agents that learn from replay. `docs/off-policy.md` explains each."""
+
+    num_envs: Count = 4
+    rollout_steps: Count = 8
+    hidden: tuple[Count, ...] = (64, 64)
+    activation: Activation = "relu"
+
+    buffer_size: Count = 100_000
+    warmup_steps: CountOrZero = 1000
+    batch_size: Count = 128
+    updates_per_step: Annotated[float, msgspec.Meta(gt=0, le=1000)] = 0.5
+    gamma: Fraction = 0.99
+    n_step: StepCount = 1
+    learning_rate: NonNegative = 1e-3
+    learning_rate_schedule: Schedule = "linear"
+    exploration_fraction: Fraction = 0.3
+
+    normalize_observations: bool = True
+    normalize_rewards: bool = True
+    center_rewards: bool = False
+
+    @property
+    def updates_per_iteration(self) -> int:
+        return round(self.updates_per_step * self.num_envs * self.rollout_steps)
+
+    def __post_init__(self) -> None:
+        if not self.updates_per_iteration:
+            raise ValueError("updates_per_step * num_envs * rollout_steps rounds to no update at all; raise one")
+        if self.buffer_size < self.batch_size:
+            raise ValueError("buffer_size is smaller than batch_size; raise it")
+
+
 class Preset(NamedTuple):
     steps: int
     settings: Mapping[str, Any]
+
+
+def plain(value: Any) -> Any:
+    """`value` in the types that YAML has, so that a resumed run gets exactly what the first process got."""
+    if isinstance(value, msgspec.Struct):
+        value = msgspec.structs.asdict(value)
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    raise InputError(f"{value!r} cannot be stored in a config. Use numbers, text, lists and dicts, or a factory.")
+
+
+def convert(values: Mapping[str, Any], kind: type[_Struct], role: str, origin: str = "") -> _Struct:
+    """Checks users' values against a struct's fields, naming the nearest field to a misspelt one."""
+    fields = {field.name: field for field in msgspec.structs.fields(kind)}
+    converted = {}
+    for name, value in plain(values).items():
+        if name not in fields:
+            raise InputError(f"{origin}{unknown(role, name, fields)}")
+        default = fields[name].default
+        try:
+            converted[name] = msgspec.convert(value, fields[name].type, strict=False)
+        except msgspec.ValidationError as error:
+            choices = getattr(fields[name].type, "__args__", ())
+            cure = f" Choose from: {', '.join(choices)}." if choices and isinstance(choices[0], str) else ""
+            if not cure and default not in (None, msgspec.NODEFAULT):
+                cure = f" For example: {msgspec.json.encode(default).decode()}."
+            raise InputError(f"{origin}The {role} {name} cannot be {value!r}. {error}.{cure}") from error
+    try:
+        return kind(**converted)
+    except ValueError as error:
+        raise InputError(f"The {role}s do not fit together: {error}.") from error

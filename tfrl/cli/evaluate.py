@@ -6,17 +6,19 @@ from tfrl.cli.parsing import Parser, Report, add_env_arguments, assignments, des
 
 
 def add_arguments(parser: Parser) -> None:
-    parser.add_argument(
-        "source", metavar="POLICY", help="a run, a version, a model folder, a file or a server's address"
+    player = parser.add_mutually_exclusive_group(required=True)
+    player.add_argument(
+        "source", nargs="?", metavar="POLICY", help="a run, a version, a model folder, a file or a server's address"
     )
-    add_env_arguments(parser, "the one it was trained on")
+    player.add_argument("--baseline", metavar="NAME", help="one of the environment's own controllers, such as greedy")
+    add_env_arguments(parser, "the one it was trained on, or tfrl/Power-v0 for a baseline")
     parser.add_argument("--episodes", type=whole_number(1), default=100, metavar="N", help="(default: 100)")
     parser.add_argument("--seed", type=whole_number(0), default=0, metavar="N", help="picks the episodes (default: 0)")
 
 
 def run(options: Namespace) -> Report:
-    from tfrl.run.scoring import score
+    from tfrl.run.scoring import score, score_baseline
 
-    env_args = assignments(options.env_arg, "--env-arg")
-    summary = score(options.source, options.env, env_args, options.episodes, options.seed)
+    where = options.env, assignments(options.env_arg, "--env-arg"), options.episodes, options.seed
+    summary = score(options.source, *where) if options.baseline is None else score_baseline(options.baseline, *where)
     return summary, describe_evaluation(summary)

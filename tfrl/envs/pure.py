@@ -1,7 +1,9 @@
 """Environments as pure functions over batched tensors, which the compiled driver can put inside XLA."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,7 @@ class PureEnv(ABC):
 
     spec: EnvSpec
     step_limit: int
+    baselines: tuple[str, ...] = ()  # the controllers that `baseline_step` knows
 
     @abstractmethod
     def reset(self, seed: tf.Tensor, batch: int) -> Any: ...
@@ -35,13 +38,47 @@ class PureEnv(ABC):
         """A summary [batch] of the episode so far."""
         return {}
 
+    def info(self, state: Any) -> Tensors:
+        """Facts [batch] about the latest step, for other libraries' `info`."""
+        return {}
+
+    def render(self, state: Any) -> np.ndarray:
+        """An RGB picture of the batch's first environment."""
+        raise NotImplementedError
+
+    def baseline_step(self, name: str, state: Any, seed: tf.Tensor) -> tuple[Any, tf.Tensor, tf.Tensor]:
+        """`step` under a controller of the environment's own, which may read the state. Chance must fall alike."""
+        raise NotImplementedError
+
+    def write_comparison(  # noqa: B027 - optional
+        self, run: Path, ours: Mapping[str, Any], baselines: Mapping[str, Mapping[str, Any]]
+    ) -> None:
+        """Adds the environment's own report on a finished run, from the evaluations' summaries."""
+
     def advance(
         self, state: Any, elapsed: tf.Tensor, action: Tensors, seed: tf.Tensor
     ) -> tuple[Any, tf.Tensor, tf.Tensor, tf.Tensor]:
         """`step`, and whether it is the episode's last, given the steps `elapsed` before it."""
         state, reward, terminated = self.step(state, action, seed)
-        over = tf.reduce_all(terminated, -1) if self.spec.members else terminated
-        return state, reward, terminated, over | (elapsed + 1 >= self.step_limit)
+        return state, reward, terminated, self._is_last(terminated, elapsed)
+
+    def baseline_episode(self, name: str) -> Callable[[tf.Tensor], tuple[tf.Tensor, Tensors]]:
+        """A compiled function from an `episode_key` to that episode's return and metrics."""
+
+        def play(key: tf.Tensor) -> tuple[tf.Tensor, Tensors]:
+            def step(state: Any, elapsed: tf.Tensor, total: tf.Tensor, _: tf.Tensor) -> tuple[Any, ...]:
+                state, reward, terminated = self.baseline_step(name, state, seeds.fold(key, elapsed + 1))
+                total += tf.reduce_sum(tf.cast(reward, tf.float64))
+                return state, elapsed + 1, total, self._is_last(terminated, elapsed)[0]
+
+            start = self.reset(seeds.fold(key, 0), 1), np.int64(0), np.float64(0), False
+            state, _, total, _ = tf.while_loop(lambda *carried: ~carried[-1], step, start)
+            return total, {metric: value[0] for metric, value in self.metrics(state).items()}
+
+        return tf.function(play, jit_compile=True, autograph=False)
+
+    def _is_last(self, terminated: tf.Tensor, elapsed: tf.Tensor) -> tf.Tensor:
+        return (tf.reduce_all(terminated, -1) if self.spec.members else terminated) | (elapsed + 1 >= self.step_limit)
 
     @cached_property
     def single(self) -> tuple[Any, Any]:
@@ -65,6 +102,11 @@ class PureEnv(ABC):
         )
 
 
+def episode_key(rng: np.random.Generator) -> tf.Tensor:
+    """The seed behind all that is random in one episode."""
+    return tf.constant(rng.integers(2**63), tf.int64)
+
+
 class PureHostEnv(HostEnv):
     """Steps a pure environment from Python, one episode at a time."""
 
@@ -78,7 +120,7 @@ class PureHostEnv(HostEnv):
     def reset(self, seed: int | None) -> Arrays:
         if seed is not None:
             self._rng = np.random.default_rng(seed)
-        self._seed = tf.constant(self._rng.integers(2**63), tf.int64)
+        self._seed = episode_key(self._rng)
         self._elapsed = 0
         self.state, inputs = self._reset(self._seed)
         return {name: value.numpy() for name, value in inputs.items()}

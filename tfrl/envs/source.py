@@ -6,13 +6,14 @@ import importlib.util
 import inspect
 import sys
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import gymnasium as gym
 
+from tfrl.envs import catalog
 from tfrl.envs.gymnasium_adapter import GymnasiumEnv
 from tfrl.envs.host import HostEnv
 from tfrl.envs.pettingzoo_adapter import PettingZooEnv
@@ -107,6 +108,8 @@ def _find_factory(name: str, args: Mapping[str, Any]) -> Factory:
             "This run was trained on a Python factory that cannot be imported by name. Name it again, with "
             "--env file.py:factory or tfrl.load_run(path, env=factory)."
         )
+    if name in catalog.OWN:
+        return partial(catalog.make_pure, name)
     location, _, attribute = name.rpartition(":")
     if not location and name.endswith(".py"):
         raise InputError(f"Name the function that makes the environment too, as in {name}:make_env.")
@@ -114,7 +117,7 @@ def _find_factory(name: str, args: Mapping[str, Any]) -> Factory:
     if attribute in gym.registry:
         return _registered_factory(attribute, args)
     if module is None or not attribute.isidentifier():
-        raise unknown("environment", attribute, gym.registry)
+        raise unknown("environment", attribute, [*gym.registry, *catalog.OWN])
     if not callable(getattr(module, attribute, None)):
         raise unknown(
             f"factory in {location}:", attribute, [key for key, item in vars(module).items() if callable(item)]

@@ -1,11 +1,12 @@
-"""Evaluates whatever a user names: a run, an exported policy or a served one."""
+"""Evaluates whatever a user names: a run, an exported policy, a served one, or a baseline."""
 
 import shlex
 from pathlib import Path
 from typing import Any
 
+from tfrl.envs import catalog
 from tfrl.envs.source import EnvSource, public_name, runs_code
-from tfrl.errors import InputError
+from tfrl.errors import InputError, unknown
 from tfrl.export.audit import open_format
 from tfrl.run.folder import is_run
 from tfrl.run.stored import load_run
@@ -28,6 +29,17 @@ def score(source: str, env: str | None, env_args: dict[str, Any], episodes: int,
         )
     check_same_interface(policy.contract.spec, env_source.spec, source, "Name the right one with --env.")
     return evaluate(policy.function, policy.contract, env_source.make, episodes, seed).summary()
+
+
+def score_baseline(name: str, env: str | None, env_args: dict[str, Any], episodes: int, seed: int) -> dict[str, Any]:
+    source = EnvSource("tfrl/Power-v0" if env is None else env, env_args)
+    if not (source.compiled and source.compiled.baselines):
+        raise InputError(f"{source.name} has no baselines. These environments do: {', '.join(catalog.OWN)}.")
+    if name not in source.compiled.baselines:
+        raise unknown("baseline", name, source.compiled.baselines)
+    from tfrl.training.baselines import evaluate_baseline
+
+    return evaluate_baseline(source.compiled, name, episodes, seed).summary()
 
 
 def _load(source: str) -> DeployedPolicy:

@@ -13,7 +13,7 @@ from tfrl.run import folder
 from tfrl.run.stored import Run
 from tfrl.specs.env import check_same_interface
 from tfrl.text import say
-from tfrl.training.evaluation import evaluate
+from tfrl.training.evaluation import FINAL_SEED, evaluate
 
 if TYPE_CHECKING:
     from tfrl.agents.base import Agent
@@ -122,6 +122,10 @@ def _finish(path: Path, config: Config, loop: "RunLoop", agent: "Agent", source:
         loop.train(config.steps, past_target)
     except TrainingError as error:
         raise TrainingError(f"{error} The last good checkpoint is kept in {path}.") from error
-    evaluation = evaluate(agent.policy, agent.policy.contract, source.make, config.settings.eval_episodes, seed=0)
-    speed = {"env_steps": loop.env_steps, "steps_per_second": loop.steps_per_second}
-    folder.write_result(path, speed | evaluation.summary())
+    evaluation = evaluate(agent.policy, agent.policy.contract, source.make, config.settings.eval_episodes, FINAL_SEED)
+    result = {"env_steps": loop.env_steps, "steps_per_second": loop.steps_per_second, **evaluation.summary()}
+    if source.compiled and source.compiled.baselines:
+        from tfrl.training.baselines import compare_with_baselines
+
+        result["baselines"] = compare_with_baselines(source.compiled, config.algo, evaluation, path)
+    folder.write_result(path, result)

@@ -11,6 +11,7 @@ from tfrl.specs.contract import NEXT_STATE, STATE, Contract, PolicyFunction
 from tfrl.specs.env import zeros
 from tfrl.text import say
 
+FINAL_SEED = 0  # of the evaluation that ends a run
 STEP_CAP = 10_000  # for environments that declare no time limit
 _WIDTH = 16  # episodes played side by side
 

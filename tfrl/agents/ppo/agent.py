@@ -35,7 +35,7 @@ class _ActorHead(Head):
 class PPO(Agent):
     def __init__(self, spec: EnvSpec, settings: PPOSettings, rng: np.random.Generator) -> None:
         if spec.members:
-            raise InputError("ppo trains a single agent, but this environment has a team. Use a Gymnasium environment.")
+            raise InputError("ppo trains a single agent, but this environment has a team. Use ddpg, td3 or dqn.")
         self.settings = settings
         self.encoder = Encoder(spec, settings.normalize_observations)
         self.codec = ActionCodec(spec)

@@ -1,0 +1,92 @@
+"""DDPG's and TD3's settings and presets."""
+
+from typing import ClassVar, Literal
+
+from tfrl.settings import Count, Fraction, NonNegative, OffPolicySettings, Positive, Preset
+
+
+class DDPGSettings(OffPolicySettings, frozen=True, kw_only=True):
+    """`docs/off-policy.md` explains each."""
+
+    ARCHITECTURE: ClassVar[tuple[str, ...]] = (
+        *OffPolicySettings.ARCHITECTURE,
+        "critic_hidden",
+        "squash",
+        "twin_critics",
+    )
+
+    critic_hidden: tuple[Count, ...] | None = None  # the actor's, unless set
+    squash: Literal["tanh", "sigmoid"] = "tanh"
+    critic_learning_rate: NonNegative | None = None  # the actor's, unless set
+    saturation_penalty: NonNegative = 1e-3
+    tau: Fraction = 0.01
+
+    noise: Literal["gaussian", "ou", "uniform"] = "gaussian"
+    noise_scale: NonNegative = 0.3
+    final_noise_scale: NonNegative = 0.1
+    ou_theta: Fraction = 0.15
+    ou_dt: Fraction = 1.0
+
+    twin_critics: bool = False
+    target_noise: NonNegative = 0.0
+    target_noise_clip: Positive = 0.5
+    policy_delay: Count = 1
+
+
+class TD3Settings(DDPGSettings, frozen=True, kw_only=True):
+    twin_critics: bool = True
+    target_noise: NonNegative = 0.2
+    policy_delay: Count = 2
+
+
+PRESETS = {
+    "default": Preset(
+        500_000, {"hidden": [256, 256], "batch_size": 256, "buffer_size": 500_000, "warmup_steps": 10_000}
+    ),
+    "Pendulum-v1": Preset(80_000, {"gamma": 0.98}),
+    "MountainCarContinuous-v0": Preset(200_000, {"noise": "ou", "n_step": 5, "final_noise_scale": 0.3}),
+    "tfrl/Power-v0": Preset(
+        45_000,
+        {
+            "num_envs": 1,
+            "rollout_steps": 10,
+            "updates_per_step": 1,
+            "hidden": [32, 32],
+            "critic_hidden": [64],
+            "gamma": 0.1,
+            "batch_size": 32,
+            "buffer_size": 5000,
+            "learning_rate": 3e-5,
+            "critic_learning_rate": 1e-3,
+            "center_rewards": True,
+            "noise_scale": 1.0,
+            "final_noise_scale": 0.3,
+            "exploration_fraction": 1.0,
+        },
+    ),
+    "original": Preset(
+        1000 * 50,
+        {
+            "num_envs": 1,
+            "rollout_steps": 1,
+            "updates_per_step": 1,
+            "hidden": [128, 64],
+            "critic_hidden": [64],
+            "squash": "sigmoid",
+            "gamma": 0.1,
+            "batch_size": 32,
+            "buffer_size": 50_000,
+            "warmup_steps": 64,
+            "learning_rate": 1e-4,
+            "critic_learning_rate": 1e-3,
+            "learning_rate_schedule": "constant",
+            "saturation_penalty": 0,
+            "normalize_observations": False,
+            "normalize_rewards": False,
+            "noise": "uniform",
+            "noise_scale": 2.0,
+            "final_noise_scale": 0,
+            "exploration_fraction": 0.4,
+        },
+    ),
+}

@@ -1,0 +1,24 @@
+"""DQN's settings and presets."""
+
+from tfrl.settings import Count, Fraction, OffPolicySettings, Positive, Preset, StepCount
+
+
+class DQNSettings(OffPolicySettings, frozen=True, kw_only=True):
+    """`docs/off-policy.md` explains each."""
+
+    n_step: StepCount = 3
+    double_q: bool = True
+    target_period: Count = 100
+    tau: Fraction = 1.0
+    max_grad_norm: Positive | None = 10.0
+
+    epsilon: Fraction = 1.0
+    final_epsilon: Fraction = 0.05
+
+
+PRESETS = {
+    "default": Preset(500_000, {}),
+    "CartPole-v1": Preset(300_000, {}),
+    "Acrobot-v1": Preset(300_000, {}),
+    "MountainCar-v0": Preset(500_000, {}),
+}

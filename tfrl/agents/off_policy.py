@@ -1,0 +1,69 @@
+"""What DQN and DDPG share: replay, normalisation, warm-up, and the loop of updates."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+
+import tensorflow as tf
+
+from tfrl import seeds
+from tfrl.actions import ActionCodec
+from tfrl.agents.base import Agent
+from tfrl.encoding import Encoder, RunningMoments
+from tfrl.loops import scan
+from tfrl.replay import Replay, Transitions
+from tfrl.rollout import Rollout, Tensors
+from tfrl.settings import OffPolicySettings
+from tfrl.specs.env import ALIVE, EnvSpec, TensorInfo
+
+
+class OffPolicyAgent(Agent):
+    """For a team, every variable has an agent axis and no sum crosses it: the members learn independently."""
+
+    def __init__(self, spec: EnvSpec, settings: OffPolicySettings, stored: Mapping[str, TensorInfo]) -> None:
+        """`stored` describes the extras that `act` returns."""
+        self._settings = settings
+        self.encoder = Encoder(spec, settings.normalize_observations)
+        self.codec = ActionCodec(spec)
+        self.reward_moments = RunningMoments(spec.team_shape)
+        self.replay = Replay(spec, stored, settings.buffer_size, settings.num_envs, settings.rollout_steps)
+        self.progress = tf.Variable(0.0, trainable=False)  # for the schedules that `act` follows
+        self.updates = tf.Variable(0, dtype=tf.int64, trainable=False)
+
+    @abstractmethod
+    def update(self, batch: Transitions, seed: tf.Tensor) -> Tensors:
+        """One gradient step. `self.updates` already counts it."""
+
+    @property
+    def warming_up(self) -> tf.Tensor:
+        return self.replay.steps_added < self._settings.warmup_steps
+
+    def knowledge(self) -> dict[str, list[tf.Variable]]:
+        return {"normalizer": self.encoder.variables, "reward_scale": self.reward_moments.variables}
+
+    def training_state(self) -> dict[str, list[tf.Variable]]:
+        return {"replay": self.replay.variables, "counters": [self.progress, self.updates]}
+
+    def learn(self, rollout: Rollout, progress: tf.Tensor, seed: tf.Tensor) -> Tensors:
+        settings = self._settings
+        self.progress.assign(progress)
+        self.replay.add(rollout)
+        self.encoder.update(rollout.inputs)
+        self.reward_moments.update(rollout.reward, rollout.inputs.get(ALIVE))
+
+        def update(_: tuple[()], index: tf.Tensor) -> tuple[tuple[()], Tensors]:
+            sample_seed, update_seed = (seeds.fold(seeds.fold(seed, index), use) for use in range(2))
+            batch = self.replay.sample(settings.batch_size, sample_seed, settings.gamma, settings.n_step, self.scaled)
+            self.updates.assign_add(1)
+            return (), self.update(batch, update_seed)
+
+        count = settings.updates_per_iteration
+        _, metrics = scan(update, (), count, stop=tf.where(self.warming_up, 0, count))
+        return {name: tf.reduce_mean(values) for name, values in metrics.items()}
+
+    def scaled(self, reward: tf.Tensor) -> tf.Tensor:
+        """Applied when sampling, so that old and new rewards are always on one scale."""
+        moments = self.reward_moments
+        if self._settings.center_rewards:
+            centred = reward - moments.mean
+            return centred * moments.inverse_spread if self._settings.normalize_rewards else centred
+        return reward * moments.inverse_magnitude() if self._settings.normalize_rewards else reward

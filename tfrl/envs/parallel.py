@@ -1,0 +1,77 @@
+"""A pure team environment behind PettingZoo's parallel interface, for other libraries."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from pettingzoo import ParallelEnv
+
+from tfrl.envs.pure import PureEnv, PureHostEnv
+from tfrl.errors import InputError, unknown
+from tfrl.specs.env import zeros
+from tfrl.specs.spaces import Arrays, Leaf, Space
+
+
+def _to_gymnasium(space: Space) -> gym.Space[Any]:
+    assert isinstance(space, Leaf)
+    if space.discrete:
+        return gym.spaces.Discrete(int(space.high) + 1)
+    return gym.spaces.Box(space.low.astype(np.float32), space.high.astype(np.float32))
+
+
+class PureParallelEnv(ParallelEnv):
+    """For teams of like agents that all stay to the end."""
+
+    def __init__(self, env: PureEnv, name: str, render_mode: str | None) -> None:
+        self.metadata = {"name": name, "render_modes": ["rgb_array"]}
+        if render_mode not in (None, "rgb_array"):
+            raise unknown("render_mode", render_mode, self.metadata["render_modes"])
+        self.render_mode = render_mode
+        self._host, members = PureHostEnv(env), env.spec.members
+        self.possible_agents = list(members)
+        self.agents: list[str] = []
+        self._spaces = {name: [*map(_to_gymnasium, (one.observation, one.action))] for name, one in members.items()}
+
+    def observation_space(self, agent: str) -> gym.Space[Any]:
+        return self._spaces[agent][0]
+
+    def action_space(self, agent: str) -> gym.Space[Any]:
+        return self._spaces[agent][1]
+
+    def reset(self, seed: int | None = None, options: Any = None) -> tuple[dict[str, Any], dict[str, Any]]:
+        self.agents = list(self.possible_agents)
+        return self._observations(self._host.reset(seed)), {agent: {} for agent in self.agents}
+
+    def step(self, actions: dict[str, Any]) -> tuple[dict[str, Any], ...]:
+        if not self.agents:
+            raise InputError("No episode is in progress. Call reset() first.")
+        joint = zeros(self._host.spec.action_outputs)
+        for index, agent in enumerate(self.agents):
+            space, action = self.action_space(agent), actions.get(agent)
+            is_box = isinstance(space, gym.spaces.Box)
+            if not (
+                np.shape(action) == space.shape and np.isfinite(action).all() if is_box else space.contains(action)
+            ):
+                raise InputError(f"{agent} needs an action from {space}, not {action!r}.")
+            joint["action"][index] = action
+        outcome = self._host.step(joint)
+        info = {name: float(value[0]) for name, value in self._host.env.info(self._host.state).items()}
+        info_at_end = {"metrics": outcome.metrics} if outcome.last else {}
+        terminated = self._by_agent(np.asarray(outcome.terminated).tolist())
+        self.agents = [] if outcome.last else self.agents
+        return (
+            self._observations(outcome.inputs),
+            self._by_agent(np.asarray(outcome.reward).tolist()),
+            terminated,
+            {agent: outcome.last and not ended for agent, ended in terminated.items()},
+            dict.fromkeys(self.possible_agents, info | info_at_end),
+        )
+
+    def render(self) -> np.ndarray:
+        return self._host.env.render(self._host.state)
+
+    def _observations(self, inputs: Arrays) -> dict[str, Any]:
+        return self._by_agent(inputs["observation"])
+
+    def _by_agent(self, values: Any) -> dict[str, Any]:
+        return dict(zip(self.possible_agents, values, strict=True))

@@ -1,0 +1,133 @@
+"""A ring of transitions in variables, so that it lives inside the compiled loop and in checkpoints."""
+
+import math
+import os
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl import seeds
+from tfrl.errors import InputError
+from tfrl.rollout import Rollout, Tensors
+from tfrl.specs.env import ALIVE, EnvSpec, TensorInfo
+
+
+class Transitions(NamedTuple):
+    """Tensors are [batch, (agents,) ...]."""
+
+    inputs: Tensors
+    extras: Tensors
+    reward: tf.Tensor  # the discounted sum over the steps taken
+    discount: tf.Tensor  # of the value at `next_inputs`: gamma to the number of steps, or 0 after an ending
+    next_inputs: Tensors
+    weight: tf.Tensor  # 0 where the agent had left the episode
+
+
+class Replay:
+    """Holds the latest `capacity` steps, rounded up to whole rollouts. Each member of a team samples on its own."""
+
+    def __init__(
+        self, spec: EnvSpec, extras: Mapping[str, TensorInfo], capacity: int, num_envs: int, rollout_steps: int
+    ) -> None:
+        self._team_shape, self._envs, self._rollout_steps = spec.team_shape, num_envs, rollout_steps
+        self._agents = math.prod(spec.team_shape)
+        self._blocks = math.ceil(capacity / (num_envs * rollout_steps))
+        flag = TensorInfo(spec.team_shape, "bool")
+        fields = {
+            "inputs": spec.policy_inputs,
+            "next_inputs": spec.policy_inputs,
+            "extras": extras,
+            "step": {"reward": flag._replace(dtype="float32")} | dict.fromkeys(_FLAGS, flag),
+        }
+        entries = rollout_steps * num_envs * self._agents
+        shapes = {
+            group: {
+                name: info._replace(shape=(self._blocks, entries, *info.shape[len(spec.team_shape) :]))
+                for name, info in infos.items()
+            }
+            for group, infos in fields.items()
+        }
+        _check_fits([info for infos in shapes.values() for info in infos.values()])
+        self._storage = {
+            group: {name: tf.Variable(tf.zeros(*info), trainable=False) for name, info in infos.items()}
+            for group, infos in shapes.items()
+        }
+        self._rollouts = tf.Variable(0, dtype=tf.int64, trainable=False)
+
+    @property
+    def variables(self) -> list[tf.Variable]:
+        return [self._rollouts, *tf.nest.flatten(self._storage)]
+
+    @property
+    def steps_added(self) -> tf.Tensor:
+        return self._rollouts * (self._rollout_steps * self._envs)
+
+    def add(self, rollout: Rollout) -> None:
+        def for_each_agent(flag: tf.Tensor) -> tf.Tensor:
+            return tf.broadcast_to(flag[..., None], rollout.reward.shape) if self._team_shape else flag
+
+        alive = rollout.inputs[ALIVE] > 0 if ALIVE in rollout.inputs else tf.ones_like(rollout.last)
+        step = {"reward": rollout.reward, "terminated": rollout.terminated, "alive": alive}
+        step["first"] = for_each_agent(rollout.first)
+        given = {"inputs": rollout.inputs, "next_inputs": rollout.next_inputs, "extras": rollout.extras, "step": step}
+        block = [[self._rollouts % self._blocks]]
+        for group, variables in self._storage.items():
+            for name, variable in variables.items():
+                variable.scatter_nd_update(block, tf.reshape(given[group][name], [1, *variable.shape[1:]]))
+        self._rollouts.assign_add(1)
+
+    def sample(
+        self,
+        size: int,
+        seed: tf.Tensor,
+        gamma: float,
+        n_step: int = 1,
+        scale: Callable[[tf.Tensor], tf.Tensor] = tf.identity,
+    ) -> Transitions:
+        """Uniform draws, each followed for up to `n_step` steps of its episode. `scale` is applied to every reward."""
+        shape, rows = [size, *self._team_shape], self._blocks * self._rollout_steps
+        written = self._rollouts * self._rollout_steps
+        draw = seeds.integers(shape, seed, tf.minimum(written, rows) * self._envs)
+        age, env = draw // self._envs, draw % self._envs  # an age of 0 is the newest row
+        newest = tf.cast((written - 1) % rows, tf.int32)
+
+        def read(group: str, later: tf.Tensor | int) -> Tensors:
+            index = ((newest - age + later) % rows * self._envs + env) * self._agents + np.arange(
+                self._agents, dtype=np.int32
+            )
+            return {
+                name: tf.gather(tf.reshape(variable, [-1, *variable.shape[2:]]), index)
+                for name, variable in self._storage[group].items()
+            }
+
+        step = read("step", 0)
+        weight, reward, terminated = tf.cast(step["alive"], tf.float32), scale(step["reward"]), step["terminated"]
+        going, further = ~terminated, tf.zeros(shape, tf.int32)
+        for later in range(1, n_step):
+            step = read("step", later)
+            # `first` marks truncations, and also the episodes that a resumed host run had to drop.
+            going &= (later <= age) & step["alive"] & ~step["first"]
+            reward += tf.where(going, gamma**later * scale(step["reward"]), 0.0)
+            further += tf.cast(going, tf.int32)
+            terminated |= going & step["terminated"]
+            going &= ~terminated
+        discount = tf.where(
+            terminated, 0.0, tf.gather(np.float32(gamma) ** np.arange(1, n_step + 1, dtype=np.float32), further)
+        )
+        return Transitions(read("inputs", 0), read("extras", 0), reward, discount, read("next_inputs", further), weight)
+
+
+_FLAGS = ("terminated", "alive", "first")
+
+
+def _check_fits(arrays: list[TensorInfo]) -> None:
+    needed = sum(math.prod(info.shape) * np.dtype(info.dtype).itemsize for info in arrays)
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf
+    # Saving a checkpoint takes a copy, and entries are found by int32 indices.
+    if 2 * needed > memory or math.prod(arrays[0].shape[:2]) >= 2**31:
+        raise InputError(
+            f"Replay would take {needed / 2**30:,.1f} GiB, and as much again while it is saved; this machine has "
+            f"{memory / 2**30:,.1f} GiB. Lower buffer_size."
+        )
