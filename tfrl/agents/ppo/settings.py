@@ -57,7 +57,14 @@ PRESETS = {
     "MountainCarContinuous-v0": Preset(1_000_000, {"learning_rate": 1e-3, "gamma": 0.999, "epochs": 4}),
     "BipedalWalker-v3": Preset(
         2_990_000,
-        {"num_envs": 32, "rollout_steps": 128, "minibatches": 16, "initial_log_std": -0.5, "learning_rate": 5e-4},
+        {
+            "num_envs": 32,
+            "rollout_steps": 128,
+            "minibatches": 16,
+            "initial_log_std": -0.5,
+            "gamma": 0.998,
+            "learning_rate": 5e-4,
+        },
     ),
     "original": Preset(
         600 * 2048,
