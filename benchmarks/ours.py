@@ -1,5 +1,6 @@
 """tfrl's side of `benchmarks.speed`. It goes through the public interface, logs and checkpoints included."""
 
+import math
 import sys
 import tempfile
 from pathlib import Path
@@ -24,6 +25,21 @@ def act(out: Path) -> float:
     observation, _ = gym.make("CartPole-v1").reset(seed=0)
     policy.act(observation)
     return rate(lambda: [policy.act(observation) for _ in range(calls)], calls)
+
+
+def ddpg(out: Path, width: int) -> float:
+    workload = {"num_envs": 1, "rollout_steps": 1, "updates_per_step": 1, "batch_size": 256, "hidden": [width, width]}
+    run = tfrl.fit("ddpg", "Pendulum-v1", steps=512_000 // width, warmup_steps=0, out=out, eval_episodes=1, **workload)
+    return run.result["steps_per_second"]
+
+
+def team(out: Path, agents: int) -> float:
+    """Independent DDPG with the power preset. The number of users keeps each observation at 272 values."""
+    env_args = {"pairs": agents, "users": max(4, math.ceil((16 - agents) / 2)), "resource_blocks": 8}
+    run = tfrl.fit(
+        "ddpg", "tfrl/Power-v0", env_args=env_args, steps=20_000 // agents, warmup_steps=0, out=out, eval_episodes=1
+    )
+    return run.result["steps_per_second"]
 
 
 if __name__ == "__main__":

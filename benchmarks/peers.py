@@ -52,5 +52,33 @@ def sb3_act(threads: int) -> float:
     return rate(lambda: [model.predict(observation, deterministic=True) for _ in range(calls)], calls)
 
 
+def _ddpg(algorithm, width: int, steps: int) -> float:
+    model = algorithm(
+        "MlpPolicy",
+        "Pendulum-v1",
+        batch_size=256,
+        learning_starts=100,
+        train_freq=1,
+        gradient_steps=1,
+        policy_kwargs={"net_arch": [width, width]},
+        device="cpu",
+    ).learn(300)
+    return rate(lambda: model.learn(steps, reset_num_timesteps=False), steps)
+
+
+def sbx_ddpg(threads: int, width: int) -> float:
+    from sbx import DDPG
+
+    return _ddpg(DDPG, width, 128_000 // width)
+
+
+def sb3_ddpg(threads: int, width: int) -> float:
+    import torch
+    from stable_baselines3 import DDPG
+
+    torch.set_num_threads(threads)
+    return _ddpg(DDPG, width, 128_000 // width)
+
+
 if __name__ == "__main__":
     print(globals()[sys.argv[1]](*map(int, sys.argv[2:])))

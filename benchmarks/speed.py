@@ -20,6 +20,15 @@ HERE = Path(__file__).parent
 WORKLOADS = {
     "ppo": ("steps/s", ["ppo"], {"rejax": ["rejax_ppo"], "Stable-Baselines3": ["sb3_ppo"]}),
     "act": ("calls/s", ["act"], {"Stable-Baselines3": ["sb3_act"]}),
+    **{
+        f"ddpg-{width}": (
+            "steps/s",
+            ["ddpg", width],
+            {"SBX": ["sbx_ddpg", width], "Stable-Baselines3": ["sb3_ddpg", width]},
+        )
+        for width in ("64", "256")
+    },
+    **{f"team-{agents}": ("steps/s", ["team", agents], {}) for agents in ("1", "10", "40")},
 }
 
 

@@ -36,10 +36,24 @@ def ppo_value(agent, inputs):
     return agent.critic(agent.encoder(inputs)) / agent.reward_scaler.moments.inverse_spread
 
 
+def dqn_value(agent, inputs):
+    return np.max(agent.network(agent.encoder(inputs)), -1) / agent.scaled(1.0)
+
+
+def ddpg_value(agent, inputs):
+    return agent.target_value(agent.encoder(inputs), seeds.root(0, 0)) / agent.scaled(1.0)
+
+
+# The buffer is shorter than a run, so that it wraps around before and after a resume.
+REPLAY = {"hidden": [16], "learning_rate": 0.01, "batch_size": 32, "buffer_size": 500, "warmup_steps": 100}
+REPLAY |= {"eval_episodes": 16, "tau": 0.1}
 PPO = SMALL | {"learning_rate": 0.01}
 CASES = {
     "ppo": Case("ppo", PPO, 6000, value=ppo_value),
     "ppo-box": Case("ppo", PPO, 6000, continuous=True, value=ppo_value, backends=("compiled",)),
+    "dqn": Case("dqn", REPLAY | {"target_period": 10, "tau": 1}, 2000, value=dqn_value),
+    "ddpg": Case("ddpg", REPLAY | {"noise": "ou"}, 2000, continuous=True, value=ddpg_value, backends=("compiled",)),
+    "td3-team": Case("td3", REPLAY, 2000, continuous=True, agents=2, value=ddpg_value),
     "latch": Case("latch", {}, 3000, agents=2),
 }
 

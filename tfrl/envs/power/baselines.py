@@ -90,7 +90,7 @@ def wmmse(network: Network, gains: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
 
 
 def greedy(network: Network, gains: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-    """Central, with full knowledge: from `maximum`, each pair in turn takes the block and level best for the sum rate."""
+    """Central and all-knowing: from `maximum`, each pair in turn takes the block and level best for the sum rate."""
     own, others = split_gains(gains)
     levels = network.level_powers.astype(np.float32)[:, None]
 

@@ -114,7 +114,7 @@ class Power(PureEnv):
         return state, tf.reduce_sum(their_rates, -1), tf.zeros([batch, network.pairs], tf.bool)
 
     def _neighbors_by_strength(self, strength: tf.Tensor) -> tf.Tensor:
-        """The links that each pair hears best, in rising order with its own last. [B, pairs, links] -> [B, pairs, n]."""
+        """The links that each pair hears best, rising, with its own last. [B, pairs, links] -> [B, pairs, n]."""
         pairs, links = strength.shape[1:]
         strength = tf.where(np.eye(pairs, links, dtype=bool), np.inf, strength)
         # Counting the weaker links ranks them faster than XLA's sort. Ties go by index.
