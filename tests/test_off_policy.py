@@ -71,7 +71,7 @@ def test_n_step_returns_stop_at_endings_cuts_and_the_newest_step_after_the_ring_
 
 
 def test_replay_that_cannot_fit_is_refused_before_it_is_allocated():
-    with pytest.raises(tfrl.InputError, match="GiB.*Lower buffer_size"):
+    with pytest.raises(tfrl.InputError, match=r"GiB.*Lower buffer_size"):
         tfrl.fit("ddpg", "tfrl/Power-v0", buffer_size=10**9)
 
 

@@ -21,11 +21,10 @@ from tfrl.training.baselines import evaluate_baseline
 from tfrl.training.evaluation import evaluate
 
 SEED = seeds.root(0, 0)
-# Mean rates over layouts from an independent implementation; the last two, from the original's code.
+# Mean rates over 1,000 layouts, from an independent implementation.
 REFERENCE = {
     "physical": {"off": 4.27, "random": 5.69, "maximum": 5.63, "fp": 5.67, "wmmse": 5.67, "greedy": 8.57},
-    "upstream": {"off": 4.02, "random": 5.14, "maximum": 5.25, "fp": 5.46, "wmmse": 5.46, "greedy": 8.49}
-    | {"fullrandom": 3.59, "fullmax": 3.40},
+    "upstream": {"off": 4.02, "random": 5.14, "maximum": 5.25, "fp": 5.46, "wmmse": 5.46, "greedy": 8.49},
 }
 
 
@@ -43,11 +42,13 @@ def test_baselines_match_the_reference_over_1000_layouts(profile):
         # Each layout is judged on one slot, and every slot of the episode is used equally often.
         _, fadings = scan(slot, network.fade(None, seeds.fold(seed, 51), 1000), 50)
         gains = network.link_gains(path_gain, tf.gather_nd(fadings, [[row % 50, row] for row in range(1000)]))
-        powers = {name: baselines.RULES[name](network, gains, seeds.fold(seed, 52)) for name in REFERENCE[profile]}
+        powers = {name: baselines.RULES[name](network, gains, seeds.fold(seed, 52)) for name in baselines.RULES}
         return {name: tf.reduce_mean(link_rates(gains, network.all_powers(one)), -1) for name, one in powers.items()}
 
     rates = {name: values.numpy() for name, values in mean_rates(SEED).items()}
-    assert {name: values.mean() for name, values in rates.items()} == pytest.approx(REFERENCE[profile], abs=0.1)
+    assert {name: rates[name].mean() for name in REFERENCE[profile]} == pytest.approx(REFERENCE[profile], abs=0.1)
+    if profile == "upstream":  # known only from the original's 100 layouts, with a standard error of 0.09
+        assert [rates["fullrandom"].mean(), rates["fullmax"].mean()] == pytest.approx([3.59, 3.40], abs=0.27)
     np.testing.assert_allclose(rates["fp"], rates["wmmse"], rtol=1e-6)
     assert np.abs(rates["fp"] - rates["maximum"]).mean() > 0.05
 
