@@ -59,10 +59,12 @@ PRESETS = {
         2_990_000,
         {
             "num_envs": 32,
-            "rollout_steps": 128,
-            "minibatches": 16,
+            "rollout_steps": 512,  # falls are rare, so a short rollout holds too few to learn from
+            "minibatches": 32,
+            "hidden": [128, 128],
             "initial_log_std": -0.5,
-            "gamma": 0.998,
+            "gamma": 0.995,  # at 0.99, a faster gait pays for frequent falls
+            "value_clip": None,
             "learning_rate": 5e-4,
         },
     ),
