@@ -15,6 +15,7 @@ from tfrl.export.verification import latency
 from tfrl.runtime.loading import open_file
 from tfrl.runtime.manifest import FILES, MANIFEST, TEST_VECTORS, Manifest, file_hash
 from tfrl.specs.contract import PolicyFunction
+from tfrl.specs.spaces import Arrays
 
 RUNTIMES = {"onnx": "onnxruntime", "savedmodel": "tensorflow", "litert": "ai_edge_litert"}
 _INT8_TOLERANCE = 0.05  # integer kernels round differently from one processor to the next
@@ -35,18 +36,22 @@ def hashes_of(version: Path) -> dict[str, str]:
     return {path.relative_to(version).as_posix(): file_hash(path) for path in files}
 
 
+def read_test_vectors(version: Path, manifest: Manifest) -> Arrays:
+    try:
+        with np.load(version / TEST_VECTORS, allow_pickle=False) as archive:
+            return {name: archive[name] for name in {*archive, *manifest.contract.inputs, *manifest.contract.outputs}}
+    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(f"Cannot read {version / TEST_VECTORS}: {error}. Copy the version again.") from error
+
+
 def audit(version: Path, timed_calls: int = 0) -> dict[str, dict[str, Any]]:
     """Checks the hashes, and replays the test vectors in each installed runtime. Returns a finding for each format."""
     manifest = Manifest.of_version(version)
     found = hashes_of(version)
     if changed := [name for name, digest in manifest.content.get("hashes", {}).items() if found.get(name) != digest]:
         raise VerificationError(f"In {version}, these are missing or changed: {', '.join(changed)}. Copy it again.")
-    try:
-        with np.load(version / TEST_VECTORS, allow_pickle=False) as archive:
-            vectors = dict(archive)
-        inputs = {name: vectors[name] for name in manifest.contract.inputs}
-    except (OSError, ValueError, KeyError, zipfile.BadZipFile) as error:
-        raise VerificationError(f"Cannot read {version / TEST_VECTORS}: {error}. Copy the version again.") from error
+    vectors = read_test_vectors(version, manifest)
+    inputs = {name: vectors[name] for name in manifest.contract.inputs}
 
     findings: dict[str, dict[str, Any]] = {}
     for name in manifest.formats:

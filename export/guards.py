@@ -10,6 +10,7 @@ from tfrl.runtime.local import in_batches_of
 from tfrl.runtime.manifest import FILES, Manifest, find_version
 from tfrl.specs.contract import Contract, PolicyFunction
 from tfrl.specs.env import check_same_interface
+from tfrl.specs.spaces import bounds_text
 
 _CURE = "Export to another model folder, or pass --force if the clients are ready."
 
@@ -36,7 +37,9 @@ def check_successor(newest: Path, description: dict[str, Any]) -> None:
 def _signature(manifest: dict[str, Any]) -> dict[str, str]:
     tensors = manifest["tensors"]["inputs"] | manifest["tensors"]["outputs"]
     signature = {name: f"{info['dtype']}{info['shape']}".replace("None", "batch") for name, info in tensors.items()}
-    return signature | {"the agents": str([agent["name"] for agent in manifest["spaces"].get("agents", [])])}
+    spec = Contract.from_json(manifest).spec
+    signature |= {f"the bounds of {name}": bounds_text(leaf) for name, leaf in spec.action_leaves.items()}
+    return signature | {"the agents": manifest["agent"] or ", ".join(spec.members) or "none"}
 
 
 class Rival:

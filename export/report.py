@@ -37,6 +37,7 @@ def overview(manifest: Mapping[str, Any]) -> str:
     facts = {
         "environment": manifest["env"],
         "arguments": ", ".join(f"{name}={value}" for name, value in manifest["env_args"].items()),
+        "verified on": manifest.get("verified_on"),
         "agents": manifest["agent"] or ", ".join(agents),
         "trained for": f"{manifest['env_steps']:,} steps, with seed {manifest['seed']}",
         "exported with": ", ".join(f"{name} {version}" for name, version in manifest["versions"].items()),

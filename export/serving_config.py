@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from tfrl.errors import InputError
-from tfrl.runtime.manifest import FILES, MANIFEST, TEST_VECTORS, Manifest, find_version, versions
+from tfrl.export.audit import read_test_vectors
+from tfrl.runtime.manifest import FILES, MANIFEST, Manifest, find_version, versions
 
 IMAGE = "tensorflow/serving:2.20.0"  # the release whose operations exports are held to
 MODELS_CONFIG, BATCHING_CONFIG = "models.config", "batching.config"
@@ -75,7 +76,7 @@ def docker_command(models: list[Model], config_folder: Path) -> str:
         field = f"source={source.resolve()}"
         field = '"{}"'.format(field.replace('"', '""')) if re.search('[,"\n]', field) else field
         words += ["--mount", f"type=bind,{field},target={target},readonly"]
-    words += [IMAGE, f"--model_config_file=/config/{MODELS_CONFIG}"]
+    words += [IMAGE, f"--model_config_file=/config/{MODELS_CONFIG}", "--model_config_file_poll_wait_seconds=5"]
     # Merged requests would not fit a model with a fixed batch size.
     if not any(manifest.batch_size for model in models for manifest in model.manifests()):
         words += ["--enable_batching=true", f"--batching_parameters_file=/config/{BATCHING_CONFIG}"]
@@ -88,8 +89,8 @@ def curl_command(model: Model) -> str:
     """A request with a real observation, for the version that answers by default."""
     version = [*model.served().values()][-1]
     manifest = Manifest.of_version(version)
-    with np.load(version / TEST_VECTORS, allow_pickle=False) as vectors:
-        inputs = {name: vectors[name][: manifest.batch_size or 1] for name in manifest.contract.inputs}
+    vectors = read_test_vectors(version, manifest)
+    inputs = {name: vectors[name][: manifest.batch_size or 1] for name in manifest.contract.inputs}
     rounded = {
         name: np.char.mod("%.7g", rows).astype(float) if rows.dtype.kind == "f" else rows
         for name, rows in inputs.items()

@@ -11,8 +11,9 @@ from tests.probe_envs import Constant, Patience
 from tests.python_envs import Anything, Counter, Masked
 from tests.support import ALL_FORMATS, SMALL
 from tests.team_agent import Latch, LatchSettings
-from tfrl.envs.gymnasium_adapter import GymnasiumEnv
+from tfrl.envs.gymnasium_adapter import GymnasiumEnv, episode_metrics
 from tfrl.envs.pure import PureHostEnv
+from tfrl.envs.source import EnvSource
 from tfrl.training.compiled import CompiledDriver
 from tfrl.training.host import HostDriver
 
@@ -113,6 +114,28 @@ def test_nested_spaces_train_and_export_under_their_names():
 def test_a_space_that_cannot_work_is_refused_by_name(space, message):
     with pytest.raises(tfrl.InputError, match=message):
         tfrl.fit("ppo", lambda: Anything(space, spaces.Discrete(2)))
+
+
+def test_a_shared_instance_and_the_old_reset_are_refused():
+    class Old(Counter):
+        def reset(self):
+            return self.count
+
+    shared = Counter()
+    with pytest.raises(tfrl.InputError, match="same environment each time"):
+        tfrl.fit("ppo", lambda: gym.wrappers.TimeLimit(shared, 5))
+    with pytest.raises(tfrl.InputError, match="must take a seed"):
+        tfrl.fit("ppo", Old)
+
+
+def test_time_limits_and_metrics_are_read_as_given():
+    assert (
+        GymnasiumEnv(gym.wrappers.RecordEpisodeStatistics(gym.wrappers.TimeLimit(Counter(), 12_000))).step_limit
+        == 12_000
+    )
+    assert EnvSource("CartPole-v1", {"max_episode_steps": 1e3}).make().step_limit == 1000
+    info = {"metrics": {"laps": np.int8(2), "ratio": np.nan, "ending": "crash"}, "is_success": np.True_}
+    assert episode_metrics(info) == {"laps": 2, "success_rate": 1}
 
 
 def test_bipedal_walker_runs_with_the_original_settings():

@@ -95,6 +95,20 @@ def test_a_changed_signature_or_a_dropped_savedmodel_needs_force(cartpole, pendu
     assert "is a version" in cli("export", pendulum.path, "--out", "model/2").err
 
 
+def test_another_agent_or_other_action_bounds_need_force(team, pendulum, cli):
+    team.export("member", formats=["onnx"], agent="agent_2")
+    assert (
+        "the agents from agent_2 to agent_10" in cli("export", team.path, "--out", "member", "--agent", "agent_10").err
+    )
+    Path("unit.py").write_text(
+        "import gymnasium as gym\ndef make(): return gym.wrappers.RescaleAction(gym.make('Pendulum-v1'), 0, 1)"
+    )
+    version = pendulum.export("model", formats=["onnx"])
+    assert "the environment takes 0.0 to 1.0" in cli("evaluate", version, "--env", "unit.py:make").err
+    with pytest.raises(tfrl.VerificationError, match=r"bounds of action from -2\.0 to 2\.0 to 0"):
+        tfrl.fit("ppo", "unit.py:make", init=pendulum, steps=1, eval_episodes=1).export("model")
+
+
 def test_against_refuses_only_a_clearly_worse_policy(cartpole, cartpole_version, cli):
     weak = tfrl.fit(steps=1, **SMALL)
     flags = ["--out", "model", "--format", "onnx", "--against"]

@@ -20,6 +20,7 @@ import tfrl
 from tests.python_envs import Counter
 from tests.support import ROOT, SMALL, differing, final_arrays, interrupted, run_python, start_python
 from tfrl.run import folder
+from tfrl.runtime.manifest import env_args_of
 from tfrl.training.checkpoints import Checkpoints
 
 
@@ -103,6 +104,8 @@ def test_a_damaged_newest_checkpoint_falls_back_on_the_one_before(capfd):
     whole, rows = final_arrays(run.path), len(rows_of(run.path))
     newest = Checkpoints(run.path).paths()[0]
     newest.write_bytes(newest.read_bytes()[:-100])
+    with pytest.raises(tfrl.InputError, match="lost its final checkpoint"):
+        run.export()
     run.resume()
     assert "is damaged" in capfd.readouterr().err
     assert differing(final_arrays(run.path), whole) == []
@@ -178,6 +181,21 @@ def test_a_lambda_has_to_be_named_again():
     with pytest.raises(tfrl.InputError, match=r"--env file\.py:factory"):
         tfrl.load_run(run.path).evaluate()
     assert tfrl.load_run(run.path, env=Counter).evaluate(2)["mean_return"] == 3
+
+
+def test_an_environment_that_is_named_again_keeps_its_arguments(cli):
+    Path("old.py").write_text(
+        "from tests.python_envs import Counter\ndef make(length=2, cap=0): return Counter(length)"
+    )
+    Path("c.yaml").write_text("env: old.py:make\nenv_args: {length: 7, cap: .inf}")
+    assert tfrl.fit(config="c.yaml", env="old.py:make", steps=1, out="run", **SMALL).mean_return == 7
+    Path("old.py").rename("new.py")
+    assert cli("train", "--resume", "run", "--env", "new.py:make", "--json").json["mean_return"] == 7
+    assert "use --init" in cli("train", "--resume", "run", "--env", "CartPole-v1").err
+    version = tfrl.load_run("run", env_args={"length": 4}).export(formats=["onnx"])
+    manifest = tfrl.load_policy(version).manifest
+    assert (manifest["env"], env_args_of(manifest)) == ("new.py:make", {"length": 7, "cap": np.inf})
+    assert manifest["verified_on"]["env_args"]["length"] == 4
 
 
 @pytest.mark.parametrize("name", ["config.yaml", "run.json", "checkpoint"])

@@ -2,6 +2,8 @@
 
 import difflib
 import importlib
+import os
+import unicodedata
 from collections.abc import Iterable
 from types import ModuleType
 
@@ -42,7 +44,9 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
     """The error for a name that does not exist, with the nearest one that does."""
     by_lower_case = {option.lower(): option for option in sorted(known)}
     message = f"Unknown {kind} {name!r}."
-    for nearest in difflib.get_close_matches(str(name).lower(), by_lower_case, n=1, cutoff=0):
+    for nearest in difflib.get_close_matches(
+        unicodedata.normalize("NFKC", str(name)).lower(), by_lower_case, n=1, cutoff=0
+    ):
         message += f" Did you mean {by_lower_case[nearest]!r}?"
     if 1 < len(by_lower_case) <= 12:
         message += f" Choose from: {', '.join(by_lower_case.values())}."
@@ -65,3 +69,11 @@ def check_format_version(found: object, supported: int, path: object) -> None:
         raise InputError(f"{path} has no valid format_version, so tfrl did not write it or it is damaged.")
     if found > supported:
         raise InputError(f"{path} has format version {found}, but this tfrl reads up to {supported}. Upgrade tfrl.")
+
+
+def check_memory(size: int, what: str, cure: str) -> None:
+    """Refuses, before it is allocated, what would not fit twice: saving a checkpoint takes a copy."""
+    if hasattr(os, "sysconf") and 2 * size > (memory := os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")):
+        raise InputError(
+            f"{what} would take {size / 2**30:,.1f} GiB, over half of this machine's {memory / 2**30:,.1f} GiB. {cure}"
+        )

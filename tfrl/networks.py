@@ -8,6 +8,14 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfrl.errors import check_memory
+
+
+def _check_size(copies: int, sizes: Sequence[int]) -> None:
+    weights = copies * sum((fan_in + 1) * fan_out for fan_in, fan_out in itertools.pairwise(sizes))
+    # Each float32 weight also has a gradient, two of Adam's moments, and perhaps a target.
+    check_memory(5 * 4 * weights, f"A network with layers of {list(sizes)}", "Make hidden smaller.")
+
 
 def _orthogonal(rng: np.random.Generator, gain: float) -> keras.Initializer:
     return keras.initializers.Orthogonal(gain, seed=int(rng.integers(2**31)))
@@ -16,6 +24,7 @@ def _orthogonal(rng: np.random.Generator, gain: float) -> keras.Initializer:
 def mlp(
     inputs: int, hidden: Sequence[int], outputs: int, activation: str, rng: np.random.Generator, output_gain: float = 1
 ) -> keras.Model:
+    _check_size(1, [inputs, *hidden, outputs])
     layers = [
         keras.layers.Dense(width, activation, kernel_initializer=_orthogonal(rng, math.sqrt(2))) for width in hidden
     ]
@@ -37,6 +46,7 @@ class StackedMLP(keras.Model):
         rng: np.random.Generator | None = None,
         last_bound: float | None = None,
     ) -> None:
+        _check_size(math.prod(team_shape), sizes)
         super().__init__()
         self.team_shape, self.sizes, self.activation = team_shape, tuple(sizes), activation
         self.kernels, self.biases = [], []

@@ -1,7 +1,6 @@
 """A ring of transitions in variables, so that it lives inside the compiled loop and in checkpoints."""
 
 import math
-import os
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
@@ -9,9 +8,11 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl import seeds
-from tfrl.errors import InputError
+from tfrl.errors import InputError, check_memory
 from tfrl.rollout import Rollout, Tensors
 from tfrl.specs.env import ALIVE, EnvSpec, TensorInfo
+
+_FLAGS = ("terminated", "alive", "first")
 
 
 class Transitions(NamedTuple):
@@ -49,7 +50,11 @@ class Replay:
             }
             for group, infos in fields.items()
         }
-        _check_fits([info for infos in shapes.values() for info in infos.values()])
+        arrays = [info for infos in shapes.values() for info in infos.values()]
+        size = sum(math.prod(info.shape) * np.dtype(info.dtype).itemsize for info in arrays)
+        check_memory(size, "Replay", "Lower buffer_size.")
+        if self._blocks * entries >= 2**31:
+            raise InputError("Replay can index about two billion entries, over all agents. Lower buffer_size.")
         self._storage = {
             group: {name: tf.Variable(tf.zeros(*info), trainable=False) for name, info in infos.items()}
             for group, infos in shapes.items()
@@ -117,17 +122,3 @@ class Replay:
             terminated, 0.0, tf.gather(np.float32(gamma) ** np.arange(1, n_step + 1, dtype=np.float32), further)
         )
         return Transitions(read("inputs", 0), read("extras", 0), reward, discount, read("next_inputs", further), weight)
-
-
-_FLAGS = ("terminated", "alive", "first")
-
-
-def _check_fits(arrays: list[TensorInfo]) -> None:
-    needed = sum(math.prod(info.shape) * np.dtype(info.dtype).itemsize for info in arrays)
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf
-    # Saving a checkpoint takes a copy, and entries are found by int32 indices.
-    if 2 * needed > memory or math.prod(arrays[0].shape[:2]) >= 2**31:
-        raise InputError(
-            f"Replay would take {needed / 2**30:,.1f} GiB, and as much again while it is saved; this machine has "
-            f"{memory / 2**30:,.1f} GiB. Lower buffer_size."
-        )

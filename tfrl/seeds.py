@@ -19,17 +19,16 @@ def root(seed: int, purpose: int) -> tf.Tensor:
     return tf.constant(np.random.default_rng([seed, purpose]).integers(2**63), tf.int64)
 
 
+def _philox(seed: tf.Tensor) -> dict[str, Any]:
+    """For the raw ops, which take the key as it is. `stateless_uniform` would compile a second Philox to mix it."""
+    key = tf.bitcast(seed, tf.uint64)[None]
+    return {"key": key, "counter": tf.zeros([2], tf.uint64), "alg": tf.random.Algorithm.PHILOX.value}
+
+
 def uniform(
     shape: Sequence[int], seed: tf.Tensor, low: Any = 0.0, high: Any = 1.0, dtype: tf.DType = tf.float32
 ) -> tf.Tensor:
-    # The raw op takes the key as it is, where `stateless_uniform` would first compile a second Philox to mix it.
-    unit = tf.raw_ops.StatelessRandomUniformV2(
-        shape=shape,
-        key=tf.bitcast(seed, tf.uint64)[None],
-        counter=tf.zeros([2], tf.uint64),
-        alg=tf.random.Algorithm.PHILOX.value,
-        dtype=tf.float32,
-    )
+    unit = tf.raw_ops.StatelessRandomUniformV2(shape=shape, dtype=tf.float32, **_philox(seed))
     low, high = tf.convert_to_tensor(low, dtype), tf.convert_to_tensor(high, dtype)
     return low + (high - low) * tf.cast(unit, dtype)
 
@@ -42,13 +41,7 @@ def normal(shape: Sequence[int], seed: tf.Tensor) -> tf.Tensor:
 
 def integers(shape: Sequence[int], seed: tf.Tensor, count: int | tf.Tensor) -> tf.Tensor:
     """Uniform int32 values below `count`."""
-    bits = tf.raw_ops.StatelessRandomUniformFullIntV2(
-        shape=shape,
-        key=tf.bitcast(seed, tf.uint64)[None],
-        counter=tf.zeros([2], tf.uint64),
-        alg=tf.random.Algorithm.PHILOX.value,
-        dtype=tf.uint32,
-    )
+    bits = tf.raw_ops.StatelessRandomUniformFullIntV2(shape=shape, dtype=tf.uint32, **_philox(seed))
     return tf.cast(tf.bitwise.right_shift(tf.cast(bits, tf.int64) * tf.cast(count, tf.int64), 32), tf.int32)
 
 

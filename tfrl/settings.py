@@ -37,6 +37,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     eval_sampled: bool = False  # periodic evaluations explore; the final one never does
     target_return: Finite | None = None  # stop once an evaluation reaches this
 
+    def warning_for(self, steps: int) -> str | None:
+        """What is legal but surely not meant, in a run of this length."""
+        return None
+
 
 class OffPolicySettings(Settings, frozen=True, kw_only=True):
     """For agents that learn from replay. `docs/off-policy.md` explains each."""
@@ -63,6 +67,11 @@ class OffPolicySettings(Settings, frozen=True, kw_only=True):
     @property
     def updates_per_iteration(self) -> int:
         return round(self.updates_per_step * self.num_envs * self.rollout_steps)
+
+    def warning_for(self, steps: int) -> str | None:
+        if steps > self.warmup_steps:
+            return None
+        return f"the run ends within its warmup_steps of {self.warmup_steps:,}, so it will learn next to nothing."
 
     def __post_init__(self) -> None:
         if not self.updates_per_iteration:

@@ -34,7 +34,12 @@ def parse(text: str, origin: object) -> Any:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{origin}{line}: {error.problem}. Correct the YAML there.") from error
+        cure = (
+            "Use plain spaces, not tabs or no-break spaces."
+            if re.search("[\t\xa0]", text)
+            else "Correct the YAML there."
+        )
+        raise InputError(f"{origin}{line}: {error.problem}. {cure}") from error
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise InputError(f"{origin} is not valid YAML: {str(error).splitlines()[0]}.") from error
 

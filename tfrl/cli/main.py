@@ -21,7 +21,7 @@ COMMANDS = {
     "verify": "Check a version's hashes, and replay its test vectors in every installed runtime.",
     "serving-config": "Write TF Serving's model and batching files, and print how to use them.",
 }
-_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EEXIST, errno.ENOTDIR)
+_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.ENOTDIR)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

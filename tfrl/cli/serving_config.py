@@ -44,6 +44,8 @@ def run(options: Namespace) -> Report:
 
     models = list(by_name.values())
     out = Path(options.out) if options.out else models[0].folder.resolve().parent
+    if out.is_file():
+        raise InputError(f"{out} is a file. --out names the folder that the two files go in.")
     docker, curls = serving.docker_command(models, out), [serving.curl_command(model) for model in models]
     config, batching = out / serving.MODELS_CONFIG, out / serving.BATCHING_CONFIG
     out.mkdir(parents=True, exist_ok=True)

@@ -1,5 +1,6 @@
 """Gymnasium environments and spaces, in tfrl's terms."""
 
+import inspect
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +12,8 @@ from tfrl.errors import InputError
 from tfrl.specs import spaces
 from tfrl.specs.env import MASK, EnvSpec
 from tfrl.specs.spaces import Arrays, Space
+
+_NUMBER = (int, float, np.bool_, np.integer, np.floating)
 
 
 def from_gymnasium(space: gym.Space[Any], role: str) -> Space:
@@ -59,8 +62,20 @@ def agent_inputs(spec: EnvSpec, observation: Any, mask_elsewhere: Any, ended: bo
 
 
 def episode_metrics(info: Mapping[str, Any]) -> dict[str, float]:
-    metrics = {name: float(value) for name, value in info.get("metrics", {}).items()}
-    return metrics | ({"success_rate": float(info["is_success"])} if "is_success" in info else {})
+    """Only finite numbers can be averaged, so all else is passed over."""
+    given = info["metrics"] if isinstance(info.get("metrics"), Mapping) else {}
+    given = {**given, "success_rate": info.get("is_success", given.get("success_rate"))}
+    return {
+        str(name): float(value) for name, value in given.items() if isinstance(value, _NUMBER) and np.isfinite(value)
+    }
+
+
+def _time_limit(env: gym.Env[Any, Any]) -> int | None:
+    while isinstance(env, gym.Wrapper):
+        if isinstance(env, gym.wrappers.TimeLimit):
+            return env._max_episode_steps  # `env.spec` would say, but only a registered environment has one
+        env = env.env
+    return None
 
 
 class GymnasiumEnv(HostEnv):
@@ -70,9 +85,15 @@ class GymnasiumEnv(HostEnv):
         self._env = env
         self._mask_method = env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
         agent_spec(env.observation_space, env.action_space, False)  # refuse a space before running anything
+        try:
+            inspect.signature(env.unwrapped.reset).bind(seed=0)
+        except TypeError:
+            raise InputError(
+                "reset() must take a seed, as in Gymnasium: reset(self, *, seed=None, options=None)."
+            ) from None
         _, info = self._reset(0)
         self.spec = agent_spec(env.observation_space, env.action_space, self._mask(info) is not None)
-        self.step_limit = env.spec.max_episode_steps if env.spec else None
+        self.step_limit = _time_limit(env)
 
     def reset(self, seed: int | None) -> Arrays:
         observation, info = self._reset(seed)

@@ -71,6 +71,7 @@ class EnvSource:
         self._factory = _find_factory(env, self.args) if isinstance(env, str) else env
         _check_arguments(self._factory, self.args, self.name)
         self._pure: PureEnv | None = None
+        self._latest: object = None
         trial = self.make()
         self.spec: EnvSpec = trial.spec
         self._step_limit = trial.step_limit
@@ -78,6 +79,10 @@ class EnvSource:
 
     def make(self) -> HostEnv:
         made = self._pure or self._factory(**self.args)
+        if made is not self._pure:
+            earlier, self._latest = self._latest, getattr(made, "unwrapped", made)
+            if earlier is self._latest is not None:
+                raise InputError(f"{self.name} returns the same environment each time. Make it build a new one.")
         if isinstance(made, gym.Env):
             return GymnasiumEnv(made)
         if hasattr(made, "possible_agents") and not hasattr(made, "agent_iter"):
@@ -137,11 +142,24 @@ def _registered_factory(env_id: str, args: Mapping[str, Any]) -> Factory:
         )
 
     def make(**arguments: Any) -> gym.Env[Any, Any]:
+        if isinstance(limit := arguments.get("max_episode_steps"), float) and limit.is_integer():
+            arguments["max_episode_steps"] = int(limit)
         try:
             return gym.make(env_id, disable_env_checker=True, **arguments)
         except (gym.error.Error, ImportError) as error:
             raise _not_installed(env_id, str(entry_point), error) from error
 
+    if args and str(entry_point).startswith("gymnasium."):  # any fault in Gymnasium's own code lies in the arguments
+        try:
+            with make(**args) as trial:
+                trial.reset(seed=0)
+                trial.step(trial.action_space.sample())
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(
+                f"{env_id} fails with the arguments {dict(args)}: {error!r}. Check their values."
+            ) from error
     return make
 
 
@@ -155,6 +173,10 @@ def _not_installed(what: str, module: str, error: Exception) -> InputError:
 def _import(location: str) -> ModuleType:
     if location.endswith(".py"):
         return _import_file(Path(location).resolve())
+    if not all(part.isidentifier() for part in location.split(".")):
+        raise InputError(
+            f"{location!r} is not a module's name. A file's must end in .py, as in {location}.py:make_env."
+        )
     if "" not in sys.path and str(Path.cwd()) not in sys.path:  # as `python -m tfrl.train` has it
         sys.path.append(str(Path.cwd()))
     try:

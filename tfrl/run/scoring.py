@@ -11,7 +11,7 @@ from tfrl.export.audit import open_format
 from tfrl.run.folder import is_run
 from tfrl.run.stored import load_run
 from tfrl.runtime.loading import is_address, load_policy
-from tfrl.runtime.manifest import Manifest, find_version
+from tfrl.runtime.manifest import Manifest, env_args_of, find_version
 from tfrl.runtime.policy import DeployedPolicy
 from tfrl.specs.env import check_same_interface
 from tfrl.training.evaluation import evaluate
@@ -62,5 +62,5 @@ def _environment_of(manifest: dict[str, Any], env: str | None, env_args: dict[st
                 f"the environment yourself, as in --env {shlex.quote(recorded)}."
             )
     name = recorded if env is None else env
-    recorded_args = manifest.get("env_args", {}) if public_name(str(name)) == recorded else {}
+    recorded_args = env_args_of(manifest) if public_name(str(name)) == recorded else {}
     return EnvSource(str(name), recorded_args | env_args)

@@ -8,12 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 from tfrl import registry
 from tfrl.config import read_request, resolve
-from tfrl.envs.source import EnvSource, Factory, name_of, public_name
+from tfrl.envs.source import EnvSource, Factory, name_of, public_name, runs_code
+from tfrl.errors import InputError
 from tfrl.export.options import DEFAULT_FORMATS, DEFAULT_TOLERANCE, ExportOptions
 from tfrl.run import folder
+from tfrl.runtime.manifest import describe_env
 from tfrl.specs import teams
 from tfrl.specs.contract import Contract, PolicyFunction
 from tfrl.specs.env import check_same_interface
+from tfrl.text import say
 from tfrl.training.evaluation import evaluate
 
 if TYPE_CHECKING:
@@ -38,8 +41,10 @@ class Run:
         self.spec = folder.read_spec(path)
         self.config = resolve(read_request(path / folder.CONFIG))
         self.env = env
-        same_env = env is None or not isinstance(env, str) or name_of(env) == self.config.env
-        self._env_args = (self.config.env_args if same_env else {}) | dict(env_args or {})
+        name = self.config.env if env is None else name_of(env)
+        # Code that is named again, after a move or because it was a lambda, is taken for the run's own.
+        self.has_own_env = name == self.config.env or (runs_code(name) and runs_code(self.config.env))
+        self._env_args = (self.config.env_args if self.has_own_env else {}) | dict(env_args or {})
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
@@ -55,6 +60,8 @@ class Run:
 
     def evaluate(self, episodes: int = 100, seed: int = 0) -> dict[str, Any]:
         """Plays the deterministic policy. Returns `mean_return`, `std_return`, `episodes` and `metrics`."""
+        if episodes < 1 or seed < 0:
+            raise InputError(f"episodes must be at least 1 and seed at least 0, not {episodes} and {seed}.")
         make_env = self.env_source.make
         return evaluate(self.policy, self.policy.contract, make_env, episodes, seed).summary()
 
@@ -91,13 +98,12 @@ class Run:
             return evaluate(function, contract, source.make, episodes, seed=0).returns
 
         policy = self.policy if agent is None else self.policy.for_agent(agent)
-        origin: dict[str, Any] = {
-            "algo": self.config.algo,
-            "env": public_name(source.name),
-            "env_args": source.args,
-            "agent": agent,
-        }
-        origin |= {"seed": self.config.seed, "env_steps": self._trained[1]}
+        trained_on, played_on = (
+            describe_env(public_name(self.config.env), self.config.env_args),
+            describe_env(public_name(source.name), source.args),
+        )
+        origin: dict[str, Any] = {"algo": self.config.algo, **trained_on, "agent": agent, "seed": self.config.seed}
+        origin |= {"env_steps": self._trained[1]} | ({} if played_on == trained_on else {"verified_on": played_on})
         name = "-".join(filter(None, [self.path.resolve().name, agent]))
         return export_policy(policy, play, Path("saved_models", name) if out is None else Path(out), origin, options)
 
@@ -119,7 +125,16 @@ class Run:
         """Loads the newest checkpoint's weights and normalisers into `agent`, and returns the checkpoint's step."""
         from tfrl.training.checkpoints import Checkpoints
 
-        return Checkpoints(self.path).restore(agent.knowledge())[0]
+        step, _ = Checkpoints(self.path).restore(agent.knowledge())
+        final_step = self.result.get("env_steps")
+        if not step or step < (final_step or 0):
+            loss = (
+                f"has lost its final checkpoint, and is back at step {step:,}" if final_step else "has not trained yet"
+            )
+            raise InputError(f"{self.path} {loss}. Train it on with --resume, or restore it from a copy.")
+        if final_step is None:
+            say(f"{self.path} is unfinished: using its checkpoint at step {step:,} of {self.config.steps:,}.")
+        return step
 
     @cached_property
     def _trained(self) -> tuple["Agent", int]:

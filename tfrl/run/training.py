@@ -49,6 +49,7 @@ def start(
     out: str | os.PathLike[str] | None,
 ) -> Run:
     asked = Request() if config_file is None else read_request(Path(config_file))
+    asked = asked.under(Request(env=asked.env and name_of(asked.env), env_args=asked.env_args))
     asked = asked.under(flags.under(Request(env=None if env is None else name_of(env))))
     parent = init if init is None or isinstance(init, Run) else Run(Path(init))
     config = resolve(asked, preset, parent.config if parent else None)
@@ -58,7 +59,9 @@ def start(
     config = config._replace(env=source.name, backend=_choose_backend(config.backend, source))
     agent = registry.find(config.algo).build(source.spec, config.settings, config.seed)
     if parent:
-        check_same_interface(parent.spec, source.spec, str(parent.path), "Start from a run with the same spaces.")
+        check_same_interface(
+            parent.spec, source.spec, str(parent.path), "Start from a run with the same spaces.", rescaled=True
+        )
         parent.copy_knowledge_to(agent)
     with closing(_make_driver(config, agent, source)) as driver:
         path = folder.create(None if out is None else Path(out), config)
@@ -74,18 +77,18 @@ def start(
 
 
 def resume(run: Run, steps: int | None) -> Run:
-    config = run.config._replace(steps=request({"steps": steps}).steps or run.config.steps)
+    if not run.has_own_env:
+        raise InputError(f"{run.path} trains on {run.config.env}. To go on in another environment, use --init.")
+    steps = request({"steps": steps}).steps or run.config.steps
+    config = run.config._replace(env=run.env_source.name, env_args=run.env_source.args, steps=steps)
     with folder.locked(run.path):
         agent = registry.find(config.algo).build(run.spec, config.settings, config.seed)
         with closing(_make_driver(config, agent, run.env_source)) as driver:
             loop = _make_loop(run.path, config, agent, driver, run.env_source)
             loop.restore()
-            if config.steps != run.config.steps:
-                if config.steps < loop.env_steps:
-                    raise InputError(
-                        f"--steps is the run's total, and {run.path} has done {loop.env_steps:,}. Raise it."
-                    )
-                config.save(run.path / folder.CONFIG)
+            if steps != run.config.steps and steps < loop.env_steps:
+                raise InputError(f"--steps is the run's total, and {run.path} has done {loop.env_steps:,}. Raise it.")
+            config.save(run.path / folder.CONFIG)
             say(f"Resuming {run.path} from the checkpoint at step {loop.env_steps:,}")
             (run.path / folder.RESULT).unlink(missing_ok=True)
             _finish(run.path, config, loop, agent, run.env_source, past_target=config.steps > run.config.steps)
@@ -118,6 +121,8 @@ def _make_loop(path: Path, config: Config, agent: "Agent", driver: "Driver", sou
 
 
 def _finish(path: Path, config: Config, loop: "RunLoop", agent: "Agent", source: EnvSource, past_target: bool) -> None:
+    if warning := config.settings.warning_for(config.steps):
+        say(f"warning: {warning}")
     try:
         loop.train(config.steps, past_target)
     except TrainingError as error:

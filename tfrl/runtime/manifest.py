@@ -1,6 +1,8 @@
 """The manifest, and the layout of a model folder."""
 
 import hashlib
+import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -49,6 +51,15 @@ def describe(contract: Contract, batch_size: int | None, origin: Mapping[str, An
     }
 
 
+def describe_env(name: str, args: Mapping[str, Any]) -> dict[str, Any]:
+    """JSON has no infinity or NaN, so such arguments are stored as their names."""
+    return {"env": name, "env_args": json.loads(json.dumps(args), parse_constant=str)}
+
+
+def env_args_of(manifest: Mapping[str, Any]) -> dict[str, Any]:
+    return json.loads(re.sub(r'(?<!\\)"(-?Infinity|NaN)"(?!:)', r"\1", json.dumps(manifest.get("env_args", {}))))
+
+
 def file_hash(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
@@ -68,6 +79,8 @@ def find_version(path: Path) -> Path:
         return found[max(found)]
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")
+    if path.is_file():
+        raise InputError(f"{path} is a single file. This needs a whole version: name its folder.")
     if (path / "run.json").is_file():
         raise InputError(f"{path} is a run, not an exported policy. Export it first: python -m tfrl.export {path}")
     raise InputError(f"{path} is not an exported policy. Name a folder that holds {MANIFEST} or numbered versions.")

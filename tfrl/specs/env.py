@@ -144,8 +144,8 @@ def describe(tensors: Mapping[str, TensorInfo]) -> str:
     return ", ".join(f"{name} {info.dtype}{list(info.shape)}" for name, info in tensors.items())
 
 
-def check_same_interface(expected: EnvSpec, found: EnvSpec, subject: str, cure: str) -> None:
-    """Refuses an environment whose tensors or agents are not those that `subject` was made for."""
+def check_same_interface(expected: EnvSpec, found: EnvSpec, subject: str, cure: str, rescaled: bool = False) -> None:
+    """Refuses an environment that `subject` was not made for. With `rescaled`, its actions will take new bounds."""
     for wanted, given in (
         (expected.policy_inputs, found.policy_inputs),
         (expected.action_outputs, found.action_outputs),
@@ -154,6 +154,12 @@ def check_same_interface(expected: EnvSpec, found: EnvSpec, subject: str, cure: 
             raise InputError(f"{subject} uses {describe(wanted)}, but the environment has {describe(given)}. {cure}")
     if expected.choices != found.choices:
         raise InputError(f"{subject} has {expected.choices} actions, but the environment has {found.choices}. {cure}")
+    for name, ours in ({} if rescaled else expected.action_leaves).items():
+        theirs = found.action_leaves[name]
+        beyond = (ours.low < theirs.low) | (ours.high > theirs.high)
+        if (beyond & np.isfinite(ours.high - ours.low)).any():
+            own, taken = spaces.bounds_text(ours), spaces.bounds_text(theirs)
+            raise InputError(f"{subject} has {name} from {own}, but the environment takes {taken}. {cure}")
     if list(expected.members) != list(found.members):
         raise InputError(
             f"{subject} has the agents {list(expected.members)}, but the environment has {list(found.members)}. {cure}"

@@ -104,6 +104,10 @@ def _bound_to_json(bound: np.ndarray) -> Any:
     return values[0] if len(set(values)) == 1 else values
 
 
+def bounds_text(leaf: Leaf) -> str:
+    return f"{_bound_to_json(leaf.low)} to {_bound_to_json(leaf.high)}"
+
+
 def _bound_from_json(stored: Any, shape: tuple[int, ...], unbounded: float) -> np.ndarray:
     values = np.array(stored, np.float64)  # null becomes NaN
     values = np.where(np.isnan(values), unbounded, values)

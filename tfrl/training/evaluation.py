@@ -50,7 +50,7 @@ def evaluate(
         say(
             f"{evaluation.capped} of {played} episodes had not ended after {STEP_CAP:,} steps and were capped"
             f"{'' if played == episodes else ', so no more were started'}. To choose the limit, give the "
-            "environment one, for example with --env-arg max_episode_steps=500."
+            "environment one: --env-arg max_episode_steps=N for a Gymnasium id, or a TimeLimit wrapper in a factory."
         )
     if not np.isfinite(evaluation.returns).all():
         raise TrainingError(

@@ -37,7 +37,10 @@ def epsilon_greedy(values: tf.Tensor, legal: tf.Tensor | None, epsilon: tf.Tenso
 class DQN(OffPolicyAgent):
     def __init__(self, spec: EnvSpec, settings: DQNSettings, rng: np.random.Generator) -> None:
         if len(spec.choices) != 1 or len(spec.action_leaves) != 1:
-            raise InputError("dqn needs a Discrete action space. Use td3 or ddpg for a Box, or ppo for any space.")
+            raise InputError(
+                "dqn needs a Discrete action space. Use td3, ddpg or ppo, or the environment's discrete form if it has "
+                "one (--env-arg actions=discrete for tfrl/Power-v0)."
+            )
         super().__init__(spec, settings, {"chosen": TensorInfo(spec.team_shape, "int64")})
         self.settings = settings
         sizes = [self.encoder.size, *settings.hidden, self.codec.score_size]

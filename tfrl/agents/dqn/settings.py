@@ -21,4 +21,17 @@ PRESETS = {
     "CartPole-v1": Preset(300_000, {}),
     "Acrobot-v1": Preset(300_000, {}),
     "MountainCar-v0": Preset(500_000, {}),
+    "tfrl/Power-v0": Preset(
+        60_000,
+        {
+            "updates_per_step": 0.25,
+            "hidden": [32],
+            "gamma": 0.1,
+            "n_step": 1,
+            "batch_size": 64,
+            "buffer_size": 5000,
+            "center_rewards": True,
+            "exploration_fraction": 0.8,
+        },
+    ),
 }
