@@ -49,7 +49,8 @@ class StackedMLP(keras.Model):
         _check_size(math.prod(team_shape), sizes)
         super().__init__()
         self.team_shape, self.sizes, self.activation = team_shape, tuple(sizes), activation
-        self.kernels, self.biases = [], []
+        self.kernels: list[keras.Variable] = []
+        self.biases: list[keras.Variable] = []
         for depth, (fan_in, fan_out) in enumerate(itertools.pairwise(sizes), 2):
             bound = last_bound if last_bound and depth == len(sizes) else fan_in**-0.5
             bias_shape = (*team_shape, 1, fan_out) if team_shape else (fan_out,)

@@ -47,7 +47,7 @@ class PureParallelEnv(ParallelEnv):
             raise InputError("No episode is in progress. Call reset() first.")
         joint = zeros(self._host.spec.action_outputs)
         for index, agent in enumerate(self.agents):
-            space, action = self.action_space(agent), actions.get(agent)
+            space, action = self.action_space(agent), actions.get(agent, np.nan)
             is_box = isinstance(space, gym.spaces.Box)
             if not (
                 np.shape(action) == space.shape and np.isfinite(action).all() if is_box else space.contains(action)

@@ -106,7 +106,7 @@ class Network(msgspec.Struct, frozen=True, kw_only=True):
         nodes = self.pairs + self.users + 1
         fresh = seeds.normal([batch, 2, nodes, nodes], seed) * math.sqrt(0.5)
         if self.profile == "upstream":  # it keeps only the magnitude
-            fresh = tf.norm(fresh, axis=1, keepdims=True) * np.float32([1, 0])[:, None, None]
+            fresh = tf.norm(fresh, axis=1, keepdims=True) * np.array([1, 0], np.float32)[:, None, None]
         kept = _CORRELATION[self.profile]
         return fresh if fading is None else kept * fading + math.sqrt(1 - kept**2) * fresh
 
