@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import pettingzoo
 import pytest
 import tensorflow as tf
 from pettingzoo.test import parallel_api_test
@@ -132,7 +133,7 @@ def test_baselines_meet_the_fading_that_a_policy_meets():
 
 @pytest.mark.parametrize("arguments", [{}, {"actions": "discrete", "pairs": 3, "users": 2, "pair_blocks": 2}])
 def test_it_is_a_pettingzoo_environment(arguments):
-    env = parallel_env("tfrl/Power-v0", render_mode="rgb_array", **arguments)
+    env = pettingzoo.make("parallel", "tfrl/Power-v0", render_mode="rgb_array", **arguments)
     parallel_api_test(env, num_cycles=60)
     env.reset(seed=0)
     before = env.render()
