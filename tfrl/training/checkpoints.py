@@ -40,7 +40,7 @@ class Checkpoints:
             np.savez(file, format_version=FORMAT_VERSION, loop=np.frombuffer(loop_state, np.uint8), **arrays)
         # A later step than this one is a damaged file that the resume passed over.
         kept = [path for path in self.paths() if int(path.stem) <= step][:_KEPT]
-        for path in set(self.paths()) - set(kept):
+        for path in {*self.paths(), *self._folder.glob(".*.partial")} - set(kept):  # the latter, of killed processes
             path.unlink()
 
     def restore(self, groups: Groups) -> tuple[int, bytes]:

@@ -78,6 +78,8 @@ class RunLoop:
             closing(ProgressDisplay(self.env_steps, total * self._iteration_steps)) as display,
         ):
             self._run(total, stop, log, display)
+            if stop.received:  # with a large replay, saving takes a while
+                say("Saving a checkpoint before stopping")
             self.save()
         if stop.received:
             command = f"python -m tfrl.train --resume {shlex.quote(str(self._folder))}"
