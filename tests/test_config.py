@@ -116,7 +116,14 @@ def test_a_faulty_file_is_explained(text, message):
 def test_every_preset_resolves_and_survives_its_own_file(algo, preset):
     resolved = config.resolve(config.request({"algo": algo, "env_args": {"text": "1e3", "size": 1e-7}}), preset)
     resolved.save(Path("config.yaml"))
-    assert config.resolve(config.read_request(Path("config.yaml"))) == resolved
+    assert (
+        config.resolve(config.read_request(Path("config.yaml"))) == config.Config.load(Path("config.yaml")) == resolved
+    )
+
+
+def test_a_setting_that_a_stored_config_lacks_takes_its_default_and_not_the_presets():
+    Path("config.yaml").write_text("{algo: ppo, env: Pendulum-v1, steps: 5, backend: host}")
+    assert config.Config.load(Path("config.yaml")).settings.gamma == 0.99
 
 
 @given(st.integers(0, len(TEXT)), st.integers(0, 9), st.text(":-[]{}&*!|>'\"%@,#\n\t 0e.x?\0", max_size=4))

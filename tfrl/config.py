@@ -45,6 +45,17 @@ class Config(NamedTuple):
     def save(self, path: Path) -> None:
         write_text(path, yamlfile.dump({"format_version": FORMAT_VERSION, **plain(self._asdict())}))
 
+    @staticmethod
+    def load(path: Path) -> "Config":
+        """A run's own config. No preset takes part, since presets may have changed since it was saved."""
+        stored = read_request(path)
+        if not (stored.algo and stored.env and stored.steps and stored.backend):
+            raise InputError(f"{path} lacks algo, env, steps or backend. Restore it from a good copy.")
+        settings = convert(stored.settings, registry.find(stored.algo).settings, "setting", f"{path}: ")
+        return Config(
+            stored.algo, stored.env, stored.env_args, stored.steps, stored.seed or 0, stored.backend, settings
+        )
+
 
 def request(values: Mapping[str, Any], origin: str = "") -> Request:
     return convert({name: value for name, value in values.items() if value is not None}, Request, "key", origin)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tfrl import registry
-from tfrl.config import read_request, resolve
+from tfrl.config import Config
 from tfrl.envs.source import EnvSource, Factory, name_of, public_name, runs_code
 from tfrl.errors import InputError
 from tfrl.export.options import DEFAULT_FORMATS, DEFAULT_TOLERANCE, ExportOptions
@@ -39,7 +39,7 @@ class Run:
     def __init__(self, path: Path, env: str | Factory | None = None, env_args: Mapping[str, Any] | None = None) -> None:
         self.path = path
         self.spec = folder.read_spec(path)
-        self.config = resolve(read_request(path / folder.CONFIG))
+        self.config = Config.load(path / folder.CONFIG)
         self.env = env
         name = self.config.env if env is None else name_of(env)
         # Code that is named again, after a move or because it was a lambda, is taken for the run's own.
@@ -98,10 +98,8 @@ class Run:
             return evaluate(function, contract, source.make, episodes, seed=0).returns
 
         policy = self.policy if agent is None else self.policy.for_agent(agent)
-        trained_on, played_on = (
-            describe_env(public_name(self.config.env), self.config.env_args),
-            describe_env(public_name(source.name), source.args),
-        )
+        trained_on = describe_env(public_name(self.config.env), self.config.env_args)
+        played_on = describe_env(public_name(source.name), source.args)
         origin: dict[str, Any] = {"algo": self.config.algo, **trained_on, "agent": agent, "seed": self.config.seed}
         origin |= {"env_steps": self._trained[1]} | ({} if played_on == trained_on else {"verified_on": played_on})
         name = "-".join(filter(None, [self.path.resolve().name, agent]))

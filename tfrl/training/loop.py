@@ -89,11 +89,7 @@ class RunLoop:
 
     def _run(self, total: int, stop: StopRequest, log: MetricLog, display: ProgressDisplay) -> None:
         settings, state = self._settings, self._state
-        log_period = max(1, round(settings.log_every / self._iteration_steps) if settings.log_every else total // 100)
-        eval_steps = settings.eval_every or (
-            log_period * self._iteration_steps * 10 * (settings.target_return is not None)
-        )
-        eval_period = math.ceil(eval_steps / self._iteration_steps) or total + 1
+        log_period, eval_period = self._periods(total)
         affordable, compiled = 1, False
         while self._done < total and not state.reached_target and not stop.received:
             started = time.perf_counter()
@@ -115,6 +111,14 @@ class RunLoop:
             display.update(self.env_steps, self.steps_per_second, state.statistics)
             if time.perf_counter() - self._saved_at >= settings.checkpoint_seconds:
                 self.save()
+
+    def _periods(self, total: int) -> tuple[int, int]:
+        """The iterations between log rows, and between evaluations."""
+        settings = self._settings
+        log_period = max(1, round(settings.log_every / self._iteration_steps) if settings.log_every else total // 100)
+        if settings.eval_every:
+            return log_period, math.ceil(settings.eval_every / self._iteration_steps)
+        return log_period, total + 1 if settings.target_return is None else 10 * log_period
 
     def _advance(self, count: int, total: int) -> None:
         experience = self._driver.advance(self._done, count, total)
