@@ -15,6 +15,7 @@ from tfrl.settings import CountOrZero, Positive
 
 SINR_CAP = 1000.0
 _OWN_DISTANCE = 0.503  # from a node's transmitter to its own receiver
+_LEAST_DISTANCE = 1e-4  # keeps gains finite when two radios happen to meet
 # The fading's correlation over one 20 ms slot at 10 Hz of Doppler: J0(0.4π). Upstream takes K0 by mistake.
 _CORRELATION = {"physical": 0.642511837, "upstream": 0.294947751}
 
@@ -95,7 +96,9 @@ class Network(msgspec.Struct, frozen=True, kw_only=True):
         cellular = [self._ring(self.user_radii, self.users, seeds.fold(seed, 2), batch), tf.zeros([batch, 1, 2])]
         senders, listeners = tf.concat([senders, *cellular], 1), tf.concat([listeners, *cellular], 1)
         distance = tf.norm(listeners[:, :, None] - senders[:, None], axis=-1)
-        distance = tf.where(distance > 0, distance, _OWN_DISTANCE)
+        # Found by index: XLA may compute one position twice, with two roundings, so the distance need not be 0.
+        same_node = np.diag(np.arange(distance.shape[-1]) >= self.pairs)
+        distance = tf.where(same_node, _OWN_DISTANCE, tf.maximum(distance, _LEAST_DISTANCE))
         spread = 4.0 if self.profile == "upstream" else 0.4 * math.log(10)
         log_gain = spread * seeds.normal(distance.shape, seeds.fold(seed, 3)) - 3.67 * tf.math.log(distance)
         path_gain = tf.exp(log_gain - (114.8 + self.noise_dbm) / 10 * math.log(10))
