@@ -43,9 +43,9 @@ def team(out: Path, agents: int) -> float:
     env = Power(pairs=agents, users=max(4, math.ceil((16 - agents) / 2)), resource_blocks=8)
     settings = resolve(Request(algo="ddpg", env="tfrl/Power-v0", settings={"warmup_steps": 0})).settings
     driver = CompiledDriver(registry.find("ddpg").build(env.spec, settings, 0), settings, 0, env)
-    iterations = 2000 // agents
+    iterations = 1000 // agents
     driver.advance(0, 1, iterations + 1)
-    return rate(lambda: driver.advance(1, iterations, iterations + 1), iterations * settings.rollout_steps)
+    return rate(lambda: driver.advance(1, iterations, iterations + 1), iterations * settings.updates_per_iteration)
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ def measure(layout: int | None, preset: str | None) -> list[float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--layouts", type=int, nargs="+", default=[1, 2, 3, 4, 5, 6])
+    parser.add_argument("--layouts", type=int, nargs="+", default=[11, 12, 13, 14, 15, 16])
     parser.add_argument("--preset")
     options = parser.parse_args()
     rows = {str(layout): measure(layout, options.preset) for layout in options.layouts}

@@ -28,7 +28,7 @@ WORKLOADS = {
         )
         for width in ("64", "256")
     },
-    **{f"team-{agents}": ("steps/s", ["team", agents], {}) for agents in ("1", "10", "40")},
+    **{f"team-{agents}": ("updates/s", ["team", agents], {}) for agents in ("1", "10", "40")},
 }
 
 

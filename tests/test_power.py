@@ -65,7 +65,8 @@ def test_two_links_on_a_worked_sinr():
 @pytest.mark.parametrize(("profile", "shadowing_db", "power"), [("physical", 4, 1), ("upstream", 17.37, 1.65)])
 def test_the_channel_has_its_path_loss_shadowing_and_fading(profile, shadowing_db, power):
     network = Network(profile=profile)
-    layout = {name: values.numpy() for name, values in network.draw_layout(SEED, 500).items()}
+    draw = tf.function(lambda seed: network.draw_layout(seed, 500), jit_compile=True, autograph=False)
+    layout = {name: values.numpy() for name, values in draw(SEED).items()}
     distance = np.linalg.norm(layout["listeners"][:, :, None] - layout["senders"][:, None], axis=-1)
     shadowing = 10 * np.log10(layout["path_gain"]) - 114 + 114.8 + 36.7 * np.log10(np.where(distance, distance, 0.503))
     assert [shadowing.mean(), shadowing.std()] == pytest.approx([0, shadowing_db], abs=0.15)
@@ -122,6 +123,20 @@ def test_layouts_are_fixed_or_fresh_and_fading_is_always_fresh():
     assert not equal("path_gain", {"layout_seed": None}, {"layout_seed": None})
 
 
+def test_fresh_layouts_stay_finite_inside_the_compiled_loop():
+    env, full_power = Power(layout_seed=None), {"action": tf.ones([1, 10, 8])}
+
+    def episode(_, index):
+        seed = seeds.fold(SEED, index)
+        state, reward, _ = env.step(env.reset(seed, 1), full_power, seed)
+        return (), (reward, tf.reduce_max(state["observation"]), tf.linalg.diag_part(state["path_gain"])[0, 10:])
+
+    rewards, peaks, own_gains = tf.function(lambda: scan(episode, (), 3000)[1], jit_compile=True, autograph=False)()
+    assert np.isfinite(rewards).all()
+    assert np.max(peaks) < 2
+    assert np.max(own_gains) < 2000  # about 10 at 503 m, before shadowing
+
+
 def test_baselines_meet_the_fading_that_a_policy_meets():
     env = Power(layout_seed=None, slots=5)
     full_power = np.tile(np.eye(8, dtype=np.float32)[np.arange(10) % 8], (3, 1, 1))
@@ -172,7 +187,7 @@ def test_bad_input(flags, message, cli):
 def power_run(tmp_path_factory):
     out = tmp_path_factory.mktemp("power")
     return tfrl.fit(
-        "ddpg", "tfrl/Power-v0", env_args={"slots": 10}, steps=6000, learning_rate=1e-4, eval_episodes=20, out=out
+        "ddpg", "tfrl/Power-v0", env_args={"slots": 10}, steps=24_000, learning_rate=1e-4, eval_episodes=20, out=out
     )
 
 

@@ -46,11 +46,11 @@ PRESETS = {
     "Pendulum-v1": Preset(80_000, {"gamma": 0.98}),
     "MountainCarContinuous-v0": Preset(200_000, {"noise": "ou", "n_step": 5, "final_noise_scale": 0.3}),
     "tfrl/Power-v0": Preset(
-        45_000,
+        240_000,
         {
-            "num_envs": 1,
+            "num_envs": 8,  # a slot costs far less than an update, and fresh data keeps the critics from overfitting
             "rollout_steps": 10,
-            "updates_per_step": 1,
+            "updates_per_step": 0.125,
             "hidden": [32, 32],
             "critic_hidden": [64],
             "gamma": 0.1,
