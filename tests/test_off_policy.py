@@ -227,6 +227,7 @@ def test_a_run_that_ends_in_its_warm_up_says_so(cli):
     assert "warmup_steps of 1,000" in cli("train", "--algo", "dqn", "--steps", 900, "--set", "eval_episodes=1").err
 
 
+@pytest.mark.slow
 def test_defaults_solve_cartpole_and_pendulum():
     assert tfrl.fit("dqn", seed=11, eval_episodes=32).mean_return >= 475
     assert tfrl.fit("td3", seed=11).mean_return >= -200
