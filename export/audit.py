@@ -13,11 +13,10 @@ from tfrl.export.probes import rows_of
 from tfrl.export.quiet import quietly
 from tfrl.export.verification import latency
 from tfrl.runtime.loading import open_file
-from tfrl.runtime.manifest import FILES, MANIFEST, TEST_VECTORS, Manifest, file_hash
+from tfrl.runtime.manifest import FILES, MANIFEST, RUNTIMES, TEST_VECTORS, Manifest, file_hash
 from tfrl.specs.contract import PolicyFunction
 from tfrl.specs.spaces import Arrays
 
-RUNTIMES = {"onnx": "onnxruntime", "savedmodel": "tensorflow", "litert": "ai_edge_litert"}
 _INT8_TOLERANCE = 0.05  # integer kernels round differently from one processor to the next
 
 

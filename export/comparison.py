@@ -8,7 +8,7 @@ import numpy as np
 from tfrl.errors import VerificationError
 from tfrl.specs.contract import NEXT_STATE, SCORES, VALID, Contract
 from tfrl.specs.env import MASK, EnvSpec
-from tfrl.specs.spaces import Arrays
+from tfrl.specs.spaces import Arrays, row_count
 
 # Relative to an output's size. Runtimes differ by about 1e-6, since they round sums in different orders.
 TOLERANCE = 5e-5
@@ -22,7 +22,7 @@ class Agreement(NamedTuple):
 
 def check_contract(contract: Contract, inputs: Arrays, outputs: Arrays) -> None:
     """What holds whatever the weights: names, shapes, types, finite numbers, and actions that are allowed."""
-    rows = len(next(iter(inputs.values())))
+    rows = row_count(inputs)
     wanted = {name: ((rows, *info.shape), info.dtype) for name, info in contract.outputs.items()}
     found = {name: (values.shape, values.dtype.name) for name, values in outputs.items()}
     if found != wanted:

@@ -5,7 +5,7 @@ import numpy as np
 from tfrl.export.comparison import difference
 from tfrl.specs.contract import STATE, Contract, PolicyFunction
 from tfrl.specs.env import MASK
-from tfrl.specs.spaces import Arrays
+from tfrl.specs.spaces import Arrays, row_count
 
 _MOST_CALLS = 256
 _MAGNITUDES = (0.0, 1.0, 1e3, 1e6, 3e38)
@@ -17,10 +17,6 @@ def rows_of(arrays: Arrays, index: slice | np.ndarray) -> Arrays:
 
 def joined(parts: list[Arrays]) -> Arrays:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-
-
-def row_count(arrays: Arrays) -> int:
-    return len(next(iter(arrays.values())))
 
 
 class Recorder:

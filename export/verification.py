@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,10 +11,10 @@ import numpy as np
 from tfrl.errors import VerificationError
 from tfrl.export import probes
 from tfrl.export.comparison import check_contract, compare
-from tfrl.export.probes import Recorder, row_count, rows_of
+from tfrl.export.probes import Recorder, rows_of
 from tfrl.runtime.local import in_batches_of
 from tfrl.specs.contract import VALID, Contract, PolicyFunction
-from tfrl.specs.spaces import Arrays
+from tfrl.specs.spaces import Arrays, row_count
 
 # Plays that many episodes, always the same ones, and gives their returns.
 Play: TypeAlias = Callable[[PolicyFunction, Contract, int], np.ndarray]
@@ -36,13 +37,10 @@ class Verifier:
         # A batch as long as the observation exposes a graph that mixes up the two axes.
         width = min(next(iter(self.real.values()))[0].size, _REAL_ROWS)
         self._sizes = [batch_size] if batch_size else sorted({1, 2, 33, width, _REAL_ROWS})
-        self._scored_returns: np.ndarray | None = None
 
-    @property
+    @cached_property
     def scored_returns(self) -> np.ndarray:
-        if self._scored_returns is None:
-            self._scored_returns = self.score(self._policy, self._contract)
-        return self._scored_returns
+        return self.score(self._policy, self._contract)
 
     def score(self, function: PolicyFunction, contract: Contract) -> np.ndarray:
         return self._play(function, contract, SCORED_EPISODES)
@@ -56,13 +54,14 @@ class Verifier:
         # Judged on the states that the file itself reaches, so chaos can part the episodes without hiding a fault.
         recorder = Recorder(in_batches_of(self._batch_size, file))
         returns = self._play(recorder, self._contract, EPISODES)
-        agreements.append(self._agree(*recorder.recording(), "in its own episodes"))
+        met, answered = recorder.recording()
+        agreements.append(self._agree(met, answered, "in its own episodes"))
         change, standard_error = paired_change(self.returns, returns)
         if abs(change) > 0.01 * np.abs(self.returns).mean() + 5 * standard_error + 1e-6:
             raise VerificationError(f"it scores {returns.mean():.6g} where the policy scores {self.returns.mean():.6g}")
         return {
             "batch_sizes": self._sizes,
-            "rows": row_count(self.real) + row_count(self._extreme) + row_count(recorder.recording()[0]),
+            "rows": row_count(self.real) + row_count(self._extreme) + row_count(met),
             "max_error": max(agreement.error for agreement in agreements),
             "near_ties": max(agreement.near_ties for agreement in agreements),
             **self._report(file, returns, self.returns),

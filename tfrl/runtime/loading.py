@@ -8,10 +8,10 @@ from typing import Any
 
 from tfrl.errors import InputError, unknown
 from tfrl.runtime.local import LiteRTFile, OnnxFile
-from tfrl.runtime.manifest import FILES, Manifest, file_hash, find_version
+from tfrl.runtime.manifest import FILES, RUNTIMES, Manifest, file_hash, find_version
 from tfrl.runtime.policy import DeployedPolicy, OnInvalid
 
-_LOCAL_FORMATS = {"onnx": "onnxruntime", "litert": "ai_edge_litert"}  # and the package that runs each
+_LOCAL_FORMATS = ("onnx", "litert")
 
 
 def load_policy(
@@ -62,7 +62,7 @@ def _file_in(version: Path, wanted: str | None) -> Path:
     if not present:
         needed = wanted or "onnx"
         raise InputError(f"{version} has only {', '.join(manifest.formats)}. Export it again with --format {needed}.")
-    name = next((name for name in present if find_spec(_LOCAL_FORMATS[name])), present[0])
+    name = next((name for name in present if find_spec(RUNTIMES[name])), present[0])
     path = version / FILES[name]
     if not path.is_file() or file_hash(path) != manifest.content.get("hashes", {}).get(path.name):
         raise InputError(f"{path} is missing or is not the file that was verified. Copy or export the version again.")

@@ -11,7 +11,7 @@ import numpy as np
 from tfrl.errors import InputError, import_extra, unknown
 from tfrl.runtime.manifest import MANIFEST, Manifest
 from tfrl.specs.contract import PolicyFunction
-from tfrl.specs.spaces import Arrays
+from tfrl.specs.spaces import Arrays, row_count
 
 ONNX_MANIFEST_KEY = "tfrl_manifest"
 
@@ -78,7 +78,7 @@ class LiteRTFile:
         self._batch = 0
 
     def __call__(self, inputs: Arrays) -> Arrays:
-        batch = len(next(iter(inputs.values())))
+        batch = row_count(inputs)
         if batch != self._batch:
             for name, index in self._inputs.items():
                 self._interpreter.resize_tensor_input(index, inputs[name].shape, strict=True)
@@ -103,7 +103,7 @@ def in_batches_of(size: int | None, function: PolicyFunction) -> PolicyFunction:
         return function
 
     def call(inputs: Arrays) -> Arrays:
-        rows = len(next(iter(inputs.values())))
+        rows = row_count(inputs)
         chunks = np.minimum(np.arange(rows + -rows % size), rows - 1).reshape(-1, size)  # the last row pads
         results = [function({name: values[chunk] for name, values in inputs.items()}) for chunk in chunks]
         return {name: np.concatenate([result[name] for result in results])[:rows] for name in results[0]}

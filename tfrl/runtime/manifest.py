@@ -15,6 +15,7 @@ FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 TEST_VECTORS = "test_vectors.npz"
 FILES = {"onnx": "model.onnx", "savedmodel": "saved_model.pb", "litert": "model.tflite"}
+RUNTIMES = {"onnx": "onnxruntime", "savedmodel": "tensorflow", "litert": "ai_edge_litert"}  # the package for each
 POLICY_SIGNATURE = "serving_default"
 DESCRIPTION_SIGNATURE = "description"  # TF Serving hands out no files, so clients ask the model for its manifest
 

@@ -13,7 +13,7 @@ from tfrl.runtime.manifest import Manifest
 from tfrl.specs import spaces, teams
 from tfrl.specs.contract import NEXT_STATE, SCORES, STATE, VALID, Contract, PolicyFunction
 from tfrl.specs.env import ALIVE, MASK, EnvSpec, zeros
-from tfrl.specs.spaces import Arrays
+from tfrl.specs.spaces import Arrays, row_count
 
 OnInvalid = Literal["warn", "raise", "ignore"]
 
@@ -138,7 +138,7 @@ class DeployedPolicy:
         if not batched:
             inputs = {name: values[None] for name, values in inputs.items()}
         if STATE in self.contract.inputs:
-            inputs[STATE] = self._state_for(len(next(iter(inputs.values()))))
+            inputs[STATE] = self._state_for(row_count(inputs))
         outputs = self._outputs = self.function(inputs)
         self._batched = batched
         usable = outputs[VALID] if present is None else outputs[VALID][present]

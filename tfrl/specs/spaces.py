@@ -45,6 +45,10 @@ def discrete(count: ArrayLike, start: ArrayLike = 0, dtype: DTypeLike = np.int64
     return Leaf(low, np.asarray(low + np.asarray(count) - 1), np.dtype(dtype), discrete=True)
 
 
+def row_count(batch: Arrays) -> int:
+    return len(next(iter(batch.values())))
+
+
 def tensor_name(prefix: str, path: KeyPath) -> str:
     return re.sub(r"[^A-Za-z0-9_]", "_", "_".join([prefix, *map(str, path)]))
 
