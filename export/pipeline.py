@@ -47,7 +47,7 @@ def export_policy(
     if existing := versions(model_folder):  # before the slow part; `publish` checks again
         check_successor_of(existing[max(existing)])
     rival = Rival(options.against, policy.contract) if options.against else None
-    verifier = Verifier(policy, policy.contract, play, options.batch_size)
+    verifier = Verifier(policy, policy.contract, play, options.batch_size, policy.head.has_hidden_choices)
     with staging(model_folder) as folder:
         build = _Build(policy, folder, description, options, verifier)
         findings = {name: build.add(name) for name in options.formats}

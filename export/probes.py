@@ -3,7 +3,7 @@
 import numpy as np
 
 from tfrl.export.comparison import difference
-from tfrl.specs.contract import STATE, Contract, PolicyFunction
+from tfrl.specs.contract import NEXT_STATE, STATE, Contract, PolicyFunction
 from tfrl.specs.env import MASK
 from tfrl.specs.spaces import Arrays, row_count
 
@@ -81,14 +81,36 @@ def _varied(contract: Contract, rows: Arrays, rng: np.random.Generator) -> Array
     return rows
 
 
+def _nudged(inputs: Arrays, share: float, rng: np.random.Generator) -> Arrays:
+    names = [name for name, values in inputs.items() if values.dtype == np.float32 and name not in (MASK, STATE)]
+    factors = {name: rng.uniform(1 - share, 1 + share, inputs[name].shape) for name in names}
+    return inputs | {name: (inputs[name] * factors[name]).astype(np.float32) for name in names}
+
+
+def tip_close_calls(policy: PolicyFunction, inputs: Arrays, expected: Arrays, actual: Arrays) -> tuple[Arrays, int]:
+    """Where a file branched otherwise on a knife's edge, the policy's outputs for that branch, and how many rows.
+
+    Only a rare row is excused, and only if the policy itself takes the file's branch within rounding of that input.
+    """
+    same = np.isclose(expected[NEXT_STATE], actual[NEXT_STATE], equal_nan=True)
+    rows = np.flatnonzero(~same.reshape(len(same), -1).all(-1))
+    if not 0 < len(rows) <= 1 + len(same) // 200:
+        return expected, 0
+    expected, rng = {name: values.copy() for name, values in expected.items()}, np.random.default_rng(0)
+    for row in rows:
+        nearby = policy(_nudged(rows_of(inputs, np.full(64, row)), 1e-5, rng))
+        for match in np.flatnonzero((nearby[NEXT_STATE] == actual[NEXT_STATE][row]).reshape(64, -1).all(-1))[:1]:
+            for name, values in expected.items():
+                values[row] = nearby[name][match]
+    return expected, len(rows)
+
+
 def rounding_slack(policy: PolicyFunction, contract: Contract, inputs: Arrays, rng: np.random.Generator) -> Arrays:
     """How far rounding alone moves each output. Huge inputs can cancel in a sum, and no two runtimes then agree."""
     spec, expected = contract.spec, policy(inputs)
-    nudged = [name for name, values in inputs.items() if values.dtype == np.float32 and name not in (MASK, STATE)]
     moves: dict[str, list[np.ndarray]] = {name: [] for name in expected}
     for _ in range(8):
-        factors = {name: rng.uniform(1 - 1e-6, 1 + 1e-6, inputs[name].shape) for name in nudged}
-        outputs = policy(inputs | {name: (inputs[name] * factors[name]).astype(np.float32) for name in nudged})
+        outputs = policy(_nudged(inputs, 1e-6, rng))
         for name, values in outputs.items():
             moves[name].append(difference(spec, expected[name], values))
     return {name: 4 * np.concatenate(gaps, -1).max(-1, keepdims=True) for name, gaps in moves.items()}

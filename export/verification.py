@@ -25,7 +25,10 @@ _REAL_ROWS = 512
 
 
 class Verifier:
-    def __init__(self, policy: PolicyFunction, contract: Contract, play: Play, batch_size: int | None) -> None:
+    def __init__(
+        self, policy: PolicyFunction, contract: Contract, play: Play, batch_size: int | None, hidden_choices: bool
+    ) -> None:
+        self._hidden_choices = hidden_choices
         self._policy, self._contract, self._play, self._batch_size = policy, contract, play, batch_size
         rng = np.random.default_rng(0)
         recorder = Recorder(policy)
@@ -95,7 +98,11 @@ class Verifier:
     def _agree(self, inputs: Arrays, outputs: Arrays, where: str, slack: Arrays | None = None) -> Any:
         try:
             check_contract(self._contract, inputs, outputs)
-            return compare(self._contract, self._policy(inputs), outputs, slack=slack)
+            expected, tipped = self._policy(inputs), 0
+            if self._hidden_choices:
+                expected, tipped = probes.tip_close_calls(self._policy, inputs, expected, outputs)
+            agreement = compare(self._contract, expected, outputs, slack=slack)
+            return agreement._replace(near_ties=agreement.near_ties + tipped)
         except VerificationError as error:
             raise VerificationError(f"{where}, {error}") from error
 

@@ -37,11 +37,11 @@ def ppo_value(agent, inputs):
 
 
 def dqn_value(agent, inputs):
-    return np.max(agent.network(agent.encoder(inputs)), -1) / agent.scaled(1.0)
+    return np.max(agent.learner.network(agent.encoder(inputs)), -1) / agent.scaled(1.0)
 
 
 def ddpg_value(agent, inputs):
-    return agent.target_value(agent.encoder(inputs), seeds.root(0, 0)) / agent.scaled(1.0)
+    return agent.learner.target_value(agent.encoder(inputs), seeds.root(0, 0)) / agent.scaled(1.0)
 
 
 # The buffer is shorter than a run, so that it wraps around before and after a resume.

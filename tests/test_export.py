@@ -115,7 +115,7 @@ def test_returns_may_scatter_as_in_chaos_but_not_shift(shift, accepted, cartpole
         function({"observation": rng.normal(size=(16, 4)).astype(np.float32)})
         return rng.normal(500 + next(shifts), 50, episodes)
 
-    verifier = Verifier(cartpole.policy, cartpole.policy.contract, play, None)
+    verifier = Verifier(cartpole.policy, cartpole.policy.contract, play, None, False)
     if accepted:
         assert verifier.check_exact(cartpole.policy)["max_error"] < 1e-5
     else:

@@ -10,8 +10,9 @@ from tests.probe_envs import Match
 from tests.python_envs import Anything
 from tests.support import differing
 from tfrl import config, losses, registry, seeds
-from tfrl.agents.ddpg.agent import ornstein_uhlenbeck, value_of
-from tfrl.agents.dqn.agent import epsilon_greedy
+from tfrl.actions import epsilon_greedy
+from tfrl.agents.ddpg.agent import ornstein_uhlenbeck
+from tfrl.agents.ddpg.learner import value_of
 from tfrl.networks import weights_of
 from tfrl.replay import Replay
 from tfrl.rollout import Rollout, TimeStep
@@ -86,7 +87,7 @@ def test_double_q_and_where_td_gradients_flow():
 
 def test_dqn_never_bootstraps_from_an_illegal_action():
     agent = build("dqn", Match(), gamma=0.5, n_step=1, normalize_rewards=False)
-    for network in (agent.network, agent.target):
+    for network in (agent.learner.network, agent.learner.target):
         network.kernels[-1].assign(tf.zeros([8, 3]))
         network.biases[-1].assign([0, 100, 2])
     rollout = random_rollout(agent)
@@ -110,7 +111,11 @@ def test_exploration_is_legal_and_as_frequent_as_epsilon():
 )
 def test_targets_start_as_copies_and_follow_hard_soft_or_delayed(algo, settings, rates):
     agent = build(algo, Match(continuous=algo != "dqn"), learning_rate=0.1, **settings)
-    network, target = (agent.network, agent.target) if algo == "dqn" else (agent.actor, agent.target_actor)
+    network, target = (
+        (agent.learner.network, agent.learner.target)
+        if algo == "dqn"
+        else (agent.learner.actor, agent.learner.target_actor)
+    )
     expected = network.kernels[0].numpy()
     for rate in rates:
         before = network.kernels[0].numpy()
@@ -122,11 +127,11 @@ def test_targets_start_as_copies_and_follow_hard_soft_or_delayed(algo, settings,
 
 def test_td3_takes_the_lower_critic_at_a_smoothed_action():
     agent, features = build("td3", Match(continuous=True), hidden=[], target_noise=1.0), tf.zeros([2000, 4])
-    for critic, offset in zip(agent.target_critics, (5, -5), strict=True):
+    for critic, offset in zip(agent.learner.target_critics, (5, -5), strict=True):
         critic.kernels[0].assign(np.eye(6, 1, -4))  # its value is the first action
         critic.biases[0].assign([offset])
-    assert value_of(agent.target_critics[0], features, tf.ones([2000, 2]))[0] == 6
-    values = agent.target_value(features, SEED).numpy()
+    assert value_of(agent.learner.target_critics[0], features, tf.ones([2000, 2]))[0] == 6
+    values = agent.learner.target_value(features, SEED).numpy()
     assert [values.min(), values.max()] == pytest.approx([-5.5, -4.5], abs=0.01)
 
 
@@ -188,7 +193,7 @@ def test_changing_one_agents_batch_leaves_the_others_bit_equal(algo):
 
 def test_an_agent_that_has_left_learns_nothing():
     agent = build("ddpg", Match(continuous=True, agents=2))
-    variables = weights_of(agent.actor, *agent.critics) + agent.encoder.variables[:2]
+    variables = weights_of(agent.learner.actor, *agent.learner.critics) + agent.encoder.variables[:2]
     before, rollout = [variable.numpy() for variable in variables], random_rollout(agent)
     rollout.inputs["alive"][..., 1] = 0
     learn(agent, rollout)

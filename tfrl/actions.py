@@ -3,6 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
+from tfrl import seeds
 from tfrl.rollout import Tensors
 from tfrl.specs.env import MASK, EnvSpec, flat_size
 from tfrl.specs.spaces import Leaf
@@ -56,6 +57,17 @@ class ActionCodec:
 
 def mask_scores(scores: tf.Tensor, legal: tf.Tensor | None) -> tf.Tensor:
     return scores if legal is None else tf.where(legal, scores, ILLEGAL_SCORE)
+
+
+def epsilon_greedy(
+    values: tf.Tensor, legal: tf.Tensor | None, epsilon: tf.Tensor | float, seed: tf.Tensor
+) -> tf.Tensor:
+    """Each row tosses its own coin, and breaks ties at random. [..., N] -> int64 [...]."""
+    explores = seeds.uniform([*values.shape[:-1], 1], seeds.fold(seed, 0)) < epsilon
+    values = mask_scores(values, legal)
+    candidate = explores | (values >= tf.reduce_max(values, -1, keepdims=True))
+    lots = tf.where(candidate, seeds.uniform(values.shape, seeds.fold(seed, 1)), -1.0)
+    return tf.argmax(mask_scores(lots, legal), axis=-1)
 
 
 def _shaped(values: tf.Tensor, leaf: Leaf) -> tf.Tensor:

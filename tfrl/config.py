@@ -87,6 +87,7 @@ def resolve(asked: Request, preset_name: str | None = None, parent: Config | Non
     preset = algorithm.presets.get(preset_name or env, algorithm.presets["default"])
     for name in asked.settings.keys() & Request.__struct_fields__:
         raise InputError(f"{name} is not a setting. Give it as its own flag, or at the top level of a config file.")
-    settings = convert({**preset.settings, **asked.settings}, algorithm.settings, f"{algo} setting")
+    wanted = algorithm.settings.completed(asked.settings)
+    settings = convert({**preset.settings, **wanted}, algorithm.settings, f"{algo} setting")
     steps = asked.steps or preset.steps
     return Config(algo, env, asked.env_args, steps, asked.seed or 0, asked.backend or "auto", settings)

@@ -5,6 +5,7 @@ import tensorflow as tf
 
 from tfrl.rollout import Tensors
 from tfrl.specs.env import ALIVE, EnvSpec, flat_size
+from tfrl.specs.spaces import Leaf
 
 # Without normalisation, features are still capped, so that no finite observation can overflow a network.
 _RAW_LIMIT = 1e9
@@ -67,14 +68,17 @@ class Encoder:
     def __call__(self, inputs: Tensors) -> tf.Tensor:
         """[..., *leaf shape] for each leaf -> [..., (agents,) size]."""
         parts = [self._normalized(self._box_values(inputs))] if self._boxes else []
-        for name, leaf in self._discretes.items():
-            counts = self._spec.counts(leaf)
-            element = np.repeat(np.arange(len(counts)), counts)
-            codes = self._spec.per_agent(leaf.low)[..., element] + np.concatenate([np.arange(n) for n in counts])
-            values = self._flat(inputs, name)
-            repeated = tf.gather(values, element.astype(np.int32), axis=-1) if len(counts) > 1 else values
-            parts.append(tf.cast(tf.equal(repeated, codes.astype(np.int64)), tf.float32))
-        return tf.concat(parts, -1)
+        return tf.concat(
+            parts + [self.one_hot(leaf, self.flat(inputs, name)) for name, leaf in self._discretes.items()], -1
+        )
+
+    def one_hot(self, leaf: Leaf, values: tf.Tensor) -> tf.Tensor:
+        """The codes of a discrete leaf's elements, end to end."""
+        counts = self._spec.counts(leaf)
+        element = np.repeat(np.arange(len(counts)), counts)
+        codes = self._spec.per_agent(leaf.low)[..., element] + np.concatenate([np.arange(n) for n in counts])
+        repeated = tf.gather(values, element.astype(np.int32), axis=-1) if len(counts) > 1 else values
+        return tf.cast(tf.equal(repeated, codes.astype(np.int64)), tf.float32)
 
     def update(self, inputs: Tensors) -> None:
         """Adds observations to the running statistics. Only `learn` calls this, so evaluation never moves them."""
@@ -84,12 +88,13 @@ class Encoder:
     def soundness(self, inputs: Tensors) -> list[tf.Tensor]:
         """Bool tensors [..., (agents,) n] that are false for a non-finite number or a code outside its space."""
         floats = [name for name in self._boxes if inputs[name].dtype == tf.float32]
-        checks = [is_finite(self._flat(inputs, name)) for name in floats]
+        checks = [is_finite(self.flat(inputs, name)) for name in floats]
         for name, leaf in self._discretes.items():
             low, high = (self._spec.per_agent(bound).astype(np.int64) for bound in (leaf.low, leaf.high))
-            values = self._flat(inputs, name)
+            values = self.flat(inputs, name)
             checks.append((values >= low) & (values <= high))
-        return checks
+        # With only uint8 inputs nothing can be wrong, but the answer still needs their shape.
+        return checks or [tf.cast(self.flat(inputs, next(iter(self._boxes)))[..., :1], tf.float32) >= 0]
 
     def member(self, spec: EnvSpec, index: int) -> "Encoder":
         """A copy for the team of one `spec`, holding only the statistics of agent `index`."""
@@ -98,7 +103,8 @@ class Encoder:
             own.assign(shared[index : index + 1])
         return encoder
 
-    def _flat(self, inputs: Tensors, name: str) -> tf.Tensor:
+    def flat(self, inputs: Tensors, name: str) -> tf.Tensor:
+        """One leaf, with its own axes joined into one."""
         leaf, values = self._spec.observation_leaves[name][1], inputs[name]
         own_rank = len(leaf.shape) - len(self._spec.team_shape)
         if own_rank == 1:
@@ -107,7 +113,7 @@ class Encoder:
         return tf.reshape(values, [-1 if size is None else size for size in leading] + [flat_size(self._spec, leaf)])
 
     def _box_values(self, inputs: Tensors) -> tf.Tensor:
-        values = [self._flat(inputs, name) for name in self._boxes]
+        values = [self.flat(inputs, name) for name in self._boxes]
         return tf.concat([tf.cast(part, tf.float32) / 255 if part.dtype == tf.uint8 else part for part in values], -1)
 
     def _normalized(self, values: tf.Tensor) -> tf.Tensor:

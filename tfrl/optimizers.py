@@ -28,14 +28,19 @@ class Adam:
     """Kingma and Ba (2015), algorithm 1, after clipping the gradients' joint norm.
 
     With `stacked`, the first axis of every weight is a team's, and each member's norm is clipped on its own.
+    With `staggered`, each member also counts its own steps, without which a late starter would step far too far.
     """
 
     def __init__(
-        self, weights: Sequence[tf.Variable], max_grad_norm: float | None = None, stacked: bool = False
+        self,
+        weights: Sequence[tf.Variable],
+        max_grad_norm: float | None = None,
+        stacked: bool = False,
+        staggered: bool = False,
     ) -> None:
         self.weights = list(weights)
         self._max_grad_norm, self._stacked = max_grad_norm, stacked
-        self._steps = tf.Variable(0, dtype=tf.int64, trainable=False)
+        self._steps = tf.Variable(tf.zeros([weights[0].shape[0], 1, 1] if staggered else [], tf.int64), trainable=False)
         self._means = [tf.Variable(tf.zeros_like(weight), trainable=False) for weight in weights]
         self._squares = [tf.Variable(tf.zeros_like(weight), trainable=False) for weight in weights]
 
@@ -44,17 +49,29 @@ class Adam:
         return [self._steps, *self._means, *self._squares]
 
     def apply(
-        self, gradients: Sequence[tf.Tensor], learning_rate: tf.Tensor, epsilon: tf.Tensor | float = 1e-8
+        self,
+        gradients: Sequence[tf.Tensor],
+        learning_rate: tf.Tensor | float,
+        epsilon: tf.Tensor | float = 1e-8,
+        active: tf.Tensor | None = None,
     ) -> None:
+        """Of a staggered stack, only the members that are `active` move."""
         if self._max_grad_norm is not None:
             gradients = self._clipped(gradients, self._max_grad_norm)
-        steps = tf.cast(self._steps.assign_add(1), tf.float32)
+        beta_1, beta_2 = _BETA_1, _BETA_2
+        if active is None:
+            steps = tf.cast(self._steps.assign_add(tf.ones_like(self._steps)), tf.float32)
+        else:
+            active = active[:, None, None]
+            steps = tf.cast(tf.maximum(self._steps.assign_add(tf.cast(active, tf.int64)), 1), tf.float32)
+            beta_1, beta_2 = tf.where(active, beta_1, 1.0), tf.where(active, beta_2, 1.0)
+            learning_rate = tf.where(active, learning_rate, 0.0)
         # The bias corrections are folded into two scalars, to keep them out of the loops over weights.
         correction = tf.sqrt(1 - _BETA_2**steps)
         step_size, epsilon = learning_rate * correction / (1 - _BETA_1**steps), epsilon * correction
         for weight, gradient, mean, square in zip(self.weights, gradients, self._means, self._squares, strict=True):
-            new_mean = _BETA_1 * mean + (1 - _BETA_1) * gradient
-            new_square = _BETA_2 * square + (1 - _BETA_2) * tf.square(gradient)
+            new_mean = beta_1 * mean + (1 - beta_1) * gradient
+            new_square = beta_2 * square + (1 - beta_2) * tf.square(gradient)
             mean.assign(new_mean)
             square.assign(new_square)
             weight.assign_sub(step_size * new_mean / (tf.sqrt(new_square) + epsilon))

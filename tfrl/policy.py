@@ -28,9 +28,12 @@ class Head(ABC):
     """The part of a policy that an algorithm supplies."""
 
     state_layout: Mapping[str, int] = {}  # the named slices of `state`, and their widths
+    has_hidden_choices = False  # it branches on comparisons that no output shows, which rounding may tip
+    unexportable: str | None = None  # why no file could be this head, and the cure
 
     @abstractmethod
-    def __call__(self, features: tf.Tensor, legal: tf.Tensor | None, state: tf.Tensor | None) -> Decision: ...
+    def __call__(self, features: Any, legal: tf.Tensor | None, state: tf.Tensor | None) -> Decision:
+        """`features` are what the policy's encoder gives."""
 
     def member(self, index: int) -> "Head":
         """A team's head for agent `index` alone, on an agent axis of size one."""
@@ -95,8 +98,6 @@ class Policy:
         passed = [tf.cast(check, tf.float32) for check in checks]
         if MASK in inputs:
             passed += [tf.reduce_max(part, -1, keepdims=True) for part in self.codec.split(tf.cast(legal, tf.float32))]
-        if not passed:  # only uint8 inputs, which cannot be wrong
-            passed = [tf.ones_like(self.encoder(inputs)[..., :1])]
         return tf.reduce_min(tf.concat(passed, -1), -1, keepdims=True)
 
 

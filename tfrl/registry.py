@@ -8,6 +8,7 @@ import numpy as np
 
 from tfrl.agents.ddpg import settings as ddpg
 from tfrl.agents.dqn import settings as dqn
+from tfrl.agents.options import settings as options
 from tfrl.agents.ppo import settings as ppo
 from tfrl.errors import unknown
 from tfrl.settings import Preset, Settings
@@ -22,6 +23,7 @@ class Algorithm(NamedTuple):
     settings: type[Settings]
     presets: Mapping[str, Preset]  # under an environment's id or another name; "default" serves the rest
     default_env: str
+    report: str | None = None  # module:function, which adds the algorithm's own files and results to a finished run
 
     def build(self, spec: EnvSpec, settings: Settings, seed: int) -> "Agent":
         return pkgutil.resolve_name(self.agent)(spec, settings, np.random.default_rng(seed))
@@ -32,6 +34,13 @@ ALGORITHMS = {
     "dqn": Algorithm("tfrl.agents.dqn.agent:DQN", dqn.DQNSettings, dqn.PRESETS, "CartPole-v1"),
     "ddpg": Algorithm("tfrl.agents.ddpg.agent:DDPG", ddpg.DDPGSettings, ddpg.PRESETS, "Pendulum-v1"),
     "td3": Algorithm("tfrl.agents.ddpg.agent:DDPG", ddpg.TD3Settings, ddpg.PRESETS, "Pendulum-v1"),
+    "options": Algorithm(
+        "tfrl.agents.options.agent:Options",
+        options.OptionsSettings,
+        options.PRESETS,
+        "tfrl/FourRooms-v0",
+        "tfrl.run.options_report:report",
+    ),
 }
 
 

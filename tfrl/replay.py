@@ -1,16 +1,19 @@
-"""A ring of transitions in variables, so that it lives inside the compiled loop and in checkpoints."""
+"""Rings of experience in variables, so that they live inside the compiled loop and in checkpoints."""
 
 import math
-from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
 from tfrl import seeds
 from tfrl.errors import InputError, check_memory
+from tfrl.loops import where_rows
 from tfrl.rollout import Rollout, Tensors
 from tfrl.specs.env import ALIVE, EnvSpec, TensorInfo
+
+Records: TypeAlias = dict[str, Tensors]
 
 _FLAGS = ("terminated", "alive", "first")
 
@@ -24,6 +27,86 @@ class Transitions(NamedTuple):
     discount: tf.Tensor  # of the value at `next_inputs`: gamma to the number of steps, or 0 after an ending
     next_inputs: Tensors
     weight: tf.Tensor  # 0 where the agent had left the episode
+
+
+class Lesson(NamedTuple):
+    """`Transitions` as a learner reads them."""
+
+    features: tf.Tensor
+    action: tf.Tensor
+    reward: tf.Tensor
+    discount: tf.Tensor
+    next_features: tf.Tensor
+    next_legal: tf.Tensor | None
+    weight: tf.Tensor
+    learning: tf.Tensor | None = None  # bool [members], where some of a stack must stay as they are
+
+
+def _allocate(arrays: Mapping[str, Mapping[str, TensorInfo]], cure: str) -> Records:
+    infos = [info for group in arrays.values() for info in group.values()]
+    check_memory(sum(math.prod(info.shape) * np.dtype(info.dtype).itemsize for info in infos), "Replay", cure)
+    return {
+        group: {name: tf.Variable(tf.zeros(*info), trainable=False) for name, info in infos.items()}
+        for group, infos in arrays.items()
+    }
+
+
+class Ring:
+    """Holds the latest `capacity` records, however many arrive at a time. A record is groups of named tensors."""
+
+    def __init__(self, fields: Mapping[str, Mapping[str, TensorInfo]], capacity: int, cure: str) -> None:
+        self.capacity = capacity
+        # Compiled code has fixed shapes, so the rows that are not kept are written too: to one spare place.
+        shapes = {
+            group: {name: info._replace(shape=(capacity + 1, *info.shape)) for name, info in infos.items()}
+            for group, infos in fields.items()
+        }
+        self._storage = _allocate(shapes, cure)
+        self.added = tf.Variable(0, dtype=tf.int64, trainable=False)
+
+    @property
+    def variables(self) -> list[tf.Variable]:
+        return [self.added, *tf.nest.flatten(self._storage)]
+
+    def append(self, records: Records, keep: tf.Tensor | None = None) -> None:
+        """Adds the rows where `keep` holds, or all. There must be no more rows than `capacity`."""
+        rows = tf.nest.flatten(records)[0].shape[0]
+        order = tf.range(1, rows + 1, dtype=tf.int64) if keep is None else tf.cumsum(tf.cast(keep, tf.int64))
+        place = (self.added + order - 1) % self.capacity
+        if keep is not None:
+            place = tf.where(keep, place, self.capacity)
+            records = where_rows(keep, records, tf.nest.map_structure(tf.zeros_like, records))
+        for variable, values in zip(tf.nest.flatten(self._storage), tf.nest.flatten(records), strict=True):
+            variable.scatter_nd_update(place[:, None], values)
+        self.added.assign_add(order[-1])
+
+    def sample(self, size: int, seed: tf.Tensor, newest: tf.Tensor | int | None = None) -> Records:
+        """Uniform draws with replacement, from all that is held or from the `newest` records."""
+        held = tf.minimum(self.added, self.capacity)
+        age = seeds.integers([size], seed, held if newest is None else tf.minimum(held, newest))
+        place = (self.added - 1 - tf.cast(age, tf.int64)) % self.capacity
+        return tf.nest.map_structure(lambda variable: tf.gather(variable, place), self._storage)
+
+    def contents(self) -> Records:
+        """All that is held, oldest first. Not for compiled code."""
+        return self._read(self._places())
+
+    def parts(self, most: int) -> Iterator[Records]:
+        """All that is held, or a random `most` of it, in parts of modest size. Not for compiled code."""
+        places = self._places()
+        if len(places) > most:
+            places = np.random.default_rng(0).choice(places, most, replace=False)
+        width = sum(math.prod(variable.shape[1:]) for variable in tf.nest.flatten(self._storage))
+        size = min(max(2**24 // width, 1), 8192)
+        return (self._read(places[start : start + size]) for start in range(0, len(places), size))
+
+    def _places(self) -> np.ndarray:
+        added = int(self.added)
+        return np.arange(max(0, added - self.capacity), added) % self.capacity
+
+    def _read(self, places: np.ndarray) -> Records:
+        # An eager gather from the variable itself would make every later read copy it whole.
+        return tf.nest.map_structure(lambda variable: tf.gather(variable.value(), places), self._storage)
 
 
 class Replay:
@@ -50,15 +133,9 @@ class Replay:
             }
             for group, infos in fields.items()
         }
-        arrays = [info for infos in shapes.values() for info in infos.values()]
-        size = sum(math.prod(info.shape) * np.dtype(info.dtype).itemsize for info in arrays)
-        check_memory(size, "Replay", "Lower buffer_size.")
+        self._storage = _allocate(shapes, "Lower buffer_size.")
         if self._blocks * entries >= 2**31:
             raise InputError("Replay can index about two billion entries, over all agents. Lower buffer_size.")
-        self._storage = {
-            group: {name: tf.Variable(tf.zeros(*info), trainable=False) for name, info in infos.items()}
-            for group, infos in shapes.items()
-        }
         self._rollouts = tf.Variable(0, dtype=tf.int64, trainable=False)
 
     @property

@@ -37,6 +37,11 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     eval_sampled: bool = False  # periodic evaluations explore; the final one never does
     target_return: Finite | None = None  # stop once an evaluation reaches this
 
+    @classmethod
+    def completed(cls, asked: Mapping[str, Any]) -> dict[str, Any]:
+        """What a user asked for, with the settings that follow from it, such as those of a file that it names."""
+        return dict(asked)
+
     def warning_for(self, steps: int) -> str | None:
         """What is legal but surely not meant, in a run of this length."""
         return None

@@ -29,3 +29,13 @@ class Agent(ABC):
     @abstractmethod
     def training_state(self) -> dict[str, list[tf.Variable]]:
         """Everything else that an exact resume needs, such as optimisers and replay."""
+
+    def prepare(self) -> None:  # noqa: B027 - optional
+        """Reads the files that the settings name. Called once, for a new run: a checkpoint must not need them."""
+
+    def next_pause(self, done: int) -> int | None:
+        """For an agent with a slower clock: the iteration, later than `done`, after which `pause` is due."""
+        return None
+
+    def pause(self, seed: tf.Tensor) -> None:  # noqa: B027 - optional
+        """Work in Python between two iterations, such as discovering an option. Its results go into variables."""

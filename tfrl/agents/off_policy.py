@@ -10,7 +10,7 @@ from tfrl.actions import ActionCodec
 from tfrl.agents.base import Agent
 from tfrl.encoding import Encoder, RunningMoments
 from tfrl.loops import scan
-from tfrl.replay import Replay, Transitions
+from tfrl.replay import Lesson, Replay, Transitions
 from tfrl.rollout import Rollout, Tensors
 from tfrl.settings import OffPolicySettings
 from tfrl.specs.env import ALIVE, EnvSpec, TensorInfo
@@ -59,6 +59,11 @@ class OffPolicyAgent(Agent):
         count = settings.updates_per_iteration
         _, metrics = scan(update, (), count, stop=tf.where(self.warming_up, 0, count))
         return {name: tf.reduce_mean(values) for name, values in metrics.items()}
+
+    def lesson(self, batch: Transitions, action: tf.Tensor) -> Lesson:
+        features, next_features = self.encoder(batch.inputs), self.encoder(batch.next_inputs)
+        next_legal = self.codec.legal(batch.next_inputs)
+        return Lesson(features, action, batch.reward, batch.discount, next_features, next_legal, batch.weight)
 
     def scaled(self, reward: tf.Tensor) -> tf.Tensor:
         """Applied when sampling, so that old and new rewards are always on one scale."""

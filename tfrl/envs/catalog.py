@@ -1,17 +1,39 @@
 """tfrl's own environments by id. Listing them loads no TensorFlow."""
 
 import pkgutil
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tfrl.errors import unknown
 
 if TYPE_CHECKING:
     from tfrl.envs.pure import PureEnv
 
-OWN = {"tfrl/Power-v0": "tfrl.envs.power.env:Power"}
+
+class Entry(NamedTuple):
+    maker: str  # module:Class
+    is_team: bool = False
+    files: tuple[str, ...] = ()  # the arguments that name files
+
+
+OWN = {
+    "tfrl/FourRooms-v0": Entry("tfrl.envs.four_rooms:FourRooms"),
+    "tfrl/Pinball-v0": Entry("tfrl.envs.pinball.env:Pinball", files=("map",)),
+    "tfrl/Power-v0": Entry("tfrl.envs.power.env:Power", is_team=True),
+}
+
+
+def with_absolute_paths(env_id: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """So that a run finds its files from any working directory."""
+    files = OWN[env_id].files if env_id in OWN else ()
+    return {
+        name: str(Path(value).expanduser().absolute()) if name in files and isinstance(value, str) else value
+        for name, value in arguments.items()
+    }
 
 
 def make_pure(env_id: str, /, **arguments: Any) -> "PureEnv":
     if env_id not in OWN:
         raise unknown("tfrl environment", env_id, OWN)
-    return pkgutil.resolve_name(OWN[env_id])(**arguments)
+    return pkgutil.resolve_name(OWN[env_id].maker)(**arguments)

@@ -11,7 +11,7 @@ from tfrl.envs.host import HostEnv, Outcome
 from tfrl.errors import InputError
 from tfrl.specs import spaces
 from tfrl.specs.env import MASK, EnvSpec
-from tfrl.specs.spaces import Arrays, Space
+from tfrl.specs.spaces import Arrays, Leaf, Space
 
 _NUMBER = (int, float, np.bool_, np.integer, np.floating)
 
@@ -34,6 +34,16 @@ def from_gymnasium(space: gym.Space[Any], role: str) -> Space:
         f"The {role} space {space} cannot be a tensor of fixed size. Wrap the environment so that it uses non-empty "
         "Box, Discrete, MultiDiscrete, MultiBinary, Tuple or Dict spaces, with strings for keys."
     )
+
+
+def to_gymnasium(space: Space) -> gym.Space[Any]:
+    """For the spaces that tfrl's own environments use."""
+    if isinstance(space, dict):
+        return gym.spaces.Dict({key: to_gymnasium(child) for key, child in space.items()})
+    assert isinstance(space, Leaf)
+    if space.discrete:
+        return gym.spaces.Discrete(int(space.high) + 1)
+    return gym.spaces.Box(space.low.astype(space.dtype), space.high.astype(space.dtype), dtype=space.dtype.type)
 
 
 def agent_spec(observation_space: gym.Space[Any], action_space: gym.Space[Any], mask_elsewhere: bool) -> EnvSpec:

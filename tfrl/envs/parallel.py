@@ -6,17 +6,11 @@ import gymnasium as gym
 import numpy as np
 from pettingzoo import ParallelEnv
 
+from tfrl.envs.gymnasium_adapter import to_gymnasium
 from tfrl.envs.pure import PureEnv, PureHostEnv
 from tfrl.errors import InputError, unknown
 from tfrl.specs.env import zeros
-from tfrl.specs.spaces import Arrays, Leaf, Space
-
-
-def _to_gymnasium(space: Space) -> gym.Space[Any]:
-    assert isinstance(space, Leaf)
-    if space.discrete:
-        return gym.spaces.Discrete(int(space.high) + 1)
-    return gym.spaces.Box(space.low.astype(np.float32), space.high.astype(np.float32))
+from tfrl.specs.spaces import Arrays
 
 
 class PureParallelEnv(ParallelEnv):
@@ -30,7 +24,7 @@ class PureParallelEnv(ParallelEnv):
         self._host, members = PureHostEnv(env), env.spec.members
         self.possible_agents = list(members)
         self.agents: list[str] = []
-        self._spaces = {name: [*map(_to_gymnasium, (one.observation, one.action))] for name, one in members.items()}
+        self._spaces = {name: [*map(to_gymnasium, (one.observation, one.action))] for name, one in members.items()}
 
     def observation_space(self, agent: str) -> gym.Space[Any]:
         return self._spaces[agent][0]

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import tensorflow as tf
@@ -14,6 +14,9 @@ from tfrl.envs.host import HostEnv, Outcome
 from tfrl.rollout import Tensors
 from tfrl.specs.env import EnvSpec
 from tfrl.specs.spaces import Arrays
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 class PureEnv(ABC):
@@ -45,6 +48,9 @@ class PureEnv(ABC):
     def render(self, state: Any) -> np.ndarray:
         """An RGB picture of the batch's first environment."""
         raise NotImplementedError
+
+    def draw_map(self, axes: "Axes") -> None:  # noqa: B027 - optional
+        """Draws the walls over the plane of the observation's first two elements."""
 
     def baseline_step(self, name: str, state: Any, seed: tf.Tensor) -> tuple[Any, tf.Tensor, tf.Tensor]:
         """`step` under a controller of the environment's own, which may read the state. Chance must fall alike."""

@@ -17,7 +17,7 @@ from tfrl.envs import catalog
 from tfrl.envs.gymnasium_adapter import GymnasiumEnv
 from tfrl.envs.host import HostEnv
 from tfrl.envs.pettingzoo_adapter import PettingZooEnv
-from tfrl.errors import InputError, missing_extra, unknown
+from tfrl.errors import InputError, import_extra, missing_extra, unknown
 from tfrl.specs.env import EnvSpec
 
 if TYPE_CHECKING:
@@ -36,7 +36,16 @@ _TWINS = {
     "MountainCarContinuous-v0": "MountainCarContinuous",
 }
 _MISSING = (gym.error.DependencyNotInstalled, ModuleNotFoundError)
-_EXTRA_OF_PACKAGE = {"box2d": "box2d", "mujoco": "mujoco", "pettingzoo": "multiagent", "mpe2": "multiagent"}
+_EXTRA_OF_PACKAGE = {
+    "box2d": "box2d",
+    "mujoco": "mujoco",
+    "gymnasium_robotics": "mujoco",
+    "ale_py": "atari",
+    "pettingzoo": "multiagent",
+    "mpe2": "multiagent",
+}
+# Ids that exist only once a package is imported.
+_PACKAGE_OF_PREFIX = {"ALE/": "ale_py", "PointMaze_": "gymnasium_robotics", "AntMaze_": "gymnasium_robotics"}
 
 
 def name_of(env: str | Factory) -> str:
@@ -67,7 +76,7 @@ class EnvSource:
 
     def __init__(self, env: str | Factory, args: Mapping[str, Any]) -> None:
         self.name = name_of(env)
-        self.args = dict(args)
+        self.args = catalog.with_absolute_paths(self.name, args)
         self._factory = _find_factory(env, self.args) if isinstance(env, str) else env
         _check_arguments(self._factory, self.args, self.name)
         self._pure: PureEnv | None = None
@@ -119,10 +128,13 @@ def _find_factory(name: str, args: Mapping[str, Any]) -> Factory:
     if not location and name.endswith(".py"):
         raise InputError(f"Name the function that makes the environment too, as in {name}:make_env.")
     module = _import(location) if location else None
+    for prefix, package in _PACKAGE_OF_PREFIX.items():
+        if name.startswith(prefix):
+            import_extra(package, name, _EXTRA_OF_PACKAGE[package])
     if attribute in gym.registry:
         return _registered_factory(attribute, args)
     if module is None or not attribute.isidentifier():
-        raise unknown("environment", attribute, [*gym.registry, *catalog.OWN])
+        raise unknown("environment", attribute, {*gym.registry, *catalog.OWN})
     if not callable(getattr(module, attribute, None)):
         raise unknown(
             f"factory in {location}:", attribute, [key for key, item in vars(module).items() if callable(item)]

@@ -4,7 +4,6 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from tfrl.envs import catalog
 from tfrl.envs.source import EnvSource, public_name, runs_code
 from tfrl.errors import InputError, unknown
 from tfrl.export.audit import open_format
@@ -34,7 +33,7 @@ def score(source: str, env: str | None, env_args: dict[str, Any], episodes: int,
 def score_baseline(name: str, env: str | None, env_args: dict[str, Any], episodes: int, seed: int) -> dict[str, Any]:
     source = EnvSource("tfrl/Power-v0" if env is None else env, env_args)
     if not (source.compiled and source.compiled.baselines):
-        raise InputError(f"{source.name} has no baselines. These environments do: {', '.join(catalog.OWN)}.")
+        raise InputError(f"{source.name} has no baselines. tfrl/Power-v0 does.")
     if name not in source.compiled.baselines:
         raise unknown("baseline", name, source.compiled.baselines)
     from tfrl.training.baselines import evaluate_baseline

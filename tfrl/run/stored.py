@@ -90,6 +90,8 @@ class Run:
         if agent is not None:
             teams.member_index(self.spec, agent)
         source = self.env_source
+        if self.policy.head.unexportable:
+            raise InputError(self.policy.head.unexportable)
         from tfrl.export.pipeline import export_policy
 
         def play(function: PolicyFunction, contract: Contract, episodes: int) -> "np.ndarray":

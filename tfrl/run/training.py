@@ -1,6 +1,7 @@
 """Puts an agent, a driver and the run loop together, for a new run or a resumed one."""
 
 import os
+import pkgutil
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -56,13 +57,14 @@ def start(
     if out is not None:
         folder.check_unused(Path(out))
     source = EnvSource(config.env if env is None else env, config.env_args)
-    config = config._replace(env=source.name, backend=_choose_backend(config.backend, source))
+    config = config._replace(env=source.name, env_args=source.args, backend=_choose_backend(config.backend, source))
     agent = registry.find(config.algo).build(source.spec, config.settings, config.seed)
     if parent:
         check_same_interface(
             parent.spec, source.spec, str(parent.path), "Start from a run with the same spaces.", rescaled=True
         )
         parent.copy_knowledge_to(agent)
+    agent.prepare()
     with closing(_make_driver(config, agent, source)) as driver:
         path = folder.create(None if out is None else Path(out), config)
         with folder.locked(path):
@@ -133,4 +135,6 @@ def _finish(path: Path, config: Config, loop: "RunLoop", agent: "Agent", source:
         from tfrl.training.baselines import compare_with_baselines
 
         result["baselines"] = compare_with_baselines(source.compiled, config.algo, evaluation, path)
+    if report := registry.find(config.algo).report:
+        result |= pkgutil.resolve_name(report)(agent, source, path)
     folder.write_result(path, result)

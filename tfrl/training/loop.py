@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from tfrl import seeds
 from tfrl.agents.base import Agent
 from tfrl.envs.host import HostEnv
 from tfrl.errors import Interrupted
@@ -54,7 +55,7 @@ class RunLoop:
 
     @property
     def steps_per_second(self) -> float | None:
-        """Leaves out compilation and evaluation."""
+        """Leaves out compilation, evaluation and the agent's pauses."""
         return self._state.timed_steps / self._state.timed_seconds if self._state.timed_steps else None
 
     def restore(self) -> None:
@@ -94,7 +95,8 @@ class RunLoop:
         while self._done < total and not state.reached_target and not stop.received:
             started = time.perf_counter()
             until_due = [period - self._done % period for period in (log_period, eval_period)]
-            count = min(affordable, self._driver.most_iterations, total - self._done, *until_due)
+            stop_at = min(total, (pause := self._agent.next_pause(self._done)) or total)
+            count = min(affordable, self._driver.most_iterations, stop_at - self._done, *until_due)
             self._advance(count, total)
             seconds = time.perf_counter() - started
             affordable = max(1, int(count * _SECONDS_PER_CALL / seconds))
@@ -102,6 +104,8 @@ class RunLoop:
                 state.timed_steps += count * self._iteration_steps
                 state.timed_seconds += seconds
             compiled = True
+            if self._done == pause:
+                self._agent.pause(seeds.fold(seeds.root(self._seed, 5), self._done))
 
             if count in until_due or self._done == total:
                 row = state.statistics.take_row()

@@ -2,11 +2,11 @@
 
 import numpy as np
 from matplotlib import colormaps
-from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle
 
 from tfrl.envs.power.network import Network
+from tfrl.pictures import to_rgb
 from tfrl.specs.spaces import Arrays
 
 
@@ -31,6 +31,4 @@ def draw(network: Network, state: Arrays) -> np.ndarray:
     axes.set_title(f"Slot {state['slot']:.0f}: mean rate {state['latest'][0]:.2f} bit/s/Hz")
     columns = 1 + network.pairs // 28
     axes.legend(loc="upper left", bbox_to_anchor=(1.02, 1), frameon=False, ncols=columns, fontsize=10 / columns**0.7)
-    canvas = FigureCanvasAgg(figure)
-    canvas.draw()
-    return np.array(canvas.buffer_rgba())[..., :3]
+    return to_rgb(figure)

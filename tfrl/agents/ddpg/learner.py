@@ -1,0 +1,105 @@
+"""DDPG's and TD3's updates on encoded transitions, for one actor or a stack of them. Actions span -1 to 1."""
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl import losses, seeds
+from tfrl.agents.ddpg.settings import DDPGSettings
+from tfrl.networks import StackedMLP, move_towards, weights_of
+from tfrl.optimizers import Adam, scheduled
+from tfrl.replay import Lesson
+from tfrl.rollout import Tensors
+
+_LAST_LAYER_BOUND = 3e-3  # so that the first actions are central and the first values near zero
+
+
+def squashed(output: tf.Tensor, squash: str) -> tf.Tensor:
+    return tf.tanh(output if squash == "tanh" else output / 2)  # 2 sigmoid(x) - 1 = tanh(x / 2)
+
+
+def value_of(critic: StackedMLP, features: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
+    return tf.squeeze(critic(features, action), -1)
+
+
+class ActorCritic:
+    def __init__(
+        self,
+        stack: tuple[int, ...],
+        inputs: int,
+        size: int,
+        settings: DDPGSettings,
+        rng: np.random.Generator,
+        staggered: bool = False,
+    ) -> None:
+        """With `staggered`, members may begin learning at different times: see `Adam`."""
+        self.settings = settings
+
+        def network(*sizes: int) -> StackedMLP:
+            return StackedMLP(stack, sizes, settings.activation, rng, _LAST_LAYER_BOUND)
+
+        critic_hidden = settings.hidden if settings.critic_hidden is None else settings.critic_hidden
+        self.actor = network(inputs, *settings.hidden, size)
+        self.critics = [network(inputs + size, *critic_hidden, 1) for _ in range(1 + settings.twin_critics)]
+        self.target_actor, *self.target_critics = (model.clone() for model in (self.actor, *self.critics))
+        self.actor_optimizer = Adam(weights_of(self.actor), staggered=staggered)
+        self.critic_optimizer = Adam(weights_of(*self.critics), staggered=staggered)
+        self.actor_loss = tf.Variable(0.0, trainable=False)  # the latest, since not every update has one
+
+    def knowledge(self) -> dict[str, list[tf.Variable]]:
+        targets = weights_of(self.target_actor, *self.target_critics)
+        return {"actor": weights_of(self.actor), "critic": weights_of(*self.critics), "target": targets}
+
+    def training_state(self) -> dict[str, list[tf.Variable]]:
+        return {
+            "actor_optimizer": self.actor_optimizer.variables,
+            "critic_optimizer": self.critic_optimizer.variables,
+            "actor_loss": [self.actor_loss],
+        }
+
+    def update(self, lesson: Lesson, count: tf.Tensor, progress: tf.Tensor, seed: tf.Tensor) -> Tensors:
+        """One gradient step of the critics, the `count`th, and the actor's if it is due."""
+        settings = self.settings
+        decay = scheduled(1.0, settings.learning_rate_schedule, progress)
+        next_value = self.target_value(lesson.next_features, seed)
+        with tf.GradientTape() as tape:
+            values = [value_of(critic, lesson.features, lesson.action) for critic in self.critics]
+            errors = [losses.td_error(value, lesson.reward, lesson.discount, next_value) for value in values]
+            loss = losses.batch_mean(tf.add_n([tf.square(error) for error in errors]), lesson.weight)
+        rate = settings.learning_rate if settings.critic_learning_rate is None else settings.critic_learning_rate
+        gradients = tape.gradient(loss, self.critic_optimizer.weights)
+        self.critic_optimizer.apply(gradients, rate * decay, active=lesson.learning)
+
+        def improve() -> None:
+            self._update_actor(lesson, settings.learning_rate * decay)
+
+        if settings.policy_delay == 1:
+            improve()
+        else:
+            tf.cond(count % settings.policy_delay == 0, improve, lambda: None)
+        return {
+            "q_loss": tf.reduce_mean(loss),
+            "actor_loss": self.actor_loss.read_value(),
+            "q_value": tf.reduce_mean(values[0]),
+        }
+
+    def target_value(self, features: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        settings = self.settings
+        action = squashed(self.target_actor(features), settings.squash)
+        if settings.target_noise:
+            noise = settings.target_noise * seeds.normal(action.shape, seed)
+            action += tf.clip_by_value(noise, -settings.target_noise_clip, settings.target_noise_clip)
+            action = tf.clip_by_value(action, -1, 1)
+        return tf.reduce_min([value_of(critic, features, action) for critic in self.target_critics], 0)
+
+    def _update_actor(self, lesson: Lesson, rate: tf.Tensor) -> None:
+        """Moves the actor up the first critic, and every target after its network."""
+        with tf.GradientTape() as tape:
+            output = self.actor(lesson.features)
+            cost = -value_of(self.critics[0], lesson.features, squashed(output, self.settings.squash))
+            if self.settings.saturation_penalty:  # deep in the tanh's flat part, no gradient could bring it back
+                cost += self.settings.saturation_penalty * tf.reduce_mean(tf.square(output), -1)
+            loss = losses.batch_mean(cost, lesson.weight)
+        self.actor_optimizer.apply(tape.gradient(loss, self.actor_optimizer.weights), rate, active=lesson.learning)
+        self.actor_loss.assign(tf.reduce_mean(loss))
+        for target, model in zip((self.target_actor, *self.target_critics), (self.actor, *self.critics), strict=True):
+            move_towards(target, model, self.settings.tau)

@@ -1,0 +1,44 @@
+"""Q-learning on encoded transitions, for one network or a stack of them."""
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl import losses
+from tfrl.actions import mask_scores
+from tfrl.agents.dqn.settings import DQNSettings
+from tfrl.networks import StackedMLP, move_towards, weights_of
+from tfrl.optimizers import Adam, scheduled
+from tfrl.replay import Lesson
+from tfrl.rollout import Tensors
+
+
+class QLearner:
+    def __init__(
+        self,
+        stack: tuple[int, ...],
+        inputs: int,
+        actions: int,
+        settings: DQNSettings,
+        rng: np.random.Generator,
+        staggered: bool = False,
+    ) -> None:
+        """With `staggered`, members may begin learning at different times: see `Adam`."""
+        self.settings = settings
+        self.network = StackedMLP(stack, [inputs, *settings.hidden, actions], settings.activation, rng)
+        self.target = self.network.clone()
+        self.optimizer = Adam(weights_of(self.network), settings.max_grad_norm, bool(stack), staggered)
+
+    def update(self, lesson: Lesson, count: tf.Tensor, progress: tf.Tensor) -> Tensors:
+        """One gradient step, the `count`th."""
+        settings = self.settings
+        next_values = self.target(lesson.next_features)
+        chooser = self.network(lesson.next_features) if settings.double_q else next_values
+        next_value = losses.double_q_value(mask_scores(chooser, lesson.next_legal), next_values)
+        with tf.GradientTape() as tape:
+            value = losses.take(self.network(lesson.features), lesson.action)
+            error = losses.td_error(value, lesson.reward, lesson.discount, next_value)
+            loss = losses.batch_mean(tf.square(error), lesson.weight)
+        rate = scheduled(settings.learning_rate, settings.learning_rate_schedule, progress)
+        self.optimizer.apply(tape.gradient(loss, self.optimizer.weights), rate, active=lesson.learning)
+        move_towards(self.target, self.network, tf.where(count % settings.target_period == 0, settings.tau, 0.0))
+        return {"q_loss": tf.reduce_mean(loss), "q_value": tf.reduce_mean(value)}

@@ -1,0 +1,1 @@
+"""Deep covering options (Jinnai et al. 2020)."""

@@ -1,0 +1,256 @@
+"""Deep covering options: acting and learning at both levels, and discovering an option at each pause."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl import seeds
+from tfrl.actions import ActionCodec, epsilon_greedy
+from tfrl.agents.base import Agent
+from tfrl.agents.ddpg.agent import ornstein_uhlenbeck
+from tfrl.agents.options import storage
+from tfrl.agents.options.controllers import Controller, Tabular
+from tfrl.agents.options.hierarchy import Hierarchy
+from tfrl.agents.options.memory import Memory, flat
+from tfrl.agents.options.settings import OptionsSettings
+from tfrl.agents.options.slots import Rule, rule_without_function, rules_for
+from tfrl.agents.options.transfer import put_options
+from tfrl.agents.options.views import Viewer, Views
+from tfrl.encoding import RunningMoments
+from tfrl.errors import InputError
+from tfrl.loops import scan
+from tfrl.policy import Policy
+from tfrl.replay import Lesson, Records
+from tfrl.rollout import Rollout, Tensors, TimeStep
+from tfrl.specs.env import EnvSpec, TensorInfo
+from tfrl.text import say
+
+_MOST_RANKED_ROWS = 100_000
+
+
+class Options(Agent):
+    def __init__(self, spec: EnvSpec, settings: OptionsSettings, rng: np.random.Generator) -> None:
+        if spec.members:
+            raise InputError("options trains a single agent, but this environment has a team. Use qmix, dqn or td3.")
+        self.viewer, self.codec = Viewer(spec, settings), ActionCodec(spec)
+        self.hierarchy = Hierarchy(spec, self.viewer, settings, rng)
+        self.settings, self.slots = self.hierarchy.settings, self.hierarchy.slots
+        self.policy = Policy(spec, self.viewer, self.hierarchy)
+        size = self.codec.continuous_size
+        self.state_size = 2 + size  # the option, its age, and the exploration noise
+        action = TensorInfo((size,), "float32") if size else TensorInfo((), "int64")
+        self.memory = Memory(spec, action, settings, 1 + self.slots.size)
+        self.reward_moments = RunningMoments(())
+        # The steps and decisions that offline discovery took. The task is learned only from later ones.
+        self.roamed = tf.Variable(tf.zeros([2], tf.int64), trainable=False)
+        self.pretrain = tf.function(self._pretrain, jit_compile=True, autograph=False)
+
+    def knowledge(self) -> dict[str, list[tf.Variable]]:
+        levels = {name: getattr(self.hierarchy, name).weights for name in ("high", "primitive", "options")}
+        scales = {"scale": self.viewer.variables, "reward_scale": self.reward_moments.variables}
+        return levels | scales | {"slots": self.slots.variables}
+
+    def training_state(self) -> dict[str, list[tf.Variable]]:
+        levels = self.hierarchy.high, self.hierarchy.primitive, self.hierarchy.options
+        optimizers = [variable for level in levels for variable in level.training_state]
+        return {"optimizers": optimizers, "memory": [*self.memory.variables, self.roamed]}
+
+    def prepare(self) -> None:
+        if self.settings.load_options:
+            saved = storage.read(Path(self.settings.load_options))
+            put_options(saved, self.hierarchy, self.viewer, self.policy.contract.spec)
+
+    @property
+    def roaming(self) -> tf.Tensor:
+        """Whether offline discovery is still going on."""
+        has_room = tf.reduce_sum(tf.cast(self.slots.filled, tf.int32)) < self.slots.capacity
+        return has_room & (self.settings.discovery == "offline")
+
+    @property
+    def warming_up(self) -> tf.Tensor:
+        return self.memory.steps.added < self.settings.warmup_steps
+
+    def act(self, timestep: TimeStep, state: tf.Tensor, seed: tf.Tensor) -> tuple[Tensors, tf.Tensor, Tensors]:
+        return self.explore(timestep.inputs, state, seed, at_random=self.roaming | self.warming_up)
+
+    def explore(
+        self, inputs: Tensors, state: tf.Tensor, seed: tf.Tensor, at_random: tf.Tensor, use_options: tf.Tensor = True
+    ) -> tuple[Tensors, tf.Tensor, Tensors]:
+        """`act`. With `at_random`, the high level and the primitive slot choose uniformly."""
+        settings, views = self.settings, self.viewer(inputs)
+
+        def choose(values: tf.Tensor, available: tf.Tensor) -> tf.Tensor:
+            chosen = epsilon_greedy(values, available, tf.where(at_random, 1.0, settings.epsilon), seeds.fold(seed, 0))
+            return chosen * tf.cast(use_options, tf.int64)
+
+        option, age = self.hierarchy.advance(views, state, choose)
+        output, noise = self.hierarchy.output_of(option, views), state[:, 2:]
+        is_random = (at_random & (option == 0)) | (settings.low_method == "rand")
+        if self.hierarchy.continuous:
+            noise = ornstein_uhlenbeck(noise, settings.ou_theta, settings.ou_dt, seeds.fold(seed, 1))
+            noisy = tf.clip_by_value(output + settings.noise_scale * noise, -1, 1)
+            action = tf.where(is_random, seeds.uniform(output.shape, seeds.fold(seed, 2), -1.0, 1.0), noisy)
+            named = self.codec.decode(action, [])
+        else:
+            epsilon = tf.where(is_random, 1.0, settings.epsilon)
+            action = epsilon_greedy(output, self.codec.legal(inputs), epsilon, seeds.fold(seed, 1))
+            named = self.codec.decode(None, [action])
+        return named, tf.concat([option, age, noise], -1), {"action": action, "option": option[:, 0], "age": age[:, 0]}
+
+    def learn(self, rollout: Rollout, progress: tf.Tensor, seed: tf.Tensor) -> Tensors:
+        settings, memory, hierarchy = self.settings, self.memory, self.hierarchy
+        option, age = (flat(rollout.extras[name])[:, None] for name in ("option", "age"))
+        goes_on = self.slots.goes_on(self.slots.f(self.viewer(flat(rollout.next_inputs))), option, age)
+        memory.add(rollout, tf.reshape(goes_on, rollout.last.shape))
+        self.viewer.measure(flat(rollout.inputs), settles=~self.warming_up)
+        self.reward_moments.update(rollout.reward)
+        added = tf.stack([memory.steps.added, memory.decisions.added])
+        self.roamed.assign(tf.where(self.roaming, added, self.roamed))
+        on_task = tf.minimum(added - self.roamed, settings.recent_steps or settings.buffer_size)
+
+        def high_lesson(seed: tf.Tensor) -> Lesson:
+            return self.high_lesson(memory.decisions.sample(settings.batch_size, seed, on_task[1]))
+
+        def primitive_lesson(seed: tf.Tensor) -> Lesson:
+            return self.primitive_lesson(memory.steps.sample(settings.batch_size, seed, on_task[0]))
+
+        learning = self.slots.filled & ~self.slots.frozen
+        plans = {
+            "high_loss": (hierarchy.high, high_lesson, settings.high_updates_per_step, on_task[1] > 0),
+            "primitive_loss": (hierarchy.primitive, primitive_lesson, settings.updates_per_step, on_task[0] > 0),
+            "option_loss": (
+                hierarchy.options,
+                self._lessons(learning),
+                settings.updates_per_step,
+                tf.reduce_any(learning),
+            ),
+        }
+        metrics = {}
+        for use, (name, (controller, lessons, rate, is_due)) in enumerate(plans.items()):
+            count = round(rate * settings.iteration_steps)
+            metrics[name] = _teach(
+                controller, lessons, count, is_due & ~self.warming_up, progress, seeds.fold(seed, use)
+            )
+        return metrics | self._usage(option)
+
+    def high_lesson(self, batch: Records) -> Lesson:
+        step, views = batch["step"], self._views(batch)
+        available = self.slots.available(self.slots.f(views[1]))
+        reward = self._scaled(step["reward"], self.hierarchy.high)
+        return _lesson(
+            self.hierarchy.high, views, step["option"], reward[:, None], step["discount"][:, None], available
+        )
+
+    def primitive_lesson(self, batch: Records) -> Lesson:
+        step, primitive = batch["step"], self.hierarchy.primitive
+        reward, discount = (
+            self._scaled(step["reward"], primitive),
+            tf.where(step["terminated"], 0.0, self.settings.gamma),
+        )
+        legal = self.codec.legal(batch["next_inputs"])
+        return _lesson(primitive, self._views(batch), step["action"], reward[:, None], discount[:, None], legal)
+
+    def option_lesson(self, batch: Records, learning: tf.Tensor) -> Lesson:
+        """Every option learns from every step, whichever slot took it."""
+        settings, step, views = self.settings, batch["step"], self._views(batch)
+        here, there = (self.slots.f(side) for side in views)
+        share = 1.0 if settings.f_func == "rand" else settings.env_reward_weight
+        reward = here - there + share * self._scaled(step["reward"], self.hierarchy.options)[:, None]
+        discount = tf.where(step["terminated"][:, None] | self.slots.ends(there), 0.0, settings.option_gamma)
+        legal = self.codec.legal(batch["next_inputs"])
+        lesson = _lesson(self.hierarchy.options, views, step["action"], reward, discount, legal)
+        return lesson._replace(weight=lesson.weight * tf.cast(learning, tf.float32), learning=learning)
+
+    def next_pause(self, done: int) -> int | None:
+        if self.slots.count >= self.slots.capacity:
+            return None
+        settings = self.settings
+        passed = max(0, (done * settings.iteration_steps - settings.option_min_steps) // settings.option_freq + 1)
+        return math.ceil((settings.option_min_steps + passed * settings.option_freq) / settings.iteration_steps)
+
+    def pause(self, seed: tf.Tensor) -> None:
+        """Discovers one option, or a pair, and trains its policy on the steps already taken."""
+        rules = [rule_without_function()] if self.settings.f_func == "rand" else self._fit(seeds.fold(seed, 0))
+        at = f"at step {int(self.memory.steps.added):,}"
+        if not rules:
+            say(f"warning: no option was added {at}: the states seen are too alike to tell its start from its end.")
+            return
+        before, number = self.slots.count, 1 + float(np.max(self.slots.rules["discovery"]))
+        for rule in rules:
+            self.slots.add(rule | {"discovery": number, "max_duration": float(self.settings.max_duration)})
+        is_new = self.slots.rules["discovery"] == number
+        if isinstance(options := self.hierarchy.options, Tabular):
+            lesson = self.option_lesson(self.memory.steps.contents(), is_new)
+            for slot in range(before, self.slots.count):
+                options.iterate(lesson, slot)
+        elif self.settings.pretrain_updates:
+            self.pretrain(is_new, seeds.fold(seed, 1))
+        say(f"Discovered {' and '.join(self.slots.names[1 + before :])} {at}")
+
+    def _fit(self, seed: tf.Tensor) -> list[Rule]:
+        model, memory = self.slots.model, self.memory
+        model.fit(memory.steps if self.settings.f_transitions == "primitive" else memory.decisions, seed)
+
+        def values(inputs: Tensors) -> np.ndarray:
+            return model(model.weights, model.features(inputs)).numpy()
+
+        seen = np.concatenate([values(part["inputs"]) for part in memory.steps.parts(_MOST_RANKED_ROWS)])
+        return rules_for(seen.astype(np.float64), float(values(memory.episode_starts).mean()), self.settings)
+
+    def _pretrain(self, learning: tf.Tensor, seed: tf.Tensor) -> None:
+        count = self.settings.pretrain_updates
+        _teach(self.hierarchy.options, self._lessons(learning), count, tf.constant(True), tf.constant(0.0), seed)
+
+    def _lessons(self, learning: tf.Tensor) -> Callable[[tf.Tensor], Lesson]:
+        return lambda seed: self.option_lesson(self.memory.steps.sample(self.settings.batch_size, seed), learning)
+
+    def _views(self, batch: Records) -> tuple[Views, Views]:
+        return self.viewer(batch["inputs"]), self.viewer(batch["next_inputs"])
+
+    def _scaled(self, reward: tf.Tensor, controller: Controller) -> tf.Tensor:
+        is_scaled = controller.wants_unit_rewards and self.settings.normalize_rewards
+        return reward * self.reward_moments.inverse_magnitude() if is_scaled else reward
+
+    def _usage(self, option: tf.Tensor) -> Tensors:
+        runs, steps = (tf.cast(counts, tf.float32) for counts in (self.memory.runs, self.memory.steps_run))
+        usage = {}
+        for slot in range(1, 1 + self.slots.capacity):
+            usage[f"option_{slot}_share"] = tf.reduce_mean(tf.cast(option == slot, tf.float32))
+            usage[f"option_{slot}_runs"] = runs[slot]
+            usage[f"option_{slot}_duration"] = steps[slot] / tf.maximum(runs[slot], 1)
+        return usage
+
+
+def _lesson(
+    controller: Controller,
+    views: tuple[Views, Views],
+    action: tf.Tensor,
+    reward: tf.Tensor,
+    discount: tf.Tensor,
+    next_legal: tf.Tensor | None,
+) -> Lesson:
+    """`reward` and `discount` are [B, slots]. The slots share the rest."""
+    action = tf.repeat(action[:, None], reward.shape[1], 1)
+    next_legal = None if next_legal is None else next_legal[:, None]
+    features, next_features = map(controller.read, views)
+    return Lesson(features, action, reward, discount, next_features, next_legal, tf.ones_like(reward))
+
+
+def _teach(
+    controller: Controller,
+    lessons: Callable[[tf.Tensor], Lesson],
+    count: int,
+    is_due: tf.Tensor,
+    progress: tf.Tensor,
+    seed: tf.Tensor,
+) -> tf.Tensor:
+    """Makes `count` updates if they are due, and returns their mean loss."""
+
+    def update(total: tf.Tensor, index: tf.Tensor) -> tuple[tf.Tensor, tuple[()]]:
+        lesson_seed, update_seed = (seeds.fold(seeds.fold(seed, index), use) for use in range(2))
+        return total + controller.update(lessons(lesson_seed), progress, update_seed), ()
+
+    return scan(update, tf.constant(0.0), count, stop=tf.where(is_due, count, 0))[0] / count

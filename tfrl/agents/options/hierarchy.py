@@ -1,0 +1,84 @@
+"""The options agent's policy: keep the running option or choose another, and let that one act."""
+
+from collections.abc import Callable
+
+import msgspec
+import numpy as np
+import tensorflow as tf
+
+from tfrl.actions import ActionCodec, mask_scores
+from tfrl.agents.ddpg.agent import check_actions
+from tfrl.agents.options.controllers import CONTROLLERS
+from tfrl.agents.options.settings import OptionsSettings
+from tfrl.agents.options.slots import Slots
+from tfrl.agents.options.spectral import SpectralModel
+from tfrl.agents.options.views import FourierBasis, Viewer, Views
+from tfrl.errors import InputError
+from tfrl.policy import Decision, Head
+from tfrl.specs.env import EnvSpec, zeros
+
+_TIE = 1e-5  # a later slot must lead by this share of the values, so that every runtime settles a tie alike
+
+
+class Hierarchy(Head):
+    state_layout = {"option": 1, "age": 1}  # noqa: RUF012 - read only
+    has_hidden_choices = True
+
+    def __init__(self, spec: EnvSpec, viewer: Viewer, settings: OptionsSettings, rng: np.random.Generator) -> None:
+        self.settings = settings = _with_methods(spec, viewer, settings)
+        codec = ActionCodec(spec)
+        self.continuous, outputs = bool(codec.continuous_size), codec.continuous_size or codec.score_size
+        place_shape = viewer(zeros(spec.policy_inputs, (1,))).place.shape[1:]
+        self.slots = Slots(SpectralModel(viewer, tuple(place_shape), settings), settings.num_options - 1)
+        high, low = CONTROLLERS[settings.high_method], CONTROLLERS[settings.low_method]
+        self.high = high(viewer, 1, 1 + self.slots.size, settings.learning_rate, settings, rng)
+        self.primitive = low(viewer, 1, outputs, settings.primitive_learning_rate, settings, rng)
+        self.options = low(viewer, self.slots.size, outputs, settings.option_learning_rate, settings, rng)
+        for level in ("high_method", "low_method"):
+            if getattr(settings, level) == "rand":
+                self.unexportable = (
+                    f"{level}=rand chooses at random, and an exported policy is deterministic. Train with another "
+                    f"{level}{', and --set load_options=RUN to keep these options' * (level == 'high_method')}."
+                )
+
+    def __call__(self, features: Views, legal: tf.Tensor | None, state: tf.Tensor | None) -> Decision:
+        option, age = self.advance(features, state, _best)
+        output, next_state = self.output_of(option, features), tf.concat([option, age], -1)
+        return Decision(output, None, next_state) if self.continuous else Decision(None, output, next_state)
+
+    def advance(
+        self, views: Views, state: tf.Tensor, choose: Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """The slot that acts now, and its steps with this one, as float [B, 1]. `choose` gets values and a mask."""
+        option, age, f = state[:, :1], state[:, 1:2], self.slots.f(views)
+        fresh = choose(self.high(self.high.read(views))[:, 0], self.slots.available(f))
+        goes_on = self.slots.goes_on(f, option, age)
+        return tf.where(goes_on, option, tf.cast(fresh, tf.float32)[:, None]), tf.where(goes_on, age + 1, 1.0)
+
+    def output_of(self, option: tf.Tensor, views: Views) -> tf.Tensor:
+        every = tf.concat([level(level.read(views)) for level in (self.primitive, self.options)], 1)
+        is_chosen = tf.equal(option[:, :, None], np.arange(1 + self.slots.size, dtype=np.float32)[:, None])
+        return tf.reduce_sum(tf.where(is_chosen, every, 0.0), 1)
+
+
+def _best(values: tf.Tensor, available: tf.Tensor) -> tf.Tensor:
+    handicap = tf.reduce_max(tf.abs(values), -1, keepdims=True) * (_TIE * np.arange(values.shape[-1], dtype=np.float32))
+    return tf.argmax(mask_scores(values - handicap, available), -1)
+
+
+def _with_methods(spec: EnvSpec, viewer: Viewer, settings: OptionsSettings) -> OptionsSettings:
+    """Settles each `auto`, and refuses a low level that cannot take these actions."""
+    discrete = any(leaf.discrete for leaf in spec.action_leaves.values())
+    if discrete and (len(spec.choices) != 1 or len(spec.action_leaves) != 1):
+        raise InputError("options needs Discrete actions or Box actions, not several kinds or decisions. Use ppo.")
+    fitted = "linear" if FourierBasis.fits(viewer.dimensions, settings.order, 1024) else "dqn"
+    low = settings.low_method
+    if low == "auto":
+        low = "ddpg" if not discrete else "tabular" if (viewer.cells or np.inf) <= 10_000 else fitted
+    if low != "rand" and (low == "ddpg") == discrete:
+        kind, cure = ("Box", "linear, tabular or dqn") if discrete else ("Discrete", "ddpg")
+        raise InputError(f"low_method={low} needs {kind} actions, which this environment does not have. Use {cure}.")
+    if not discrete:
+        check_actions(spec, "options")
+    high = fitted if settings.high_method == "auto" else settings.high_method
+    return msgspec.structs.replace(settings, f_func=viewer.f_func, low_method=low, high_method=high)

@@ -1,0 +1,107 @@
+"""Where each option starts and ends. Every slot exists from the first step, so filling one changes no graph."""
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.agents.options.settings import OptionsSettings
+from tfrl.agents.options.spectral import SpectralModel
+from tfrl.agents.options.views import Views
+
+_FAR = 1e30
+_SAME = 1e-4  # values of the standardised function that differ by less are one state's, rounded differently
+
+# An option descends f = (model - centre) * scale, ends at f <= end, and starts where start_above < f <= start_up_to.
+# An empty slot starts nowhere.
+_EMPTY = {
+    **{"centre": 0.0, "scale": 0.0, "end": _FAR, "start_above": _FAR, "start_up_to": _FAR, "max_duration": 0.0},
+    **{"discovery": 0.0, "reversed": 0.0},
+}
+Rule = dict[str, float]
+
+
+class Slots:
+    """The options beside the primitive slot. Tensors are [B, size]."""
+
+    def __init__(self, model: SpectralModel, capacity: int) -> None:
+        self.model, self.capacity = model, capacity
+        self.size = max(capacity, 1)  # exported graphs cannot have an empty axis
+        self.rules = {name: tf.Variable(tf.fill([self.size], value), trainable=False) for name, value in _EMPTY.items()}
+        self.functions = [tf.Variable(tf.zeros([self.size, *weight.shape])) for weight in model.weights]
+        self.frozen = tf.Variable(tf.zeros([self.size], tf.bool), trainable=False)
+
+    @property
+    def variables(self) -> list[tf.Variable]:
+        return [*self.rules.values(), *self.functions, self.frozen]
+
+    @property
+    def filled(self) -> tf.Tensor:
+        return self.rules["discovery"] > 0
+
+    @property
+    def count(self) -> int:
+        return int(np.sum(self.filled))
+
+    @property
+    def names(self) -> list[str]:
+        """Of the primitive slot and the filled ones, so that `state`'s option is an index here."""
+        flipped = self.rules["reversed"].numpy()[: self.count]
+        return ["primitive", *(f"option {k + 1}" + f", reverse of {k}" * int(one) for k, one in enumerate(flipped))]
+
+    def f(self, views: Views) -> tf.Tensor:
+        features = self.model.basis(views.place)
+        raw = [self.model([weight[slot] for weight in self.functions], features) for slot in range(self.size)]
+        return (tf.stack(raw, -1) - self.rules["centre"]) * self.rules["scale"]
+
+    def ends(self, f: tf.Tensor) -> tf.Tensor:
+        return f <= self.rules["end"]
+
+    def starts(self, f: tf.Tensor) -> tf.Tensor:
+        return (f > self.rules["start_above"]) & (f <= self.rules["start_up_to"])
+
+    def available(self, f: tf.Tensor) -> tf.Tensor:
+        """What the high level may choose, as [B, 1 + size]."""
+        starts = tf.cast(self.starts(f), tf.float32)
+        return tf.pad(starts, [[0, 0], [1, 0]]) + np.eye(1, 1 + self.size, dtype=np.float32) > 0
+
+    def goes_on(self, f: tf.Tensor, option: tf.Tensor, age: tf.Tensor) -> tf.Tensor:
+        """Whether the option that has taken `age` steps takes another. Float [B, 1] for both -> bool [B, 1]."""
+        is_running = tf.equal(option, np.arange(1, 1 + self.size, dtype=np.float32))
+        going = is_running & (f > self.rules["end"]) & (age < self.rules["max_duration"])
+        return tf.reduce_max(tf.cast(going, tf.float32), -1, keepdims=True) > 0
+
+    def add(self, rule: Rule) -> None:
+        """Fills the next slot with the model's present weights."""
+        slot = self.count
+        for name, value in rule.items():
+            self.rules[name][slot].assign(value)
+        for stored, weight in zip(self.functions, self.model.weights, strict=True):
+            stored[slot].assign(weight)
+
+
+def rules_for(values: np.ndarray, at_start: float, settings: OptionsSettings) -> list[Rule]:
+    """The option that leads away from the start and, if asked for, its reverse. None where `values` are too alike."""
+    centre, spread = float(values.mean()), float(values.std())
+    if not spread > 1e-5 * abs(centre):
+        return []
+    rules = []
+    for is_reversed in range(1 + settings.bidirectional):
+        scale = (1 if (at_start > centre) != is_reversed else -1) / spread
+        f = np.sort((values - centre) * scale)
+        low, high = _just_above(f, settings.term_dist), _just_above(f, settings.init_dist)
+        above, up_to = {"all": (low, _FAR), "around_goal": (low, high), "far": (high, _FAR)}[settings.initiation]
+        if low >= high or not ((f > above) & (f <= up_to)).any():
+            return []
+        rule = {"centre": centre, "scale": scale, "end": low, "start_above": above, "start_up_to": up_to}
+        rules.append(rule | {"reversed": float(is_reversed)})
+    return rules
+
+
+def rule_without_function() -> Rule:
+    return {"end": -_FAR, "start_above": -_FAR}
+
+
+def _just_above(ordered: np.ndarray, share: float) -> float:
+    """Halfway from a quantile to the next value. On the quantile itself, rounding would decide a visited state."""
+    quantile = float(ordered[int(share * (len(ordered) - 1))])
+    higher = ordered[ordered > quantile + _SAME]
+    return (quantile + float(higher[0])) / 2 if len(higher) else quantile + _SAME
