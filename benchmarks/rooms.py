@@ -1,4 +1,4 @@
-"""Two experiments on four rooms: how well the spectral function is found, and how far its options take a random walk."""
+"""On four rooms: how well the spectral function is found, and how far its options take a random walk."""
 
 import argparse
 import statistics
@@ -67,7 +67,7 @@ class Walk:
 
 
 def reach(arm: str, seed: int, out: Path) -> tuple[bool, bool]:
-    """Whether half of the last round's episodes enter the opposite room, and whether any step reaches the far corner."""
+    """Whether half of the last round's episodes enter the opposite room, and whether the far corner is reached."""
     env_args, settings = {"layout": "large", "goal": None}, REACH | ARMS[arm]
     tfrl.fit("options", "tfrl/FourRooms-v0", env_args=env_args, steps=6 * ROUND, seed=seed, out=out, **settings)
     agent = tfrl.load_run(out).agent

@@ -44,16 +44,26 @@ def ddpg_value(agent, inputs):
     return agent.learner.target_value(agent.encoder(inputs), seeds.root(0, 0)) / agent.scaled(1.0)
 
 
+def options_value(agent, inputs):
+    high = agent.hierarchy.high
+    return np.max(high(high.read(agent.viewer(inputs)))[:, 0, 0], -1) / agent.reward_moments.inverse_magnitude()
+
+
 # The buffer is shorter than a run, so that it wraps around before and after a resume.
 REPLAY = {"hidden": [16], "learning_rate": 0.01, "batch_size": 32, "buffer_size": 500, "warmup_steps": 100}
 REPLAY |= {"eval_episodes": 16, "tau": 0.1}
 PPO = SMALL | {"learning_rate": 0.01}
+# One option is discovered before the contract's interruption, and one after it.
+OPTIONS = REPLAY | {"high_method": "dqn", "low_method": "dqn", "num_envs": 4, "rollout_steps": 8, "pictures": False}
+OPTIONS |= {"primitive_learning_rate": 0.01, "option_min_steps": 600, "option_freq": 800, "pretrain_updates": 20}
+OPTIONS |= {"f_key": "sensor", "f_order": 1, "updates_per_step": 0.5, "epsilon": 0.2}
 CASES = {
     "ppo": Case("ppo", PPO, 6000, value=ppo_value),
     "ppo-box": Case("ppo", PPO, 6000, continuous=True, value=ppo_value, backends=("compiled",)),
     "dqn": Case("dqn", REPLAY | {"target_period": 10, "tau": 1}, 2000, value=dqn_value),
     "ddpg": Case("ddpg", REPLAY | {"noise": "ou"}, 2000, continuous=True, value=ddpg_value, backends=("compiled",)),
     "td3-team": Case("td3", REPLAY, 2000, continuous=True, agents=2, value=ddpg_value),
+    "options": Case("options", OPTIONS, 2000, value=options_value),
     "latch": Case("latch", {}, 3000, agents=2),
 }
 

@@ -47,7 +47,7 @@ class FourRooms(PureEnv):
         top = len(self.free) - 1
         self.goal = (top, top) if given.goal == "corner" else given.goal
         self._opposite = np.array([11, 11] if given.layout == "large" else [6, 7])  # where the far room begins
-        if self.goal and not (0 <= min(self.goal) and 0 < max(self.goal) <= top and self.free[self.goal]):
+        if self.goal and not (min(self.goal) >= 0 and 0 < max(self.goal) <= top and self.free[self.goal]):
             raise InputError(f"The goal {list(self.goal)} is the start, a wall or outside 0 to {top}. Choose another.")
         self.spec = EnvSpec(spaces.box(0, top, (2,), np.int64), spaces.discrete(len(MOVES)))
 

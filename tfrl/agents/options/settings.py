@@ -168,8 +168,20 @@ PRESETS = {
         },
     ),
     "tfrl/Pinball-v0": Preset(
-        300_000,
-        {"term_dist": 0.3, "option_min_steps": 20_000, "option_freq": 20_000, "eval_episodes": 1},
+        200_000,
+        {
+            "num_envs": 8,
+            "rollout_steps": 4,
+            "high_method": "dqn",
+            "low_method": "dqn",
+            "batch_size": 64,
+            "updates_per_step": 0.125,
+            "high_updates_per_step": 0.125,
+            "term_dist": 0.3,
+            "option_min_steps": 20_000,
+            "option_freq": 20_000,
+            "eval_episodes": 1,
+        },
     ),
     "MountainCar-v0": Preset(
         80_000,

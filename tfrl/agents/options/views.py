@@ -182,8 +182,9 @@ class Viewer(Encoder):
         shapes = [self._leaves[name].shape for name in self._place_leaves]
         if self.f_func in _ATARI_INPUTS and shapes != [_ATARI_INPUTS[self.f_func][1]]:
             kind, shape = _ATARI_INPUTS[self.f_func]
+            found = ", ".join(map(str, shapes))
             raise InputError(
-                f"f_func={self.f_func} reads Atari's {kind} observation, of shape {shape}, not {', '.join(map(str, shapes))}. "
+                f"f_func={self.f_func} reads Atari's {kind} observation, of shape {shape}, not {found}. "
                 f"Use --env-arg obs_type={kind}, or name its entry with f_key."
             )
         if self.f_func == "nns" and max(self._settings.f_indices) >= len(self._place_indices):
