@@ -82,6 +82,7 @@ def test_the_default_run_reaches_the_goal_and_reports_on_its_options(solved):
 @pytest.mark.parametrize("frozen", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_loaded_options_stay_frozen_or_go_on_learning(solved, frozen):
     settings = BRIEF | {"load_options": solved.path, "freeze_options": frozen, "num_options": 6}
+    del settings["hidden"]
     run = tfrl.fit("options", env_args={"goal": [0, 10]}, out="again", **settings)
     before, after = (storage.read(one.path) for one in (solved, run))
     assert (before.count, after.count) == (4, 5)
@@ -185,7 +186,7 @@ def test_atari_functions_follow_the_player_in_real_frames_and_ram():
 
     def moved(game, obs_type, action, locate):
         with gym.make(f"ALE/{game}-v5", obs_type=obs_type, repeat_action_probability=0) as env:
-            seen = [env.reset(seed=0)[0], *(env.step(action)[0] for _ in range(3))]
+            seen = [env.reset(seed=0)[0], *(env.step(action)[0] for _ in range(4))]
         return np.diff(locate(np.float32([seen[0], seen[-1]])), axis=0)[0]
 
     right, up = moved("Freeway", "rgb", 1, lambda frames: find_color(frames, (252, 252, 84)))

@@ -108,6 +108,7 @@ class _MemberPolicy(Policy):
         index = teams.member_index(team.contract.spec, name)
         alone = teams.team_of_one(team.contract.spec, name)
         self._alone = Policy(alone, team.encoder.member(alone, index), team.head.member(index))
+        self.head = self._alone.head
         self.contract = Contract(alone.members[name], team.head.state_layout)
 
     def outputs(self, inputs: Tensors) -> Tensors:

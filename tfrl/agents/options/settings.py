@@ -157,7 +157,6 @@ PRESETS = {
         60_000,
         {
             "num_options": 5,
-            "discovery": "offline",
             "option_min_steps": 5000,
             "option_freq": 5000,
             "f_order": 7,

@@ -197,10 +197,14 @@ def montezuma_position(ram: tf.Tensor) -> tf.Tensor:
 
 
 def find_color(frame: tf.Tensor, color: tuple[int, int, int]) -> tf.Tensor:
-    """(column + 2, 210 - row) of the first pixel of this colour, or (0, 0). [B, 210, 160, 3] -> [B, 2]."""
+    """(column + 2, 210 - row) of the first pixel of this colour, or (0, 0). [B, 210, 160, 3] -> [B, 2].
+
+    The pixel below must match too, since Freeway's centre lines, one pixel high, have its chicken's colour.
+    """
     rows, columns, _ = _ATARI_FRAME
     gap = tf.reshape(tf.reduce_max(tf.abs(frame - np.float32(color)), -1), [-1, rows * columns])
-    nowhere = float(rows * columns)
+    gap = tf.maximum(gap[:, :-columns], gap[:, columns:])
+    nowhere = float((rows - 1) * columns)
     first = tf.reduce_min(tf.where(gap < 0.5, np.arange(nowhere, dtype=np.float32), nowhere), -1, keepdims=True)
     row = tf.floor((first + 0.5) / columns)
     return tf.where(first < nowhere, tf.concat([first - row * columns + 2, rows - row], -1), 0.0)
