@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import tfrl
 from tests.support import ALL_FORMATS, SMALL, differing, final_arrays, interrupted
@@ -22,6 +23,8 @@ class Case:
     agents: int = 0
     value: Callable | None = None  # the agent's estimate for a batch of inputs, in the reward's own units
     backends: tuple = ("compiled", "host")
+    memoryless: tuple = ()  # settings under which one observation has one value, whatever came before it
+    slow: tuple = ()  # of "compiled", "host", "resume" and "values": what only `make test-all` has time to compile
 
     def fit(self, probe, out, env_args=(), **overrides):
         env_args = {"continuous": self.continuous, "agents": self.agents, **dict(env_args)}
@@ -49,6 +52,12 @@ def options_value(agent, inputs):
     return np.max(high(high.read(agent.viewer(inputs)))[:, 0, 0], -1) / agent.reward_moments.inverse_magnitude()
 
 
+def team_value(agent, inputs):
+    features = agent.encoder(inputs)
+    scores = agent.policy.head(features, None, None).scores
+    return agent.mixer(tf.reduce_max(scores, -1), agent.global_state(inputs, features)) / agent.scaled(1.0) / 2
+
+
 # The buffer is shorter than a run, so that it wraps around before and after a resume.
 REPLAY = {"hidden": [16], "learning_rate": 0.01, "batch_size": 32, "buffer_size": 500, "warmup_steps": 100}
 REPLAY |= {"eval_episodes": 16, "tau": 0.1}
@@ -57,20 +66,29 @@ PPO = SMALL | {"learning_rate": 0.01}
 OPTIONS = REPLAY | {"high_method": "dqn", "low_method": "dqn", "num_envs": 4, "rollout_steps": 8, "pictures": False}
 OPTIONS |= {"primitive_learning_rate": 0.01, "option_min_steps": 600, "option_freq": 800, "pretrain_updates": 20}
 OPTIONS |= {"f_key": "sensor", "f_order": 1, "updates_per_step": 0.5, "epsilon": 0.2}
+TEAM = {"width": 16, "learning_rate": 0.01, "buffer_episodes": 200, "episode_steps": 2, "epsilon_steps": 500}
+TEAM |= {"target_period": 5, "center_rewards": False, "final_epsilon": 0.2, "eval_episodes": 16}
+TEAM_CASE = {"agents": 2, "value": team_value, "memoryless": (("recurrent", False), ("previous_action", False))}
 CASES = {
     "ppo": Case("ppo", PPO, 6000, value=ppo_value),
-    "ppo-box": Case("ppo", PPO, 6000, continuous=True, value=ppo_value, backends=("compiled",)),
+    "ppo-box": Case("ppo", PPO, 6000, continuous=True, value=ppo_value, backends=("compiled",), slow=("values",)),
     "dqn": Case("dqn", REPLAY | {"target_period": 10, "tau": 1}, 2000, value=dqn_value),
     "ddpg": Case("ddpg", REPLAY | {"noise": "ou"}, 2000, continuous=True, value=ddpg_value, backends=("compiled",)),
-    "td3-team": Case("td3", REPLAY, 2000, continuous=True, agents=2, value=ddpg_value),
-    "options": Case("options", OPTIONS, 2000, value=options_value),
+    "td3-team": Case("td3", REPLAY, 2000, continuous=True, agents=2, value=ddpg_value, slow=("values", "host")),
+    "options": Case("options", OPTIONS, 2000, value=options_value, slow=("values", "host")),
+    "qmix": Case("qmix", TEAM, 2048, **TEAM_CASE, slow=("values", "host")),
+    "vdn": Case("vdn", TEAM | {"optimizer": "rmsprop"}, 2048, **TEAM_CASE, backends=("compiled",), slow=("compiled",)),
     "latch": Case("latch", {}, 3000, agents=2),
 }
 
 
-def each(names, with_backends=False):
+def each(names, with_backends=False, topic=None):
+    def marks(name, backend):
+        is_slow = bool({backend, topic} & set(CASES[name].slow))
+        return [pytest.mark.xdist_group(f"contract-{name}"), *[pytest.mark.slow] * is_slow]
+
     return [
-        pytest.param((CASES[name], backend), id=f"{name}-{backend}", marks=pytest.mark.xdist_group(f"contract-{name}"))
+        pytest.param((CASES[name], backend), id=f"{name}-{backend}", marks=marks(name, backend))
         for name in names
         for backend in (CASES[name].backends if with_backends else ["compiled"])
     ]
@@ -111,8 +129,9 @@ def test_each_function_is_traced_once(setup, matched):
     assert {function.experimental_get_tracing_count() for function in functions} == {1}
 
 
-@pytest.mark.parametrize("setup", each(CASES, with_backends=True))
+@pytest.mark.parametrize("setup", [one for one in each(CASES, with_backends=True) if one.id.endswith("host")])
 def test_equal_seeds_give_equal_weights(setup, matched):
+    """On the compiled driver, the test of resuming shows this too."""
     case, backend = setup
     again = case.fit("Match", "again", backend=backend)
     assert differing(final_arrays(again.path), final_arrays(matched(*setup)[0].path)) == []
@@ -126,7 +145,7 @@ def test_another_seed_gives_other_weights(setup, matched):
     assert not np.array_equal(*weights)
 
 
-@pytest.mark.parametrize("setup", each(CASES))
+@pytest.mark.parametrize("setup", each(CASES, topic="resume"))
 def test_an_interrupted_run_resumes_to_the_unbroken_one(setup, matched):
     case, _ = setup
     interrupted(lambda: case.fit("Match", "broken"), at_step=case.steps // 2)
@@ -164,17 +183,19 @@ def test_every_format_is_the_policy(setup, matched):
             np.testing.assert_allclose(outputs[tensor], values, rtol=1e-5, atol=2e-5, err_msg=f"{name} {tensor}")
 
 
-@pytest.mark.parametrize("setup", each(BOOTSTRAPPING))
+@pytest.mark.parametrize("setup", each(BOOTSTRAPPING, topic="values"))
 @pytest.mark.parametrize(("terminates", "worth"), [(False, 10), (True, 1)])
 def test_a_time_limit_bootstraps_and_an_ending_does_not(setup, terminates, worth):
     case, _ = setup
-    run = case.fit("Constant", "run", {"terminates": terminates}, gamma=0.9, steps=4 * case.steps)
+    run = case.fit(
+        "Constant", "run", {"terminates": terminates}, gamma=0.9, steps=4 * case.steps, **dict(case.memoryless)
+    )
     env = run.env_source.compiled
     value = case.value(run.agent, env.observe(env.reset(seeds.root(0, 0), 1)))
     np.testing.assert_allclose(value, worth, rtol=0.05)
 
 
-@pytest.mark.parametrize("setup", each(BOOTSTRAPPING))
+@pytest.mark.parametrize("setup", each(BOOTSTRAPPING, topic="values"))
 def test_waits_for_a_later_reward_unless_gamma_is_ablated(setup):
     case, _ = setup
     assert case.per_agent(case.fit("Patience", "patient")) > 0.9

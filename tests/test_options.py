@@ -186,7 +186,8 @@ def test_atari_functions_follow_the_player_in_real_frames_and_ram():
 
     def moved(game, obs_type, action, locate):
         with gym.make(f"ALE/{game}-v5", obs_type=obs_type, repeat_action_probability=0) as env:
-            seen = [env.reset(seed=0)[0], *(env.step(action)[0] for _ in range(4))]
+            env.reset(seed=0)
+            seen = [env.step(action)[0] for _ in range(5)]
         return np.diff(locate(np.float32([seen[0], seen[-1]])), axis=0)[0]
 
     right, up = moved("Freeway", "rgb", 1, lambda frames: find_color(frames, (252, 252, 84)))

@@ -29,6 +29,9 @@ class RunningMoments:
         mean_square = self._variance + tf.square(self._mean)
         return tf.cast(tf.where(mean_square > 1e-40, tf.math.rsqrt(mean_square), 1), tf.float32)
 
+    def standardize(self, values: tf.Tensor, clip: float = 10.0) -> tf.Tensor:
+        return tf.clip_by_value((values - self.mean) * self.inverse_spread, -clip, clip)
+
     def update(self, values: tf.Tensor, weight: tf.Tensor | None = None) -> None:
         """`values` are [..., *shape]; `weight` broadcasts to them."""
         axes = list(range(values.shape.rank - self.mean.shape.rank))
@@ -119,7 +122,7 @@ class Encoder:
     def _normalized(self, values: tf.Tensor) -> tf.Tensor:
         if self.moments is None:
             return tf.clip_by_value(values, -_RAW_LIMIT, _RAW_LIMIT)
-        return tf.clip_by_value((values - self.moments.mean) * self.moments.inverse_spread, -self._clip, self._clip)
+        return self.moments.standardize(values, self._clip)
 
 
 def is_finite(values: tf.Tensor) -> tf.Tensor:

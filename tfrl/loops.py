@@ -34,6 +34,13 @@ def scan(
     return carry, tf.nest.pack_sequence_as(structure, [array.stack() for array in arrays])
 
 
+def join_leading(values: Any) -> Any:
+    """Joins the first two axes of nested tensors, such as a rollout's time and environments."""
+    return tf.nest.map_structure(
+        lambda part: tf.reshape(part, [part.shape[0] * part.shape[1], *part.shape[2:]]), values
+    )
+
+
 def where_rows(condition: tf.Tensor, chosen: Any, otherwise: Any) -> Any:
     """`tf.where` over nested tensors, with `condition` on their leading axes."""
 

@@ -22,6 +22,20 @@ def generalized_advantage(
     return tf.scan(lambda later, step: step[0] + step[1] * later, (error, decay), tf.zeros_like(error[0]), reverse=True)
 
 
+def lambda_return(
+    reward: tf.Tensor, next_value: tf.Tensor, terminated: tf.Tensor, last: tf.Tensor, gamma: float, lambda_: float
+) -> tf.Tensor:
+    """TD(λ)'s target. Nothing that comes after a `last` step reaches it or the steps before. All [T, B]."""
+
+    def earlier(later: tf.Tensor, step: tuple[tf.Tensor, ...]) -> tf.Tensor:
+        reward, next_value, terminated, last = step
+        future = tf.where(last, next_value, (1 - lambda_) * next_value + lambda_ * later)
+        return reward + gamma * tf.where(terminated, 0.0, future)
+
+    steps = reward, next_value, terminated, last
+    return tf.stop_gradient(tf.scan(earlier, steps, tf.zeros_like(reward[0]), reverse=True))
+
+
 def standardize(values: tf.Tensor) -> tf.Tensor:
     """[B] -> [B]."""
     centred = values - tf.reduce_mean(values)
@@ -57,6 +71,11 @@ def take(values: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
     """Each row's value at its index; unlike a gather, its gradient needs no scatter. [..., N], [...] -> [...]."""
     chosen = tf.equal(index[..., None], tf.range(values.shape[-1], dtype=index.dtype))
     return tf.reduce_sum(tf.where(chosen, values, 0.0), -1)
+
+
+def one_hot(index: tf.Tensor, count: int) -> tf.Tensor:
+    """In operations that every export format has. [...] -> [..., count]."""
+    return tf.cast(tf.equal(index[..., None], tf.range(count, dtype=index.dtype)), tf.float32)
 
 
 def categorical_entropy(log_probs: tf.Tensor) -> tf.Tensor:

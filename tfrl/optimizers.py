@@ -1,4 +1,4 @@
-"""Adam and schedules. Keras's Adam cannot schedule its epsilon, and counts steps where a run counts progress."""
+"""Optimisers and schedules. Keras's Adam cannot schedule its epsilon, and counts steps where a run counts progress."""
 
 import math
 from collections.abc import Sequence
@@ -57,7 +57,7 @@ class Adam:
     ) -> None:
         """Of a staggered stack, only the members that are `active` move."""
         if self._max_grad_norm is not None:
-            gradients = self._clipped(gradients, self._max_grad_norm)
+            gradients = _clipped(gradients, self._max_grad_norm, self._stacked)
         beta_1, beta_2 = _BETA_1, _BETA_2
         if active is None:
             steps = tf.cast(self._steps.assign_add(tf.ones_like(self._steps)), tf.float32)
@@ -76,10 +76,26 @@ class Adam:
             square.assign(new_square)
             weight.assign_sub(step_size * new_mean / (tf.sqrt(new_square) + epsilon))
 
-    def _clipped(self, gradients: Sequence[tf.Tensor], limit: float) -> list[tf.Tensor]:
-        if self._stacked:
-            norm = tf.sqrt(tf.add_n([tf.reduce_sum(tf.square(part), [1, 2], keepdims=True) for part in gradients]))
-        else:
-            norm = tf.linalg.global_norm(gradients)
-        shrink = limit / tf.maximum(norm, limit)
-        return [gradient * shrink for gradient in gradients]
+
+class RMSprop:
+    """With PyMARL's constants, after clipping the gradients' joint norm."""
+
+    def __init__(self, weights: Sequence[tf.Variable], max_grad_norm: float | None = None) -> None:
+        self.weights, self._max_grad_norm = list(weights), max_grad_norm
+        self.variables = [tf.Variable(tf.zeros_like(weight), trainable=False) for weight in weights]
+
+    def apply(self, gradients: Sequence[tf.Tensor], learning_rate: tf.Tensor | float) -> None:
+        if self._max_grad_norm is not None:
+            gradients = _clipped(gradients, self._max_grad_norm, stacked=False)
+        for weight, gradient, square in zip(self.weights, gradients, self.variables, strict=True):
+            new_square = square.assign(0.99 * square + 0.01 * tf.square(gradient))
+            weight.assign_sub(learning_rate * gradient / (tf.sqrt(new_square) + 1e-5))
+
+
+def _clipped(gradients: Sequence[tf.Tensor], limit: float, stacked: bool) -> list[tf.Tensor]:
+    if stacked:
+        norm = tf.sqrt(tf.add_n([tf.reduce_sum(tf.square(part), [1, 2], keepdims=True) for part in gradients]))
+    else:
+        norm = tf.linalg.global_norm(gradients)
+    shrink = limit / tf.maximum(norm, limit)
+    return [gradient * shrink for gradient in gradients]

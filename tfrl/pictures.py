@@ -24,9 +24,16 @@ def save(figure: Figure, path: Path) -> None:
 
 
 def map_with_marker(draw_map: Callable[[Axes], None], place: np.ndarray, radius: float) -> np.ndarray:
+    def draw(axes: Axes) -> None:
+        draw_map(axes)
+        axes.add_patch(Circle((place[0], place[1]), radius, color="tab:blue", zorder=6))
+
+    return square_picture(draw)
+
+
+def square_picture(draw: Callable[[Axes], None]) -> np.ndarray:
     figure = Figure(figsize=(4, 4), dpi=100)
     axes = figure.add_axes((0.02, 0.02, 0.96, 0.96))
-    draw_map(axes)
-    axes.add_patch(Circle((place[0], place[1]), radius, color="tab:blue", zorder=6))
+    draw(axes)
     axes.set(xticks=[], yticks=[], xlabel="", ylabel="")
     return to_rgb(figure)

@@ -10,6 +10,7 @@ from tfrl.agents.ddpg import settings as ddpg
 from tfrl.agents.dqn import settings as dqn
 from tfrl.agents.options import settings as options
 from tfrl.agents.ppo import settings as ppo
+from tfrl.agents.qmix import settings as qmix
 from tfrl.errors import unknown
 from tfrl.settings import Preset, Settings
 from tfrl.specs.env import EnvSpec
@@ -41,6 +42,8 @@ ALGORITHMS = {
         "tfrl/FourRooms-v0",
         "tfrl.run.options_report:report",
     ),
+    "qmix": Algorithm("tfrl.agents.qmix.agent:QMIX", qmix.QMIXSettings, qmix.PRESETS, "tfrl/Spread-v0"),
+    "vdn": Algorithm("tfrl.agents.qmix.agent:QMIX", qmix.VDNSettings, qmix.PRESETS, "tfrl/Spread-v0"),
 }
 
 

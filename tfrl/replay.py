@@ -77,15 +77,19 @@ class Ring:
             place = tf.where(keep, place, self.capacity)
             records = where_rows(keep, records, tf.nest.map_structure(tf.zeros_like, records))
         for variable, values in zip(tf.nest.flatten(self._storage), tf.nest.flatten(records), strict=True):
-            variable.scatter_nd_update(place[:, None], values)
+            if variable.shape.num_elements():  # TensorFlow refuses to scatter nothing
+                variable.scatter_nd_update(place[:, None], values)
         self.added.assign_add(order[-1])
 
     def sample(self, size: int, seed: tf.Tensor, newest: tf.Tensor | int | None = None) -> Records:
         """Uniform draws with replacement, from all that is held or from the `newest` records."""
         held = tf.minimum(self.added, self.capacity)
         age = seeds.integers([size], seed, held if newest is None else tf.minimum(held, newest))
-        place = (self.added - 1 - tf.cast(age, tf.int64)) % self.capacity
-        return tf.nest.map_structure(lambda variable: tf.gather(variable, place), self._storage)
+        return self.at(self.added - 1 - tf.cast(age, tf.int64))
+
+    def at(self, numbers: tf.Tensor) -> Records:
+        """The records that were added as these numbers, counted from 0, or those that have replaced them."""
+        return tf.nest.map_structure(lambda variable: tf.gather(variable, numbers % self.capacity), self._storage)
 
     def contents(self) -> Records:
         """All that is held, oldest first. Not for compiled code."""

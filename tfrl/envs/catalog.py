@@ -21,6 +21,9 @@ OWN = {
     "tfrl/FourRooms-v0": Entry("tfrl.envs.four_rooms:FourRooms"),
     "tfrl/Pinball-v0": Entry("tfrl.envs.pinball.env:Pinball", files=("map",)),
     "tfrl/Power-v0": Entry("tfrl.envs.power.env:Power", is_team=True),
+    "tfrl/SMAX-v0": Entry("tfrl.envs.smax:Smax", is_team=True),
+    "tfrl/Spread-v0": Entry("tfrl.envs.spread:Spread", is_team=True),
+    "tfrl/TwoStep-v0": Entry("tfrl.envs.two_step:TwoStep", is_team=True),
 }
 
 

@@ -19,13 +19,13 @@ _NUMBER = (int, float, np.bool_, np.integer, np.floating)
 def from_gymnasium(space: gym.Space[Any], role: str) -> Space:
     match space:
         case gym.spaces.Box() if space.low.size:
-            return spaces.box(space.low, space.high, space.shape, space.dtype)
+            return spaces.box(space.low, space.high, space.shape, np.dtype(space.dtype))
         case gym.spaces.Discrete():
-            return spaces.discrete(space.n, space.start, space.dtype)
+            return spaces.discrete(space.n, space.start, np.dtype(space.dtype))
         case gym.spaces.MultiDiscrete():
-            return spaces.discrete(space.nvec, space.start, space.dtype)
+            return spaces.discrete(space.nvec, space.start, np.dtype(space.dtype))
         case gym.spaces.MultiBinary():
-            return spaces.discrete(np.full(space.shape, 2), dtype=space.dtype)
+            return spaces.discrete(np.full(space.shape, 2), dtype=np.dtype(space.dtype))
         case gym.spaces.Dict() if space.spaces and all(isinstance(key, str) for key in space.spaces):
             return {key: from_gymnasium(child, role) for key, child in space.spaces.items()}
         case gym.spaces.Tuple() if space.spaces:

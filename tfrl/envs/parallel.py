@@ -9,8 +9,7 @@ from pettingzoo import ParallelEnv
 from tfrl.envs.gymnasium_adapter import to_gymnasium
 from tfrl.envs.pure import PureEnv, PureHostEnv
 from tfrl.errors import InputError, unknown
-from tfrl.specs.env import zeros
-from tfrl.specs.spaces import Arrays
+from tfrl.specs.env import GLOBAL_STATE, MASK, zeros
 
 
 class PureParallelEnv(ParallelEnv):
@@ -24,6 +23,8 @@ class PureParallelEnv(ParallelEnv):
         self._host, members = PureHostEnv(env), env.spec.members
         self.possible_agents = list(members)
         self.agents: list[str] = []
+        if env.spec.global_state_size:
+            self.state_space = gym.spaces.Box(-np.inf, np.inf, (env.spec.global_state_size,))
         self._spaces = {name: [*map(to_gymnasium, (one.observation, one.action))] for name, one in members.items()}
 
     def observation_space(self, agent: str) -> gym.Space[Any]:
@@ -34,7 +35,8 @@ class PureParallelEnv(ParallelEnv):
 
     def reset(self, seed: int | None = None, options: Any = None) -> tuple[dict[str, Any], dict[str, Any]]:
         self.agents = list(self.possible_agents)
-        return self._observations(self._host.reset(seed)), {agent: {} for agent in self.agents}
+        self._inputs = self._host.reset(seed)
+        return self._by_agent(self._inputs["observation"]), self._infos({})
 
     def step(self, actions: dict[str, Any]) -> tuple[dict[str, Any], ...]:
         if not self.agents:
@@ -49,23 +51,29 @@ class PureParallelEnv(ParallelEnv):
                 raise InputError(f"{agent} needs an action from {space}, not {action!r}.")
             joint["action"][index] = action
         outcome = self._host.step(joint)
+        self._inputs = outcome.inputs
         info = {name: float(value[0]) for name, value in self._host.env.info(self._host.state).items()}
         info_at_end = {"metrics": outcome.metrics} if outcome.last else {}
         terminated = self._by_agent(np.asarray(outcome.terminated).tolist())
         self.agents = [] if outcome.last else self.agents
         return (
-            self._observations(outcome.inputs),
+            self._by_agent(outcome.inputs["observation"]),
             self._by_agent(np.asarray(outcome.reward).tolist()),
             terminated,
             {agent: outcome.last and not ended for agent, ended in terminated.items()},
-            dict.fromkeys(self.possible_agents, info | info_at_end),
+            self._infos(info | info_at_end),
         )
 
     def render(self) -> np.ndarray:
         return self._host.env.render(self._host.state)
 
-    def _observations(self, inputs: Arrays) -> dict[str, Any]:
-        return self._by_agent(inputs["observation"])
+    def state(self) -> np.ndarray:
+        return self._inputs[GLOBAL_STATE] if self._host.spec.global_state_size else super().state()
+
+    def _infos(self, shared: dict[str, Any]) -> dict[str, Any]:
+        if MASK not in self._inputs:
+            return {agent: dict(shared) for agent in self.possible_agents}
+        return self._by_agent([shared | {MASK: mask.astype(np.int8)} for mask in self._inputs[MASK]])
 
     def _by_agent(self, values: Any) -> dict[str, Any]:
         return dict(zip(self.possible_agents, values, strict=True))

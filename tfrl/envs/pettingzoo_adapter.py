@@ -1,4 +1,4 @@
-"""PettingZoo parallel environments, in tfrl's terms. Agents are matched by name."""
+"""PettingZoo environments, in tfrl's terms. Agents are matched by name."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,6 +7,7 @@ import numpy as np
 
 from tfrl.envs.gymnasium_adapter import agent_inputs, agent_spec, episode_metrics
 from tfrl.envs.host import HostEnv, Outcome
+from tfrl.errors import InputError
 from tfrl.specs import teams
 from tfrl.specs.env import ALIVE, GLOBAL_STATE, MASK
 from tfrl.specs.spaces import Arrays
@@ -16,7 +17,7 @@ class PettingZooEnv(HostEnv):
     """An agent is `ALIVE` while it is in `env.agents`. One that has just left still shows its last observation."""
 
     def __init__(self, env: Any) -> None:
-        self._env = env
+        self._env = env = _in_parallel(env) if hasattr(env, "agent_iter") else env
         self._agents = {str(agent): agent for agent in env.possible_agents}
         _, infos = env.reset(seed=0)
         masked = any(MASK in info for info in infos.values())
@@ -66,3 +67,14 @@ class PettingZooEnv(HostEnv):
         if self.spec.global_state_size:
             inputs[GLOBAL_STATE] = np.asarray(self._env.state(), np.float32).ravel()
         return inputs
+
+
+def _in_parallel(env: Any) -> Any:
+    from pettingzoo.utils.conversions import aec_to_parallel
+
+    if not getattr(env, "metadata", {}).get("is_parallelizable"):
+        raise InputError(
+            "This AEC environment's agents take turns, but a team here acts all at once. Give its parallel_env, or "
+            "set metadata['is_parallelizable'] to True if it changes only after the last agent of each cycle."
+        )
+    return aec_to_parallel(env)

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from tfrl import seeds
 from tfrl.envs.host import HostEnv, Outcome
+from tfrl.errors import InputError
 from tfrl.rollout import Tensors
 from tfrl.specs.env import EnvSpec
 from tfrl.specs.spaces import Arrays
@@ -47,7 +48,7 @@ class PureEnv(ABC):
 
     def render(self, state: Any) -> np.ndarray:
         """An RGB picture of the batch's first environment."""
-        raise NotImplementedError
+        raise InputError("This environment has no picture. Make it without a render_mode.")
 
     def draw_map(self, axes: "Axes") -> None:  # noqa: B027 - optional
         """Draws the walls over the plane of the observation's first two elements."""

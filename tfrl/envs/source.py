@@ -94,14 +94,14 @@ class EnvSource:
                 raise InputError(f"{self.name} returns the same environment each time. Make it build a new one.")
         if isinstance(made, gym.Env):
             return GymnasiumEnv(made)
-        if hasattr(made, "possible_agents") and not hasattr(made, "agent_iter"):
+        if hasattr(made, "possible_agents"):
             return PettingZooEnv(made)
         from tfrl.envs.pure import PureEnv, PureHostEnv  # loads TensorFlow, which the others do without
 
         if not isinstance(made, PureEnv):
             raise InputError(
                 f"{self.name} returned a {type(made).__name__}. It must return a Gymnasium environment or a "
-                "PettingZoo parallel environment."
+                "PettingZoo one."
             )
         self._pure = made  # it has no state, so one serves all copies
         return PureHostEnv(made)

@@ -38,7 +38,8 @@ def report(agent: Options, source: EnvSource, run: Path) -> dict[str, Any]:
         from tfrl.agents.options.pictures import draw
 
         draw_map = source.compiled.draw_map if source.compiled and agent.viewer.plane == [0, 1] else None
-        draw(agent, *_random_walks(agent, source), draw_map, run)
+        with_options, without = _random_walks(agent, source)
+        draw(agent, with_options, without, draw_map, run)
         say(f"Drew {run / 'options.png'} and {run / 'coverage.png'}")
     return {"options": usage}
 

@@ -8,7 +8,7 @@ import numpy as np
 from tfrl.envs.host import HostEnv
 from tfrl.errors import TrainingError
 from tfrl.specs.contract import NEXT_STATE, STATE, Contract, PolicyFunction
-from tfrl.specs.env import zeros
+from tfrl.specs.env import ALIVE, zeros
 from tfrl.text import say
 
 FINAL_SEED = 0  # of the evaluation that ends a run
@@ -66,9 +66,12 @@ def _play(policy: PolicyFunction, contract: Contract, envs: list[HostEnv], seeds
     lengths: list[int] = []
     metrics: dict[str, list[float]] = {}
     playing: dict[int, int] = {}  # the episode in each busy row
+    present = np.ones((len(envs), *contract.spec.team_shape), bool)  # an absent agent's state waits for it
     capped = 0
 
     def show(row: int, values: Mapping[str, np.ndarray]) -> None:
+        if ALIVE in values:
+            present[row] = values[ALIVE]
         for name in contract.spec.policy_inputs:
             inputs[name][row] = values[name]
 
@@ -89,9 +92,9 @@ def _play(policy: PolicyFunction, contract: Contract, envs: list[HostEnv], seeds
             returns[episode] += float(np.sum(outcome.reward) if contract.spec.members else outcome.reward)
             lengths[episode] += 1
             if not outcome.last and lengths[episode] < cap:
-                show(row, outcome.inputs)
                 if STATE in inputs:
-                    inputs[STATE][row] = outputs[NEXT_STATE][row]
+                    np.copyto(inputs[STATE][row], outputs[NEXT_STATE][row], where=present[row, ..., None])
+                show(row, outcome.inputs)
                 continue
             capped += not outcome.last
             for name, value in outcome.metrics.items():

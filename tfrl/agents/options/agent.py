@@ -14,14 +14,14 @@ from tfrl.agents.ddpg.agent import ornstein_uhlenbeck
 from tfrl.agents.options import storage
 from tfrl.agents.options.controllers import Controller, Tabular
 from tfrl.agents.options.hierarchy import Hierarchy
-from tfrl.agents.options.memory import Memory, flat
+from tfrl.agents.options.memory import Memory
 from tfrl.agents.options.settings import OptionsSettings
 from tfrl.agents.options.slots import Rule, rule_without_function, rules_for
 from tfrl.agents.options.transfer import put_options
 from tfrl.agents.options.views import Viewer, Views
 from tfrl.encoding import RunningMoments
 from tfrl.errors import InputError
-from tfrl.loops import scan
+from tfrl.loops import join_leading, scan
 from tfrl.policy import Policy
 from tfrl.replay import Lesson, Records
 from tfrl.rollout import Rollout, Tensors, TimeStep
@@ -102,10 +102,10 @@ class Options(Agent):
 
     def learn(self, rollout: Rollout, progress: tf.Tensor, seed: tf.Tensor) -> Tensors:
         settings, memory, hierarchy = self.settings, self.memory, self.hierarchy
-        option, age = (flat(rollout.extras[name])[:, None] for name in ("option", "age"))
-        goes_on = self.slots.goes_on(self.slots.f(self.viewer(flat(rollout.next_inputs))), option, age)
+        option, age = (join_leading(rollout.extras[name])[:, None] for name in ("option", "age"))
+        goes_on = self.slots.goes_on(self.slots.f(self.viewer(join_leading(rollout.next_inputs))), option, age)
         memory.add(rollout, tf.reshape(goes_on, rollout.last.shape))
-        self.viewer.measure(flat(rollout.inputs), settles=~self.warming_up)
+        self.viewer.measure(join_leading(rollout.inputs), settles=~self.warming_up)
         self.reward_moments.update(rollout.reward)
         added = tf.stack([memory.steps.added, memory.decisions.added])
         self.roamed.assign(tf.where(self.roaming, added, self.roamed))

@@ -72,7 +72,7 @@ def _with_methods(spec: EnvSpec, viewer: Viewer, settings: OptionsSettings) -> O
     if discrete and (len(spec.choices) != 1 or len(spec.action_leaves) != 1):
         raise InputError("options needs Discrete actions or Box actions, not several kinds or decisions. Use ppo.")
     fitted = "linear" if FourierBasis.fits(viewer.dimensions, settings.order, 1024) else "dqn"
-    low = settings.low_method
+    low: str = settings.low_method
     if low == "auto":
         low = "ddpg" if not discrete else "tabular" if (viewer.cells or np.inf) <= 10_000 else fitted
     if low != "rand" and (low == "ddpg") == discrete:

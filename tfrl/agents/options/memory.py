@@ -5,17 +5,12 @@ from typing import Any
 import tensorflow as tf
 
 from tfrl.agents.options.settings import OptionsSettings
-from tfrl.loops import scan, where_rows
+from tfrl.loops import join_leading, scan, where_rows
 from tfrl.replay import Ring
 from tfrl.rollout import Rollout, Tensors
 from tfrl.specs.env import EnvSpec, TensorInfo, zeros
 
 _FLOAT, _FLAG = TensorInfo((), "float32"), TensorInfo((), "bool")
-
-
-def flat(values: Any) -> Any:
-    """Joins a rollout's time and environment axes."""
-    return tf.nest.map_structure(lambda part: tf.reshape(part, [-1, *part.shape[2:]]), values)
 
 
 class Memory:
@@ -41,7 +36,7 @@ class Memory:
         """`goes_on` [T, envs] says whether each step's option would take another."""
         inputs, next_inputs = (self._observed(side) for side in (rollout.inputs, rollout.next_inputs))
         step = {"action": rollout.extras["action"], "reward": rollout.reward, "terminated": rollout.terminated}
-        self.steps.append(flat({"inputs": inputs, "next_inputs": next_inputs, "step": step}))
+        self.steps.append(join_leading({"inputs": inputs, "next_inputs": next_inputs, "step": step}))
         option, begins = tf.cast(rollout.extras["option"], tf.int64), rollout.extras["age"] == 1
 
         def follow(carried: tuple[Any, Tensors], time: tf.Tensor) -> tuple[tuple[Any, Tensors], Any]:
@@ -60,11 +55,11 @@ class Memory:
             "reward": runs["reward"],
             "discount": tf.where(rollout.terminated, 0.0, runs["discount"]),
         }
-        ended = flat(rollout.last | ~goes_on)
-        self.decisions.append(flat({"inputs": runs["inputs"], "next_inputs": next_inputs, "step": step}), ended)
-        used = tf.one_hot(flat(option), self._slots, dtype=tf.int64)
+        ended = join_leading(rollout.last | ~goes_on)
+        self.decisions.append(join_leading({"inputs": runs["inputs"], "next_inputs": next_inputs, "step": step}), ended)
+        used = tf.one_hot(join_leading(option), self._slots, dtype=tf.int64)
         self.steps_run.assign_add(tf.reduce_sum(used, 0))
-        self.runs.assign_add(tf.reduce_sum(used * tf.cast(flat(begins), tf.int64)[:, None], 0))
+        self.runs.assign_add(tf.reduce_sum(used * tf.cast(join_leading(begins), tf.int64)[:, None], 0))
 
     def _observed(self, inputs: Tensors) -> Tensors:
         return {name: inputs[name] for name in self.episode_starts}

@@ -99,7 +99,7 @@ def _options_figure(agent: Options, plane: _Plane, walk: Arrays, frame: Callable
     figure = Figure(figsize=(max(4.4 * columns, 6.4), 3.8 * rows + 0.6), layout="constrained")
     for slot, name in enumerate(slots.names[1:]):
         axes, seen = figure.add_subplot(rows, columns, slot + 1), plane.f[0][:, slot]
-        colors = {"cmap": "viridis", "norm": Normalize(min(seen.min(), -1), max(seen.max(), 1))}
+        colors: dict[str, Any] = {"cmap": "viridis", "norm": Normalize(min(seen.min(), -1), max(seen.max(), 1))}
         if grid:
             x, y, f = grid
             shading: Any = axes.pcolormesh(x, y, f[..., slot], **colors)
@@ -111,7 +111,9 @@ def _options_figure(agent: Options, plane: _Plane, walk: Arrays, frame: Callable
             edges = np.where(
                 slots.ends(plane.f[0])[:, slot], _END, np.where(slots.starts(plane.f[0])[:, slot], "0.8", "none")
             )
-            shading = axes.scatter(*points.T, c=seen, s=24, edgecolors=edges.tolist(), linewidths=0.8, **colors)
+            shading = axes.scatter(
+                points[:, 0], points[:, 1], c=seen, s=24, edgecolors=edges.tolist(), linewidths=0.8, **colors
+            )
         for path in _paths(plane.points[0], walk, slot + 1):
             axes.plot(*path.T, color="black", linewidth=1.3, marker="o", markevery=[0], markersize=4, zorder=4)
         figure.colorbar(shading, ax=axes, label="f", shrink=0.8)
@@ -138,8 +140,8 @@ def _paths(points: np.ndarray, walk: Arrays, slot: int) -> list[np.ndarray]:
 
 def _coverage_figure(plane: _Plane, frame: Callable[[Axes, str], None]) -> Figure:
     figure = Figure(figsize=(9.6, 4.6), layout="constrained")
-    edges = [np.linspace(*ends, bins + 1) for *ends, bins in zip(plane.low, plane.high, plane.bins, strict=True)]
-    visits = [np.histogram2d(*points.reshape(-1, 2).T, edges)[0] for points in plane.points]
+    edges = [np.linspace(plane.low[axis], plane.high[axis], plane.bins[axis] + 1) for axis in range(2)]
+    visits = [np.histogramdd(points.reshape(-1, 2), edges)[0] for points in plane.points]
     scale = LogNorm(1, max(2, np.max(visits)))
     for axes, counts, name in zip(figure.subplots(1, 2), visits, ("With options", "Without"), strict=True):
         shading = axes.pcolormesh(*edges, np.ma.masked_equal(counts.T, 0), norm=scale, cmap="magma_r")

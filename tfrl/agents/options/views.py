@@ -193,7 +193,7 @@ class Viewer(Encoder):
 
 def montezuma_position(ram: tf.Tensor) -> tf.Tensor:
     """The player's x and y, each from 0 to 160. [B, 128] -> [B, 2]."""
-    return (ram[:, 42:44] - np.float32([1, 134])) * np.float32([160 / 151, 160 / 121])
+    return (ram[:, 42:44] - np.array([1, 134], np.float32)) * np.array([160 / 151, 160 / 121], np.float32)
 
 
 def find_color(frame: tf.Tensor, color: tuple[int, int, int]) -> tf.Tensor:
@@ -202,7 +202,7 @@ def find_color(frame: tf.Tensor, color: tuple[int, int, int]) -> tf.Tensor:
     The pixel below must match too, since Freeway's centre lines, one pixel high, have its chicken's colour.
     """
     rows, columns, _ = _ATARI_FRAME
-    gap = tf.reshape(tf.reduce_max(tf.abs(frame - np.float32(color)), -1), [-1, rows * columns])
+    gap = tf.reshape(tf.reduce_max(tf.abs(frame - np.array(color, np.float32)), -1), [-1, rows * columns])
     gap = tf.maximum(gap[:, :-columns], gap[:, columns:])
     nowhere = float((rows - 1) * columns)
     first = tf.reduce_min(tf.where(gap < 0.5, np.arange(nowhere, dtype=np.float32), nowhere), -1, keepdims=True)

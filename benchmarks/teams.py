@@ -1,0 +1,92 @@
+"""QMIX's learning results, with default settings. No setting was tuned on these seeds."""
+
+import argparse
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import tensorflow as tf
+
+import tfrl
+from benchmarks.learning import FIRST_EPISODE_SEED
+from tfrl.agents.qmix.agent import QMIX
+
+SEEDS = (1, 2, 3)
+
+
+def joint_values(agent: QMIX, inputs: dict) -> np.ndarray:
+    """Q_tot in the two-step game for AA, AB, BA and BB, in the one state of `inputs`."""
+    features = agent.encoder(inputs)
+    first, second = agent.policy.head(features, None, None).scores[0]
+    pairs = tf.stack([tf.repeat(first, 2), tf.tile(second, [2])], -1)
+    return agent.mixer(pairs, tf.repeat(agent.global_state(inputs, features), 4, 0)).numpy()
+
+
+def play_two_step(algo: str, seed: int, out: Path, **settings) -> tuple[float, np.ndarray]:
+    run = tfrl.fit(algo, "tfrl/TwoStep-v0", seed=seed, out=out, **settings)
+    return run.mean_return, joint_values(run.agent, run.env_source.compiled.observe(tf.constant([2])))
+
+
+def two_step(folder: Path) -> None:
+    for algo in ("qmix", "vdn"):
+        scores, values = zip(
+            *(play_two_step(algo, seed, folder / f"{algo}{seed}") for seed in range(1, 11)), strict=True
+        )
+        print(f"{algo}: scores {scores}; median Q_tot in 2B {np.median(values, 0).round(2)}")
+
+
+def bare_spread_score(model: Path, episodes: int = 500) -> float:
+    """By bare ONNX Runtime on mpe2's own environment, summed over agents."""
+    from mpe2 import simple_spread_v4
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session, env, total = onnxruntime.InferenceSession(model, options), simple_spread_v4.parallel_env(), 0.0
+    width = next(tensor.shape[-1] for tensor in session.get_inputs() if tensor.name == "state")
+    for episode in range(episodes):
+        (seen, _), state = env.reset(seed=FIRST_EPISODE_SEED + episode), np.zeros((1, 3, width), np.float32)
+        while env.agents:
+            observation = np.stack([seen[agent] for agent in env.possible_agents])[None]
+            action, state = session.run(["action", "next_state"], {"observation": observation, "state": state})
+            seen, rewards, *_ = env.step(dict(zip(env.possible_agents, action[0], strict=True)))
+            total += sum(rewards.values())
+    return total / episodes
+
+
+def spread(folder: Path) -> None:
+    for seed in SEEDS:
+        started = time.perf_counter()
+        run = tfrl.fit("qmix", "tfrl/Spread-v0", seed=seed, out=folder / str(seed))
+        seconds, version = time.perf_counter() - started, run.export(folder / f"model{seed}", formats=["onnx"])
+        print(f"seed {seed}: {bare_spread_score(version / 'model.onnx'):.1f}, trained in {seconds:.0f} s")
+
+
+def _win_rates(folder: Path, battle: str, **settings) -> None:
+    runs = (
+        tfrl.fit("qmix", "tfrl/SMAX-v0", env_args={"map": battle}, seed=seed, out=folder / str(seed), **settings)
+        for seed in SEEDS
+    )
+    rates = [run.result["metrics"]["win_rate"] for run in runs]
+    print(f"{battle} {settings}: wins {rates}, median {statistics.median(rates)}")
+
+
+def main() -> None:
+    experiments = {
+        "two_step": two_step,
+        "spread": spread,
+        "3m": lambda folder: _win_rates(folder, "3m"),
+        "3m_frozen": lambda folder: _win_rates(folder, "3m", freeze_agent=True),
+        "2s3z": lambda folder: _win_rates(folder, "2s3z"),
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("experiments", nargs="+", choices=list(experiments))
+    for name in parser.parse_args().experiments:
+        with tempfile.TemporaryDirectory() as folder:
+            experiments[name](Path(folder))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,171 @@
+"""QMIX and VDN: every agent acts on its own values, and the team learns from their mixture."""
+
+import math
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl import losses, seeds
+from tfrl.actions import ActionCodec, epsilon_greedy, mask_scores
+from tfrl.agents.base import Agent
+from tfrl.agents.qmix.episodes import EpisodeReplay, Episodes
+from tfrl.agents.qmix.networks import MIXERS, AgentNetwork
+from tfrl.agents.qmix.settings import QMIXSettings
+from tfrl.encoding import Encoder, RunningMoments
+from tfrl.errors import InputError
+from tfrl.loops import scan
+from tfrl.networks import move_towards, weights_of
+from tfrl.optimizers import Adam, RMSprop, ramp, scheduled
+from tfrl.policy import Decision, Head, Policy
+from tfrl.rollout import Rollout, Tensors, TimeStep
+from tfrl.specs.env import ALIVE, GLOBAL_STATE, EnvSpec
+
+_METRICS = ("loss", "td_error", "q_total")
+
+
+class TeamHead(Head):
+    def __init__(self, network: AgentNetwork, identity: np.ndarray, settings: QMIXSettings) -> None:
+        self._network, self._identity, self._settings = network, identity, settings
+        widths = {"previous_action": network.actions * settings.previous_action}
+        widths["hidden"] = settings.width * settings.recurrent
+        self.state_layout = {name: width for name, width in widths.items() if width}
+
+    def __call__(self, features: tf.Tensor, legal: tf.Tensor | None, state: tf.Tensor | None) -> Decision:
+        values, hidden = self._network.call(features, self._identity, state)
+        chosen = tf.argmax(mask_scores(values, legal), -1)
+        return Decision(scores=values, next_state=self._network.next_state(chosen, hidden))
+
+    def member(self, index: int) -> "TeamHead":
+        return TeamHead(self._network, self._identity[index : index + 1], self._settings)
+
+
+class QMIX(Agent):
+    def __init__(self, spec: EnvSpec, settings: QMIXSettings, rng: np.random.Generator) -> None:
+        if not spec.members:
+            raise InputError("qmix and vdn train a team. Name a PettingZoo environment, or use dqn for one agent.")
+        if len(spec.choices) != 1 or len(spec.action_leaves) != 1:
+            raise InputError(
+                "qmix and vdn need a Discrete action space for every agent. Use td3 or ddpg for Box actions, or the "
+                "environment's discrete form if it has one."
+            )
+        self.settings, agents = settings, len(spec.members)
+        self.encoder, self.codec = Encoder(spec, settings.normalize_observations), ActionCodec(spec)
+        self.state_moments, self.reward_moments = RunningMoments((spec.global_state_size,)), RunningMoments(())
+        self.has_seen_ending = tf.Variable(False, trainable=False)
+        sizes, state_size = (self.encoder.size, self.codec.score_size), spec.global_state_size
+        self.network, self.target_network = (AgentNetwork(agents, *sizes, settings, rng) for _ in range(2))
+        self.mixer, self.target_mixer = (
+            MIXERS[settings.mixer](agents, state_size or agents * self.encoder.size, settings, rng) for _ in range(2)
+        )
+        self._copy_to_targets(1.0)
+        self._identity = np.eye(agents, dtype=np.float32)
+        self.policy = Policy(spec, self.encoder, TeamHead(self.network, self._identity, settings))
+        self.state_size = self.policy.contract.state_size
+        self.replay = EpisodeReplay(spec, self.state_size, settings)
+        self.trained = weights_of(*([] if settings.freeze_agent else [self.network]), self.mixer)
+        if not self.trained:
+            raise InputError("VDN's mixer has no weights, so freeze_agent leaves nothing to train. Leave it out.")
+        self.optimizer = {"adam": Adam, "rmsprop": RMSprop}[settings.optimizer](self.trained, settings.max_grad_norm)
+        self.updates = tf.Variable(0, dtype=tf.int64, trainable=False)
+        self._latest = tf.Variable(tf.zeros([len(_METRICS)]), trainable=False)  # some iterations make no update
+
+    def knowledge(self) -> dict[str, list[tf.Variable]]:
+        return {
+            "network": weights_of(self.network),
+            "mixer": weights_of(self.mixer),
+            "targets": weights_of(self.target_network, self.target_mixer),
+            "normalizer": [*self.encoder.variables, *self.state_moments.variables],
+            "reward_scale": [*self.reward_moments.variables, self.has_seen_ending],
+        }
+
+    def training_state(self) -> dict[str, list[tf.Variable]]:
+        counters = [self.updates, self._latest]
+        return {"optimizer": self.optimizer.variables, "replay": self.replay.variables, "counters": counters}
+
+    @property
+    def epsilon(self) -> tf.Tensor:
+        settings, steps = self.settings, tf.cast(self.replay.steps.added, tf.float32)
+        return ramp(settings.epsilon, settings.final_epsilon, settings.epsilon_steps, steps)
+
+    def act(self, timestep: TimeStep, state: tf.Tensor, seed: tf.Tensor) -> tuple[Tensors, tf.Tensor, Tensors]:
+        values, hidden = self.network.call(self.encoder(timestep.inputs), self._identity, state)
+        chosen = epsilon_greedy(values, self.codec.legal(timestep.inputs), self.epsilon, seed)
+        following = self.network.next_state(chosen, hidden) if self.state_size else state
+        if ALIVE in timestep.inputs:
+            following = tf.where(timestep.inputs[ALIVE][..., None] > 0, following, state)
+        return self.codec.decode(None, [chosen]), following, {"chosen": chosen, "state": state}
+
+    def learn(self, rollout: Rollout, progress: tf.Tensor, seed: tf.Tensor) -> Tensors:
+        settings = self.settings
+        self._record(rollout)
+        earned = tf.cast(self.replay.episodes.added - settings.batch_size + 1, tf.float64)
+        due = tf.cast(tf.maximum(earned, 0) * settings.updates_per_episode, tf.int64) - self.updates
+        most = math.ceil(settings.updates_per_episode * settings.num_envs * settings.rollout_steps)
+
+        def update(total: tf.Tensor, index: tf.Tensor) -> tuple[tf.Tensor, tuple[()]]:
+            batch = self.replay.sample(settings.batch_size, seeds.fold(seed, index))
+            return total + self.update(batch, progress), ()
+
+        count = tf.cast(tf.minimum(due, most), tf.int32)
+        total, _ = scan(update, tf.zeros_like(self._latest), most, stop=count)
+        latest = self._latest.assign(tf.where(count > 0, total / tf.cast(count, tf.float32), self._latest))
+        return dict(zip(_METRICS, tf.unstack(latest), strict=True)) | {"epsilon": self.epsilon}
+
+    def update(self, batch: Episodes, progress: tf.Tensor) -> tf.Tensor:
+        """One gradient step. Returns the `_METRICS`."""
+        settings = self.settings
+        with tf.GradientTape() as tape:
+            metrics = self.measure(batch)
+            loss = metrics[0]
+        rate = scheduled(settings.learning_rate, settings.learning_rate_schedule, progress)
+        self.optimizer.apply(tape.gradient(loss, self.trained), rate)
+        self._copy_to_targets(tf.cast(self.updates.assign_add(1) % settings.target_period == 0, tf.float32))
+        return metrics
+
+    def measure(self, batch: Episodes) -> tf.Tensor:
+        """The means of the squared TD error, the absolute one and Q_tot, over the real steps."""
+        settings, present = self.settings, batch.inputs[ALIVE]
+        features, legal = self.encoder(batch.inputs), self.codec.legal(batch.inputs)
+        state = self.global_state(batch.inputs, features)
+        values = self.network.unroll(features, batch.chosen, present, batch.state)
+        later = tf.stop_gradient(self.target_network.unroll(features, batch.chosen, present, batch.state))
+        best = losses.double_q_value(mask_scores(values if settings.double_q else later, legal), later)
+        next_total = tf.stop_gradient(self.target_mixer((best * present)[1:], state[1:]))
+        total = self.mixer(losses.take(values[:-1], batch.chosen) * present[:-1], state[:-1])
+
+        time = tf.range(1, total.shape[0] + 1, dtype=tf.int64)[:, None]
+        real, last = time <= batch.length, time >= batch.length
+        reward, terminal = self.scaled(batch.reward), last & batch.terminal
+        target = losses.lambda_return(reward, next_total, terminal, last, settings.gamma, settings.td_lambda)
+        error = tf.where(real, target - total, 0.0)
+        sums = [tf.reduce_sum(part) for part in (tf.square(error), tf.abs(error), tf.where(real, total, 0.0))]
+        return tf.stack(sums) / tf.maximum(tf.reduce_sum(tf.cast(real, tf.float32)), 1)
+
+    def global_state(self, inputs: Tensors, features: tf.Tensor) -> tf.Tensor:
+        """The environment's own, or else the agents' observations, joined."""
+        if GLOBAL_STATE not in inputs:
+            return tf.reshape(features * inputs[ALIVE][..., None], [*features.shape[:-2], -1])
+        state, moments = inputs[GLOBAL_STATE], self.state_moments
+        return moments.standardize(state) if self.settings.normalize_observations else state
+
+    def scaled(self, reward: tf.Tensor) -> tf.Tensor:
+        """Subtracting a constant changes no best policy as long as only time limits end episodes."""
+        moments, centers = self.reward_moments, ~self.has_seen_ending & self.settings.center_rewards
+        scale = tf.where(centers, moments.inverse_spread, moments.inverse_magnitude())
+        return (reward - tf.where(centers, moments.mean, 0.0)) * (scale if self.settings.normalize_rewards else 1.0)
+
+    def _record(self, rollout: Rollout) -> None:
+        reward = tf.reduce_sum(rollout.reward, -1)
+        if self.settings.team_reward == "mean":
+            reward /= tf.maximum(tf.reduce_sum(rollout.inputs[ALIVE], -1), 1)
+        self.replay.add(rollout, reward)
+        self.encoder.update(rollout.inputs)
+        if GLOBAL_STATE in rollout.inputs:
+            self.state_moments.update(rollout.inputs[GLOBAL_STATE])
+        self.reward_moments.update(reward)
+        ended = tf.reduce_any(rollout.last & tf.reduce_all(rollout.terminated, -1))
+        self.has_seen_ending.assign(self.has_seen_ending | ended)
+
+    def _copy_to_targets(self, rate: tf.Tensor | float) -> None:
+        move_towards(self.target_network, self.network, rate)
+        move_towards(self.target_mixer, self.mixer, rate)

@@ -1,0 +1,105 @@
+"""The network that every agent runs, and the mixers that join their values (Rashid et al. 2018)."""
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfrl.agents.qmix.settings import QMIXSettings
+from tfrl.losses import one_hot
+from tfrl.networks import StackedMLP
+
+
+class AgentNetwork(keras.Model):
+    """Dense, GRU, dense. Tensors are [..., agents, n], and the state is the previous action's code, then the GRU's."""
+
+    def __init__(
+        self, agents: int, inputs: int, actions: int, settings: QMIXSettings, rng: np.random.Generator
+    ) -> None:
+        super().__init__()
+        width, self.actions = settings.width, actions
+        self.recurrent, self._shown_actions = settings.recurrent, actions * settings.previous_action
+        self.embed = StackedMLP((), [inputs + self._shown_actions + agents, width], "relu", rng)
+        self.from_input = StackedMLP((), [width, 3 * width if self.recurrent else width], "relu", rng)
+        if self.recurrent:
+            self.from_hidden = StackedMLP((), [width, 3 * width], "relu", rng)
+        self.value = StackedMLP((), [width, actions], "relu", rng)
+        self.built = True
+
+    def call(
+        self, features: tf.Tensor, identity: np.ndarray, state: tf.Tensor | None
+    ) -> tuple[tf.Tensor, tf.Tensor | None]:
+        """One step, for the agents whose codes are the rows of `identity`. Returns Q-values and the GRU's state."""
+        previous = state[..., : self.actions] if state is not None and self._shown_actions else None
+        drive = self._drive(features, previous, identity)
+        if state is None or not self.recurrent:
+            return _dense(self.value, tf.nn.relu(drive)), None
+        hidden = self._gate(drive, state[..., self._shown_actions :])
+        return _dense(self.value, hidden), hidden
+
+    def next_state(self, chosen: tf.Tensor, hidden: tf.Tensor | None) -> tf.Tensor | None:
+        parts = [one_hot(chosen, self.actions)] * bool(self._shown_actions) + [hidden] * self.recurrent
+        return tf.concat(parts, -1) if parts else None
+
+    def unroll(self, features: tf.Tensor, chosen: tf.Tensor, present: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
+        """Q-values [T + 1, B, agents, actions], from T actions. Only the GRU's own product is inside the loop."""
+        previous = None
+        if self._shown_actions:
+            taken = one_hot(chosen, self.actions) * present[:-1, ..., None]
+            previous = tf.concat([state[None, ..., : self.actions], taken], 0)
+        drive = self._drive(features, previous, np.eye(features.shape[-2], dtype=np.float32))
+        if not self.recurrent:
+            return _dense(self.value, tf.nn.relu(drive))
+
+        def step(hidden: tf.Tensor, given: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
+            return tf.where(given[1][..., None] > 0, self._gate(given[0], hidden), hidden)
+
+        return _dense(self.value, tf.scan(step, (drive, present), state[..., self._shown_actions :]))
+
+    def _drive(self, features: tf.Tensor, previous: tf.Tensor | None, identity: np.ndarray) -> tf.Tensor:
+        parts = [features, *([] if previous is None else [previous]), tf.zeros_like(features[..., :1]) + identity]
+        return _dense(self.from_input, tf.nn.relu(_dense(self.embed, tf.concat(parts, -1))))
+
+    def _gate(self, drive: tf.Tensor, hidden: tf.Tensor) -> tf.Tensor:
+        given, own = tf.split(drive, 3, -1), tf.split(_dense(self.from_hidden, hidden), 3, -1)
+        reset, keep = tf.sigmoid(given[0] + own[0]), tf.sigmoid(given[1] + own[1])
+        return keep * hidden + (1 - keep) * tf.tanh(given[2] + reset * own[2])
+
+
+class MonotonicMixer(keras.Model):
+    """A network over the agents' values whose weights come from the global state, and are never negative."""
+
+    def __init__(self, agents: int, state_size: int, settings: QMIXSettings, rng: np.random.Generator) -> None:
+        super().__init__()
+        width, generator = settings.mixer_width, [state_size, *settings.generator_hidden]
+        self.first_kernel = StackedMLP((), [*generator, agents * width], "relu", rng)
+        self.first_bias = StackedMLP((), [state_size, width], "relu", rng)
+        self.second_kernel = StackedMLP((), [*generator, width], "relu", rng)
+        self.state_value = StackedMLP((), [state_size, width, 1], "relu", rng)
+        self.built = True
+
+    def call(self, values: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
+        """[..., agents], [..., n] -> [...]."""
+        kernel = tf.reshape(tf.abs(_dense(self.first_kernel, state)), [*values.shape, -1])
+        hidden = tf.nn.elu(tf.reduce_sum(values[..., None] * kernel, -2) + _dense(self.first_bias, state))
+        mixed = tf.reduce_sum(hidden * tf.abs(_dense(self.second_kernel, state)), -1)
+        return mixed + _dense(self.state_value, state)[..., 0]
+
+
+class SumMixer(keras.Model):
+    """VDN (Sunehag et al. 2018)."""
+
+    def __init__(self, agents: int, state_size: int, settings: QMIXSettings, rng: np.random.Generator) -> None:
+        super().__init__()
+        self.built = True
+
+    def call(self, values: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(values, -1)
+
+
+MIXERS: dict[str, type[keras.Model]] = {"monotonic": MonotonicMixer, "sum": SumMixer}
+
+
+def _dense(network: StackedMLP, inputs: tf.Tensor) -> tf.Tensor:
+    """Over any leading axes, as one plain matrix product."""
+    outputs = network(tf.reshape(inputs, [-1, inputs.shape[-1]]))
+    return tf.reshape(outputs, [-1, *inputs.shape[1:-1], outputs.shape[-1]])
