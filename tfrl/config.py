@@ -77,7 +77,8 @@ def resolve(asked: Request, preset_name: str | None = None, parent: Config | Non
     if parent:
         inherited = {name: getattr(parent.settings, name) for name in parent.settings.ARCHITECTURE}
         asked = Request(algo=parent.algo, env=parent.env, env_args=parent.env_args, settings=inherited).under(asked)
-        if asked.algo != parent.algo:
+        family = registry.find(parent.algo).family
+        if asked.algo != parent.algo and not (family and family == registry.find(str(asked.algo)).family):
             raise InputError(f"--init names a {parent.algo} run, which cannot start a {asked.algo} run. Drop one.")
     algo = "ppo" if asked.algo is None else asked.algo
     algorithm = registry.find(algo)

@@ -34,6 +34,16 @@ def scan(
     return carry, tf.nest.pack_sequence_as(structure, [array.stack() for array in arrays])
 
 
+def when(condition: tf.Tensor, act: Callable[[], None]) -> None:
+    """Calls `act`, which may assign variables, only if `condition` holds."""
+
+    def step(carry: tuple[()], _: tf.Tensor) -> tuple[tuple[()], tuple[()]]:
+        act()
+        return (), ()
+
+    scan(step, (), 1, stop=tf.cast(condition, tf.int32))
+
+
 def join_leading(values: Any) -> Any:
     """Joins the first two axes of nested tensors, such as a rollout's time and environments."""
     return tf.nest.map_structure(

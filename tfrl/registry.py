@@ -8,6 +8,7 @@ import numpy as np
 
 from tfrl.agents.ddpg import settings as ddpg
 from tfrl.agents.dqn import settings as dqn
+from tfrl.agents.metalight import settings as metalight
 from tfrl.agents.options import settings as options
 from tfrl.agents.ppo import settings as ppo
 from tfrl.agents.qmix import settings as qmix
@@ -25,11 +26,13 @@ class Algorithm(NamedTuple):
     presets: Mapping[str, Preset]  # under an environment's id or another name; "default" serves the rest
     default_env: str
     report: str | None = None  # module:function, which adds the algorithm's own files and results to a finished run
+    family: str | None = None  # algorithms of one family can start from each other's runs, whatever the spaces' sizes
 
     def build(self, spec: EnvSpec, settings: Settings, seed: int) -> "Agent":
         return pkgutil.resolve_name(self.agent)(spec, settings, np.random.default_rng(seed))
 
 
+_TRAFFIC = "tfrl/Traffic-v0"
 ALGORITHMS = {
     "ppo": Algorithm("tfrl.agents.ppo.agent:PPO", ppo.PPOSettings, ppo.PRESETS, "CartPole-v1"),
     "dqn": Algorithm("tfrl.agents.dqn.agent:DQN", dqn.DQNSettings, dqn.PRESETS, "CartPole-v1"),
@@ -44,6 +47,16 @@ ALGORITHMS = {
     ),
     "qmix": Algorithm("tfrl.agents.qmix.agent:QMIX", qmix.QMIXSettings, qmix.PRESETS, "tfrl/Spread-v0"),
     "vdn": Algorithm("tfrl.agents.qmix.agent:QMIX", qmix.VDNSettings, qmix.PRESETS, "tfrl/Spread-v0"),
+    "frap": Algorithm(
+        "tfrl.agents.metalight.agent:Frap", metalight.FrapSettings, metalight.FRAP_PRESETS, _TRAFFIC, family="junction"
+    ),
+    "metalight": Algorithm(
+        "tfrl.agents.metalight.agent:MetaLight",
+        metalight.MetaLightSettings,
+        metalight.PRESETS,
+        _TRAFFIC,
+        family="junction",
+    ),
 }
 
 

@@ -37,6 +37,11 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     eval_sampled: bool = False  # periodic evaluations explore; the final one never does
     target_return: Finite | None = None  # stop once an evaluation reaches this
 
+    @property
+    def task_sharing(self) -> tuple[int, int] | None:
+        """For meta-learning: how many environments get the same resets, and for how many steps they stay the same."""
+        return None
+
     @classmethod
     def completed(cls, asked: Mapping[str, Any]) -> dict[str, Any]:
         """What a user asked for, with the settings that follow from it, such as those of a file that it names."""

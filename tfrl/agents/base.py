@@ -31,7 +31,7 @@ class Agent(ABC):
         """Everything else that an exact resume needs, such as optimisers and replay."""
 
     def prepare(self) -> None:  # noqa: B027 - optional
-        """Reads the files that the settings name. Called once, for a new run: a checkpoint must not need them."""
+        """Called once for a new run, after `--init`. It may read files, which a checkpoint must then not need."""
 
     def next_pause(self, done: int) -> int | None:
         """For an agent with a slower clock: the iteration, later than `done`, after which `pause` is due."""

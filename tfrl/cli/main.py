@@ -15,6 +15,7 @@ from tfrl.text import say, table
 
 COMMANDS = {
     "train": "Train an agent, or resume a run.",
+    "adapt": "Adapt a traffic-signal run to a new junction, and compare it with the baselines.",
     "export": "Write a run's policy as verified files, in a new numbered version.",
     "evaluate": "Play a run, an exported policy or a served one, without exploration.",
     "inspect": "Show an exported policy's tensors, origin and verification.",

@@ -3,12 +3,9 @@
 import pkgutil
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from tfrl.errors import unknown
-
-if TYPE_CHECKING:
-    from tfrl.envs.pure import PureEnv
 
 
 class Entry(NamedTuple):
@@ -23,6 +20,8 @@ OWN = {
     "tfrl/Power-v0": Entry("tfrl.envs.power.env:Power", is_team=True),
     "tfrl/SMAX-v0": Entry("tfrl.envs.smax:Smax", is_team=True),
     "tfrl/Spread-v0": Entry("tfrl.envs.spread:Spread", is_team=True),
+    "tfrl/Sumo-v0": Entry("tfrl.envs.traffic.sumo:Sumo", files=("net", "routes")),
+    "tfrl/Traffic-v0": Entry("tfrl.envs.traffic.env:Traffic", files=("roadnet", "flow", "tasks")),
     "tfrl/TwoStep-v0": Entry("tfrl.envs.two_step:TwoStep", is_team=True),
 }
 
@@ -36,7 +35,8 @@ def with_absolute_paths(env_id: str, arguments: Mapping[str, Any]) -> dict[str, 
     }
 
 
-def make_pure(env_id: str, /, **arguments: Any) -> "PureEnv":
+def make_pure(env_id: str, /, **arguments: Any) -> Any:
+    """A `PureEnv`, or a `HostEnv` where the simulator is another program."""
     if env_id not in OWN:
         raise unknown("tfrl environment", env_id, OWN)
     return pkgutil.resolve_name(OWN[env_id].maker)(**arguments)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tfrl.errors import InputError
 from tfrl.specs.env import EnvSpec
 from tfrl.specs.spaces import Arrays
 
@@ -23,6 +24,7 @@ class HostEnv(ABC):
 
     spec: EnvSpec
     step_limit: int | None = None  # the time limit, where one is declared
+    baselines: tuple[str, ...] = ()  # the controllers that `baseline_step` knows
 
     @abstractmethod
     def reset(self, seed: int | None) -> Arrays:
@@ -30,6 +32,13 @@ class HostEnv(ABC):
 
     @abstractmethod
     def step(self, action: Arrays) -> Outcome: ...
+
+    def baseline_step(self, name: str) -> Outcome:
+        """`step` under a controller of the environment's own."""
+        raise NotImplementedError
+
+    def render(self) -> np.ndarray:
+        raise InputError("This environment has no picture. Make it without a render_mode.")
 
     def close(self) -> None:  # noqa: B027 - most environments hold nothing to release
         """Releases what the environment holds."""

@@ -65,7 +65,7 @@ class PureParallelEnv(ParallelEnv):
         )
 
     def render(self) -> np.ndarray:
-        return self._host.env.render(self._host.state)
+        return self._host.render()
 
     def state(self) -> np.ndarray:
         return self._inputs[GLOBAL_STATE] if self._host.spec.global_state_size else super().state()

@@ -140,3 +140,6 @@ class PureHostEnv(HostEnv):
         last = bool(outcome.last)
         metrics = {name: float(value) for name, value in outcome.metrics.items()} if last else {}
         return Outcome(inputs, outcome.reward.numpy(), outcome.terminated.numpy(), last, metrics)
+
+    def render(self) -> np.ndarray:
+        return self.env.render(self.state)

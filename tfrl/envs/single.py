@@ -1,12 +1,13 @@
-"""A pure single-agent environment behind Gymnasium's interface, for other libraries."""
+"""One of our single-agent environments behind Gymnasium's interface, for other libraries."""
 
-from typing import Any
+from typing import Any, cast
 
 import gymnasium as gym
 import numpy as np
 
 from tfrl.envs.catalog import make_pure
 from tfrl.envs.gymnasium_adapter import to_gymnasium
+from tfrl.envs.host import HostEnv
 from tfrl.envs.pure import PureHostEnv
 from tfrl.errors import InputError, unknown
 from tfrl.specs import spaces
@@ -21,9 +22,13 @@ class PureGymnasiumEnv(gym.Env[Any, Any]):
         if render_mode not in (None, "rgb_array"):
             raise unknown("render_mode", render_mode, ["rgb_array"])
         self.render_mode = render_mode
-        self._host = PureHostEnv(make_pure(env_id, **arguments))
-        self.observation_space = to_gymnasium(self._host.spec.observation)
-        self.action_space = to_gymnasium(self._host.spec.action)
+        made = make_pure(env_id, **arguments)
+        self._host = made if isinstance(made, HostEnv) else PureHostEnv(made)
+        spec = self._host.spec
+        self.observation_space, self.action_space = to_gymnasium(spec.observation), to_gymnasium(spec.action)
+        if spec.masked:  # in the observation, which a policy can then take as it comes
+            mask = {MASK: gym.spaces.MultiBinary(sum(spec.choices))}
+            self.observation_space = gym.spaces.Dict(cast(gym.spaces.Dict, self.observation_space).spaces | mask)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
@@ -39,9 +44,12 @@ class PureGymnasiumEnv(gym.Env[Any, Any]):
         return observation, float(outcome.reward), terminated, outcome.last and not terminated, info
 
     def render(self) -> Any:
-        return self._host.env.render(self._host.state) if self.render_mode else None
+        return self._host.render() if self.render_mode else None
+
+    def close(self) -> None:
+        self._host.close()
 
     def _shown(self, inputs: Arrays) -> tuple[Any, dict[str, Any]]:
         space = self._host.spec.observation
         observation = spaces.rebuild(space, "observation", lambda name, leaf: inputs[name].astype(leaf.dtype))
-        return observation, {MASK: inputs[MASK].astype(np.int8)} if MASK in inputs else {}
+        return observation | {MASK: inputs[MASK].astype(np.int8)} if MASK in inputs else observation, {}

@@ -83,7 +83,8 @@ class EnvSource:
         self._latest: object = None
         trial = self.make()
         self.spec: EnvSpec = trial.spec
-        self._step_limit = trial.step_limit
+        self.step_limit = trial.step_limit
+        self.baselines = self._pure.baselines if self._pure else trial.baselines
         trial.close()
 
     def make(self) -> HostEnv:
@@ -92,6 +93,8 @@ class EnvSource:
             earlier, self._latest = self._latest, getattr(made, "unwrapped", made)
             if earlier is self._latest is not None:
                 raise InputError(f"{self.name} returns the same environment each time. Make it build a new one.")
+        if isinstance(made, HostEnv):
+            return made
         if isinstance(made, gym.Env):
             return GymnasiumEnv(made)
         if hasattr(made, "possible_agents"):
@@ -112,7 +115,7 @@ class EnvSource:
         if self.name in _TWINS and not self.args:
             from tfrl.envs import classic
 
-            return getattr(classic, _TWINS[self.name])(self.spec, self._step_limit)
+            return getattr(classic, _TWINS[self.name])(self.spec, self.step_limit)
         return self._pure
 
 

@@ -32,13 +32,13 @@ def score(source: str, env: str | None, env_args: dict[str, Any], episodes: int,
 
 def score_baseline(name: str, env: str | None, env_args: dict[str, Any], episodes: int, seed: int) -> dict[str, Any]:
     source = EnvSource("tfrl/Power-v0" if env is None else env, env_args)
-    if not (source.compiled and source.compiled.baselines):
-        raise InputError(f"{source.name} has no baselines. tfrl/Power-v0 does.")
-    if name not in source.compiled.baselines:
-        raise unknown("baseline", name, source.compiled.baselines)
+    if not source.baselines:
+        raise InputError(f"{source.name} has no baselines. tfrl/Power-v0, tfrl/Traffic-v0 and tfrl/Sumo-v0 do.")
+    if name not in source.baselines:
+        raise unknown("baseline", name, source.baselines)
     from tfrl.training.baselines import evaluate_baseline
 
-    return evaluate_baseline(source.compiled, name, episodes, seed).summary()
+    return evaluate_baseline(source, name, episodes, seed).summary()
 
 
 def _load(source: str) -> DeployedPolicy:

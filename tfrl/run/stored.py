@@ -71,6 +71,20 @@ class Run:
 
         return resume(self, steps)
 
+    def adapt(
+        self,
+        env_args: Mapping[str, Any],
+        *,
+        episodes: int | None = None,
+        seed: int = 0,
+        out: str | os.PathLike[str] | None = None,
+        **settings: Any,
+    ) -> "Run":
+        """A new FRAP++ run from this one's weights, on the junction that `env_args` describe, as `tfrl adapt` makes."""
+        from tfrl.run.adaptation import DEFAULT_EPISODES, adapt
+
+        return adapt(self, env_args, DEFAULT_EPISODES if episodes is None else episodes, seed, out, settings)
+
     def export(
         self,
         out: str | os.PathLike[str] | None = None,

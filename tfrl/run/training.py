@@ -57,12 +57,16 @@ def start(
     if out is not None:
         folder.check_unused(Path(out))
     source = EnvSource(config.env if env is None else env, config.env_args)
+    return Run(train_new(config, source, parent, out), env)
+
+
+def train_new(config: Config, source: EnvSource, parent: Run | None, out: str | os.PathLike[str] | None) -> Path:
     config = config._replace(env=source.name, env_args=source.args, backend=_choose_backend(config.backend, source))
     agent = registry.find(config.algo).build(source.spec, config.settings, config.seed)
     if parent:
-        check_same_interface(
-            parent.spec, source.spec, str(parent.path), "Start from a run with the same spaces.", rescaled=True
-        )
+        if not registry.find(config.algo).family:
+            cure = "Start from a run with the same spaces."
+            check_same_interface(parent.spec, source.spec, str(parent.path), cure, rescaled=True)
         parent.copy_knowledge_to(agent)
     agent.prepare()
     with closing(_make_driver(config, agent, source)) as driver:
@@ -75,7 +79,7 @@ def start(
             folder.write_record(path, source.spec, parent.path if parent else None)
             say(f"Training {config.algo} on {config.env} with the {config.backend} driver, into {path}")
             _finish(path, config, loop, agent, source, past_target=False)
-    return Run(path, env)
+    return path
 
 
 def resume(run: Run, steps: int | None) -> Run:
@@ -131,10 +135,10 @@ def _finish(path: Path, config: Config, loop: "RunLoop", agent: "Agent", source:
         raise TrainingError(f"{error} The last good checkpoint is kept in {path}.") from error
     evaluation = evaluate(agent.policy, agent.policy.contract, source.make, config.settings.eval_episodes, FINAL_SEED)
     result = {"env_steps": loop.env_steps, "steps_per_second": loop.steps_per_second, **evaluation.summary()}
-    if source.compiled and source.compiled.baselines:
+    if source.baselines:
         from tfrl.training.baselines import compare_with_baselines
 
-        result["baselines"] = compare_with_baselines(source.compiled, config.algo, evaluation, path)
+        result["baselines"] = compare_with_baselines(source, config.algo, evaluation, path)
     if report := registry.find(config.algo).report:
         result |= pkgutil.resolve_name(report)(agent, source, path)
     folder.write_result(path, result)

@@ -1,34 +1,54 @@
 """Plays an environment's own baselines on the episodes that evaluation gives a policy."""
 
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tfrl.envs.pure import PureEnv, episode_key
+from tfrl.envs.source import EnvSource
 from tfrl.text import say, table
 from tfrl.training.evaluation import FINAL_SEED, Evaluation, episode_seeds
 
 
-def evaluate_baseline(env: PureEnv, name: str, episodes: int, seed: int) -> Evaluation:
-    play = env.baseline_episode(name)
-    returns, metrics = zip(
-        *(play(episode_key(np.random.default_rng(one))) for one in episode_seeds(seed, episodes)), strict=True
-    )
+def evaluate_baseline(env: PureEnv | EnvSource, name: str, episodes: int, seed: int) -> Evaluation:
+    if isinstance(env, EnvSource):
+        play = _compiled_player(env.compiled, name) if env.compiled else partial(_play, env, name)
+    else:
+        play = _compiled_player(env, name)
+    returns, metrics = zip(*map(play, episode_seeds(seed, episodes)), strict=True)
     means = {name: float(np.mean([float(one[name]) for one in metrics])) for name in metrics[0]}
     return Evaluation(np.array([float(total) for total in returns]), means, capped=0)
 
 
-def compare_with_baselines(env: PureEnv, label: str, final: Evaluation, run: Path) -> dict[str, Any]:
+def compare_with_baselines(source: EnvSource, label: str, final: Evaluation, run: Path) -> dict[str, Any]:
     """Shows a run's final evaluation beside every baseline's on the same episodes, and returns theirs."""
     episodes = len(final.returns)
     say(f"Playing the baselines on the same {episodes} held-out episodes")
-    theirs = {name: evaluate_baseline(env, name, episodes, FINAL_SEED) for name in env.baselines}
+    theirs = {name: evaluate_baseline(source, name, episodes, FINAL_SEED) for name in source.baselines}
     rows = [
         [name, f"{one.returns.mean():.1f}", *(f"{one.metrics[metric]:.2f}" for metric in final.metrics)]
         for name, one in ({label: final} | theirs).items()
     ]
     say(table(["policy", "return", *final.metrics], rows))
     summaries = {name: one.summary() for name, one in theirs.items()}
-    env.write_comparison(run, final.summary(), summaries)
+    if source.compiled:
+        source.compiled.write_comparison(run, final.summary(), summaries)
     return summaries
+
+
+def _compiled_player(env: PureEnv, name: str) -> Callable[[int], tuple[float, Mapping[str, float]]]:
+    play = env.baseline_episode(name)
+    return lambda seed: play(episode_key(np.random.default_rng(seed)))
+
+
+def _play(source: EnvSource, name: str, seed: int) -> tuple[float, Mapping[str, float]]:
+    with closing(source.make()) as env:
+        env.reset(seed)
+        outcomes = [env.baseline_step(name)]
+        while not outcomes[-1].last:
+            outcomes.append(env.baseline_step(name))
+    return sum(float(outcome.reward) for outcome in outcomes), outcomes[-1].metrics

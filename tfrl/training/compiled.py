@@ -32,7 +32,7 @@ class CompiledDriver(Driver):
         self._env = env
         self._iteration_steps = settings.num_envs * settings.rollout_steps
         self.most_iterations = max(1, min(_MOST_STEPS_PER_CALL // self._iteration_steps, 4096))
-        self._episodes = tf.nest.map_structure(tf.Variable, self._fresh_episodes(self._start_seed))
+        self._episodes = tf.nest.map_structure(tf.Variable, self._fresh_episodes(self._start_seed, 0))
         self.compiled_functions = [tf.function(self._iterate, jit_compile=True, autograph=False)]
 
     @property
@@ -49,8 +49,13 @@ class CompiledDriver(Driver):
         check_finite({"reward": experience.reward}, done * self._iteration_steps)
         return experience
 
-    def _fresh_episodes(self, seed: tf.Tensor) -> _Episodes:
-        env_state = self._env.reset(seed, self._settings.num_envs)
+    def _fresh_episodes(self, seed: tf.Tensor, step: tf.Tensor | int) -> _Episodes:
+        if sharing := self._settings.task_sharing:
+            copies, steps = sharing
+            tasks = self._env.reset(seeds.fold(self._start_seed, step // steps), self._settings.num_envs // copies)
+            env_state = tf.nest.map_structure(lambda part: tf.repeat(part, copies, 0), tasks)
+        else:
+            env_state = self._env.reset(seed, self._settings.num_envs)
         elapsed = tf.zeros([self._settings.num_envs], tf.int64)
         return _Episodes(env_state, self._env.observe(env_state), elapsed, self._fresh_state)
 
@@ -85,10 +90,12 @@ class CompiledDriver(Driver):
         state, reward, terminated, last = self._env.advance(
             episodes.env_state, episodes.elapsed, action, seeds.fold(seed, 0)
         )
+        if sharing := self._settings.task_sharing:
+            last |= (number + 1) % sharing[1] == 0
         going_on = _Episodes(state, self._env.observe(state), episodes.elapsed + 1, agent_state)
         following = tf.cond(
             tf.reduce_any(last),
-            lambda: where_rows(last, self._fresh_episodes(seeds.fold(seed, 1)), going_on),
+            lambda: where_rows(last, self._fresh_episodes(seeds.fold(seed, 1), number + 1), going_on),
             lambda: going_on,
         )
         return following, Rollout(timestep.inputs, timestep.first, extras, reward, terminated, last, going_on.inputs)

@@ -40,7 +40,8 @@ class HostDriver(Driver):
             # Seeded by the iteration too, so that a resumed run does not replay its first episodes.
             env_seeds = np.random.default_rng([self._seed, done]).integers(2**31, size=len(self._envs))
             for index, env in enumerate(self._envs):
-                _write(self._inputs, index, env.reset(int(env_seeds[index])))
+                seed = self._task_seed(index, done * self._settings.rollout_steps)
+                _write(self._inputs, index, env.reset(int(env_seeds[index]) if seed is None else seed))
             self._check(self._inputs, done * self._settings.rollout_steps)
             self._started = True
         rewards, lasts, metrics = [], [], []
@@ -69,12 +70,15 @@ class HostDriver(Driver):
             first[time] = self._first
             actions, step_extras = self._choose(number * steps + time)
             extras.append(step_extras)
+            coming, sharing = number * steps + time + 1, self._settings.task_sharing
+            round_ends = sharing is not None and coming % sharing[1] == 0
             for index, env in enumerate(self._envs):
                 outcome = env.step({name: values[index] for name, values in actions.items()})
                 here = time, index
                 _write(next_inputs, here, outcome.inputs)
-                reward[here], terminated[here], last[here] = outcome.reward, outcome.terminated, outcome.last
-                _write(self._inputs, index, env.reset(None) if outcome.last else outcome.inputs)
+                ends = outcome.last or round_ends
+                reward[here], terminated[here], last[here] = outcome.reward, outcome.terminated, ends
+                _write(self._inputs, index, env.reset(self._task_seed(index, coming)) if ends else outcome.inputs)
             self._first = last[time]
             # Checked at once, since the next action would hand the fault back to the environment.
             seen = {name: values[time] for name, values in next_inputs.items()} | {"reward": reward[time]}
@@ -83,6 +87,11 @@ class HostDriver(Driver):
                 self._check(self._inputs, number * steps + time + 1)
         stacked = {name: np.stack([one[name] for one in extras]) for name in extras[0]}
         return Rollout(inputs, first, stacked, reward, terminated, last, next_inputs)
+
+    def _task_seed(self, env: int, step: int) -> int | None:
+        if sharing := self._settings.task_sharing:
+            return int(np.random.default_rng([self._seed, env // sharing[0], step // sharing[1]]).integers(2**31))
+        return None
 
     def _check(self, fields: Arrays, number: int) -> None:
         check_finite({name: values[None] for name, values in fields.items()}, number * len(self._envs))

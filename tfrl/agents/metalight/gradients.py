@@ -1,0 +1,59 @@
+"""The individual and the global gradient, as pure functions. Parameters are [tasks, 1369], lessons [tasks, B, ...]."""
+
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from tfrl import losses
+from tfrl.agents.metalight.network import q_values
+from tfrl.replay import Records
+
+
+def task_losses(parameters: tf.Tensor, lesson: Records) -> tf.Tensor:
+    """The squared error, averaged over the batch and the junction's phases, as in the original. -> [tasks]."""
+    junction, step = lesson["junction"], lesson["step"]
+    error = losses.take(q_values(parameters, junction), step["action"]) - step["target"]
+    phases = tf.reduce_sum(tf.reduce_max(junction["phase_lanes"], -1), -1)
+    return tf.reduce_mean(tf.square(error) / tf.maximum(phases, 1), -1)
+
+
+def task_gradients(parameters: tf.Tensor, lesson: Records) -> tuple[tf.Tensor, tf.Tensor]:
+    """Each task's gradient, and the mean loss."""
+    with tf.GradientTape() as tape:
+        tape.watch(parameters)
+        loss = task_losses(parameters, lesson)
+    return tape.gradient(loss, parameters), tf.reduce_mean(loss)
+
+
+def individual_step(
+    parameters: tf.Tensor, lesson: Records, rate: tf.Tensor, clip: float
+) -> tuple[tf.Tensor, tf.Tensor]:
+    gradient, loss = task_gradients(parameters, lesson)
+    return parameters - rate * tf.clip_by_value(gradient, -clip, clip), loss
+
+
+def global_gradient(
+    adapted: tf.Tensor,
+    query: Records,
+    clip: float,
+    steps: tf.Tensor | None = None,
+    step_before: Callable[[tf.Tensor], tuple[tf.Tensor, Records, tf.Tensor]] | None = None,
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """The gradient of the tasks' mean loss on `query` for their shared start, and that loss.
+
+    It is of first order, unless `step_before(n)` gives the parameters, lesson and rate of the `steps` individual
+    steps that led to `adapted`, the latest as 0. It then goes back through each of them in turn.
+    """
+    gradient, loss = task_gradients(adapted, query)
+
+    def back(count: tf.Tensor, gradient: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        assert step_before
+        parameters, lesson, rate = step_before(count)
+        with tf.GradientTape() as tape:
+            tape.watch(parameters)
+            stepped, _ = individual_step(parameters, lesson, rate, clip)
+        return count + 1, tape.gradient(stepped, parameters, output_gradients=gradient)
+
+    if step_before:
+        _, gradient = tf.while_loop(lambda count, _: count < steps, back, (tf.constant(0, tf.int64), gradient))
+    return tf.reduce_mean(gradient, 0), loss

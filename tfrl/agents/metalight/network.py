@@ -1,0 +1,99 @@
+"""FRAP++ (Zang et al. 2020): phases compete in pairs, through weights that no lane or phase has to itself."""
+
+import math
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfrl.encoding import Encoder
+from tfrl.errors import InputError
+from tfrl.policy import Decision, Head
+from tfrl.rollout import Tensors
+from tfrl.specs.env import EnvSpec
+
+_DENSE = {
+    "count": (1, 4),
+    "lane": (8, 16),
+    "pair": (32, 20),
+    "relation": (4, 20),
+    "contest": (20, 20),
+    "score": (20, 1),
+}
+_SHAPES = _DENSE | {f"{name}_bias": (1, outputs) for name, (_, outputs) in _DENSE.items()}
+_SHAPES |= {"green_codes": (2, 4), "relation_codes": (2, 4)}
+_ENTRIES = ("count", "green", "phase_lanes", "right_turn")
+
+
+class JunctionEncoder(Encoder):
+    """Gives the entries as they are, with flags as exactly 0 or 1."""
+
+    def __init__(self, spec: EnvSpec) -> None:
+        shapes = {path: leaf.shape for path, leaf in spec.observation_leaves.values() if not leaf.discrete}
+        lanes = shapes.get(("count",), ())
+        wanted = {(name,): (*spec.choices, *lanes) if name == "phase_lanes" else lanes for name in _ENTRIES}
+        if shapes != wanted or (len(lanes), len(spec.choices), len(spec.action_leaves)) != (1, 1, 1) or spec.members:
+            raise InputError(
+                "frap and metalight need a junction: a Discrete action, and a Dict of the Boxes count, green and "
+                "right_turn [lanes] and phase_lanes [phases, lanes]. Use tfrl/Traffic-v0 or tfrl/Sumo-v0."
+            )
+        super().__init__(spec, normalize=False)
+
+    def __call__(self, inputs: Tensors) -> Tensors:
+        seen = {name: tf.cast(inputs[f"observation_{name}"], tf.float32) for name in _ENTRIES}
+        flags = {name: tf.cast(values > 0.5, tf.float32) for name, values in seen.items()}
+        return flags | {"count": tf.clip_by_value(seen["count"], 0.0, 1e6)}
+
+
+class FrapNetwork(keras.Model):
+    """Its 1,369 parameters are one vector, so that a stack of tasks' copies is one matrix."""
+
+    def __init__(self, rng: np.random.Generator) -> None:
+        super().__init__()
+        bounds = {name: math.sqrt(6 / sum(shape)) for name, shape in _DENSE.items()}
+        bounds |= {"green_codes": 0.05, "relation_codes": 0.05}
+        parts = [rng.uniform(-1, 1, math.prod(shape)) * bounds.get(name, 0) for name, shape in _SHAPES.items()]
+        start = np.concatenate(parts)
+        self.parameters = self.add_weight(shape=start.shape, initializer=keras.initializers.Constant(start))
+        self.built = True
+
+    def call(self, junction: Tensors) -> tf.Tensor:
+        return q_values(self.parameters.value, junction)
+
+
+class FrapHead(Head):
+    def __init__(self, network: FrapNetwork) -> None:
+        self._network = network
+
+    def __call__(self, features: Tensors, legal: tf.Tensor | None, state: tf.Tensor | None) -> Decision:
+        return Decision(scores=self._network(features))
+
+
+def q_values(parameters: tf.Tensor, junction: Tensors) -> tf.Tensor:
+    """[(tasks,) 1369] and entries [(tasks,) B, ...] -> [(tasks,) B, phases]. A phase without lanes takes no part."""
+    tasks, member = parameters.shape[:-1], junction["phase_lanes"]
+    phases, lanes = member.shape[-2:]
+    parts = tf.split(parameters, [math.prod(shape) for shape in _SHAPES.values()], -1)
+    w = {name: tf.reshape(part, [*tasks, *shape]) for (name, shape), part in zip(_SHAPES.items(), parts, strict=True)}
+
+    def shaped(values: tf.Tensor, *own: int) -> tf.Tensor:
+        return tf.reshape(values, [*tasks, -1, *own])
+
+    def layer(name: str, inputs: tf.Tensor) -> tf.Tensor:
+        return tf.nn.leaky_relu(inputs @ w[name] + w[f"{name}_bias"], 0.2)
+
+    def either(codes: tf.Tensor, bit: tf.Tensor) -> tf.Tensor:
+        return tf.where(shaped(bit, 1) > 0.5, codes[..., 1:, :], codes[..., :1, :])
+
+    count = tf.sigmoid(shaped(junction["count"], 1) * w["count"] + w["count_bias"])
+    lane = layer("lane", tf.concat([count, either(tf.sigmoid(w["green_codes"]), junction["green"])], -1))
+    sizes = tf.reduce_sum(member, -1, keepdims=True)
+    demand = shaped((member / tf.maximum(sizes, 1)) @ shaped(lane, lanes, 16), 16)
+    # A dense layer over every pair of demands is the sum of two layers over each.
+    own, rival = (demand @ half for half in tf.split(w["pair"], 2, -2))
+    pair = tf.nn.leaky_relu(shaped(own + w["pair_bias"], phases, 1, 20) + shaped(rival, 1, phases, 20), 0.2)
+    shared = tf.matmul(member * (1 - junction["right_turn"][..., None, :]), member, transpose_b=True)
+    contest = layer("contest", shaped(pair, 20) * either(layer("relation", w["relation_codes"]), shared))
+    score = shaped(contest @ w["score"] + w["score_bias"], phases, phases)
+    rivals = shaped(tf.minimum(sizes, 1), 1, phases) * (1 - np.eye(phases, dtype=parameters.dtype.as_numpy_dtype))
+    return tf.reduce_sum(score * rivals, -1)

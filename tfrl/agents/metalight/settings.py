@@ -1,0 +1,87 @@
+"""The settings and presets of FRAP++ and MetaLight."""
+
+from typing import Annotated, ClassVar, Literal
+
+import msgspec
+
+from tfrl.settings import Count, CountOrZero, Fraction, NonNegative, Positive, Preset, Schedule, Settings
+
+_HOUR = 360  # decisions
+
+
+class FrapSettings(Settings, frozen=True, kw_only=True):
+    """`docs/traffic.md` explains each."""
+
+    ARCHITECTURE: ClassVar[tuple[str, ...]] = ()
+
+    num_envs: Count = 1
+    rollout_steps: Count = 1
+    eval_episodes: Count = 10
+    buffer_size: Count = 2000
+    warmup_steps: CountOrZero = 100
+    batch_size: Count = 30
+    gamma: Fraction = 0.8
+    target_period: Count = 5
+    learning_rate: NonNegative = 1e-3
+    learning_rate_schedule: Schedule = "linear"
+    gradient_clip: Positive = 1.0
+    epsilon: Fraction = 0.8
+    final_epsilon: Fraction = 0.2
+    epsilon_decay: Fraction = 0.8
+
+    @property
+    def learners(self) -> int:
+        return 1
+
+    def __post_init__(self) -> None:
+        if self.rollout_steps != 1:
+            raise ValueError("this agent learns after every decision, so rollout_steps must be 1")
+
+
+class MetaLightSettings(FrapSettings, frozen=True, kw_only=True):
+    num_envs: Count = 2
+    learning_rate_schedule: Schedule = "constant"
+    envs_per_task: Count = 1
+    round_steps: Count = _HOUR
+    adaptation: Literal["decision", "episode"] = "decision"
+    global_period: Annotated[int, msgspec.Meta(ge=1, le=10_000)] = 10
+    second_order: bool = False
+    global_optimizer: Literal["adam", "sgd"] = "adam"
+    global_learning_rate: NonNegative = 3e-3
+    global_schedule: Schedule = "linear"
+
+    @property
+    def learners(self) -> int:
+        return self.num_envs // self.envs_per_task
+
+    @property
+    def task_sharing(self) -> tuple[int, int]:
+        return self.envs_per_task, self.round_steps * (2 if self.adaptation == "episode" else 1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.num_envs % self.envs_per_task:
+            raise ValueError("num_envs must be a multiple of envs_per_task")
+        if self.adaptation == "decision" and self.warmup_steps >= self.round_steps:
+            raise ValueError("every round begins with warmup_steps, so round_steps must be larger")
+
+
+FRAP_PRESETS = {
+    "default": Preset(50 * _HOUR, {}),
+    "tfrl/Sumo-v0": Preset(30 * _HOUR, {"eval_episodes": 3}),
+    "original": Preset(25 * _HOUR, {"learning_rate_schedule": "constant", "epsilon_decay": 0.95}),
+}
+PRESETS = {
+    "default": Preset(300 * 2 * _HOUR, {}),
+    "maml": Preset(300 * 2 * _HOUR, {"adaptation": "episode", "second_order": True}),
+    "original": Preset(
+        100 * 2 * _HOUR,
+        {
+            "second_order": True,
+            "global_optimizer": "sgd",
+            "global_learning_rate": 1e-3,
+            "global_schedule": "constant",
+            "epsilon_decay": 0.95,
+        },
+    ),
+}

@@ -1,0 +1,1 @@
+"""Signal control at one junction: a compiled simulator, the files that describe a junction, and SUMO."""
