@@ -5,6 +5,7 @@ import tensorflow as tf
 
 from tfrl import seeds
 from tfrl.envs.pure import PureEnv
+from tfrl.envs.traffic.interface import Padding
 from tfrl.specs import spaces, teams
 from tfrl.specs.env import ALIVE, MASK, EnvSpec
 
@@ -16,8 +17,11 @@ class Probe(PureEnv):
 
     masked = False
 
-    def __init__(self, continuous=False, agents=0):
+    def __init__(self, continuous=False, agents=0, junction=False):
         observation = {"sensor": spaces.box(-np.inf, np.inf, (2,)), "stage": spaces.discrete(2)}
+        self.junction = junction
+        if junction:
+            observation = Padding(max_lanes=3, max_phases=3).spec_for(3, 3).observation
         action = spaces.box([0, -5], [1, 20], (2,)) if continuous else spaces.discrete(3, start=-1)
         alone = EnvSpec(observation, action, self.masked and not continuous)
         self.spec = teams.team_spec({f"agent_{n}": alone for n in range(agents)}) if agents else alone
@@ -32,6 +36,11 @@ class Probe(PureEnv):
         # Only the tiny sensor tells the cue, so nothing is learned without normalisation.
         sensor = CENTRE + SPREAD * tf.stack([tf.zeros_like(cue), cue], -1)
         inputs = {"observation_sensor": sensor, "observation_stage": state["stage"]}
+        if self.junction:  # a lane for each action, with the cue as a queue and the stage as the green
+            queues = 4 * tf.nn.relu(cue[:, None] * [-1, 0, 1])
+            shown = {"count": queues, "green": tf.one_hot(state["stage"], 3), "right_turn": tf.zeros_like(queues)}
+            shown["phase_lanes"] = tf.eye(3, batch_shape=cue.shape)
+            inputs = {f"observation_{name}": values for name, values in shown.items()}
         if self.spec.masked:
             inputs[MASK] = tf.stack([tf.ones_like(cue), tf.zeros_like(cue), tf.ones_like(cue)], -1)
         return inputs | ({ALIVE: tf.ones_like(cue)} if self.spec.members else {})

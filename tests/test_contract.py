@@ -21,13 +21,15 @@ class Case:
     steps: int
     continuous: bool = False
     agents: int = 0
+    junction: bool = False
     value: Callable | None = None  # the agent's estimate for a batch of inputs, in the reward's own units
     backends: tuple = ("compiled", "host")
     memoryless: tuple = ()  # settings under which one observation has one value, whatever came before it
     slow: tuple = ()  # of "compiled", "host", "resume" and "values": what only `make test-all` has time to compile
 
-    def fit(self, probe, out, env_args=(), **overrides):
-        env_args = {"continuous": self.continuous, "agents": self.agents, **dict(env_args)}
+    def fit(self, probe, out, given=(), **overrides):
+        env_args = {"continuous": self.continuous, "agents": self.agents, "junction": self.junction}
+        env_args |= dict(given)
         options = {"steps": self.steps, "seed": 3, **self.settings, **overrides}
         return tfrl.fit(self.algo, f"tests.probe_envs:{probe}", env_args=env_args, out=out, **options)
 
@@ -58,6 +60,10 @@ def team_value(agent, inputs):
     return agent.mixer(tf.reduce_max(scores, -1), agent.global_state(inputs, features)) / agent.scaled(1.0) / 2
 
 
+def frap_value(agent, inputs):
+    return np.max(agent.network(agent.encoder(inputs)), -1)
+
+
 # The buffer is shorter than a run, so that it wraps around before and after a resume.
 REPLAY = {"hidden": [16], "learning_rate": 0.01, "batch_size": 32, "buffer_size": 500, "warmup_steps": 100}
 REPLAY |= {"eval_episodes": 16, "tau": 0.1}
@@ -69,6 +75,10 @@ OPTIONS |= {"f_key": "sensor", "f_order": 1, "updates_per_step": 0.5, "epsilon":
 TEAM = {"width": 16, "learning_rate": 0.01, "buffer_episodes": 200, "episode_steps": 2, "epsilon_steps": 500}
 TEAM |= {"target_period": 5, "center_rewards": False, "final_epsilon": 0.2, "eval_episodes": 16}
 TEAM_CASE = {"agents": 2, "value": team_value, "memoryless": (("recurrent", False), ("previous_action", False))}
+FRAP = {"learning_rate": 0.03, "buffer_size": 300, "warmup_steps": 10, "batch_size": 16, "final_epsilon": 0.5}
+META = FRAP | {"num_envs": 8, "envs_per_task": 2, "round_steps": 24, "global_period": 3, "learning_rate": 0.01}
+META |= {"second_order": True, "global_learning_rate": 0.01}
+JUNCTION_CASE = {"junction": True, "value": frap_value}
 CASES = {
     "ppo": Case("ppo", PPO, 6000, value=ppo_value),
     "ppo-box": Case("ppo", PPO, 6000, continuous=True, value=ppo_value, backends=("compiled",), slow=("values",)),
@@ -78,6 +88,8 @@ CASES = {
     "options": Case("options", OPTIONS, 2000, value=options_value, slow=("values", "host")),
     "qmix": Case("qmix", TEAM, 2048, **TEAM_CASE, slow=("values", "host")),
     "vdn": Case("vdn", TEAM | {"optimizer": "rmsprop"}, 2048, **TEAM_CASE, backends=("compiled",), slow=("compiled",)),
+    "frap": Case("frap", FRAP, 3000, **JUNCTION_CASE, slow=("values", "host", "resume")),
+    "metalight": Case("metalight", META, 16_000, **JUNCTION_CASE, slow=("values", "host")),
     "latch": Case("latch", {}, 3000, agents=2),
 }
 
@@ -173,7 +185,7 @@ def test_every_format_is_the_policy(setup, matched):
     version = run.export("model", formats=ALL_FORMATS)
     with np.load(version / "test_vectors.npz") as vectors:
         inputs = {name: vectors[name] for name in run.policy.contract.inputs}
-    sensor = inputs["observation_sensor"]
+    sensor = inputs["observation_count" if setup[0].junction else "observation_sensor"]
     sensor[..., 1] += np.random.default_rng(0).normal(0, 1e-4, sensor.shape[:-1])
     sensor[0], sensor[1], sensor[2] = 1e6, -1e6, 0
     expected = run.policy(inputs)

@@ -37,7 +37,7 @@ def scan(
 def when(condition: tf.Tensor, act: Callable[[], None]) -> None:
     """Calls `act`, which may assign variables, only if `condition` holds."""
 
-    def step(carry: tuple[()], _: tf.Tensor) -> tuple[tuple[()], tuple[()]]:
+    def step(carry: tuple[()], index: tf.Tensor) -> tuple[tuple[()], tuple[()]]:
         act()
         return (), ()
 

@@ -6,7 +6,7 @@ import tensorflow as tf
 from tfrl import seeds
 from tfrl.actions import ActionCodec, epsilon_greedy, mask_scores
 from tfrl.agents.base import Agent
-from tfrl.agents.metalight.gradients import global_gradient, individual_step
+from tfrl.agents.metalight.gradients import global_gradient, individual_gradient
 from tfrl.agents.metalight.network import FrapHead, FrapNetwork, JunctionEncoder, q_values
 from tfrl.agents.metalight.settings import FrapSettings, MetaLightSettings
 from tfrl.loops import join_leading, when
@@ -28,6 +28,7 @@ class Frap(Agent):
         self.policy = Policy(spec, self.encoder, FrapHead(self.network))
         self.shared = self.network.parameters.value
         self.individual, self.target = (tf.Variable(self._copies(), trainable=False) for _ in range(2))
+        self.adam = Adam([self.individual]) if settings.optimizer == "adam" else None
         step = {"action": _INDEX, "reward": _FLOAT, "terminated": TensorInfo((), "bool")}
         fields = {"inputs": spec.policy_inputs, "next_inputs": spec.policy_inputs, "step": step}
         self.replay = Ring(fields, settings.buffer_size * settings.num_envs, "Lower buffer_size.")
@@ -39,7 +40,8 @@ class Frap(Agent):
 
     def training_state(self) -> dict[str, list[tf.Variable]]:
         counters = [self.updates, self.episodes, self.loss]
-        return {"learners": [self.individual, self.target], "replay": self.replay.variables, "counters": counters}
+        learners = [self.individual, self.target, *(self.adam.variables if self.adam else [])]
+        return {"learners": learners, "replay": self.replay.variables, "counters": counters}
 
     def prepare(self) -> None:
         self.individual.assign(self._copies())
@@ -93,11 +95,15 @@ class Frap(Agent):
         def update() -> None:
             before, lesson = self.individual.value(), self.lesson(newest, seed)
             rate = scheduled(settings.learning_rate, settings.learning_rate_schedule, progress)
-            after, loss = individual_step(before, lesson, rate, settings.gradient_clip)
             self._remember_step(before, lesson, rate)
-            self.individual.assign(after)
+            gradient, loss = individual_gradient(before, lesson, settings.gradient_clip)
+            if self.adam:
+                self.adam.apply([gradient], rate)
+            else:
+                self.individual.assign_sub(rate * gradient)
             self.loss.assign(loss)
-            self.target.assign(tf.where(self.updates.assign_add(1) % settings.target_period == 0, after, self.target))
+            is_copied = self.updates.assign_add(1) % settings.target_period == 0
+            self.target.assign(tf.where(is_copied, self.individual, self.target))
 
         when(is_due, update)
 

@@ -25,11 +25,9 @@ def task_gradients(parameters: tf.Tensor, lesson: Records) -> tuple[tf.Tensor, t
     return tape.gradient(loss, parameters), tf.reduce_mean(loss)
 
 
-def individual_step(
-    parameters: tf.Tensor, lesson: Records, rate: tf.Tensor, clip: float
-) -> tuple[tf.Tensor, tf.Tensor]:
+def individual_gradient(parameters: tf.Tensor, lesson: Records, clip: float) -> tuple[tf.Tensor, tf.Tensor]:
     gradient, loss = task_gradients(parameters, lesson)
-    return parameters - rate * tf.clip_by_value(gradient, -clip, clip), loss
+    return tf.clip_by_value(gradient, -clip, clip), loss
 
 
 def global_gradient(
@@ -51,7 +49,7 @@ def global_gradient(
         parameters, lesson, rate = step_before(count)
         with tf.GradientTape() as tape:
             tape.watch(parameters)
-            stepped, _ = individual_step(parameters, lesson, rate, clip)
+            stepped = parameters - rate * individual_gradient(parameters, lesson, clip)[0]
         return count + 1, tape.gradient(stepped, parameters, output_gradients=gradient)
 
     if step_before:

@@ -6,6 +6,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfrl.actions import mask_scores
 from tfrl.encoding import Encoder
 from tfrl.errors import InputError
 from tfrl.policy import Decision, Head
@@ -22,6 +23,7 @@ _DENSE = {
 }
 _SHAPES = _DENSE | {f"{name}_bias": (1, outputs) for name, (_, outputs) in _DENSE.items()}
 _SHAPES |= {"green_codes": (2, 4), "relation_codes": (2, 4)}
+_TIE = 1e-5
 _ENTRIES = ("count", "green", "phase_lanes", "right_turn")
 
 
@@ -66,7 +68,10 @@ class FrapHead(Head):
         self._network = network
 
     def __call__(self, features: Tensors, legal: tf.Tensor | None, state: tf.Tensor | None) -> Decision:
-        return Decision(scores=self._network(features))
+        # Phases with equal lanes tie, but rounding would break the tie, and differently in each runtime.
+        scores = self._network(features)
+        best = tf.reduce_max(mask_scores(scores, legal), -1, keepdims=True)
+        return Decision(scores=tf.where(scores >= best - _TIE * tf.maximum(tf.abs(best), 1.0), best, scores))
 
 
 def q_values(parameters: tf.Tensor, junction: Tensors) -> tf.Tensor:

@@ -22,6 +22,7 @@ class FrapSettings(Settings, frozen=True, kw_only=True):
     batch_size: Count = 30
     gamma: Fraction = 0.8
     target_period: Count = 5
+    optimizer: Literal["sgd", "adam"] = "sgd"
     learning_rate: NonNegative = 1e-3
     learning_rate_schedule: Schedule = "linear"
     gradient_clip: Positive = 1.0
@@ -60,6 +61,8 @@ class MetaLightSettings(FrapSettings, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.second_order and self.optimizer != "sgd":
+            raise ValueError("second_order differentiates plain gradient steps, so optimizer must be sgd")
         if self.num_envs % self.envs_per_task:
             raise ValueError("num_envs must be a multiple of envs_per_task")
         if self.adaptation == "decision" and self.warmup_steps >= self.round_steps:

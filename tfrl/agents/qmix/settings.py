@@ -79,7 +79,7 @@ PRESETS = {
             "eval_episodes": 1,  # neither the game nor the final policy is random
         },
     ),
-    "tfrl/Spread-v0": Preset(500_000, {"episode_steps": 25, "gamma": 0.9}),
+    "tfrl/Spread-v0": Preset(600_000, {"episode_steps": 25, "gamma": 0.9, "learning_rate": 3e-3}),
     "tfrl/SMAX-v0": Preset(200_000, {"episode_steps": 32, "eval_episodes": 200}),
     "original": Preset(
         1_000_000,

@@ -153,9 +153,7 @@ def read_flow(path: Path, routes: dict[tuple[str, str], int], seconds: int) -> n
         np.add.at(departures[:, movement], times, 1)
         late += total - len(times)
     if late:
-        say(
-            f"warning: {late:,} vehicles of {path} depart after the episode's {seconds:,} s. Raise seconds to keep them."
-        )
+        say(f"warning: {late:,} vehicles of {path} depart after {seconds:,} s. Raise seconds to keep them.")
     return departures
 
 

@@ -1,0 +1,63 @@
+"""Real SUMO, on a junction that its own netgenerate makes: three lanes an arm, with right turns."""
+
+import subprocess
+from pathlib import Path
+
+import gymnasium as gym
+import pytest
+
+import tfrl
+from tfrl import InputError
+from tfrl.envs.source import EnvSource
+from tfrl.training.baselines import evaluate_baseline
+
+sumo = pytest.importorskip("sumo")
+FLOWS = {"left0A0": "A0right0", "top0A0": "A0bottom0", "bottom0A0": "A0right0"}
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    net, routes = (tmp_path_factory.mktemp("sumo") / name for name in ("cross.net.xml", "cross.rou.xml"))
+    grid = ["--grid", "--grid.number=1", "--grid.attach-length=200", "--default.lanenumber=3", "--tls.set=A0"]
+    subprocess.run([Path(sumo.SUMO_HOME, "bin", "netgenerate"), *grid, "-o", net], check=True, capture_output=True)
+    flows = [f'<flow id="{a}" from="{a}" to="{b}" begin="600" end="900" number="60"/>' for a, b in FLOWS.items()]
+    routes.write_text(f"<routes>{''.join(flows)}</routes>")
+    return {"net": str(net), "routes": str(routes), "seconds": 300}
+
+
+def test_it_shows_what_the_built_in_junction_does_and_counts_vehicles_that_never_arrive(files):
+    assert EnvSource("tfrl/Sumo-v0", files).spec == EnvSource("tfrl/Traffic-v0", {}).spec
+    with gym.make("tfrl/Sumo-v0", **files) as env:
+        first, _ = env.reset(seed=0)
+        seen, reward, _, truncated, info = [env.step(0) for _ in range(30)][-1]
+    assert first["phase_lanes"].any(0).sum() == 12 and not first["count"].any()
+    assert truncated and reward < -5 and seen["count"][seen["green"] == 0].sum() > 20
+    metrics = info["metrics"]
+    assert metrics["throughput"] + metrics["unfinished"] == 180 and metrics["unfinished"] >= 60
+    assert metrics["time_loss"] > 60 * 130 / 180  # one whole flow never gets green
+
+
+def test_every_baseline_serves_all_flows_and_repeats_with_its_seed(files):
+    source = EnvSource("tfrl/Sumo-v0", files)
+    found = {name: evaluate_baseline(source, name, 1, 0).metrics for name in source.baselines}
+    assert all(metrics["throughput"] > 120 for metrics in found.values())
+    assert len({metrics["time_loss"] for metrics in found.values()}) == 4
+    assert evaluate_baseline(source, "own_plan", 1, 0).metrics == found["own_plan"]
+
+
+@pytest.mark.slow
+def test_a_built_in_policy_adapts_in_sumo_and_its_file_plays_there(files, cli):
+    start = tfrl.fit("metalight", steps=200, eval_episodes=1, out="start")
+    run = start.adapt(files, episodes=3, out="adapted", eval_episodes=2)
+    assert run.result["metrics"] != run.result["before"]["metrics"] and "own_plan" in run.result["baselines"]
+    played = cli("evaluate", run.export("model", formats=["onnx"]), "--episodes", 2, "--json").json
+    assert played["metrics"] == run.result["metrics"]
+
+
+def test_files_that_do_not_fit_are_refused_with_sumos_own_words(files, tmp_path):
+    (tmp_path / "lost.rou.xml").write_text('<routes><trip id="a" depart="0" from="nowhere" to="A0top0"/></routes>')
+    with pytest.raises(InputError, match=r"SUMO stopped.*nowhere"):
+        evaluate_baseline(EnvSource("tfrl/Sumo-v0", files | {"routes": "lost.rou.xml"}), "own_plan", 1, 0)
+    for change, words in (({"net": files["routes"]}, "0 traffic lights"), ({"signal": "B0"}, "Did you mean 'A0'")):
+        with pytest.raises(InputError, match=words):
+            EnvSource("tfrl/Sumo-v0", files | change)
