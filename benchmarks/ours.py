@@ -6,12 +6,15 @@ import tempfile
 from pathlib import Path
 
 import gymnasium as gym
+import tensorflow as tf
 
 import tfrl
 from benchmarks.peers import rate
-from tfrl import registry
+from tfrl import registry, seeds
 from tfrl.config import Request, resolve
 from tfrl.envs.power.env import Power
+from tfrl.specs import spaces, teams
+from tfrl.specs.env import EnvSpec
 from tfrl.training.compiled import CompiledDriver
 
 PPO_WORKLOAD = {"num_envs": 16, "rollout_steps": 128, "epochs": 4, "minibatches": 4, "hidden": [64, 64]}
@@ -46,6 +49,20 @@ def team(out: Path, agents: int) -> float:
     iterations = 1000 // agents
     driver.advance(0, 1, iterations + 1)
     return rate(lambda: driver.advance(1, iterations, iterations + 1), iterations * settings.updates_per_iteration)
+
+
+def qmix(out: Path) -> float:
+    """Updates alone, at the sizes of SMAX 3m, with each batch drawn from replay."""
+    member = EnvSpec(spaces.box(-1, 1, (75,)), spaces.discrete(8), masked=True)
+    settings = resolve(Request(algo="qmix", env="tfrl/SMAX-v0")).settings
+    agent = registry.find("qmix").build(teams.team_spec(dict.fromkeys("abc", member), 72), settings, 0)
+
+    @tf.function(jit_compile=True, autograph=False)
+    def update(seed):
+        return agent.update(agent.replay.sample(settings.batch_size, seed), tf.constant(0.0))
+
+    update(seeds.root(0, 0))
+    return rate(lambda: [update(seeds.root(0, count)).numpy() for count in range(100)], 100)
 
 
 if __name__ == "__main__":

@@ -80,5 +80,59 @@ def sb3_ddpg(threads: int, width: int) -> float:
     return _ddpg(DDPG, width, 128_000 // width)
 
 
+def torch_qmix(threads: int) -> float:
+    """Our own PyTorch QMIX, arranged as EPyMARL is: a GRUCell stepped from Python. The batch is already in memory."""
+    import copy
+
+    import torch
+    from torch import nn
+
+    torch.set_num_threads(threads)
+    agents, seen_size, state_size, actions, batch, steps = 3, 75, 72, 8, 32, 32
+
+    def generator(hidden, outputs):
+        return nn.Sequential(nn.Linear(state_size, hidden), nn.ReLU(), nn.Linear(hidden, outputs))
+
+    parts = {"embed": nn.Linear(seen_size + actions + agents, 64), "gru": nn.GRUCell(64, 64)}
+    parts |= {"value": nn.Linear(64, actions), "w1": generator(64, agents * 32), "b1": nn.Linear(state_size, 32)}
+    online = nn.ModuleDict(parts | {"w2": generator(64, 32), "v": generator(32, 1)})
+    target, optimizer = copy.deepcopy(online), torch.optim.Adam(online.parameters())
+    inputs = torch.randn(steps + 1, batch * agents, seen_size + actions + agents)
+    state, reward = torch.randn(steps + 1, batch, state_size), torch.randn(steps, batch)
+    chosen, illegal = (
+        torch.randint(actions, (steps, batch, agents, 1)),
+        torch.rand(steps + 1, batch, agents, actions) < 0.1,
+    )
+
+    def unroll(model):
+        hidden, values = None, []
+        for step in inputs:
+            hidden = model["gru"](model["embed"](step).relu(), hidden)
+            values.append(model["value"](hidden))
+        return torch.stack(values).view(illegal.shape)
+
+    def mix(model, values, state):
+        first = values.transpose(-1, -2) @ model["w1"](state).abs().unflatten(-1, (agents, 32))
+        hidden = nn.functional.elu(first.squeeze(-2) + model["b1"](state))
+        return (hidden * model["w2"](state).abs()).sum(-1) + model["v"](state).squeeze(-1)
+
+    def update():
+        values = unroll(online)
+        with torch.no_grad():
+            best = values.masked_fill(illegal, -1e9).argmax(-1, keepdim=True)
+            later = mix(target, unroll(target).gather(-1, best)[1:], state[1:])
+            returns = [later[-1]]
+            for time_step in reversed(range(steps)):
+                returns.append(reward[time_step] + 0.99 * (0.4 * later[time_step] + 0.6 * returns[-1]))
+        loss = (mix(online, values[:-1].gather(-1, chosen), state[:-1]) - torch.stack(returns[:0:-1])).square().mean()
+        optimizer.zero_grad()
+        loss.backward()
+        nn.utils.clip_grad_norm_(online.parameters(), 10)
+        optimizer.step()
+
+    update()
+    return rate(lambda: [update() for _ in range(100)], 100)
+
+
 if __name__ == "__main__":
     print(globals()[sys.argv[1]](*map(int, sys.argv[2:])))

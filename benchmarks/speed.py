@@ -28,6 +28,7 @@ WORKLOADS = {
         )
         for width in ("64", "256")
     },
+    "qmix": ("updates/s", ["qmix"], {"PyTorch, as EPyMARL": ["torch_qmix"]}),
     **{f"team-{agents}": ("updates/s", ["team", agents], {}) for agents in ("1", "10", "40")},
 }
 

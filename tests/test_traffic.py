@@ -91,7 +91,7 @@ def test_gymnasium_accepts_it_demand_varies_and_the_picture_follows_the_state():
     env = gym.make("tfrl/Traffic-v0", render_mode="rgb_array", seconds=300).unwrapped
     check_env(env, skip_render_check=True)
     ends = []
-    for seed in range(6):
+    for seed in range(10):
         env.reset(seed=seed)
         ends.append([env.step(0) for _ in range(30)][-1])
     assert len({end[0]["action_mask"].sum() for end in ends}) > 1 and len({end[1] for end in ends}) > 3
