@@ -12,7 +12,8 @@ from tfrl import registry
 from tfrl.runtime.manifest import versions
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"^```(bash|python|yaml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+SLOW = ("options", "qmix", "traffic")  # each compiles several agents
+BLOCK = re.compile(r"^```(bash|python|yaml|csv)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
 @pytest.fixture(scope="module")
@@ -20,7 +21,14 @@ def workspace(tmp_path_factory):
     return tmp_path_factory.mktemp("manual")
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.stem)
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * (page.stem in SLOW))
+        for page in PAGES
+        if BLOCK.search(page.read_text())
+    ],
+)
 def test_examples_run(page, workspace, monkeypatch, cli, server):
     monkeypatch.chdir(workspace)
     if page != PAGES[0] and not Path("runs/cartpole").exists():  # the other pages build on the README's run
@@ -31,7 +39,7 @@ def test_examples_run(page, workspace, monkeypatch, cli, server):
             for number, version in versions(Path("saved_models/cartpole")).items():
                 server.load("cartpole", number, version)
             code = code.replace("localhost:8501", server.hosts["http"]).replace("localhost:8500", server.hosts["grpc"])
-        if file_name := re.match(r"# (\S+\.(py|yaml))\n", code):
+        if file_name := re.match(r"# (\S+\.(py|yaml|csv))\n", code):
             Path(file_name[1]).write_text(code)
         elif language == "python":
             exec(code, names)

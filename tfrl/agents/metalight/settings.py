@@ -23,7 +23,7 @@ class FrapSettings(Settings, frozen=True, kw_only=True):
     gamma: Fraction = 0.8
     target_period: Count = 5
     optimizer: Literal["sgd", "adam"] = "sgd"
-    learning_rate: NonNegative = 1e-3
+    learning_rate: NonNegative = 3e-3
     learning_rate_schedule: Schedule = "linear"
     gradient_clip: Positive = 1.0
     epsilon: Fraction = 0.8
@@ -41,6 +41,7 @@ class FrapSettings(Settings, frozen=True, kw_only=True):
 
 class MetaLightSettings(FrapSettings, frozen=True, kw_only=True):
     num_envs: Count = 2
+    learning_rate: NonNegative = 1e-3
     learning_rate_schedule: Schedule = "constant"
     envs_per_task: Count = 1
     round_steps: Count = _HOUR
@@ -70,9 +71,9 @@ class MetaLightSettings(FrapSettings, frozen=True, kw_only=True):
 
 
 FRAP_PRESETS = {
-    "default": Preset(50 * _HOUR, {}),
+    "default": Preset(30 * _HOUR, {}),
     "tfrl/Sumo-v0": Preset(30 * _HOUR, {"eval_episodes": 3}),
-    "original": Preset(25 * _HOUR, {"learning_rate_schedule": "constant", "epsilon_decay": 0.95}),
+    "original": Preset(25 * _HOUR, {"learning_rate": 1e-3, "learning_rate_schedule": "constant", "epsilon_decay": 0.95}),
 }
 PRESETS = {
     "default": Preset(300 * 2 * _HOUR, {}),

@@ -134,7 +134,7 @@ class Traffic(PureEnv):
             return tf.gather(self._table.value(), state.demand * self.step_limit + state.decisions)
         rate, peak = tf.unstack(state.demand, axis=1)
         hours = tf.cast(state.decisions, tf.float32)[:, None] * (DECISION_SECONDS / HOUR)
-        rate *= 1 + 0.3 * tf.cos(2 * math.pi * (hours - peak))
+        rate *= 1 + 0.2 * tf.cos(2 * math.pi * (hours - peak))
         return seeds.uniform([rate.shape[0], DECISION_SECONDS, _LANES], seed) < rate[:, None]
 
 
@@ -143,9 +143,9 @@ def _lanes_of(state: Junctions, phase: tf.Tensor) -> tf.Tensor:
 
 
 def _made_up_rates(seed: tf.Tensor, batch: int) -> tf.Tensor:
-    """700 to 2,300 vehicles an hour, in uneven approaches, of which 10% to 35% turn left."""
+    """700 to 2,000 vehicles an hour, in uneven approaches, of which 10% to 35% turn left."""
     size, weight, left, peak = tf.unstack(tf.repeat(seeds.uniform([4, batch, 4], seed), 2, -1))
     left = 0.1 + 0.25 * left
-    share = (0.4 + weight) * tf.where(IS_LEFT, left, 1 - left)
-    rate = (700 + 1600 * size[:, :1]) / HOUR * share / tf.reduce_sum(share, -1, keepdims=True)
+    share = (0.7 + weight) * tf.where(IS_LEFT, left, 1 - left)
+    rate = (700 + 1300 * size[:, :1]) / HOUR * share / tf.reduce_sum(share, -1, keepdims=True)
     return tf.stack([rate, peak], 1)
