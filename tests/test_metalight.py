@@ -156,7 +156,7 @@ def test_maml_takes_one_step_between_two_episodes_and_one_global_step_after_them
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     out = tmp_path_factory.mktemp("frap")
-    return tfrl.fit("frap", env_args={"seconds": 900}, steps=5400, seed=1, out=out, eval_episodes=8)
+    return tfrl.fit("frap", env_args={"seconds": 900}, steps=14_400, seed=1, out=out, eval_episodes=8)
 
 
 def test_frap_beats_fixed_time_and_sotl_on_fresh_demand(trained):

@@ -85,10 +85,11 @@ def resolve(asked: Request, preset_name: str | None = None, parent: Config | Non
     env = algorithm.default_env if asked.env is None else asked.env
     if preset_name is not None and preset_name not in algorithm.presets:
         raise unknown(f"{algo} preset", preset_name, algorithm.presets)
-    preset = algorithm.presets.get(preset_name or env, algorithm.presets["default"])
+    suited, env_args = algorithm.suit(env, asked.env_args) if algorithm.suit else (env, asked.env_args)
+    preset = algorithm.presets.get(preset_name or suited, algorithm.presets["default"])
     for name in asked.settings.keys() & Request.__struct_fields__:
         raise InputError(f"{name} is not a setting. Give it as its own flag, or at the top level of a config file.")
     wanted = algorithm.settings.completed(asked.settings)
     settings = convert({**preset.settings, **wanted}, algorithm.settings, f"{algo} setting")
     steps = asked.steps or preset.steps
-    return Config(algo, env, asked.env_args, steps, asked.seed or 0, asked.backend or "auto", settings)
+    return Config(algo, env, env_args, steps, asked.seed or 0, asked.backend or "auto", settings)

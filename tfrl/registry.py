@@ -1,8 +1,8 @@
 """The algorithms by name. Looking one up loads no TensorFlow; building its agent does."""
 
 import pkgutil
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -27,6 +27,8 @@ class Algorithm(NamedTuple):
     default_env: str
     report: str | None = None  # module:function, which adds the algorithm's own files and results to a finished run
     family: str | None = None  # algorithms of one family can start from each other's runs, whatever the spaces' sizes
+    # From an environment and its arguments to a preset's name and the arguments to use, where the id is not enough.
+    suit: Callable[[str, dict[str, Any]], tuple[str, dict[str, Any]]] | None = None
 
     def build(self, spec: EnvSpec, settings: Settings, seed: int) -> "Agent":
         return pkgutil.resolve_name(self.agent)(spec, settings, np.random.default_rng(seed))
@@ -48,7 +50,12 @@ ALGORITHMS = {
     "qmix": Algorithm("tfrl.agents.qmix.agent:QMIX", qmix.QMIXSettings, qmix.PRESETS, "tfrl/Spread-v0"),
     "vdn": Algorithm("tfrl.agents.qmix.agent:QMIX", qmix.VDNSettings, qmix.PRESETS, "tfrl/Spread-v0"),
     "frap": Algorithm(
-        "tfrl.agents.metalight.agent:Frap", metalight.FrapSettings, metalight.FRAP_PRESETS, _TRAFFIC, family="junction"
+        "tfrl.agents.metalight.agent:Frap",
+        metalight.FrapSettings,
+        metalight.FRAP_PRESETS,
+        _TRAFFIC,
+        family="junction",
+        suit=metalight.suit_frap,
     ),
     "metalight": Algorithm(
         "tfrl.agents.metalight.agent:MetaLight",

@@ -1,6 +1,6 @@
 """The settings and presets of FRAP++ and MetaLight."""
 
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import msgspec
 
@@ -70,10 +70,20 @@ class MetaLightSettings(FrapSettings, frozen=True, kw_only=True):
             raise ValueError("every round begins with warmup_steps, so round_steps must be larger")
 
 
+def suit_frap(env: str, env_args: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """A Q-value sums over the rival phases, so FRAP++ learns poorly if their number changes between episodes."""
+    if env != "tfrl/Traffic-v0" or env_args.keys() & {"flow", "tasks"}:
+        return env, env_args
+    return "varied", env_args if "roadnet" in env_args else {"phases": 8, **env_args}
+
+
 FRAP_PRESETS = {
+    "varied": Preset(120 * _HOUR, {"num_envs": 4, "optimizer": "adam", "batch_size": 60}),
     "default": Preset(30 * _HOUR, {}),
     "tfrl/Sumo-v0": Preset(30 * _HOUR, {"eval_episodes": 3}),
-    "original": Preset(25 * _HOUR, {"learning_rate": 1e-3, "learning_rate_schedule": "constant", "epsilon_decay": 0.95}),
+    "original": Preset(
+        25 * _HOUR, {"learning_rate": 1e-3, "learning_rate_schedule": "constant", "epsilon_decay": 0.95}
+    ),
 }
 PRESETS = {
     "default": Preset(300 * 2 * _HOUR, {}),
