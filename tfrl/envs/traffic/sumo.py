@@ -86,7 +86,7 @@ class Sumo(HostEnv):
             return self._outcome(phase)
         ahead = [np.mean([self._running().vehicles_on(lane) for lane in lanes]) for lanes in signal.exits]
         seen = signal.layout, np.int64(self._phase), self._waiting, self._count - np.array(ahead, np.float32)
-        chosen = baselines.RESPONSIVE[name](baselines.Readings(*(part[None] for part in seen)))
+        chosen = baselines.RESPONSIVE[name](baselines.Readings(*(np.array([part]) for part in seen)))
         return self.step({"action": chosen[0].numpy()})
 
     def close(self) -> None:

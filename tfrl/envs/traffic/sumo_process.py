@@ -27,7 +27,7 @@ class Simulation:
         self._errors = (OSError, self._traci.FatalTraCIError, self._traci.TraCIException)
         port = sumolib.miscutils.getFreeSocketPort()
         options = {**options, **_OPTIONS, "tripinfo-output": self.trips, "remote-port": port}
-        command = [Path(sumo.SUMO_HOME, "bin", "sumo"), *(f"--{name}={value}" for name, value in options.items())]
+        command = [f"{sumo.SUMO_HOME}/bin/sumo", *(f"--{name}={value}" for name, value in options.items())]
         with self._log.open("w") as log:
             # In a session of its own, so that Ctrl-C reaches only the trainer, which first saves a checkpoint.
             environment = os.environ | {"SUMO_HOME": sumo.SUMO_HOME}
