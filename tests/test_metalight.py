@@ -191,7 +191,7 @@ def test_adapt_starts_from_the_run_whatever_the_junctions_size(trained, cli, tmp
     np.testing.assert_array_equal(tfrl.load_run("new").agent.shared, trained.agent.shared)
     for trip_time, words in ((1e4, "is still better"), (1, "beats every baseline")):
         assert words in verdict(result | {"metrics": result["metrics"] | {"trip_time": trip_time}})
-    assert "Describe the junction" in cli("adapt", trained.path).err
+    assert "Describe the junction's traffic" in cli("adapt", trained.path).err
 
 
 def test_what_cannot_work_is_refused_with_the_reason():

@@ -106,6 +106,14 @@ def test_long_episodes_are_kept_in_pieces_that_go_on_from_the_actors_state():
         acting = agent.network.next_state(chosen[time], hidden)
 
 
+def test_an_agent_that_returns_is_trained_as_it_acts(agent):
+    features, chosen = tf.random.stateless_normal([4, 1, 2, agent.encoder.size], [0, 0]), tf.ones([3, 1, 2], tf.int64)
+    present, start = tf.constant([1.0, 0, 0, 1])[:, None, None] * [1, 1], tf.zeros([1, 2, agent.state_size])
+    away = agent.network.unroll(features, chosen, present, start)
+    unbroken = agent.network.unroll(features[::3], chosen[:1], present[::3], start)
+    np.testing.assert_allclose(away[-1], unbroken[-1], atol=1e-6)
+
+
 @pytest.mark.parametrize(("terminal", "expected"), [(False, [6.25, 11, 18]), (True, [5.3125, 7.25, 3])])
 def test_lambda_returns_by_hand(terminal, expected):
     reward, next_value = tf.constant([[1.0], [1.5], [3], [np.nan]]), tf.constant([[10.0], [20], [30], [np.nan]])

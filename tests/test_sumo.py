@@ -54,6 +54,15 @@ def test_a_built_in_policy_adapts_in_sumo_and_its_file_plays_there(files, cli):
     assert played["metrics"] == run.result["metrics"]
 
 
+def test_unsorted_routes_and_intervals_lose_no_vehicle(files, tmp_path):
+    trips = [f'<trip id="{n}" depart="{n % 5 * 60 + 600}" from="left0A0" to="A0right0"/>' for n in range(10)]
+    flow = '<interval begin="540" end="800"><flow id="f" from="top0A0" to="A0bottom0" number="7"/></interval>'
+    (tmp_path / "mixed.xml").write_text(f"<routes>{''.join(trips)}{flow}</routes>")
+    source = EnvSource("tfrl/Sumo-v0", files | {"routes": "mixed.xml", "seconds": 400})
+    metrics = evaluate_baseline(source, "own_plan", 1, 0).metrics
+    assert metrics["throughput"] + metrics["unfinished"] == 17
+
+
 def test_files_that_do_not_fit_are_refused_with_sumos_own_words(files, tmp_path):
     (tmp_path / "lost.rou.xml").write_text('<routes><trip id="a" depart="0" from="nowhere" to="A0top0"/></routes>')
     with pytest.raises(InputError, match=r"SUMO stopped.*nowhere"):

@@ -13,6 +13,7 @@ from gymnasium.utils.env_checker import check_env
 
 from tests.support import DATA, needs_data
 from tfrl import InputError, seeds
+from tfrl.config import Request, resolve
 from tfrl.envs.traffic.cityflow import USUAL_ROUTES, VEHICLE, read_flow, read_roadnet
 from tfrl.envs.traffic.counts import read_counts
 from tfrl.envs.traffic.env import Traffic
@@ -97,6 +98,8 @@ def test_gymnasium_accepts_it_demand_varies_and_the_picture_follows_the_state():
     assert len({end[0]["action_mask"].sum() for end in ends}) > 1 and len({end[1] for end in ends}) > 3
     assert set(ends[0][4]["metrics"]) == {"trip_time", "approach_time", "throughput", "queue_length"}
     busy = env.render()
+    first = env.reset(seed=0)[0]
+    assert not first["action_mask"][7] and np.array_equal(env.step(7)[0]["green"], first["green"])
     env.reset()
     assert (busy != env.render()).any()
 
@@ -145,6 +148,9 @@ def test_a_geometry_that_is_not_covered_is_refused_by_name(place, value, words):
         (HEADER + "7:00,up,T,5", "line 2: the approach is 'up'"),
         (HEADER + "7:00,N,T,-5", "line 2: vehicles is '-5'"),
         (HEADER + '7:00,N,T,"1,200"', "line 2: vehicles is '1,200'"),
+        (HEADER + "0700-0800,N,T,5", "line 2: the period is '0700-0800'"),
+        (HEADER + "1600-1700,N,T,5", "too short to be seconds"),
+        (HEADER + "7,N,T,5\n8,N,T,5", "too short to be seconds"),
         (HEADER + "morning,N,T,5", "line 2: the period is 'morning'"),
         (HEADER + "7:00-7:30,N,T,5\n7:15-7:45,S,T,5", "overlap"),
         ("time,from,cars\n1,2,3", "no header with the columns period"),
@@ -162,7 +168,8 @@ def test_demand_that_cannot_be_simulated_is_refused_with_its_place(content, word
         "Main St, Monday\r\n\r\nVehicles;Period;Approach;Movement\r\n"
         "7,0;7:30 AM;EB;Left turn\r\n100;7:00 AM;Northbound;Thru\r\n;;;",
         HEADER.replace(",", "\t") + "0\tsouth\tstraight\t100\n1800\twest\tleft\t7\n1800\twest\tright\t9",
-        HEADER + "1,S,T,100\n2,W,L,7",
+        HEADER + "11:30-12:00 PM,S,T,100\n12:00-12:30 PM,W,L,7",
+        HEADER + "4:00-4:30 pm,S,T,100\n4:30-5:00 pm,W,L,7",
     ],
 )
 def test_counts_as_people_write_them_keep_every_vehicle_in_its_period(text):
@@ -174,9 +181,20 @@ def test_counts_as_people_write_them_keep_every_vehicle_in_its_period(text):
 
 def test_a_table_gives_the_tasks_of_one_split_and_says_what_it_skips(capfd):
     saved("a.json", [flow()])
-    saved("tasks.csv", "split,setting,flow\ntrain,4a,a\ntrain,8,a\ntrain,8,lost\ntest1,6a,a\n")
+    saved("tasks.csv", "split,setting,flow\ntraining,4a,a\ntraining,8,a\ntraining,8,lost\ntest1,6a,a\n")
     assert [len(task.layout) for task in Traffic(tasks="tasks.csv").tasks] == [4, 8]
     assert "line 4 is skipped" in capfd.readouterr().err
     assert [len(task.layout) for task in Traffic(tasks="tasks.csv", split="test").tasks] == [6]
     with pytest.raises(InputError, match="Did you mean '4a'"):
         Traffic(phases="4aa")
+
+
+def test_phases_are_read_however_they_are_listed():
+    for given in ("[WT+ET, ST+NT]", "wt+et;st+nt", ["WT ET", ["ST", "NT"]]):
+        np.testing.assert_array_equal(read_phases(given), read_phases("4a")[:2])
+
+
+def test_fraps_default_phases_give_way_to_a_roadnet_given_later():
+    stored = resolve(Request(algo="frap")).env_args
+    assert [len(task.layout) for task in Traffic(**stored).tasks] == [8]
+    assert [len(task.layout) for task in Traffic(**stored, roadnet=saved("net.json", roadnet())).tasks] == [4]

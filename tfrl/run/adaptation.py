@@ -29,8 +29,8 @@ def adapt(
     frap = registry.find("frap")
     if registry.find(parent.config.algo).family != frap.family:
         raise InputError(f"adapt takes a metalight or frap run, and {parent.path} is {parent.config.algo}. Use --init.")
-    if not junction:
-        raise InputError("Describe the junction: a flow, with a roadnet or phases; or SUMO's net and routes.")
+    if not {"flow", "tasks", "net", "routes"} & junction.keys():
+        raise InputError("Describe the junction's traffic: a flow, with a roadnet or phases; or SUMO's net and routes.")
     if episodes < 1:
         raise InputError(f"episodes must be at least 1, not {episodes}.")
     env = "tfrl/Sumo-v0" if {"net", "routes"} & junction.keys() else "tfrl/Traffic-v0"
@@ -55,8 +55,9 @@ def verdict(result: Mapping[str, Any]) -> str:
     times = {name: one["metrics"]["trip_time"] for name, one in rows.items()}
     rival = min(result["baselines"], key=times.__getitem__)
     lines = [table(["policy", *metrics], shown)]
-    if times[rival] < times["adapted"]:
-        lines.append(f"{rival} is still better: {times[rival]:.1f} s a trip against {times['adapted']:.1f} s.")
+    if times[rival] <= times["adapted"]:
+        standing = "is still better" if times[rival] < times["adapted"] else "does as well"
+        lines.append(f"{rival} {standing}: {times[rival]:.1f} s a trip against {times['adapted']:.1f} s.")
         lines.append("Adapt for more --episodes, or keep that controller.")
     else:
         lines.append(

@@ -74,7 +74,7 @@ def suit_frap(env: str, env_args: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     """A Q-value sums over the rival phases, so FRAP++ learns poorly if their number changes between episodes."""
     if env != "tfrl/Traffic-v0" or env_args.keys() & {"flow", "tasks"}:
         return env, env_args
-    return "varied", env_args if "roadnet" in env_args else {"phases": 8, **env_args}
+    return "varied", {"vary_phases": False, **env_args}
 
 
 FRAP_PRESETS = {

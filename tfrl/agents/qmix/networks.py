@@ -44,8 +44,9 @@ class AgentNetwork(keras.Model):
         """Q-values [T + 1, B, agents, actions], from T actions. Only the GRU's own product is inside the loop."""
         previous = None
         if self._shown_actions:
-            taken = one_hot(chosen, self.actions) * present[:-1, ..., None]
-            previous = tf.concat([state[None, ..., : self.actions], taken], 0)
+            first, taken = state[..., : self.actions], (one_hot(chosen, self.actions), present[:-1, ..., None])
+            kept = tf.scan(lambda earlier, step: tf.where(step[1] > 0, step[0], earlier), taken, first)
+            previous = tf.stop_gradient(tf.concat([first[None], kept], 0))
         drive = self._drive(features, previous, np.eye(features.shape[-2], dtype=np.float32))
         if not self.recurrent:
             return _dense(self.value, tf.nn.relu(drive))

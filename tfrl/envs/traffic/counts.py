@@ -15,6 +15,7 @@ from tfrl.text import say
 
 COLUMNS = ("period", "approach", "movement", "vehicles")
 DRAWS = 32  # counts do not say when in a period each vehicle came, so episodes take one of this many guesses
+_SHORTEST = 300  # of a period in plain numbers. Less may be hours, minutes or a time without its colon
 _HOUR, _DAY, _MOST_VEHICLES = 3600, 86_400, 100_000
 
 # Northbound traffic comes from the south.
@@ -71,15 +72,13 @@ def _vehicles(text: str, where: str) -> int:
 def _spans(periods: dict[str, str], seconds: int, path: Path) -> dict[str, tuple[int, int]]:
     """Each period's start and end, in seconds from the first. One with no end lasts as long as the shortest gap."""
     bounds = {text: _bounds(text, where) for text, where in periods.items()}
-    if len({":" in text for text in periods}) > 1:
-        raise InputError(f"{path} has clock times and plain numbers as periods. Use one kind.")
+    if len({bool(_CLOCK.match(text)) for text in periods}) > 1:
+        raise InputError(f"{path} has clock times and plain numbers as periods. Write them all like 07:15.")
     first = min(times[0] for times in bounds.values())
     gap = min(np.diff(sorted({times[0] for times in bounds.values()})).tolist(), default=seconds)
     spans = {text: (times[0] - first, [*times, times[0] + gap][1] - first) for text, times in bounds.items()}
-    length = max(end for _, end in spans.values())
-    if ":" not in next(iter(periods)) and max(end - start for start, end in spans.values()) <= 60:
-        say(f"The periods of {path} have no unit, so they are spread over {seconds:,} s. Clock times would be exact.")
-        spans = {text: (start * seconds // length, end * seconds // length) for text, (start, end) in spans.items()}
+    if min(end - start for start, end in spans.values()) < _SHORTEST and not _CLOCK.match(next(iter(periods))):
+        raise InputError(f"The periods of {path} are too short to be seconds. Write them as clock times, like 07:15.")
     ordered = sorted(set(spans.values()))
     if any(end <= start for start, end in ordered) or any(a[1] > b[0] for a, b in itertools.pairwise(ordered)):
         raise InputError(f"{path} has periods that overlap or are empty. Give each stretch of time once.")
@@ -91,16 +90,21 @@ def _spans(periods: dict[str, str], seconds: int, path: Path) -> dict[str, tuple
 
 
 def _bounds(text: str, where: str) -> list[int]:
-    times = []
+    times, halves = [], []
     for part in re.split(r"\s*(?:-|\N{EN DASH}|\bto\b)\s*", text.lower()):
         if clock := _CLOCK.fullmatch(part):
             hours = int(clock[1]) % 12 + 12 * (clock[4] == "p") if clock[4] else int(clock[1])
             times.append(_HOUR * hours + 60 * int(clock[2]) + int(clock[3] or 0))
-        elif number := re.fullmatch(r"([0-9]{1,6})([.,]0+)?", part):
+            halves.append(clock[4])
+        elif number := re.fullmatch(r"(0|[1-9][0-9]{0,5})([.,]0+)?", part):
             times.append(int(number[1]))
         else:
             times = []
             break
     if not 1 <= len(times) <= 2:
         raise InputError(f"{where}: the period is {text!r}. Write it like 07:15-07:30, 07:15, or 900-1800 in seconds.")
-    return [times[0], _DAY] if times[1:] == [0] else times
+    if times[1:] == [0]:
+        times[1] = _DAY
+    if len(halves) == 2 and halves[1] and not halves[0]:  # 4:00-5:00 PM
+        times[0] = times[1] - (times[1] - times[0]) % (_DAY // 2)
+    return times

@@ -77,7 +77,7 @@ class Traffic(PureEnv):
         return inputs | {MASK: tf.reduce_max(state.layout, -1)}
 
     def step(self, state: Junctions, action: Tensors, seed: tf.Tensor) -> _Step:
-        phase = action["action"]
+        phase = tf.where(tf.reduce_max(_lanes_of(state, action["action"]), -1) > 0, action["action"], state.phase)
         lanes, goes_on = _lanes_of(state, phase) > 0, (phase == state.phase)[:, None]
         return self._run(state, phase, lambda second: lanes & (goes_on | (second >= baselines.CLEARANCE_SECONDS)), seed)
 

@@ -26,7 +26,7 @@ def read_phases(given: Phases) -> np.ndarray:
     if isinstance(given, list):
         named = (phase if isinstance(phase, str) else "+".join(phase) for phase in given)
         return layout_of([re.findall(r"[^\s+,]+", phase.upper()) for phase in named], "phases")
-    if re.search("[+,;]", name := str(given).strip().lower()):
+    if re.search("[+,;]", name := str(given).strip(" []").lower()):
         return read_phases(list(re.split("[,;]", name)))
     if name not in SETTINGS:
         raise InputError(f"{unknown('setting of phases', given, SETTINGS)} Or give a list, such as [WT+ET, ST+NT].")

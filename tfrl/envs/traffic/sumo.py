@@ -62,11 +62,7 @@ class Sumo(HostEnv):
         return self._inputs()
 
     def step(self, action: Arrays) -> Outcome:
-        phase = int(action["action"])
-        if phase >= len(self._signal.greens):
-            raise InputError(
-                f"The junction has {len(self._signal.greens)} phases, so {phase} is masked. Obey the mask."
-            )
+        phase = int(action["action"]) if action["action"] < len(self._signal.greens) else self._phase
         clearance = self._signal.yellow_seconds if phase != self._phase else 0
         self._show(self._signal.between(self._phase, phase), clearance)
         self._show(self._signal.greens[phase], DECISION_SECONDS - clearance)
@@ -135,10 +131,12 @@ class Sumo(HostEnv):
             [float(trip.attrib[name]) for name in fields]
             for trip in ElementTree.parse(simulation.trips).iter("tripinfo")
         ]
-        loss, duration, delay, arrival = np.reshape(trips, (-1, len(fields))).T
+        if not trips:
+            raise InputError(f"No vehicle of {self._routes} departs from {self._begin} to {self._end} s. Change begin.")
+        loss, duration, delay, arrival = np.transpose(trips)
         return {
-            "time_loss": (loss + delay).sum() / max(len(trips), 1),
-            "trip_time": (duration + delay).sum() / max(len(trips), 1),
+            "time_loss": (loss + delay).mean(),
+            "trip_time": (duration + delay).mean(),
             "throughput": float(np.sum(arrival >= 0)),
             "unfinished": float(np.sum(arrival < 0)),
             "queue_length": self._queued * DECISION_SECONDS / (self._end - self._begin),

@@ -87,7 +87,12 @@ def departure_times(path: Path) -> np.ndarray:
     """Of each vehicle, and of each flow's beginning and end."""
     routes = _parse(path, "routes")
     texts = [one.get("depart", "") for tag in ("vehicle", "trip") for one in routes.iter(tag)]
-    texts += [text for flow in routes.iter("flow") for text in (flow.get("begin", "0"), flow.get("end", ""))]
+    for parent in routes.iter():
+        for flow in parent.findall("flow"):
+            given = (parent.attrib if parent.tag == "interval" else {}) | flow.attrib
+            if not given.keys() & {"end", "period", "vehsPerHour", "perHour", "probability"}:
+                raise InputError(f"The flow {flow.get('id')} of {path} would be spread over a day. Give it an end.")
+            texts += [given.get("begin", "0"), given.get("end", "")]
     clocks = [text.split(":")[::-1] for text in texts if re.fullmatch(r"([0-9]+:){0,3}[0-9]+\.?[0-9]*", text)]
     if not clocks:
         raise InputError(f"{path} has no vehicle, trip or flow with a time of departure. Check the file.")

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from tfrl.errors import InputError, import_extra
 
-# No vehicle is moved out of a jam or left out of the record.
-_OPTIONS = {"time-to-teleport": -1, "collision.action": "warn", "xml-validation": "never"}
+# No vehicle is moved out of a jam or left out of the record. Read in steps, unsorted routes would be skipped.
+_OPTIONS = {"time-to-teleport": -1, "route-steps": 0, "collision.action": "warn", "xml-validation": "never"}
 _OPTIONS |= {"tripinfo-output.write-unfinished": "true", "tripinfo-output.write-undeparted": "true"}
 _OPTIONS |= {"no-step-log": "true", "no-warnings": "true", "duration-log.disable": "true"}
 _WATCHED_METRES = 400

@@ -21,6 +21,7 @@ class Arguments(Padding, frozen=True, kw_only=True):
     roadnet: str | None = None
     flow: str | None = None
     phases: Phases | None = None
+    vary_phases: bool = True  # where nothing else gives them
     tasks: str | None = None
     split: str | None = None
     seconds: Seconds | None = None
@@ -40,7 +41,7 @@ def tasks_for(given: Arguments) -> list[Task]:
     if given.split is not None:
         raise InputError("split picks rows of a table of tasks. Give tasks=FILE too.")
     roadnet = None if given.roadnet is None else cityflow.read_roadnet(Path(given.roadnet))
-    if given.flow is None and given.phases is None and roadnet is None:
+    if given.vary_phases and given.flow is None and given.phases is None and roadnet is None:
         return [Task(layout, None) for layout in map(read_phases, SETTINGS) if layout.any(0).all()]
     layout = (
         roadnet.layout if roadnet and given.phases is None else read_phases(8 if given.phases is None else given.phases)
@@ -68,7 +69,7 @@ def _task(layout: np.ndarray, flow: Path | None, roadnet: cityflow.Roadnet | Non
 def _listed(table: Path, given: Arguments) -> list[Task]:
     rows = read_table(table, ("setting", "flow"))
     splits = {row.get("split", "").lower() for _, row in rows}
-    split = (given.split or ("train" if "train" in splits else "")).lower()
+    split = (given.split or ("train" if any(name.startswith("train") for name in splits) else "")).lower()
     if split and not any(name.startswith(split) for name in splits):
         raise unknown("split", given.split, splits)
     tasks = []
