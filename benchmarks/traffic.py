@@ -27,7 +27,7 @@ THROUGH, LEFT = 360, 90  # vehicles an hour on each approach, for the timings
 def frap(folder: Path, _: argparse.Namespace) -> None:
     for name, flow in HANGZHOU.items():
         given = {"env_args": {"flow": TRAFFIC / "flows" / f"{flow}.json", "phases": 8}, "eval_episodes": 1}
-        runs = (tfrl.fit("frap", seed=seed, out=folder / f"{name}-{seed}", **given) for seed in range(1, 6))
+        runs = (tfrl.fit("frap", seed=seed, out=folder / f"{name}-{seed}", **given) for seed in range(6, 11))
         times = [round(run.result["metrics"]["trip_time"], 1) for run in runs]
         print(f"Hangzhou {name}: {times}, median {statistics.median(times)}")
 

@@ -23,8 +23,8 @@ class FrapSettings(Settings, frozen=True, kw_only=True):
     gamma: Fraction = 0.8
     target_period: Count = 5
     optimizer: Literal["sgd", "adam"] = "sgd"
-    learning_rate: NonNegative = 3e-3
-    learning_rate_schedule: Schedule = "linear"
+    learning_rate: NonNegative = 1e-3
+    learning_rate_schedule: Schedule = "constant"
     gradient_clip: Positive = 1.0
     epsilon: Fraction = 0.8
     final_epsilon: Fraction = 0.2
@@ -41,8 +41,6 @@ class FrapSettings(Settings, frozen=True, kw_only=True):
 
 class MetaLightSettings(FrapSettings, frozen=True, kw_only=True):
     num_envs: Count = 2
-    learning_rate: NonNegative = 1e-3
-    learning_rate_schedule: Schedule = "constant"
     envs_per_task: Count = 1
     round_steps: Count = _HOUR
     adaptation: Literal["decision", "episode"] = "decision"
@@ -78,12 +76,19 @@ def suit_frap(env: str, env_args: dict[str, Any]) -> tuple[str, dict[str, Any]]:
 
 
 FRAP_PRESETS = {
-    "varied": Preset(120 * _HOUR, {"num_envs": 4, "optimizer": "adam", "batch_size": 60}),
-    "default": Preset(30 * _HOUR, {}),
-    "tfrl/Sumo-v0": Preset(30 * _HOUR, {"eval_episodes": 3}),
-    "original": Preset(
-        25 * _HOUR, {"learning_rate": 1e-3, "learning_rate_schedule": "constant", "epsilon_decay": 0.95}
+    "varied": Preset(
+        120 * _HOUR,
+        {
+            "num_envs": 4,
+            "batch_size": 60,
+            "optimizer": "adam",
+            "learning_rate": 3e-3,
+            "learning_rate_schedule": "linear",
+        },
     ),
+    "default": Preset(25 * _HOUR, {}),
+    "tfrl/Sumo-v0": Preset(30 * _HOUR, {"eval_episodes": 3}),
+    "original": Preset(25 * _HOUR, {"epsilon_decay": 0.95}),
 }
 PRESETS = {
     "default": Preset(300 * 2 * _HOUR, {}),
