@@ -38,7 +38,10 @@ class _Plane:
         self.low, self.high = self.points.min((0, 1, 2)), self.points.max((0, 1, 2))
         if self._elements:
             low, span = (side.numpy()[self._elements] for side in (agent.viewer.low, agent.viewer.span))
-            self.low, self.high = np.minimum(self.low, low), np.maximum(self.high, low + span)
+            if agent.viewer.bounded[self._elements].all():
+                self.low, self.high = np.minimum(self.low, low), np.maximum(self.high, low + span)
+        elif agent.viewer.f_func in ("nnf", "agent"):
+            self.low, self.high = np.minimum(self.low, 0), np.maximum(self.high, 160)
         margin = 0.5 if self.is_whole else np.where(self.high > self.low, 0, 1)
         self.low, self.high = self.low - margin, self.high + margin
         self.bins = np.minimum(self.high - self.low, 200).astype(int) if self.is_whole else np.array([_BINS, _BINS])

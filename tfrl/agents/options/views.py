@@ -73,8 +73,8 @@ class Viewer(Encoder):
         high = self._overridden(self._own_high, settings.observation_high, "observation_high")
         if (low > high).any():
             raise InputError("observation_low is above observation_high, or the space's own upper bound. Correct it.")
-        self._bounded = (low > -UNBOUNDED) & (high < UNBOUNDED)
-        low, high = np.where(self._bounded, low, -1), np.where(self._bounded, high, 1)
+        self.bounded = (low > -UNBOUNDED) & (high < UNBOUNDED)
+        low, high = np.where(self.bounded, low, -1), np.where(self.bounded, high, 1)
         self.low = tf.Variable(low.astype(np.float32), trainable=False)
         self.span = tf.Variable(np.where(high > low, high - low, 1).astype(np.float32), trainable=False)
         self.settled = tf.Variable(False, trainable=False)
@@ -123,9 +123,9 @@ class Viewer(Encoder):
 
     def measure(self, inputs: Tensors, settles: tf.Tensor) -> None:
         """Sets the range of unbounded elements from a batch, unless the scale has settled."""
-        if not self._bounded.all():
+        if not self.bounded.all():
             self._seen.update(self.raw(inputs), tf.cast(~self.settled, tf.float32))
-            reach, keep = _SPREADS / self._seen.inverse_spread, self.settled | self._bounded
+            reach, keep = _SPREADS / self._seen.inverse_spread, self.settled | self.bounded
             self.low.assign(tf.where(keep, self.low, self._seen.mean - reach))
             self.span.assign(tf.where(keep, self.span, 2 * reach))
         self.settled.assign(self.settled | settles)
