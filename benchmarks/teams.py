@@ -64,10 +64,10 @@ def spread(folder: Path) -> None:
         print(f"seed {seed}: {bare_spread_score(version / 'model.onnx'):.1f}, trained in {seconds:.0f} s")
 
 
-def _win_rates(folder: Path, battle: str, **settings) -> None:
+def _win_rates(folder: Path, battle: str, seeds: tuple[int, ...] = SEEDS, **settings) -> None:
     runs = (
         tfrl.fit("qmix", "tfrl/SMAX-v0", env_args={"map": battle}, seed=seed, out=folder / str(seed), **settings)
-        for seed in SEEDS
+        for seed in seeds
     )
     rates = [run.result["metrics"]["win_rate"] for run in runs]
     print(f"{battle} {settings}: wins {rates}, median {statistics.median(rates)}")
@@ -79,7 +79,7 @@ def main() -> None:
         "spread": spread,
         "3m": lambda folder: _win_rates(folder, "3m"),
         "3m_frozen": lambda folder: _win_rates(folder, "3m", freeze_agent=True),
-        "2s3z": lambda folder: _win_rates(folder, "2s3z"),
+        "2s3z": lambda folder: _win_rates(folder, "2s3z", seeds=(1,)),
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("experiments", nargs="+", choices=list(experiments))

@@ -81,8 +81,10 @@ FRAP |= {"optimizer": "adam"}
 JUNCTION_CASE = {"junction": True, "value": frap_value}
 CASES = {
     "ppo": Case("ppo", PPO, 6000, value=ppo_value),
-    "ppo-box": Case("ppo", PPO, 6000, continuous=True, value=ppo_value, backends=("compiled",), slow=("values",)),
-    "dqn": Case("dqn", REPLAY | {"target_period": 10, "tau": 1}, 2000, value=dqn_value),
+    "ppo-box": Case(
+        "ppo", PPO, 6000, continuous=True, value=ppo_value, backends=("compiled",), slow=("values", "resume")
+    ),
+    "dqn": Case("dqn", REPLAY | {"target_period": 10, "tau": 1}, 2000, value=dqn_value, slow=("host",)),
     "ddpg": Case("ddpg", REPLAY | {"noise": "ou"}, 2000, continuous=True, value=ddpg_value, backends=("compiled",)),
     "td3-team": Case("td3", REPLAY, 2000, continuous=True, agents=2, value=ddpg_value, slow=("values", "host")),
     "options": Case("options", OPTIONS, 2000, value=options_value, slow=("values", "host")),

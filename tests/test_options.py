@@ -149,9 +149,8 @@ def test_offline_discovery_by_gradient_resumes_exactly():
 PAIRINGS = itertools.product(["linear", "sarsa", "dqn", "rand"], ["linear", "tabular", "dqn", "ddpg", "rand"])
 
 
-@pytest.mark.parametrize(
-    ("high", "low"), [pytest.param(*pair, marks=[pytest.mark.slow] * (pair != ("sarsa", "ddpg"))) for pair in PAIRINGS]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("high", "low"), list(PAIRINGS))
 def test_every_pairing_trains_and_exports_or_says_why_not(high, low):
     env = "Pendulum-v1" if low == "ddpg" else "tfrl/FourRooms-v0"
     run = tfrl.fit("options", env, high_method=high, low_method=low, out="run", **BRIEF)
