@@ -11,7 +11,7 @@ import numpy as np
 
 from tfrl.envs.host import HostEnv, Outcome
 from tfrl.envs.traffic.interface import DECISION_SECONDS, QUEUE_COST, WAITING_SPEED, Padding, Seconds, padded
-from tfrl.envs.traffic.sumo_files import departure_times, read_signal
+from tfrl.envs.traffic.sumo_files import GREEN, departure_times, read_signal
 from tfrl.envs.traffic.sumo_process import Simulation
 from tfrl.errors import InputError
 from tfrl.settings import convert
@@ -58,7 +58,7 @@ class Sumo(HostEnv):
         self.close()
         self._seed = int(self._rng.integers(2**31))
         self._phase, self._now, self._queued = 0, self._begin, 0.0
-        self._count, self._waiting = np.zeros((2, len(self._signal.lanes)), np.float32)
+        self._count, self._waiting, self._blocked = np.zeros((3, len(self._signal.lanes)), np.float32)
         return self._inputs()
 
     def step(self, action: Arrays) -> Outcome:
@@ -82,6 +82,10 @@ class Sumo(HostEnv):
             return self._outcome(phase)
         ahead = [np.mean([self._running().vehicles_on(lane) for lane in lanes]) for lanes in signal.exits]
         seen = signal.layout, np.int64(self._phase), self._waiting, self._count - np.array(ahead, np.float32)
+        if name == "sotl":  # A shared lane whose first vehicle has red is not being served: its queue is elsewhere.
+            stuck = self._waiting * self._blocked
+            waiting = np.append(self._waiting - stuck, stuck.sum())
+            seen = np.pad(signal.layout, [(0, 0), (0, 1)]), seen[1], waiting, waiting
         chosen = baselines.RESPONSIVE[name](baselines.Readings(*(np.array([part]) for part in seen)))
         return self.step({"action": chosen[0].numpy()})
 
@@ -107,10 +111,12 @@ class Sumo(HostEnv):
 
     def _outcome(self, phase: int) -> Outcome:
         self._phase, self._count[:], self._waiting[:] = phase, 0, 0
-        for link, distance, speed in self._running().approaching(self._signal.name):
-            if distance <= REACH and link in self._signal.lane_of_link:
-                self._count[self._signal.lane_of_link[link]] += 1
-                self._waiting[self._signal.lane_of_link[link]] += speed < WAITING_SPEED
+        farthest_first = sorted(self._running().approaching(self._signal.name), key=lambda vehicle: -vehicle[1])
+        for link, distance, speed in farthest_first:
+            if distance <= REACH and (lane := self._signal.lane_of_link.get(link)) is not None:
+                self._count[lane] += 1
+                self._waiting[lane] += speed < WAITING_SPEED
+                self._blocked[lane] = self._signal.greens[phase][link] not in GREEN
         self._queued += (waiting := float(self._waiting.sum()))
         last = self._now >= self._end
         return Outcome(self._inputs(), -QUEUE_COST * waiting, False, last, self._metrics() if last else {})

@@ -12,7 +12,7 @@ import numpy as np
 from tfrl.envs.traffic.interface import DECISION_SECONDS
 from tfrl.errors import InputError, unknown
 
-_GREEN, _YELLOW = "Gg", "yY"
+GREEN, _YELLOW = "Gg", "yY"
 _USUAL_YELLOW = 3
 
 
@@ -30,7 +30,7 @@ class Signal(NamedTuple):
     def between(self, old: int, new: int) -> str:
         """Links that lose their green turn yellow, and the others stay as they are."""
         pairs = zip(self.greens[old], self.greens[new], strict=True)
-        return "".join("y" if was in _GREEN and becomes not in _GREEN else was for was, becomes in pairs)
+        return "".join("y" if was in GREEN and becomes not in GREEN else was for was, becomes in pairs)
 
 
 def read_signal(path: Path, name: str | None) -> Signal:
@@ -61,7 +61,7 @@ def _signal(net: ElementTree.Element, name: str, program: ElementTree.Element, p
     phases = [(phase.attrib["state"], float(phase.attrib["duration"])) for phase in program.iter("phase")]
     yellows = {state: seconds for state, seconds in phases if set(state) & set(_YELLOW)}
     served = {
-        state: [any(state[int(link["linkIndex"])] in _GREEN for link in links) for links in lanes]
+        state: [any(state[int(link["linkIndex"])] in GREEN for link in links) for links in lanes]
         for state, _ in phases
         if state not in yellows
     }
