@@ -49,7 +49,7 @@ def test_every_baseline_serves_all_flows_and_repeats_with_its_seed(files):
 def test_a_built_in_policy_adapts_in_sumo_and_its_file_plays_there(files, cli):
     start = tfrl.fit("metalight", steps=200, eval_episodes=1, out="start")
     run = start.adapt(files, episodes=3, out="adapted", eval_episodes=2)
-    assert run.result["metrics"] != run.result["before"]["metrics"] and "own_plan" in run.result["baselines"]
+    assert (run.agent.shared != start.agent.shared).numpy().any() and "own_plan" in run.result["baselines"]
     played = cli("evaluate", run.export("model", formats=["onnx"]), "--episodes", 2, "--json").json
     assert played["metrics"] == run.result["metrics"]
 

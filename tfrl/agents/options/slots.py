@@ -11,9 +11,9 @@ _FAR = 1e30
 _SAME = 1e-4  # values of the standardised function that differ by less are one state's, rounded differently
 
 # An option descends f = (model - centre) * scale, ends at f <= end, and starts where start_above < f <= start_up_to.
-# An empty slot starts nowhere.
+# An empty slot starts nowhere. A scale of zero would make LiteRT's converter lose the batch's size.
 _EMPTY = {
-    **{"centre": 0.0, "scale": 0.0, "end": _FAR, "start_above": _FAR, "start_up_to": _FAR, "max_duration": 0.0},
+    **{"centre": 0.0, "scale": 1.0, "end": _FAR, "start_above": _FAR, "start_up_to": _FAR, "max_duration": 0.0},
     **{"discovery": 0.0, "reversed": 0.0},
 }
 Rule = dict[str, float]
