@@ -33,5 +33,5 @@ $(VENV)/installed: setup.cfg | $(BIN)/python
 	touch $@
 
 $(VENV)/installed-for-tests: setup.cfg | $(BIN)/python
-	$(BIN)/python -m pip install --quiet -e ".[$(TEST_EXTRAS)]"
+	$(BIN)/python -m pip install --quiet --no-compile -e ".[$(TEST_EXTRAS)]"
 	touch $@ $(VENV)/installed

@@ -85,13 +85,23 @@ CASES = {
         "ppo", PPO, 6000, continuous=True, value=ppo_value, backends=("compiled",), slow=("values", "resume")
     ),
     "dqn": Case("dqn", REPLAY | {"target_period": 10, "tau": 1}, 2000, value=dqn_value, slow=("host",)),
-    "ddpg": Case("ddpg", REPLAY | {"noise": "ou"}, 2000, continuous=True, value=ddpg_value, backends=("compiled",)),
-    "td3-team": Case("td3", REPLAY, 2000, continuous=True, agents=2, value=ddpg_value, slow=("values", "host")),
+    "ddpg": Case(
+        "ddpg",
+        REPLAY | {"noise": "ou"},
+        2000,
+        continuous=True,
+        value=ddpg_value,
+        backends=("compiled",),
+        slow=("values",),
+    ),
+    "td3-team": Case(
+        "td3", REPLAY, 2000, continuous=True, agents=2, value=ddpg_value, slow=("values", "host", "resume")
+    ),
     "options": Case("options", OPTIONS, 2000, value=options_value, slow=("values", "host")),
-    "qmix": Case("qmix", TEAM, 2048, **TEAM_CASE, slow=("values", "host")),
+    "qmix": Case("qmix", TEAM, 2048, **TEAM_CASE, slow=("values", "host", "resume")),
     "vdn": Case("vdn", TEAM | {"optimizer": "rmsprop"}, 2048, **TEAM_CASE, backends=("compiled",), slow=("compiled",)),
-    "frap": Case("frap", FRAP, 3000, **JUNCTION_CASE, slow=("values", "host", "resume")),
-    "metalight": Case("metalight", META, 16_000, **JUNCTION_CASE, slow=("values", "host")),
+    "frap": Case("frap", FRAP, 3000, **JUNCTION_CASE, slow=("compiled", "host")),
+    "metalight": Case("metalight", META, 16_000, **JUNCTION_CASE, slow=("values", "host", "resume")),
     "latch": Case("latch", {}, 3000, agents=2),
 }
 

@@ -8,7 +8,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tfrl
-from tests.support import ALL_FORMATS
 from tfrl import InputError, registry, seeds
 from tfrl.agents.metalight.gradients import global_gradient, individual_gradient, task_losses
 from tfrl.agents.metalight.network import FrapNetwork, q_values
@@ -171,7 +170,7 @@ def test_it_does_not_without_learning(trained):
 
 
 def test_one_file_drives_four_phases_and_eight_with_the_runs_actions(trained):
-    policy = tfrl.load_policy(trained.export("model", formats=ALL_FORMATS) / "model.onnx")
+    policy = tfrl.load_policy(trained.export("model", formats=["onnx"]) / "model.onnx")
     for phases, count in (("4a", 4), (8, 8)):
         env, taken = gym.make("tfrl/Traffic-v0", phases=phases, seconds=1800), []
         (seen, _), over = env.reset(seed=3), False

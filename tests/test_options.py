@@ -191,8 +191,9 @@ def test_atari_functions_follow_the_player_in_real_frames_and_ram():
 
     right, up = moved("Freeway", "rgb", 1, lambda frames: find_color(frames, (252, 252, 84)))
     assert up > 5 and abs(right) < 3
-    right, up = moved("MontezumaRevenge", "ram", 3, montezuma_position)
-    assert right > 5 and abs(up) < 3
+    assert moved("MontezumaRevenge", "ram", 3, montezuma_position)[0] > 5
+    right, up = moved("MontezumaRevenge", "ram", 5, montezuma_position)  # down the ladder
+    assert up < -5 and abs(right) < 3
     assert not find_color(np.zeros((1, 210, 160, 3), "f4"), (252, 252, 84)).numpy().any()
 
 

@@ -53,6 +53,7 @@ def test_the_folder_holds_the_config_versions_and_metrics(cartpole):
     assert events.Scalars("rew")
 
 
+@pytest.mark.slow
 def test_sigterm_halfway_then_a_new_process_equals_the_unbroken_run():
     flags = ["--env", "Pendulum-v1", "--steps", 200_000, "--set", "eval_episodes=2"]
     process = start_python("-m", "tfrl.train", *flags, "--out", "brök en")
@@ -75,6 +76,7 @@ def test_sigterm_halfway_then_a_new_process_equals_the_unbroken_run():
     assert "\x1b" not in err
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar():
     screen, terminal = pty.openpty()
     command = [sys.executable, "-m", "tfrl.train", "--steps", "20000", "--set", "eval_episodes=1"]
