@@ -37,8 +37,12 @@ class Probe(PureEnv):
         sensor = CENTRE + SPREAD * tf.stack([tf.zeros_like(cue), cue], -1)
         inputs = {"observation_sensor": sensor, "observation_stage": state["stage"]}
         if self.junction:  # a lane for each action, with the cue as a queue and the stage as the green
-            queues = 4 * tf.nn.relu(cue[:, None] * [-1, 0, 1]) + [0, 0, 2]  # FRAP++ cannot tell like lanes apart
-            shown = {"count": queues, "green": tf.one_hot(state["stage"], 3), "right_turn": tf.zeros_like(queues)}
+            queues = 4 * tf.nn.relu(cue[:, None] * [-1, 0, 1]) + [0, 1, 2]  # FRAP++ cannot tell like lanes apart
+            shown = {
+                "count": queues,
+                "green": tf.repeat(tf.cast(state["stage"], tf.float32)[:, None], 3, 1),
+                "right_turn": tf.zeros_like(queues),
+            }
             shown["phase_lanes"] = tf.eye(3, batch_shape=cue.shape)
             inputs = {f"observation_{name}": values for name, values in shown.items()}
         if self.spec.masked:

@@ -76,8 +76,9 @@ TEAM = {"width": 16, "learning_rate": 0.01, "buffer_episodes": 200, "episode_ste
 TEAM |= {"target_period": 5, "center_rewards": False, "final_epsilon": 0.2, "eval_episodes": 16}
 TEAM_CASE = {"agents": 2, "value": team_value, "memoryless": (("recurrent", False), ("previous_action", False))}
 FRAP = {"buffer_size": 300, "warmup_steps": 10, "batch_size": 16, "final_epsilon": 0.5, "gamma": 0.99}
-META = FRAP | {"num_envs": 8, "envs_per_task": 2, "round_steps": 24, "global_period": 3, "second_order": True}
-FRAP |= {"optimizer": "adam"}
+META = FRAP | {"num_envs": 8, "envs_per_task": 2, "round_steps": 24, "global_period": 2, "second_order": True}
+META |= {"global_learning_rate": 0.007, "warmup_steps": 2}
+FRAP |= {"optimizer": "adam", "learning_rate": 0.01, "learning_rate_schedule": "linear"}
 JUNCTION_CASE = {"junction": True, "value": frap_value}
 CASES = {
     "ppo": Case("ppo", PPO, 6000, value=ppo_value),
@@ -101,7 +102,7 @@ CASES = {
     "qmix": Case("qmix", TEAM, 2048, **TEAM_CASE, slow=("values", "host", "resume")),
     "vdn": Case("vdn", TEAM | {"optimizer": "rmsprop"}, 2048, **TEAM_CASE, backends=("compiled",), slow=("compiled",)),
     "frap": Case("frap", FRAP, 3000, **JUNCTION_CASE, slow=("compiled", "host")),
-    "metalight": Case("metalight", META, 16_000, **JUNCTION_CASE, slow=("values", "host", "resume")),
+    "metalight": Case("metalight", META, 24_000, **JUNCTION_CASE, slow=("values", "host", "resume")),
     "latch": Case("latch", {}, 3000, agents=2),
 }
 
