@@ -101,8 +101,8 @@ CASES = {
     "options": Case("options", OPTIONS, 2000, value=options_value, slow=("values", "host")),
     "qmix": Case("qmix", TEAM, 2048, **TEAM_CASE, slow=("values", "host", "resume")),
     "vdn": Case("vdn", TEAM | {"optimizer": "rmsprop"}, 2048, **TEAM_CASE, backends=("compiled",), slow=("compiled",)),
-    "frap": Case("frap", FRAP, 3000, **JUNCTION_CASE, slow=("compiled", "host")),
-    "metalight": Case("metalight", META, 24_000, **JUNCTION_CASE, slow=("values", "host", "resume")),
+    "frap": Case("frap", FRAP, 3000, **JUNCTION_CASE, slow=("values", "host", "resume")),
+    "metalight": Case("metalight", META, 24_000, **JUNCTION_CASE, slow=("compiled", "host")),
     "latch": Case("latch", {}, 3000, agents=2),
 }
 
