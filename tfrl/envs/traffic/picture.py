@@ -3,6 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 
+from tfrl.envs.traffic.interface import WAITING_SPEED
 from tfrl.envs.traffic.phases import HEADING, IS_LEFT, MOVEMENTS
 from tfrl.envs.traffic.simulator import CROSSING, ENTRY
 from tfrl.pictures import square_picture
@@ -21,7 +22,7 @@ def draw(green: np.ndarray, occupied: np.ndarray, place: np.ndarray, speed: np.n
             path = np.append(path, [outwards * (side + 2 * _LANE), outwards * (side + 2 * _LANE + ENTRY)])
             along = np.cumsum([0, ENTRY, CROSSING[index, 0], ENTRY])
             cars = np.interp(place[index][occupied[index]] - 4, along, path)
-            colors = np.where(speed[index][occupied[index]] < 0.1, "0.15", "tab:blue")
+            colors = np.where(speed[index][occupied[index]] < WAITING_SPEED, "0.15", "tab:blue")
             axes.scatter(cars.real, cars.imag, s=22, c=colors.tolist(), marker="s", zorder=3)
             line = path[1] + 1j * inwards * _LANE * np.array([-0.3, 0.3])
             axes.plot(line.real, line.imag, color="limegreen" if green[index] else "red", linewidth=3, zorder=4)
