@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 import tfrl
+from tfrl.boundary import environment_traceback
 from tfrl.errors import VerificationError
 from tfrl.export import litert_format, onnx_format, probes, savedmodel_format
 from tfrl.export.audit import audit, hashes_of, open_format
@@ -137,5 +138,7 @@ def _failures_of(subject: str) -> Iterator[None]:
     except OSError:
         raise
     except Exception as error:  # also a converter or a runtime that refuses the graph; they share no base class
+        if environment_traceback(error) and not isinstance(error, VerificationError):
+            raise
         reason = str(error).rstrip(".")
         raise VerificationError(f"The {subject} file failed verification: {reason}. Nothing was published.") from error

@@ -82,6 +82,67 @@ class Anything(gym.Env):
         return self.observation_space.sample(), self.np_random.normal(), False, self.time == 4, {}
 
 
+class AnyTeam(ParallelEnv):
+    """`Anything` for each of two agents."""
+
+    possible_agents = ("agent_2", "agent_10")
+
+    def __init__(self, observation_space, action_space):
+        self.members = {agent: Anything(observation_space, action_space) for agent in self.possible_agents}
+        self.observation_spaces = dict.fromkeys(self.members, observation_space)
+        self.action_spaces = dict.fromkeys(self.members, action_space)
+
+    def reset(self, seed=None, options=None):
+        self.agents = list(self.members)
+        return {agent: member.reset(seed=seed)[0] for agent, member in self.members.items()}, {}
+
+    def step(self, actions):
+        results = [self.members[agent].step(actions[agent]) for agent in self.agents]
+        return tuple(dict(zip(self.agents, column, strict=True)) for column in zip(*results, strict=True))
+
+
+class Catch(gym.Env):
+    """A paddle must be under a ball when it lands: 1 for a catch, and -1 for a miss. Chance scores about -0.75."""
+
+    action_space = spaces.Discrete(3, start=-1)
+
+    def __init__(self, size=8):
+        self.size = size
+        self.observation_space = spaces.Box(0, 255, (size, size, 3), np.uint8)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.row, (self.ball, self.paddle) = 0, self.np_random.integers(self.size, size=2)
+        return self.render(), {}
+
+    def step(self, action):
+        self.paddle = np.clip(self.paddle + action, 0, self.size - 1)
+        self.row += 1
+        landed = self.row == self.size - 1
+        return self.render(), landed * (1.0 if self.paddle == self.ball else -1.0), landed, False, {}
+
+    def render(self):
+        picture = np.zeros(self.observation_space.shape, np.uint8)
+        picture[self.row, self.ball, 0] = 255
+        picture[-1, self.paddle, 1] = 255
+        return picture
+
+
+class Recall(gym.Env):
+    """Shows a cue, then nothing, and pays 1 on the second step for repeating it."""
+
+    observation_space, action_space = spaces.Discrete(3, start=-1), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue, self.asked = self.np_random.integers(2), False
+        return self.cue, {}
+
+    def step(self, action):
+        asked, self.asked = self.asked, True
+        return -1, float(asked and action == self.cue), asked, False, {}
+
+
 class Relay(ParallelEnv):
     """Each agent is shown a cue once, and earns 1 for repeating it on every later step. The best return is 4.
 

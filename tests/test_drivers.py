@@ -4,15 +4,14 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import tensorflow as tf
-from gymnasium import spaces
 
 import tfrl
 from tests.probe_envs import Constant, Patience
-from tests.python_envs import Anything, Counter, Masked
-from tests.support import ALL_FORMATS, SMALL
+from tests.python_envs import Counter, Masked
 from tests.team_agent import Latch, LatchSettings
-from tfrl.envs.gymnasium_adapter import GymnasiumEnv, episode_metrics
+from tfrl.envs.gymnasium_adapter import GymnasiumEnv
 from tfrl.envs.pure import PureHostEnv
+from tfrl.envs.readings import episode_metrics
 from tfrl.envs.source import EnvSource
 from tfrl.training.compiled import CompiledDriver
 from tfrl.training.host import HostDriver
@@ -74,48 +73,6 @@ def test_a_team_remembers_through_a_real_pettingzoo_environment_and_not_without_
     assert tfrl.fit("latch", steps=6000, remembers=False).mean_return < 3
 
 
-def test_nested_spaces_train_and_export_under_their_names():
-    def make():
-        observation = spaces.Dict(
-            Img=spaces.Box(0, 255, (4, 4, 3), np.uint8),
-            pair=spaces.Tuple([spaces.Discrete(3, start=-1), spaces.MultiBinary(2)]),
-            vec=spaces.Box(-np.inf, np.inf, (3,), np.float64),
-        )
-        action = spaces.Dict(
-            dials=spaces.MultiDiscrete([2, 3], start=[1, -1]),
-            level=spaces.Box(-3, 4, (2,), np.int32),
-            push=spaces.Box(
-                np.array([[0.1, -np.inf], [0, 2]]), np.array([[0.7, np.inf], [np.inf, 2]]), dtype=np.float64
-            ),
-        )
-        return Anything(observation, action)
-
-    version = tfrl.fit("ppo", make, steps=500, learning_rate=0.03, **SMALL).export("model", formats=ALL_FORMATS)
-    policy, env = tfrl.load_policy(version), make()
-    assert {name: info["dtype"] for name, info in policy.manifest["tensors"]["inputs"].items()} == {
-        "observation_Img": "uint8",
-        "observation_pair_0": "int64",
-        "observation_pair_1": "int64",
-        "observation_vec": "float32",
-    }
-    observation, _ = env.reset(seed=0)
-    assert env.action_space.contains(policy.act(dict(reversed(observation.items()))))
-    assert policy.valid
-
-
-@pytest.mark.parametrize(
-    ("space", "message"),
-    [
-        (spaces.Text(5), "Text"),
-        (spaces.Sequence(spaces.Discrete(2)), "Sequence"),
-        (spaces.Dict(a_b=spaces.Discrete(2), a=spaces.Dict(b=spaces.Discrete(2))), "observation_a_b"),
-    ],
-)
-def test_a_space_that_cannot_work_is_refused_by_name(space, message):
-    with pytest.raises(tfrl.InputError, match=message):
-        tfrl.fit("ppo", lambda: Anything(space, spaces.Discrete(2)))
-
-
 def test_a_shared_instance_and_the_old_reset_are_refused():
     class Old(Counter):
         def reset(self):
@@ -124,7 +81,7 @@ def test_a_shared_instance_and_the_old_reset_are_refused():
     shared = Counter()
     with pytest.raises(tfrl.InputError, match="same environment each time"):
         tfrl.fit("ppo", lambda: gym.wrappers.TimeLimit(shared, 5))
-    with pytest.raises(tfrl.InputError, match="must take a seed"):
+    with pytest.raises(tfrl.InputError, match="takes no seed"):
         tfrl.fit("ppo", Old)
 
 

@@ -1,8 +1,6 @@
-"""`python -m tfrl COMMAND`, the same as `tfrl COMMAND`."""
+"""`python -m tfrl`."""
 
-import sys
-
-from tfrl.cli.main import main
+from tfrl.cli.main import run_as_process
 
 if __name__ == "__main__":
-    sys.exit(main())
+    run_as_process()

@@ -9,9 +9,9 @@ import msgspec
 from tfrl import registry, yamlfile
 from tfrl.errors import InputError, check_format_version, unknown
 from tfrl.files import read_text, write_text
-from tfrl.settings import Settings, convert, plain
+from tfrl.settings import Settings, by_lower_case, convert, plain
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Request(msgspec.Struct, frozen=True, kw_only=True):
@@ -58,18 +58,24 @@ class Config(NamedTuple):
 
 
 def request(values: Mapping[str, Any], origin: str = "") -> Request:
-    return convert({name: value for name, value in values.items() if value is not None}, Request, "key", origin)
+    asked = convert({name: value for name, value in values.items() if value is not None}, Request, "key", origin)
+    algo, settings = asked.algo and asked.algo.lower(), by_lower_case(asked.settings, origin)
+    return msgspec.structs.replace(asked, algo=algo, settings=settings)
 
 
 def read_request(path: Path) -> Request:
     content = yamlfile.parse(read_text(path), path)
     if not isinstance(content, dict):
         raise InputError(f"{path} must hold keys and values, such as 'algo: ppo' and 'steps: 100000', one to a line.")
-    check_format_version(content.pop("format_version", FORMAT_VERSION), FORMAT_VERSION, path)
+    content = by_lower_case(content, f"{path}: ")
+    check_format_version(version := content.pop("format_version", FORMAT_VERSION), FORMAT_VERSION, path)
     for key in content:
         if any(key in algorithm.settings.__struct_fields__ for algorithm in registry.ALGORITHMS.values()):
             raise InputError(f"{path}: {key} is a setting. Indent it under 'settings:'.")
-    return request(content, f"{path}: ")
+    asked = request(content, f"{path}: ")
+    if version == 1 and "convolutions" in registry.find(asked.algo or "ppo").settings.__struct_fields__:
+        return Request(settings={"convolutions": []}).under(asked)  # version 1 flattened images
+    return asked
 
 
 def resolve(asked: Request, preset_name: str | None = None, parent: Config | None = None) -> Config:

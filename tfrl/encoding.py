@@ -3,9 +3,11 @@
 import numpy as np
 import tensorflow as tf
 
+from tfrl.actions import UNBOUNDED
 from tfrl.rollout import Tensors
 from tfrl.specs.env import ALIVE, EnvSpec, flat_size
 from tfrl.specs.spaces import Leaf
+from tfrl.vision import Image, Vision, image_shape
 
 # Without normalisation, features are still capped, so that no finite observation can overflow a network.
 _RAW_LIMIT = 1e9
@@ -52,17 +54,30 @@ class RunningMoments:
 
 
 class Encoder:
-    """Joins an observation's leaves into one vector for each agent: Box values, normalised, then one-hot codes."""
+    """Joins an observation's leaves into one vector for each agent: images, normalised Boxes and one-hot codes.
 
-    def __init__(self, spec: EnvSpec, normalize: bool, clip: float = 10.0) -> None:
-        self._spec = spec
-        self._clip = clip
+    Networks that are given `vision` convolve the images. Without `convolutions`, an image is a Box like any other.
+    """
+
+    def __init__(self, spec: EnvSpec, normalize: bool, convolutions: tuple[int, ...] = (), clip: float = 10.0) -> None:
+        self._spec, self._convolutions, self._clip = spec, convolutions, clip
         leaves = {name: leaf for name, (_, leaf) in spec.observation_leaves.items()}
-        self._boxes = {name: leaf for name, leaf in leaves.items() if not leaf.discrete}
         self._discretes = {name: leaf for name, leaf in leaves.items() if leaf.discrete}
+        self._images: dict[str, Image] = {}
+        self._boxes: dict[str, Leaf] = {}
+        pixels = 0
+        for name, leaf in leaves.items():
+            if shape := self._image_shape(leaf, leaf.shape[len(spec.team_shape) :]):
+                self._images[name] = Image(pixels, shape)
+                pixels = self._images[name].stop
+            elif not leaf.discrete:
+                self._boxes[name] = leaf
+        # Those of the whole team, which a member that is cut from it must keep.
+        self._ranges = {name: (leaves[name].low.min(), leaves[name].high.max()) for name in self._images}
         box_size = sum(flat_size(spec, leaf) for leaf in self._boxes.values())
-        self.size = box_size + sum(sum(spec.counts(leaf)) for leaf in self._discretes.values())
+        self.size = pixels + box_size + sum(sum(spec.counts(leaf)) for leaf in self._discretes.values())
         self.moments = RunningMoments((*spec.team_shape, box_size)) if normalize and box_size else None
+        self.vision = Vision(tuple(self._images.values()), convolutions) if self._images else None
 
     @property
     def variables(self) -> list[tf.Variable]:
@@ -70,7 +85,8 @@ class Encoder:
 
     def __call__(self, inputs: Tensors) -> tf.Tensor:
         """[..., *leaf shape] for each leaf -> [..., (agents,) size]."""
-        parts = [self._normalized(self._box_values(inputs))] if self._boxes else []
+        parts = [self._pixels(inputs, name) for name in self._images]
+        parts += [self._normalized(self._box_values(inputs))] if self._boxes else []
         return tf.concat(
             parts + [self.one_hot(leaf, self.flat(inputs, name)) for name, leaf in self._discretes.items()], -1
         )
@@ -90,18 +106,21 @@ class Encoder:
 
     def soundness(self, inputs: Tensors) -> list[tf.Tensor]:
         """Bool tensors [..., (agents,) n] that are false for a non-finite number or a code outside its space."""
-        floats = [name for name in self._boxes if inputs[name].dtype == tf.float32]
+        floats = [name for name in (*self._images, *self._boxes) if inputs[name].dtype == tf.float32]
         checks = [is_finite(self.flat(inputs, name)) for name in floats]
         for name, leaf in self._discretes.items():
             low, high = (self._spec.per_agent(bound).astype(np.int64) for bound in (leaf.low, leaf.high))
             values = self.flat(inputs, name)
             checks.append((values >= low) & (values <= high))
         # With only uint8 inputs nothing can be wrong, but the answer still needs their shape.
-        return checks or [tf.cast(self.flat(inputs, next(iter(self._boxes)))[..., :1], tf.float32) >= 0]
+        return checks or [
+            tf.cast(self.flat(inputs, next(iter(self._spec.observation_leaves)))[..., :1], tf.float32) >= 0
+        ]
 
     def member(self, spec: EnvSpec, index: int) -> "Encoder":
         """A copy for the team of one `spec`, holding only the statistics of agent `index`."""
-        encoder = Encoder(spec, self.moments is not None, self._clip)
+        encoder = Encoder(spec, self.moments is not None, self._convolutions, self._clip)
+        encoder._ranges = self._ranges
         for own, shared in zip(encoder.variables, self.variables, strict=True):
             own.assign(shared[index : index + 1])
         return encoder
@@ -114,6 +133,16 @@ class Encoder:
             return values
         leading = values.shape[: values.shape.rank - own_rank]
         return tf.reshape(values, [-1 if size is None else size for size in leading] + [flat_size(self._spec, leaf)])
+
+    def _image_shape(self, leaf: Leaf, shape: tuple[int, ...]) -> tuple[int, int, int, int] | None:
+        bounded = bool(leaf.low.min() > -UNBOUNDED and leaf.high.max() < UNBOUNDED)
+        return image_shape(shape, leaf.dtype, bounded) if self._convolutions and not leaf.discrete else None
+
+    def _pixels(self, inputs: Tensors, name: str) -> tf.Tensor:
+        """0 to 1 spans the bounds. Statistics for each pixel would make one thing look different in each place."""
+        values, (low, high) = self.flat(inputs, name), map(float, self._ranges[name])
+        scaled = (tf.cast(values, tf.float32) - low) * (1 / (high - low or 1))
+        return scaled if values.dtype == tf.uint8 else tf.clip_by_value(scaled, -self._clip, self._clip)
 
     def _box_values(self, inputs: Tensors) -> tf.Tensor:
         values = [self.flat(inputs, name) for name in self._boxes]

@@ -2,9 +2,12 @@
 
 import difflib
 import importlib
+import math
 import os
 import unicodedata
 from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
 from types import ModuleType
 
 
@@ -73,7 +76,16 @@ def check_format_version(found: object, supported: int, path: object) -> None:
 
 def check_memory(size: int, what: str, cure: str) -> None:
     """Refuses, before it is allocated, what would not fit twice: saving a checkpoint takes a copy."""
-    if hasattr(os, "sysconf") and 2 * size > (memory := os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")):
+    if 2 * size > (memory := _memory()):
         raise InputError(
             f"{what} would take {size / 2**30:,.1f} GiB, over half of this machine's {memory / 2**30:,.1f} GiB. {cure}"
         )
+
+
+def _memory() -> float:
+    """The machine's, or its container's where that is less."""
+    sizes = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf]
+    for limit in ("memory.max", "memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            sizes.append(int(Path("/sys/fs/cgroup", limit).read_text()))
+    return min(sizes)

@@ -3,12 +3,14 @@
 import itertools
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from tfrl.errors import check_memory
+from tfrl.vision import Convolutions, Vision
 
 
 def _check_size(copies: int, sizes: Sequence[int]) -> None:
@@ -22,14 +24,16 @@ def _orthogonal(rng: np.random.Generator, gain: float) -> keras.Initializer:
 
 
 def mlp(
-    inputs: int, hidden: Sequence[int], outputs: int, activation: str, rng: np.random.Generator, output_gain: float = 1
+    sizes: Sequence[int], activation: str, rng: np.random.Generator, vision: Vision | None, output_gain: float = 1
 ) -> keras.Model:
-    _check_size(1, [inputs, *hidden, outputs])
+    inputs, *hidden, outputs = sizes
+    eyes = [Convolutions((), inputs, vision, rng)] if vision else []
+    _check_size(1, [eyes[0].size if eyes else inputs, *hidden, outputs])
     layers = [
         keras.layers.Dense(width, activation, kernel_initializer=_orthogonal(rng, math.sqrt(2))) for width in hidden
     ]
     last = keras.layers.Dense(outputs, kernel_initializer=_orthogonal(rng, output_gain))
-    return keras.Sequential([keras.Input([inputs]), *layers, last])
+    return keras.Sequential([keras.Input([inputs]), *eyes, *layers, last])
 
 
 class StackedMLP(keras.Model):
@@ -45,10 +49,14 @@ class StackedMLP(keras.Model):
         activation: str,
         rng: np.random.Generator | None = None,
         last_bound: float | None = None,
+        vision: Vision | None = None,
     ) -> None:
-        _check_size(math.prod(team_shape), sizes)
         super().__init__()
-        self.team_shape, self.sizes, self.activation = team_shape, tuple(sizes), activation
+        self.team_shape, self.activation = team_shape, activation
+        self._alike = partial(StackedMLP, sizes=tuple(sizes), activation=activation, vision=vision)
+        self.eyes = Convolutions(team_shape, sizes[0], vision, rng) if vision else None
+        sizes = [self.eyes.size if self.eyes else sizes[0], *sizes[1:]]
+        _check_size(math.prod(team_shape), sizes)
         self.kernels: list[keras.Variable] = []
         self.biases: list[keras.Variable] = []
         for depth, (fan_in, fan_out) in enumerate(itertools.pairwise(sizes), 2):
@@ -61,25 +69,25 @@ class StackedMLP(keras.Model):
 
     def call(self, inputs: tf.Tensor, more_inputs: tf.Tensor | None = None) -> tf.Tensor:
         """[batch, (agents,) n] -> [batch, (agents,) outputs]. The two inputs act as if joined."""
-        values = self._swap_axes(inputs)
+        values = self._swap_axes(self.eyes(inputs) if self.eyes else inputs)
         for depth, (kernel, bias) in enumerate(zip(self.kernels, self.biases, strict=True)):
             if depth:
                 values = keras.activations.get(self.activation)(values) @ kernel + bias
             elif more_inputs is None:
                 values = values @ kernel + bias
             else:  # kept apart, so that a gradient for the second input does not cost one for the first
-                width = inputs.shape[-1]
+                width = values.shape[-1]
                 values = values @ kernel[..., :width, :] + self._swap_axes(more_inputs) @ kernel[..., width:, :] + bias
         return self._swap_axes(values)
 
     def clone(self) -> "StackedMLP":
-        copy = StackedMLP(self.team_shape, self.sizes, self.activation)
+        copy = self._alike(self.team_shape)
         copy.set_weights(self.get_weights())
         return copy
 
     def member(self, index: int) -> "StackedMLP":
         """A copy of one member's network, as a team of one."""
-        copy = StackedMLP((1,), self.sizes, self.activation)
+        copy = self._alike((1,))
         copy.set_weights([weight[index : index + 1] for weight in self.get_weights()])
         return copy
 

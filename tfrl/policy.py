@@ -1,7 +1,7 @@
 """The deterministic policy, from raw observation to legal action. What is evaluated is what is exported."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -49,15 +49,15 @@ class Policy:
         self.head = head
         self.codec = ActionCodec(spec)
 
-    def outputs(self, inputs: Tensors) -> Tensors:
-        """The contract's outputs for its inputs.
+    def outputs(self, inputs: Tensors, checks: Sequence[tf.Tensor] = ()) -> Tensors:
+        """The contract's outputs for its inputs. A row is also invalid where a wrapper's `checks` are false.
 
         An invalid row acts as if the head had emitted zeros: the first legal action, or the middle of the bounds.
         Nothing mixes rows, so such a row's NaNs can run through the network and be dropped at the end.
         """
         legal = self.codec.legal(inputs)
         decision = self.head(self.encoder(inputs), legal, inputs.get(STATE))
-        valid = self._validity(inputs, legal)
+        valid = self._validity(inputs, legal, checks)
         keep = tf.cast(valid, tf.bool)
         outputs = {VALID: tf.squeeze(valid, -1)}
         continuous, chosen = None, []
@@ -92,10 +92,10 @@ class Policy:
     def _graph(self) -> Any:
         return self.as_function()[0].get_concrete_function()
 
-    def _validity(self, inputs: Tensors, legal: tf.Tensor | None) -> tf.Tensor:
+    def _validity(self, inputs: Tensors, legal: tf.Tensor | None, given: Sequence[tf.Tensor]) -> tf.Tensor:
         """1 or 0, as [batch, (agents,) 1]."""
         checks = self.encoder.soundness(inputs) + [is_finite(inputs[name]) for name in (MASK, STATE) if name in inputs]
-        passed = [tf.cast(check, tf.float32) for check in checks]
+        passed = [tf.cast(check, tf.float32) for check in (*checks, *given)]
         if MASK in inputs:
             passed += [tf.reduce_max(part, -1, keepdims=True) for part in self.codec.split(tf.cast(legal, tf.float32))]
         return tf.reduce_min(tf.concat(passed, -1), -1, keepdims=True)
@@ -111,13 +111,14 @@ class _MemberPolicy(Policy):
         self.head = self._alone.head
         self.contract = Contract(alone.members[name], team.head.state_layout)
 
-    def outputs(self, inputs: Tensors) -> Tensors:
+    def outputs(self, inputs: Tensors, checks: Sequence[tf.Tensor] = ()) -> Tensors:
         padded = {}
         for name, info in self._alone.contract.inputs.items():
             padding = [[0, full - own] for full, own in zip(info.shape[1:], inputs[name].shape[1:], strict=True)]
             value = tf.pad(inputs[name], [[0, 0], *padding]) if any(extra for _, extra in padding) else inputs[name]
             padded[name] = tf.expand_dims(value, 1)
-        outputs = {name: tf.squeeze(value, 1) for name, value in self._alone.outputs(padded).items()}
+        outputs = self._alone.outputs(padded, [tf.expand_dims(check, 1) for check in checks])
+        outputs = {name: tf.squeeze(value, 1) for name, value in outputs.items()}
         return {
             name: outputs[name]
             if outputs[name].shape[1:] == info.shape

@@ -31,7 +31,13 @@ class Algorithm(NamedTuple):
     suit: Callable[[str, dict[str, Any]], tuple[str, dict[str, Any]]] | None = None
 
     def build(self, spec: EnvSpec, settings: Settings, seed: int) -> "Agent":
-        return pkgutil.resolve_name(self.agent)(spec, settings, np.random.default_rng(seed))
+        from tfrl.agents.stacked import StackingAgent
+        from tfrl.stacking import FrameStack, stacked_spec
+
+        make, rng, frames = pkgutil.resolve_name(self.agent), np.random.default_rng(seed), settings.frame_stack
+        if frames == 1:
+            return make(spec, settings, rng)
+        return StackingAgent(make(stacked_spec(spec, frames), settings, rng), FrameStack(spec, frames))
 
 
 _TRAFFIC = "tfrl/Traffic-v0"

@@ -11,7 +11,7 @@ from tfrl import seeds
 from tfrl.errors import InputError, check_memory
 from tfrl.loops import where_rows
 from tfrl.rollout import Rollout, Tensors
-from tfrl.specs.env import ALIVE, EnvSpec, TensorInfo
+from tfrl.specs.env import ALIVE, EnvSpec, TensorInfo, byte_size
 
 Records: TypeAlias = dict[str, Tensors]
 
@@ -43,8 +43,7 @@ class Lesson(NamedTuple):
 
 
 def _allocate(arrays: Mapping[str, Mapping[str, TensorInfo]], cure: str) -> Records:
-    infos = [info for group in arrays.values() for info in group.values()]
-    check_memory(sum(math.prod(info.shape) * np.dtype(info.dtype).itemsize for info in infos), "Replay", cure)
+    check_memory(sum(map(byte_size, arrays.values())), "Replay", cure)
     return {
         group: {name: tf.Variable(tf.zeros(*info), trainable=False) for name, info in infos.items()}
         for group, infos in arrays.items()

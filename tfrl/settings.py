@@ -1,7 +1,9 @@
 """The settings that algorithms share, the types that their own are written in, and the checking of values."""
 
 import os
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar
 
 import msgspec
@@ -10,6 +12,8 @@ import numpy as np
 from tfrl.errors import InputError, unknown
 
 _Struct = TypeVar("_Struct", bound=msgspec.Struct)
+# In 1,000 the comma may separate thousands, so that form is left out.
+_DECIMAL_COMMA = re.compile(r"[-+]?(?![1-9]\d{0,2},\d{3}$)\d+,\d+([eE][-+]?\d+)?")
 
 Count = Annotated[int, msgspec.Meta(ge=1, le=10**9)]
 CountOrZero = Annotated[int, msgspec.Meta(ge=0, le=10**12)]
@@ -20,16 +24,22 @@ NonNegative = Annotated[float, msgspec.Meta(ge=0, le=1e30)]
 Finite = Annotated[float, msgspec.Meta(ge=-1e30, le=1e30)]
 Activation = Literal["tanh", "relu", "elu", "silu"]
 Schedule = Literal["constant", "linear", "cosine"]
+Convolutions = Annotated[tuple[Count, ...], msgspec.Meta(max_length=16)]  # each layer's channels
+CONVOLUTIONS = (16, 32, 32)
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
     """What the drivers and the run loop read. `docs/training.md` explains each."""
 
     # Settings that give stored weights their meaning. A run started with `--init` inherits them.
-    ARCHITECTURE: ClassVar[tuple[str, ...]] = ("hidden", "activation", "normalize_observations", "normalize_rewards")
+    ARCHITECTURE: ClassVar[tuple[str, ...]] = (
+        *("hidden", "convolutions", "activation", "frame_stack"),
+        *("normalize_observations", "normalize_rewards"),
+    )
 
     num_envs: Count = 16
     rollout_steps: Count = 128  # steps of each environment between two calls of `learn`
+    frame_stack: Annotated[int, msgspec.Meta(ge=1, le=64)] = 1
     log_every: CountOrZero = 0  # environment steps between log rows; 0 gives about 100 rows
     checkpoint_seconds: NonNegative = 60.0
     eval_every: CountOrZero = 0  # environment steps between evaluations; 0 evaluates only at the end
@@ -58,6 +68,7 @@ class OffPolicySettings(Settings, frozen=True, kw_only=True):
     num_envs: Count = 4
     rollout_steps: Count = 8
     hidden: tuple[Count, ...] = (64, 64)
+    convolutions: Convolutions = CONVOLUTIONS
     activation: Activation = "relu"
 
     buffer_size: Count = 100_000
@@ -112,19 +123,42 @@ def plain(value: Any) -> Any:
     raise InputError(f"{value!r} cannot be stored in a config. Use numbers, text, lists and dicts, or a factory.")
 
 
+def by_lower_case(values: Mapping[Any, Any], origin: str = "") -> dict[str, Any]:
+    """All of tfrl's own keys are lower case, so another case is no mistake."""
+    lowered: dict[str, Any] = {}
+    for key, value in values.items():
+        if (name := str(key).strip().lower()) in lowered:
+            raise InputError(f"{origin}{name!r} is given twice, in different letter case. Keep one.")
+        lowered[name] = value
+    return lowered
+
+
+def _converted(value: Any, kind: Any) -> Any:
+    try:
+        return msgspec.convert(value, kind, strict=False)
+    except msgspec.ValidationError:
+        if isinstance(value, str):
+            with suppress(msgspec.ValidationError):
+                meant = value.replace(",", ".") if _DECIMAL_COMMA.fullmatch(value) else value.lower()
+                return msgspec.convert(meant, kind, strict=False)
+        raise
+
+
 def convert(values: Mapping[str, Any], kind: type[_Struct], role: str, origin: str = "") -> _Struct:
     """Checks users' values against a struct's fields, naming the nearest field to a misspelt one."""
     fields = {field.name: field for field in msgspec.structs.fields(kind)}
     converted = {}
-    for name, value in plain(values).items():
+    for name, value in by_lower_case(plain(values), origin).items():
         if name not in fields:
             raise InputError(f"{origin}{unknown(role, name, fields)}")
         default = fields[name].default
         try:
-            converted[name] = msgspec.convert(value, fields[name].type, strict=False)
+            converted[name] = _converted(value, fields[name].type)
         except msgspec.ValidationError as error:
             choices = getattr(fields[name].type, "__args__", ())
             cure = f" Choose from: {', '.join(choices)}." if choices and isinstance(choices[0], str) else ""
+            if isinstance(value, str) and re.fullmatch(r"[-+]?\d[\d,. ]*,[\d,. ]*", value):
+                cure = " Write a number with a point for decimals and no commas, and a list as in [64, 64]."
             if not cure and default not in (None, msgspec.NODEFAULT):
                 cure = f" For example: {msgspec.json.encode(default).decode()}."
             raise InputError(f"{origin}The {role} {name} cannot be {value!r}. {error}.{cure}") from error

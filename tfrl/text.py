@@ -1,5 +1,6 @@
 """Plain-text output that needs no library, so that it also works on a device."""
 
+import shlex
 import sys
 from collections.abc import Sequence
 from functools import cache
@@ -8,6 +9,10 @@ from functools import cache
 def say(message: str) -> None:
     """Tells the user something on standard error, which leaves standard output to results."""
     print(message, file=sys.stderr, flush=True)
+
+
+def resume_command(run: object) -> str:
+    return f"python -m tfrl.train --resume {shlex.quote(str(run))}"
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:

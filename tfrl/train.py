@@ -1,8 +1,6 @@
 """`python -m tfrl.train`."""
 
-import sys
-
-from tfrl.cli.main import main
+from tfrl.cli.main import run_as_process
 
 if __name__ == "__main__":
-    sys.exit(main(["train", *sys.argv[1:]]))
+    run_as_process("train")

@@ -22,7 +22,7 @@ class OffPolicyAgent(Agent):
     def __init__(self, spec: EnvSpec, settings: OffPolicySettings, stored: Mapping[str, TensorInfo]) -> None:
         """`stored` describes the extras that `act` returns."""
         self._settings = settings
-        self.encoder = Encoder(spec, settings.normalize_observations)
+        self.encoder = Encoder(spec, settings.normalize_observations, settings.convolutions)
         self.codec = ActionCodec(spec)
         self.reward_moments = RunningMoments(spec.team_shape)
         self.replay = Replay(spec, stored, settings.buffer_size, settings.num_envs, settings.rollout_steps)

@@ -3,17 +3,20 @@
 import errno
 import importlib
 import json
-import os
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import traceback
+from collections.abc import Sequence
+from typing import NoReturn
 
 import tfrl
+from tfrl.boundary import environment_traceback, watchdog
+from tfrl.cli import streams
 from tfrl.cli.parsing import Parser
 from tfrl.errors import Interrupted, TfrlError, unknown
 from tfrl.text import say, table
 
 COMMANDS = {
+    "check": "Try an environment, and report its spaces, speed and problems, and the algorithms that fit.",
     "train": "Train an agent, or resume a run.",
     "adapt": "Adapt a traffic-signal run to a new junction, and compare it with the baselines.",
     "export": "Write a run's policy as verified files, in a new numbered version.",
@@ -22,32 +25,41 @@ COMMANDS = {
     "verify": "Check a version's hashes, and replay its test vectors in every installed runtime.",
     "serving-config": "Write TF Serving's model and batching files, and print how to use them.",
 }
-_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.ENOTDIR)
+_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.ENOTDIR, errno.ENAMETOOLONG)
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def run_as_process(*command: str) -> NoReturn:
+    """The entry point of `tfrl` and of each `python -m`."""
+    streams.close_unattended_input()
+    streams.end_process(main([*command, *sys.argv[1:]], owns_process=True))
+
+
+def main(arguments: Sequence[str] | None = None, owns_process: bool = False) -> int:
     name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if name in ("-h", "--help", "--version"):
         usage = f"usage: tfrl COMMAND [--help]\n\n{table(['command', ''], list(COMMANDS.items()))}"
         print(f"tfrl {tfrl.__version__}" if name == "--version" else usage)
         return 0
     try:
-        _run(name, rest)
+        return _run(name, rest, owns_process)
     except (TfrlError, Interrupted) as error:
         say(f"error: {error}" if isinstance(error, TfrlError) else str(error))
         return error.exit_status
-    except OSError as error:
-        if error.errno not in _DISK_ERRORS:
-            raise
-        say(f"error: {error}. Free some space or choose another place, then run the command again.")
-        return 1
     except KeyboardInterrupt:
         say("Interrupted.")
         return 130
-    return 0
+    except (Exception, SystemExit) as error:
+        if theirs := environment_traceback(error):
+            traceback.print_exception(type(error), error, theirs)
+            say("error: The environment's own code stopped, as shown above.")
+        elif isinstance(error, OSError) and error.errno in _DISK_ERRORS:
+            say(f"error: {error}. Free some space or choose another place, then run the command again.")
+        else:
+            raise
+        return 1
 
 
-def _run(name: str, arguments: Sequence[str]) -> None:
+def _run(name: str, arguments: Sequence[str], owns_process: bool) -> int:
     if name not in COMMANDS:
         raise unknown("command", name, COMMANDS)
     command = importlib.import_module(f"tfrl.cli.{name.replace('-', '_')}")
@@ -55,22 +67,7 @@ def _run(name: str, arguments: Sequence[str]) -> None:
     command.add_arguments(parser)
     parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
     options = parser.parse_args(arguments)
-    with _stdout_to_stderr():
+    with streams.result_stream(for_good=owns_process) as stream, watchdog():
         result, text = command.run(options)
-    print(json.dumps(result) if options.json else text)
-
-
-@contextmanager
-def _stdout_to_stderr() -> Iterator[None]:
-    """Keeps whatever environments and libraries print, from Python or from C, out of the result."""
-    sys.stdout.flush()
-    python_stdout, descriptor = sys.stdout, os.dup(1)
-    os.dup2(2, 1)
-    sys.stdout = sys.stderr
-    try:
-        yield
-    finally:
-        sys.stdout = python_stdout
-        sys.stdout.flush()
-        os.dup2(descriptor, 1)
-        os.close(descriptor)
+        print(json.dumps(result) if options.json else text, file=stream)
+    return command.exit_status(result) if hasattr(command, "exit_status") else 0

@@ -8,6 +8,7 @@ from typing import Any, NoReturn, TypeAlias
 from tfrl.errors import InputError, unknown
 
 Report: TypeAlias = tuple[dict[str, Any], str]  # a command's result, for --json and for people
+ENV_HELP = "a Gymnasium id, module:factory or file.py:factory"
 
 
 class Parser(argparse.ArgumentParser):
@@ -33,7 +34,11 @@ def whole_number(least: int) -> Callable[[str], int]:
 
 
 def add_env_arguments(parser: Parser, default: str) -> None:
-    parser.add_argument("--env", help=f"a Gymnasium id, module:factory or file.py:factory (default: {default})")
+    parser.add_argument("--env", help=f"{ENV_HELP} (default: {default})")
+    add_env_args(parser)
+
+
+def add_env_args(parser: Parser) -> None:
     parser.add_argument(
         "--env-arg", action="append", default=[], metavar="KEY=VALUE", help="an argument of the environment, as YAML"
     )

@@ -7,29 +7,38 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from tfrl.boundary import calls_environment
+from tfrl.envs import readings
 from tfrl.envs.host import HostEnv, Outcome
+from tfrl.envs.wrappers import changing_wrappers
 from tfrl.errors import InputError
 from tfrl.specs import spaces
-from tfrl.specs.env import MASK, EnvSpec
+from tfrl.specs.env import MASK, EnvSpec, check_sizes
 from tfrl.specs.spaces import Arrays, Leaf, Space
 
-_NUMBER = (int, float, np.bool_, np.integer, np.floating)
+_DEEPEST = 32
 
 
-def from_gymnasium(space: gym.Space[Any], role: str) -> Space:
+def from_gymnasium(space: gym.Space[Any], role: str, depth: int = 0) -> Space:
+    if depth > _DEEPEST:
+        raise InputError(f"The {role} space is nested more than {_DEEPEST} deep. Flatten it.")
+    if type(space).__module__.startswith("gym."):
+        raise InputError(f"The {role} space comes from the old gym package. Use `import gymnasium as gym`.")
+    if not isinstance(space, gym.Space):
+        raise InputError(f"The environment's {role}_space is {space!r}. Set it to a space from gymnasium.spaces.")
     match space:
         case gym.spaces.Box() if space.low.size:
             return spaces.box(space.low, space.high, space.shape, np.dtype(space.dtype))
         case gym.spaces.Discrete():
             return spaces.discrete(space.n, space.start, np.dtype(space.dtype))
-        case gym.spaces.MultiDiscrete():
+        case gym.spaces.MultiDiscrete() if space.nvec.size:
             return spaces.discrete(space.nvec, space.start, np.dtype(space.dtype))
         case gym.spaces.MultiBinary():
             return spaces.discrete(np.full(space.shape, 2), dtype=np.dtype(space.dtype))
         case gym.spaces.Dict() if space.spaces and all(isinstance(key, str) for key in space.spaces):
-            return {key: from_gymnasium(child, role) for key, child in space.spaces.items()}
+            return {key: from_gymnasium(child, role, depth + 1) for key, child in space.spaces.items()}
         case gym.spaces.Tuple() if space.spaces:
-            return tuple(from_gymnasium(child, role) for child in space.spaces)
+            return tuple(from_gymnasium(child, role, depth + 1) for child in space.spaces)
     raise InputError(
         f"The {role} space {space} cannot be a tensor of fixed size. Wrap the environment so that it uses non-empty "
         "Box, Discrete, MultiDiscrete, MultiBinary, Tuple or Dict spaces, with strings for keys."
@@ -46,38 +55,14 @@ def to_gymnasium(space: Space) -> gym.Space[Any]:
     return gym.spaces.Box(space.low.astype(space.dtype), space.high.astype(space.dtype), dtype=space.dtype.type)
 
 
-def agent_spec(observation_space: gym.Space[Any], action_space: gym.Space[Any], mask_elsewhere: bool) -> EnvSpec:
+def agent_spec(observation_space: Any, action_space: Any, mask_elsewhere: bool) -> EnvSpec:
     observation, mask = spaces.split_mask(from_gymnasium(observation_space, "observation"))
     action = from_gymnasium(action_space, "action")
+    if observation == {}:
+        raise InputError("The observation holds only an action_mask. Add what the agent should act on.")
+    check_sizes(EnvSpec(observation, action))
     masked = (mask is not None or mask_elsewhere) and bool(EnvSpec(observation, action).choices)
     return EnvSpec(observation, action, masked)
-
-
-def agent_inputs(spec: EnvSpec, observation: Any, mask_elsewhere: Any, ended: bool) -> Arrays:
-    """One agent's observation and mask as named arrays, checked against its spaces."""
-    observation, mask = spaces.split_mask(observation)
-    mask = mask_elsewhere if mask is None else mask
-    if spec.masked and mask is None:
-        if not ended:
-            raise InputError("The environment gave an action mask on reset but not on a later step. Give it on both.")
-        mask = np.ones(sum(spec.choices))
-    inputs = spec.to_inputs(observation, mask)
-    for name, info in spec.policy_inputs.items():
-        if inputs[name].shape != info.shape:
-            raise InputError(
-                f"The environment returned {name} with shape {inputs[name].shape}, but its spaces call for "
-                f"{info.shape}. Make the two agree."
-            )
-    return inputs
-
-
-def episode_metrics(info: Mapping[str, Any]) -> dict[str, float]:
-    """Only finite numbers can be averaged, so all else is passed over."""
-    given = info["metrics"] if isinstance(info.get("metrics"), Mapping) else {}
-    given = {**given, "success_rate": info.get("is_success", given.get("success_rate"))}
-    return {
-        str(name): float(value) for name, value in given.items() if isinstance(value, _NUMBER) and np.isfinite(value)
-    }
 
 
 def _time_limit(env: gym.Env[Any, Any]) -> int | None:
@@ -91,41 +76,50 @@ def _time_limit(env: gym.Env[Any, Any]) -> int | None:
 class GymnasiumEnv(HostEnv):
     """Finds a mask in the observation's `action_mask` entry, in `info["action_mask"]`, or in `env.action_masks()`."""
 
-    def __init__(self, env: gym.Env[Any, Any]) -> None:
+    @calls_environment
+    def __init__(self, env: Any) -> None:
         self._env = env
-        self._mask_method = env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
-        agent_spec(env.observation_space, env.action_space, False)  # refuse a space before running anything
-        try:
-            inspect.signature(env.unwrapped.reset).bind(seed=0)
-        except TypeError:
-            raise InputError(
-                "reset() must take a seed, as in Gymnasium: reset(self, *, seed=None, options=None)."
-            ) from None
-        _, info = self._reset(0)
-        self.spec = agent_spec(env.observation_space, env.action_space, self._mask(info) is not None)
-        self.step_limit = _time_limit(env)
+        if isinstance(env, gym.Wrapper):
+            self._mask_method = env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
+        else:
+            self._mask_method = getattr(env, "action_masks", None)
+        declared = getattr(env, "observation_space", None), getattr(env, "action_space", None)
+        agent_spec(*declared, False)  # refuse a space before running anything
+        check_takes_seed(getattr(env, "unwrapped", env))
+        _, info = readings.reset_result(env.reset(seed=0))
+        self.spec = agent_spec(*declared, self._mask(info) is not None)
+        self.step_limit, self.wrappers = _time_limit(env), changing_wrappers(env)
 
+    @calls_environment
     def reset(self, seed: int | None) -> Arrays:
-        observation, info = self._reset(seed)
-        return agent_inputs(self.spec, observation, self._mask(info), ended=False)
+        observation, info = readings.reset_result(self._env.reset(seed=seed))
+        return readings.agent_inputs(self.spec, observation, self._mask(info), ended=False)
 
+    @calls_environment
     def step(self, action: Arrays) -> Outcome:
         result = self._env.step(self.spec.to_action(action))
-        if len(result) != 5:
-            raise InputError("step() must return (observation, reward, terminated, truncated, info), as in Gymnasium.")
-        observation, reward, terminated, truncated, info = result
-        last = bool(terminated or truncated)
-        inputs = agent_inputs(self.spec, observation, self._mask(info), last)
-        return Outcome(inputs, np.asarray(reward).item(), bool(terminated), last, episode_metrics(info) if last else {})
+        observation, reward, terminated, truncated, info = readings.step_result(result)
+        terminated, info = bool(readings.number(terminated, "terminated")), readings.info_of(info)
+        last = terminated or bool(readings.number(truncated, "truncated"))
+        inputs = readings.agent_inputs(self.spec, observation, self._mask(info), last)
+        metrics = readings.episode_metrics(info) if last else {}
+        return Outcome(inputs, readings.number(reward, "the reward"), terminated, last, metrics)
 
+    @calls_environment
     def close(self) -> None:
-        self._env.close()
-
-    def _reset(self, seed: int | None) -> tuple[Any, dict[str, Any]]:
-        result = self._env.reset(seed=seed)
-        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
-            raise InputError("reset() must return (observation, info), as in Gymnasium.")
-        return result
+        getattr(self._env, "close", super().close)()
 
     def _mask(self, info: Mapping[str, Any]) -> Any:
-        return self._mask_method() if self._mask_method else info.get(MASK)
+        if self._mask_method is None:
+            return info.get(MASK)
+        return self._mask_method() if callable(self._mask_method) else self._env.unwrapped.action_masks
+
+
+def check_takes_seed(env: Any) -> None:
+    try:
+        inspect.signature(env.reset).bind(seed=0)
+    except TypeError:
+        raise InputError(
+            "reset() takes no seed, as in the old Gym API. Declare it as reset(self, *, seed=None, options=None), "
+            "and return (observation, info)."
+        ) from None

@@ -2,6 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import chdir
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +26,7 @@ class HostEnv(ABC):
 
     spec: EnvSpec
     step_limit: int | None = None  # the time limit, where one is declared
+    wrappers: tuple[str, ...] = ()  # the user's, where they may change observations or actions
     baselines: tuple[str, ...] = ()  # the controllers that `baseline_step` knows
 
     @abstractmethod
@@ -42,3 +45,27 @@ class HostEnv(ABC):
 
     def close(self) -> None:  # noqa: B027 - most environments hold nothing to release
         """Releases what the environment holds."""
+
+
+class InFolder(HostEnv):
+    """Gives an environment the working directory that it chose, so that the command's own paths keep their meaning."""
+
+    def __init__(self, env: HostEnv, folder: Path) -> None:
+        self._env, self._folder = env, folder
+        self.spec, self.step_limit, self.wrappers = env.spec, env.step_limit, env.wrappers
+
+    def reset(self, seed: int | None) -> Arrays:
+        with chdir(self._folder):
+            return self._env.reset(seed)
+
+    def step(self, action: Arrays) -> Outcome:
+        with chdir(self._folder):
+            return self._env.step(action)
+
+    def render(self) -> np.ndarray:
+        with chdir(self._folder):
+            return self._env.render()
+
+    def close(self) -> None:
+        with chdir(self._folder):
+            self._env.close()

@@ -5,8 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.envs.gymnasium_adapter import agent_inputs, agent_spec, episode_metrics
+from tfrl.boundary import calls_environment
+from tfrl.envs import readings
+from tfrl.envs.gymnasium_adapter import agent_spec, check_takes_seed
 from tfrl.envs.host import HostEnv, Outcome
+from tfrl.envs.wrappers import changing_wrappers
 from tfrl.errors import InputError
 from tfrl.specs import teams
 from tfrl.specs.env import ALIVE, GLOBAL_STATE, MASK
@@ -14,59 +17,101 @@ from tfrl.specs.spaces import Arrays
 
 
 class PettingZooEnv(HostEnv):
-    """An agent is `ALIVE` while it is in `env.agents`. One that has just left still shows its last observation."""
+    """An agent is `ALIVE` while it is in `env.agents`, and not done. One that has just left shows what it saw last."""
 
+    @calls_environment
     def __init__(self, env: Any) -> None:
+        self.wrappers = changing_wrappers(env)
         self._env = env = _in_parallel(env) if hasattr(env, "agent_iter") else env
         self._agents = {str(agent): agent for agent in env.possible_agents}
-        _, infos = env.reset(seed=0)
-        masked = any(MASK in info for info in infos.values())
+        if not self._agents or len(self._agents) < len(env.possible_agents):
+            raise InputError(f"possible_agents is {env.possible_agents!r}. List each agent once.")
+        check_takes_seed(getattr(env, "unwrapped", env))
+        _, infos = readings.reset_result(env.reset(seed=0))
+        masked = any(MASK in readings.info_of(info) for info in infos.values())
         members = {
-            name: agent_spec(env.observation_space(agent), env.action_space(agent), masked)
+            name: agent_spec(_space(env, "observation", agent), _space(env, "action", agent), masked)
             for name, agent in self._agents.items()
         }
         try:
-            state_size = np.size(env.state())
-        except (NotImplementedError, AttributeError):  # the latter from PettingZoo's default, without `metadata`
+            state = env.state()
+            state_size = 0 if state is None or isinstance(state, Mapping) else np.size(state)
+        except (NotImplementedError, AttributeError, TypeError):  # no such method, or an attribute of that name
             state_size = 0
         self.spec = teams.team_spec(members, state_size)
 
+    @calls_environment
     def reset(self, seed: int | None) -> Arrays:
-        return self._inputs(*self._env.reset(seed=seed))
+        observations, infos = readings.reset_result(self._env.reset(seed=seed))
+        if not getattr(self._env, "agents", None):
+            raise InputError("After reset(), env.agents is empty. Set it there, to a copy of possible_agents.")
+        return self._inputs(self._by_agent(observations, "observations"), infos, set(self._env.agents))
 
+    @calls_environment
     def step(self, action: Arrays) -> Outcome:
         actions = {agent: teams.member_action(self.spec, action, str(agent)) for agent in self._env.agents}
-        observations, rewards, terminations, truncations, infos = self._env.step(actions)
+        observations, rewards, terminations, truncations, infos = readings.step_result(self._env.step(dict(actions)))
+        rewards, infos = self._numbers(rewards, "rewards"), readings.info_of(infos)
+        terminations, truncations = self._flags(terminations, "terminations"), self._flags(truncations, "truncations")
+        alive = {agent for agent in self._env.agents if not (terminations.get(agent) or truncations.get(agent))}
+        summaries = [] if alive else [readings.episode_metrics(readings.info_of(info)) for info in infos.values()]
         agents = self._agents.values()
-        last = all(terminations.get(agent) or truncations.get(agent) for agent in self._env.agents)
-        metrics = (
-            {name: value for info in infos.values() for name, value in episode_metrics(info).items()} if last else {}
-        )
         return Outcome(
-            self._inputs(observations, infos),
+            self._inputs(self._by_agent(observations, "observations"), infos, alive),
             np.array([rewards.get(agent, 0) for agent in agents], np.float32),
-            np.array([terminations.get(agent, True) for agent in agents], bool),
-            last,
-            metrics,
+            np.array([terminations.get(agent, agent not in alive and not truncations.get(agent)) for agent in agents]),
+            not alive,
+            {name: value for summary in summaries for name, value in summary.items()},
         )
 
+    @calls_environment
     def close(self) -> None:
-        self._env.close()
+        getattr(self._env, "close", super().close)()
 
-    def _inputs(self, observations: Mapping[Any, Any], infos: Mapping[Any, Any]) -> Arrays:
-        alive = set(self._env.agents)
-        own = {
-            name: agent_inputs(
-                self.spec.members[name], observations[agent], infos.get(agent, {}).get(MASK), agent not in alive
-            )
-            for name, agent in self._agents.items()
-            if agent in observations
+    def _by_agent(self, values: Any, role: str) -> Mapping[Any, Any]:
+        if not isinstance(values, Mapping):
+            raise InputError(f"The environment's {role} are a {type(values).__name__}. Return a dict by agent.")
+        for agent in values:
+            if str(agent) not in self._agents:
+                raise InputError(f"The environment's {role} name {agent!r}, who is not in possible_agents. Correct it.")
+        return values
+
+    def _numbers(self, values: Any, role: str) -> dict[Any, float]:
+        return {
+            agent: readings.number(one, f"one of the {role}") for agent, one in self._by_agent(values, role).items()
         }
+
+    def _flags(self, values: Any, role: str) -> dict[Any, bool]:
+        """Also reads one flag for the whole team: alone, or under `__all__` as in RLlib."""
+        values = dict(values) if isinstance(values, Mapping) else {"__all__": values}
+        everyone = dict.fromkeys(self._agents.values(), True) if readings.number(values.pop("__all__", 0), role) else {}
+        return {agent: bool(flag) for agent, flag in self._numbers(values, role).items()} | everyone
+
+    def _inputs(self, observations: Mapping[Any, Any], infos: Mapping[Any, Any], alive: set[Any]) -> Arrays:
+        for agent in alive - observations.keys():
+            raise InputError(f"{agent!r} is in env.agents but has no observation. Give it one, or remove it there.")
+        own = {}
+        for name, agent in self._agents.items():
+            if agent in observations:
+                mask = readings.info_of(infos.get(agent)).get(MASK)
+                own[name] = readings.agent_inputs(
+                    self.spec.members[name], observations[agent], mask, agent not in alive
+                )
         inputs = teams.join_inputs(self.spec, own)
         inputs[ALIVE] = np.array([agent in alive for agent in self._agents.values()], np.float32)
-        if self.spec.global_state_size:
+        if size := self.spec.global_state_size:
             inputs[GLOBAL_STATE] = np.asarray(self._env.state(), np.float32).ravel()
+            if inputs[GLOBAL_STATE].size != size:
+                raise InputError(f"state() gave {size} values, and later {inputs[GLOBAL_STATE].size}. Keep its size.")
         return inputs
+
+
+def _space(env: Any, role: str, agent: Any) -> Any:
+    """From the method, from one space that all share, or from the older dict."""
+    given = getattr(env, f"{role}_space", None)
+    if callable(given) and not given.__module__.startswith("pettingzoo.utils.env"):
+        return given(agent)
+    return getattr(env, f"{role}_spaces", {}).get(agent) if given is None or callable(given) else given
 
 
 def _in_parallel(env: Any) -> Any:

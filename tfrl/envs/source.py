@@ -1,23 +1,22 @@
 """Turns what a user calls an environment into Python instances and, where one exists, a compiled form."""
 
-import hashlib
-import importlib
-import importlib.util
 import inspect
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import chdir, contextmanager
 from functools import cached_property, partial
 from pathlib import Path
-from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import gymnasium as gym
 
+from tfrl.boundary import calls_environment
 from tfrl.envs import catalog
 from tfrl.envs.gymnasium_adapter import GymnasiumEnv
-from tfrl.envs.host import HostEnv
+from tfrl.envs.host import HostEnv, InFolder
+from tfrl.envs.importing import EXTRA_OF_PACKAGE, import_location, not_installed
 from tfrl.envs.pettingzoo_adapter import PettingZooEnv
-from tfrl.errors import InputError, import_extra, missing_extra, unknown
+from tfrl.errors import InputError, import_extra, unknown
 from tfrl.specs.env import EnvSpec
 
 if TYPE_CHECKING:
@@ -34,15 +33,6 @@ _TWINS = {
     "Acrobot-v1": "Acrobot",
     "MountainCar-v0": "MountainCar",
     "MountainCarContinuous-v0": "MountainCarContinuous",
-}
-_MISSING = (gym.error.DependencyNotInstalled, ModuleNotFoundError)
-_EXTRA_OF_PACKAGE = {
-    "box2d": "box2d",
-    "mujoco": "mujoco",
-    "gymnasium_robotics": "mujoco",
-    "ale_py": "atari",
-    "pettingzoo": "multiagent",
-    "mpe2": "multiagent",
 }
 # Ids that exist only once a package is imported.
 _PACKAGE_OF_PREFIX = {"ALE/": "ale_py", "PointMaze_": "gymnasium_robotics", "AntMaze_": "gymnasium_robotics"}
@@ -77,28 +67,49 @@ class EnvSource:
     def __init__(self, env: str | Factory, args: Mapping[str, Any]) -> None:
         self.name = name_of(env)
         self.args = catalog.with_absolute_paths(self.name, args)
-        self._factory = _find_factory(env, self.args) if isinstance(env, str) else env
+        self._folder: Path | None = None  # the working directory that the environment chose, if it chose one
+        with self._in_own_folder():
+            self._factory = _find_factory(env, self.args) if isinstance(env, str) else env
         _check_arguments(self._factory, self.args, self.name)
         self._pure: PureEnv | None = None
         self._latest: object = None
         trial = self.make()
         self.spec: EnvSpec = trial.spec
-        self.step_limit = trial.step_limit
+        self.step_limit, self.wrappers = trial.step_limit, trial.wrappers
         self.baselines = self._pure.baselines if self._pure else trial.baselines
         trial.close()
 
     def make(self) -> HostEnv:
-        made = self._pure or self._factory(**self.args)
-        if made is not self._pure:
-            earlier, self._latest = self._latest, getattr(made, "unwrapped", made)
-            if earlier is self._latest is not None:
-                raise InputError(f"{self.name} returns the same environment each time. Make it build a new one.")
+        with self._in_own_folder():
+            env = self._adapt(self._pure or self._build())
+        return InFolder(env, self._folder) if self._folder else env
+
+    @contextmanager
+    def _in_own_folder(self) -> Iterator[None]:
+        home = Path.cwd()
+        with chdir(self._folder or home):
+            yield
+            self._folder = None if Path.cwd() == home else Path.cwd()
+
+    @calls_environment
+    def _build(self) -> Any:
+        made = self._factory(**self.args)
+        earlier, self._latest = self._latest, getattr(made, "unwrapped", made)
+        if earlier is self._latest is not None:
+            raise InputError(f"{self.name} returns the same environment each time. Make it build a new one.")
+        return made
+
+    def _adapt(self, made: Any) -> HostEnv:
         if isinstance(made, HostEnv):
             return made
-        if isinstance(made, gym.Env):
-            return GymnasiumEnv(made)
+        if isinstance(made, type):
+            raise InputError(f"{self.name} returned the class {made.__name__}. Return an instance: {made.__name__}().")
+        if hasattr(made, "num_envs") and hasattr(made, "step") and not isinstance(made, gym.Env):
+            raise InputError(f"{self.name} returned a vector environment. Return one copy, and set num_envs.")
         if hasattr(made, "possible_agents"):
             return PettingZooEnv(made)
+        if isinstance(made, gym.Env) or (hasattr(made, "step") and not hasattr(made, "baseline_episode")):
+            return GymnasiumEnv(made)
         from tfrl.envs.pure import PureEnv, PureHostEnv  # loads TensorFlow, which the others do without
 
         if not isinstance(made, PureEnv):
@@ -130,19 +141,21 @@ def _find_factory(name: str, args: Mapping[str, Any]) -> Factory:
     location, _, attribute = name.rpartition(":")
     if not location and name.endswith(".py"):
         raise InputError(f"Name the function that makes the environment too, as in {name}:make_env.")
-    module = _import(location) if location else None
+    module = import_location(location) if location else None
     for prefix, package in _PACKAGE_OF_PREFIX.items():
         if name.startswith(prefix):
-            import_extra(package, name, _EXTRA_OF_PACKAGE[package])
+            import_extra(package, name, EXTRA_OF_PACKAGE[package])
     if attribute in gym.registry:
         return _registered_factory(attribute, args)
     if module is None or not attribute.isidentifier():
         raise unknown("environment", attribute, {*gym.registry, *catalog.OWN})
-    if not callable(getattr(module, attribute, None)):
+    if not callable(found := getattr(module, attribute, None)) and hasattr(found, "step"):
+        raise InputError(f"{name} is one environment, and training needs several. Name its class, or a function.")
+    if not callable(found):
         raise unknown(
             f"factory in {location}:", attribute, [key for key, item in vars(module).items() if callable(item)]
         )
-    return getattr(module, attribute)
+    return found
 
 
 def _registered_factory(env_id: str, args: Mapping[str, Any]) -> Factory:
@@ -150,7 +163,7 @@ def _registered_factory(env_id: str, args: Mapping[str, Any]) -> Factory:
     try:
         creator = gym.envs.registration.load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
     except (gym.error.DependencyNotInstalled, ImportError) as error:
-        raise _not_installed(env_id, str(entry_point), error) from error
+        raise not_installed(env_id, str(entry_point), error) from error
     if creator is not None:
         _check_arguments(
             creator, {key: args[key] for key in args if key != "max_episode_steps"}, env_id, complete=False
@@ -162,7 +175,7 @@ def _registered_factory(env_id: str, args: Mapping[str, Any]) -> Factory:
         try:
             return gym.make(env_id, disable_env_checker=True, **arguments)
         except (gym.error.Error, ImportError) as error:
-            raise _not_installed(env_id, str(entry_point), error) from error
+            raise not_installed(env_id, str(entry_point), error) from error
 
     if args and str(entry_point).startswith("gymnasium."):  # any fault in Gymnasium's own code lies in the arguments
         try:
@@ -176,46 +189,6 @@ def _registered_factory(env_id: str, args: Mapping[str, Any]) -> Factory:
                 f"{env_id} fails with the arguments {dict(args)}: {error!r}. Check their values."
             ) from error
     return make
-
-
-def _not_installed(what: str, module: str, error: Exception) -> InputError:
-    for package, extra in _EXTRA_OF_PACKAGE.items():
-        if package in module.replace(":", ".").split(".") and isinstance(error, _MISSING):
-            return missing_extra(what, extra)
-    return InputError(f"Cannot load {what}: {error}")
-
-
-def _import(location: str) -> ModuleType:
-    if location.endswith(".py"):
-        return _import_file(Path(location).resolve())
-    if not all(part.isidentifier() for part in location.split(".")):
-        raise InputError(
-            f"{location!r} is not a module's name. A file's must end in .py, as in {location}.py:make_env."
-        )
-    if "" not in sys.path and str(Path.cwd()) not in sys.path:  # as `python -m tfrl.train` has it
-        sys.path.append(str(Path.cwd()))
-    try:
-        return importlib.import_module(location)
-    except ModuleNotFoundError as error:
-        advice = ModuleNotFoundError(f"{error}. Install it, or name a file, as in path/to/env.py:make_env.")
-        raise _not_installed(location, error.name or "", advice) from error
-
-
-def _import_file(path: Path) -> ModuleType:
-    if not path.is_file():
-        raise InputError(f"There is no file {path}. Check the path in the environment's name.")
-    key = f"tfrl_env_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
-    if key not in sys.modules:
-        sys.path.append(str(path.parent))  # so that it can import its neighbours
-        module_spec = importlib.util.spec_from_file_location(key, path)
-        assert module_spec and module_spec.loader
-        sys.modules[key] = importlib.util.module_from_spec(module_spec)
-        try:
-            module_spec.loader.exec_module(sys.modules[key])
-        except BaseException:
-            del sys.modules[key]
-            raise
-    return sys.modules[key]
 
 
 def _check_arguments(factory: Factory, args: Mapping[str, Any], name: str, complete: bool = True) -> None:

@@ -19,7 +19,7 @@ from tfrl.specs.env import EnvSpec
 
 FORMAT_VERSION = 1
 CONFIG, RECORD, RESULT = "config.yaml", "run.json", "result.json"
-_LOCK = ".lock"
+_LOCK, _BEGINNING = ".lock", ".beginning"
 
 
 def is_run(path: Path) -> bool:
@@ -29,6 +29,8 @@ def is_run(path: Path) -> bool:
 def check_unused(path: Path) -> None:
     if is_run(path):
         raise InputError(f"{path} already holds a run. Continue it with --resume, or choose another --out.")
+    if (path / _BEGINNING).exists():  # what a process left that was killed before it had a run
+        return
     if path.exists() and (not path.is_dir() or any(entry.name != _LOCK for entry in path.iterdir())):
         raise InputError(f"{path} exists and is not an empty folder. Choose another --out.")
 
@@ -65,6 +67,14 @@ def locked(path: Path) -> Iterator[None]:
         lock.release()
 
 
+@contextmanager
+def beginning(path: Path) -> Iterator[None]:
+    """Marks the folder as free to take again, until its first files are all there."""
+    (path / _BEGINNING).touch()
+    yield
+    (path / _BEGINNING).unlink()
+
+
 def write_record(path: Path, spec: EnvSpec, init: Path | None) -> None:
     versions = {"python": platform.python_version(), "tfrl": tfrl.__version__}
     versions |= {name: metadata.version(name) for name in ("tensorflow", "keras", "numpy", "gymnasium")}
@@ -74,11 +84,15 @@ def write_record(path: Path, spec: EnvSpec, init: Path | None) -> None:
 
 def read_spec(path: Path) -> EnvSpec:
     if not is_run(path):
+        if path.is_dir() and (path / _BEGINNING).exists():
+            raise InputError(f"{path} was stopped before its first checkpoint. Run the command that began it again.")
         reason = f"it has no {RECORD}" if path.exists() else "it does not exist"
         raise InputError(f"{path} is not a run: {reason}. Name a folder that training printed, such as one in runs/.")
     try:
         return EnvSpec.from_json(_read(path / RECORD)["spaces"])
-    except (KeyError, TypeError) as error:
+    except InputError:
+        raise
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise InputError(f"{path / RECORD} is damaged: {error!r}. Restore it from a good copy.") from error
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from tfrl import registry
 from tfrl.config import Config
 from tfrl.envs.source import EnvSource, Factory, name_of, public_name, runs_code
+from tfrl.envs.wrappers import wrapper_notice
 from tfrl.errors import InputError
 from tfrl.export.options import DEFAULT_FORMATS, DEFAULT_TOLERANCE, ExportOptions
 from tfrl.run import folder
@@ -118,6 +119,9 @@ class Run:
         played_on = describe_env(public_name(source.name), source.args)
         origin: dict[str, Any] = {"algo": self.config.algo, **trained_on, "agent": agent, "seed": self.config.seed}
         origin |= {"env_steps": self._trained[1]} | ({} if played_on == trained_on else {"verified_on": played_on})
+        if source.wrappers:
+            say(f"note: {wrapper_notice(source.wrappers)}")
+            origin["wrappers"] = list(source.wrappers)
         name = "-".join(filter(None, [self.path.resolve().name, agent]))
         return export_policy(policy, play, Path("saved_models", name) if out is None else Path(out), origin, options)
 

@@ -2,18 +2,21 @@
 
 import os
 import pkgutil
+import shlex
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tfrl import registry
+from tfrl.boundary import environment_traceback
 from tfrl.config import Config, Request, read_request, request, resolve
-from tfrl.envs.source import EnvSource, Factory, name_of
-from tfrl.errors import InputError, TrainingError
+from tfrl.envs.source import EnvSource, Factory, name_of, runs_code
+from tfrl.envs.wrappers import wrapper_notice
+from tfrl.errors import InputError, TrainingError, check_memory
 from tfrl.run import folder
 from tfrl.run.stored import Run
-from tfrl.specs.env import check_same_interface
-from tfrl.text import say
+from tfrl.specs.env import byte_size, check_same_interface
+from tfrl.text import resume_command, say
 from tfrl.training.evaluation import FINAL_SEED, evaluate
 
 if TYPE_CHECKING:
@@ -50,6 +53,8 @@ def start(
     out: str | os.PathLike[str] | None,
 ) -> Run:
     asked = Request() if config_file is None else read_request(Path(config_file))
+    if config_file is not None and env is None:
+        _check_asked_for(asked.env, Path(config_file))
     asked = asked.under(Request(env=asked.env and name_of(asked.env), env_args=asked.env_args))
     asked = asked.under(flags.under(Request(env=None if env is None else name_of(env))))
     parent = init if init is None or isinstance(init, Run) else Run(Path(init))
@@ -60,9 +65,23 @@ def start(
     return Run(train_new(config, source, parent, out), env)
 
 
+def _check_asked_for(env: str | None, config_file: Path) -> None:
+    """Naming a run permits importing its environment, also by way of its config. No other file chooses code."""
+    if env and runs_code(env) and not (config_file.name == folder.CONFIG and folder.is_run(config_file.parent)):
+        raise InputError(
+            f"{config_file} would import {env}. A config may not choose code to run, so if you trust it, name the "
+            f"environment yourself too: --env {shlex.quote(env)}"
+        )
+
+
 def train_new(config: Config, source: EnvSource, parent: Run | None, out: str | os.PathLike[str] | None) -> Path:
     config = config._replace(env=source.name, env_args=source.args, backend=_choose_backend(config.backend, source))
-    agent = registry.find(config.algo).build(source.spec, config.settings, config.seed)
+    settings = config.settings
+    step_size = settings.frame_stack * byte_size(source.spec.training_inputs) + 64
+    check_memory(  # both ends of each step, as they came and as float32
+        8 * step_size * settings.num_envs * settings.rollout_steps, "A rollout", "Lower num_envs or rollout_steps."
+    )
+    agent = registry.find(config.algo).build(source.spec, settings, config.seed)
     if parent:
         if not registry.find(config.algo).family:
             cure = "Start from a run with the same spaces."
@@ -74,9 +93,10 @@ def train_new(config: Config, source: EnvSource, parent: Run | None, out: str | 
         with folder.locked(path):
             folder.check_unused(path)  # again, now that nobody else can take it
             loop = _make_loop(path, config, agent, driver, source)
-            config.save(path / folder.CONFIG)
-            loop.save()
-            folder.write_record(path, source.spec, parent.path if parent else None)
+            with folder.beginning(path):
+                config.save(path / folder.CONFIG)
+                loop.save()
+                folder.write_record(path, source.spec, parent.path if parent else None)
             say(f"Training {config.algo} on {config.env} with the {config.backend} driver, into {path}")
             _finish(path, config, loop, agent, source, past_target=False)
     return path
@@ -129,10 +149,23 @@ def _make_loop(path: Path, config: Config, agent: "Agent", driver: "Driver", sou
 def _finish(path: Path, config: Config, loop: "RunLoop", agent: "Agent", source: EnvSource, past_target: bool) -> None:
     if warning := config.settings.warning_for(config.steps):
         say(f"warning: {warning}")
+    if source.wrappers:
+        say(f"note: {wrapper_notice(source.wrappers)}")
+    kept = f"The last good checkpoint is kept in {path}."
     try:
         loop.train(config.steps, past_target)
+        _report(path, config, loop, agent, source)
     except TrainingError as error:
-        raise TrainingError(f"{error} The last good checkpoint is kept in {path}.") from error
+        raise TrainingError(f"{error} {kept}") from error
+    except Exception as error:
+        if isinstance(error, OSError) and not environment_traceback(error):
+            cure = f"Make room, then continue with: {resume_command(path)}"
+            raise TrainingError(f"Cannot write the run: {error}. {kept} {cure}") from error
+        error.add_note(kept)
+        raise
+
+
+def _report(path: Path, config: Config, loop: "RunLoop", agent: "Agent", source: EnvSource) -> None:
     evaluation = evaluate(agent.policy, agent.policy.contract, source.make, config.settings.eval_episodes, FINAL_SEED)
     result = {"env_steps": loop.env_steps, "steps_per_second": loop.steps_per_second, **evaluation.summary()}
     if source.baselines:

@@ -15,6 +15,7 @@ from tfrl.specs.spaces import Arrays, KeyPath, Leaf, Space
 MASK = "action_mask"
 ALIVE = "alive"  # teams only, and never exported: 1 for each agent that is still in the episode
 GLOBAL_STATE = "global_state"  # teams only, and never exported
+MOST_DISCRETE_VALUES = 1_000_000
 
 
 class TensorInfo(NamedTuple):
@@ -140,6 +141,18 @@ def _as_action(array: np.ndarray, leaf: Leaf) -> Any:
     return np.array(array, leaf.dtype)  # a copy, since environments may write to their action
 
 
+def check_sizes(spec: EnvSpec) -> None:
+    """Each value of a discrete space costs a network one input or output."""
+    for name, leaf in (
+        {name: leaf for name, (_, leaf) in spec.observation_leaves.items()} | spec.action_leaves
+    ).items():
+        if leaf.discrete and (values := (leaf.high - leaf.low + 1).sum()) > MOST_DISCRETE_VALUES:
+            raise InputError(
+                f"{name} has {values:,.0f} discrete values, and the limit is {MOST_DISCRETE_VALUES:,}. Split it into "
+                "a MultiDiscrete, or use a Box if it is a quantity."
+            )
+
+
 def describe(tensors: Mapping[str, TensorInfo]) -> str:
     return ", ".join(f"{name} {info.dtype}{list(info.shape)}" for name, info in tensors.items())
 
@@ -168,6 +181,10 @@ def check_same_interface(expected: EnvSpec, found: EnvSpec, subject: str, cure: 
 
 def zeros(tensors: Mapping[str, TensorInfo], leading: tuple[int, ...] = ()) -> Arrays:
     return {name: np.zeros((*leading, *info.shape), info.dtype) for name, info in tensors.items()}
+
+
+def byte_size(tensors: Mapping[str, TensorInfo]) -> int:
+    return sum(math.prod(info.shape) * np.dtype(info.dtype).itemsize for info in tensors.values())
 
 
 def flat_size(spec: EnvSpec, leaf: Leaf) -> int:

@@ -90,7 +90,7 @@ def pick(value: Any, path: KeyPath) -> Any:
     try:
         for key in path:
             value = value[key]
-    except (KeyError, IndexError, TypeError) as error:
+    except (LookupError, TypeError) as error:
         raise InputError(f"The observation has no entry {list(path)}, which its space declares.") from error
     return value
 

@@ -1,6 +1,7 @@
 """Checkpoints: NumPy archives without pickle, each whole or absent."""
 
 import zipfile
+import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -48,13 +49,14 @@ class Checkpoints:
         variables = _named(groups)
         for path in self.paths():
             try:
+                _check_sums(path)
                 with np.load(path, allow_pickle=False) as archive:
                     check_format_version(archive["format_version"].item(), FORMAT_VERSION, path)
                     loop_state = archive["loop"].tobytes()
                     arrays = {name: archive[name] for name in archive if name.partition("/")[0] in groups}
             except InputError:
                 raise
-            except (OSError, ValueError, KeyError, EOFError, NotImplementedError, zipfile.BadZipFile) as error:
+            except (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
                 say(f"The checkpoint {path} is damaged ({error}); trying the one before it.")
                 continue
             for name in sorted(arrays.keys() | variables.keys()):
@@ -68,6 +70,15 @@ class Checkpoints:
                 variable.assign(arrays[name])
             return int(path.stem), loop_state
         raise InputError(f"{self._folder} holds no whole checkpoint. Restore one from a copy, or start a new run.")
+
+
+def _check_sums(path: Path) -> None:
+    """NumPy trusts an array's header before it reaches the checksum, and zipfile trusts a directory that ends early."""
+    with zipfile.ZipFile(path) as archive:
+        if damaged := archive.testzip():
+            raise ValueError(f"{damaged} fails its checksum")
+        if any(entry.comment for entry in archive.infolist()):
+            raise ValueError("its directory is cut short")
 
 
 def diverged(field: str, step: int) -> TrainingError:

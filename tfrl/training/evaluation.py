@@ -1,5 +1,6 @@
 """Plays whole episodes with a policy in any runtime. Needs no TensorFlow."""
 
+import time
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
@@ -7,12 +8,14 @@ import numpy as np
 
 from tfrl.envs.host import HostEnv
 from tfrl.errors import TrainingError
-from tfrl.specs.contract import NEXT_STATE, STATE, Contract, PolicyFunction
+from tfrl.specs.contract import NEXT_STATE, STATE, VALID, Contract, PolicyFunction
 from tfrl.specs.env import ALIVE, zeros
-from tfrl.text import say
+from tfrl.text import say, say_once
 
 FINAL_SEED = 0  # of the evaluation that ends a run
 STEP_CAP = 10_000  # for environments that declare no time limit
+_LONGEST_LIMIT = 200_000  # a declared limit beyond this is a way to write "none"
+_SECONDS_BETWEEN_NOTICES = 30
 _WIDTH = 16  # episodes played side by side
 
 
@@ -61,7 +64,8 @@ def evaluate(
 
 def _play(policy: PolicyFunction, contract: Contract, envs: list[HostEnv], seeds: list[int]) -> Evaluation:
     inputs = zeros(contract.inputs, (len(envs),))
-    cap = envs[0].step_limit or STEP_CAP
+    limit = envs[0].step_limit
+    cap, notice_at = limit if limit and limit <= _LONGEST_LIMIT else STEP_CAP, time.monotonic()
     returns: list[float] = []
     lengths: list[int] = []
     metrics: dict[str, list[float]] = {}
@@ -87,6 +91,11 @@ def _play(policy: PolicyFunction, contract: Contract, envs: list[HostEnv], seeds
         start(row)
     while playing:
         outputs = policy(inputs)
+        if time.monotonic() - notice_at > _SECONDS_BETWEEN_NOTICES:
+            notice_at, longest = time.monotonic(), max(lengths[episode] for episode in playing.values())
+            say(f"Evaluating: {len(returns) - len(playing)} of {len(seeds)} episodes done, one at step {longest:,}")
+        if VALID in outputs and not outputs[VALID][present].all():
+            say_once("warning: an observation was not finite, or no action was legal, so a fallback action was taken.")
         for row, episode in list(playing.items()):
             outcome = envs[row].step({name: outputs[name][row] for name in contract.spec.action_leaves})
             returns[episode] += float(np.sum(outcome.reward) if contract.spec.members else outcome.reward)

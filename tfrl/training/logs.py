@@ -7,9 +7,9 @@ from pathlib import Path
 
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
-from tensorboard.summary.writer.event_file_writer import EventFileWriter
+from tensorboard.summary.writer.record_writer import RecordWriter
 
-from tfrl.files import read_text, write_text
+from tfrl.files import write_text
 
 
 class MetricLog:
@@ -17,15 +17,18 @@ class MetricLog:
 
     def __init__(self, run: Path, step: int) -> None:
         path = run / "metrics.csv"
-        lines = read_text(path).splitlines(keepends=True) if step and path.exists() else []
+        lines = path.read_text("utf-8", "replace").splitlines(keepends=True) if step and path.exists() else []
         kept = lines[:1] + [line for line in lines[1:] if _is_whole_row_until(line, step)]
         write_text(path, "".join(kept))
         self._has_header = bool(kept)
         self._file = path.open("a", newline="", encoding="utf-8")
         self._csv = csv.writer(self._file, lineterminator="\n")
-        self._events = EventFileWriter(str(run / "tensorboard"), flush_secs=5)
+        # TensorBoard's own writer has a thread, which a full disk kills, and its queue then blocks for ever.
+        (run / "tensorboard").mkdir(exist_ok=True)
+        self._events = RecordWriter((run / "tensorboard" / f"events.out.tfevents.{time.time():.6f}").open("wb"))
+        self._add_event(file_version="brain.Event:2")
         # TensorBoard discards earlier events from this step on.
-        self._events.add_event(Event(wall_time=time.time(), step=step + 1, session_log=SessionLog(status="START")))
+        self._add_event(step=step + 1, session_log=SessionLog(status="START"))
 
     def write(self, step: int, row: Mapping[str, float | None]) -> None:
         if not self._has_header:
@@ -34,11 +37,15 @@ class MetricLog:
         self._csv.writerow([step, *("" if value is None else f"{value:.9g}" for value in row.values())])
         self._file.flush()
         values = [Summary.Value(tag=name, simple_value=value) for name, value in row.items() if value is not None]
-        self._events.add_event(Event(wall_time=time.time(), step=step, summary=Summary(value=values)))
+        self._add_event(step=step, summary=Summary(value=values))
 
     def close(self) -> None:
         self._file.close()
         self._events.close()
+
+    def _add_event(self, **content: object) -> None:
+        self._events.write(Event(wall_time=time.time(), **content).SerializeToString())
+        self._events.flush()
 
 
 def _is_whole_row_until(line: str, step: int) -> bool:

@@ -1,7 +1,6 @@
 """The one run loop: progress, logs, periodic evaluation, checkpoints and signals."""
 
 import math
-import shlex
 import time
 from collections.abc import Callable
 from contextlib import closing
@@ -15,7 +14,7 @@ from tfrl.agents.base import Agent
 from tfrl.envs.host import HostEnv
 from tfrl.errors import Interrupted
 from tfrl.settings import Settings
-from tfrl.text import say
+from tfrl.text import resume_command, say
 from tfrl.training.checkpoints import Checkpoints, diverged
 from tfrl.training.driver import Driver
 from tfrl.training.evaluation import evaluate
@@ -83,7 +82,7 @@ class RunLoop:
                 say("Saving a checkpoint before stopping")
             self.save()
         if stop.received:
-            command = f"python -m tfrl.train --resume {shlex.quote(str(self._folder))}"
+            command = resume_command(self._folder)
             raise Interrupted(
                 f"Stopped with a checkpoint at step {self.env_steps:,}. Continue with: {command}", stop.received
             )

@@ -42,7 +42,7 @@ class DDPG(OffPolicyAgent):
         super().__init__(spec, settings, {"unit": TensorInfo((*spec.team_shape, size), "float32")})
         self.settings = settings
         self.state_size = size if settings.noise == "ou" else 0
-        self.learner = ActorCritic(spec.team_shape, self.encoder.size, size, settings, rng)
+        self.learner = ActorCritic(spec.team_shape, self.encoder, size, settings, rng)
         self.policy = Policy(spec, self.encoder, ActorHead(self.learner.actor, settings.squash))
 
     def knowledge(self) -> dict[str, list[tf.Variable]]:

@@ -5,6 +5,7 @@ import tensorflow as tf
 
 from tfrl import losses, seeds
 from tfrl.agents.ddpg.settings import DDPGSettings
+from tfrl.encoding import Encoder
 from tfrl.networks import StackedMLP, move_towards, weights_of
 from tfrl.optimizers import Adam, scheduled
 from tfrl.replay import Lesson
@@ -25,7 +26,7 @@ class ActorCritic:
     def __init__(
         self,
         stack: tuple[int, ...],
-        inputs: int,
+        encoder: Encoder,
         size: int,
         settings: DDPGSettings,
         rng: np.random.Generator,
@@ -35,11 +36,11 @@ class ActorCritic:
         self.settings = settings
 
         def network(*sizes: int) -> StackedMLP:
-            return StackedMLP(stack, sizes, settings.activation, rng, _LAST_LAYER_BOUND)
+            return StackedMLP(stack, sizes, settings.activation, rng, _LAST_LAYER_BOUND, encoder.vision)
 
         critic_hidden = settings.hidden if settings.critic_hidden is None else settings.critic_hidden
-        self.actor = network(inputs, *settings.hidden, size)
-        self.critics = [network(inputs + size, *critic_hidden, 1) for _ in range(1 + settings.twin_critics)]
+        self.actor = network(encoder.size, *settings.hidden, size)
+        self.critics = [network(encoder.size + size, *critic_hidden, 1) for _ in range(1 + settings.twin_critics)]
         self.target_actor, *self.target_critics = (model.clone() for model in (self.actor, *self.critics))
         self.actor_optimizer = Adam(weights_of(self.actor), staggered=staggered)
         self.critic_optimizer = Adam(weights_of(*self.critics), staggered=staggered)

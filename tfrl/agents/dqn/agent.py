@@ -36,7 +36,7 @@ class DQN(OffPolicyAgent):
             )
         super().__init__(spec, settings, {"chosen": TensorInfo(spec.team_shape, "int64")})
         self.settings = settings
-        self.learner = QLearner(spec.team_shape, self.encoder.size, self.codec.score_size, settings, rng)
+        self.learner = QLearner(spec.team_shape, self.encoder, self.codec.score_size, settings, rng)
         self.policy = Policy(spec, self.encoder, QHead(self.learner.network))
 
     def knowledge(self) -> dict[str, list[tf.Variable]]:

@@ -6,6 +6,7 @@ import tensorflow as tf
 from tfrl import losses
 from tfrl.actions import mask_scores
 from tfrl.agents.dqn.settings import DQNSettings
+from tfrl.encoding import Encoder
 from tfrl.networks import StackedMLP, move_towards, weights_of
 from tfrl.optimizers import Adam, scheduled
 from tfrl.replay import Lesson
@@ -16,7 +17,7 @@ class QLearner:
     def __init__(
         self,
         stack: tuple[int, ...],
-        inputs: int,
+        encoder: Encoder,
         actions: int,
         settings: DQNSettings,
         rng: np.random.Generator,
@@ -24,7 +25,8 @@ class QLearner:
     ) -> None:
         """With `staggered`, members may begin learning at different times: see `Adam`."""
         self.settings = settings
-        self.network = StackedMLP(stack, [inputs, *settings.hidden, actions], settings.activation, rng)
+        sizes = [encoder.size, *settings.hidden, actions]
+        self.network = StackedMLP(stack, sizes, settings.activation, rng, vision=encoder.vision)
         self.target = self.network.clone()
         self.optimizer = Adam(weights_of(self.network), settings.max_grad_norm, bool(stack), staggered)
 

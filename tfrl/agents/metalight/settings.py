@@ -35,6 +35,8 @@ class FrapSettings(Settings, frozen=True, kw_only=True):
         return 1
 
     def __post_init__(self) -> None:
+        if self.frame_stack != 1:
+            raise ValueError("this agent reads a junction's present state, so frame_stack must be 1")
         if self.rollout_steps != 1:
             raise ValueError("this agent learns after every decision, so rollout_steps must be 1")
 

@@ -172,7 +172,7 @@ class _Network(Controller):
 class DeepQ(_Network):
     def _build(self, viewer: Viewer, rate: float | None, rng: np.random.Generator) -> None:
         settings = DQNSettings(**self._shared_settings(rate), target_period=1)
-        self._learner = QLearner((self._slots,), viewer.size, self._outputs, settings, rng, staggered=True)
+        self._learner = QLearner((self._slots,), viewer, self._outputs, settings, rng, staggered=True)
         self.weights = weights_of(self._learner.network, self._learner.target)
         self.training_state = self._learner.optimizer.variables
 
@@ -186,7 +186,7 @@ class DeepQ(_Network):
 class DeepDeterministic(_Network):
     def _build(self, viewer: Viewer, rate: float | None, rng: np.random.Generator) -> None:
         settings = DDPGSettings(**self._shared_settings(rate))
-        self.learner = ActorCritic((self._slots,), viewer.size, self._outputs, settings, rng, staggered=True)
+        self.learner = ActorCritic((self._slots,), viewer, self._outputs, settings, rng, staggered=True)
         self.weights = tf.nest.flatten(self.learner.knowledge())
         self.training_state = tf.nest.flatten(self.learner.training_state())
 

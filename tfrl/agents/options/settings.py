@@ -7,7 +7,18 @@ from typing import Annotated, Any, ClassVar, Literal
 import msgspec
 
 from tfrl.agents.options import storage
-from tfrl.settings import Activation, Count, CountOrZero, Fraction, NonNegative, Preset, Schedule, Settings
+from tfrl.settings import (
+    CONVOLUTIONS,
+    Activation,
+    Convolutions,
+    Count,
+    CountOrZero,
+    Fraction,
+    NonNegative,
+    Preset,
+    Schedule,
+    Settings,
+)
 
 _Order = Annotated[int, msgspec.Meta(ge=1, le=4095)]
 _Rate = Annotated[float, msgspec.Meta(gt=0, le=1000)]
@@ -58,6 +69,7 @@ class OptionsSettings(Settings, frozen=True, kw_only=True):
     low_method: Literal["auto", "linear", "tabular", "dqn", "ddpg", "rand"] = "auto"
     order: _Order = 3
     hidden: tuple[Count, ...] = (64, 64)
+    convolutions: Convolutions = CONVOLUTIONS
     activation: Activation = "relu"
     tau: Fraction = 0.01
     gamma: Fraction = 0.99
@@ -100,6 +112,7 @@ class OptionsSettings(Settings, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         rates = self.updates_per_step, self.high_updates_per_step
         problems = {
+            "an option starts and ends by single observations, so frame_stack must be 1": self.frame_stack > 1,
             "updates_per_step or high_updates_per_step rounds to no update in an iteration; raise rollout_steps": not (
                 round(min(rates) * self.iteration_steps)
             ),
@@ -131,6 +144,7 @@ _ATARI = {
     "low_method": "dqn",
     "high_method": "dqn",
     "hidden": [32],
+    "convolutions": [],
     "updates_per_step": 0.125,
     "high_updates_per_step": 0.0625,
     "pretrain_updates": 500,

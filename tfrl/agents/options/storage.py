@@ -13,13 +13,13 @@ from tfrl.files import atomic_file, parse_versioned_json
 from tfrl.specs.env import EnvSpec
 from tfrl.specs.spaces import Arrays
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FILE_NAME = "options.npz"
 
 # The settings that give an option's weights their meaning.
 SHAPING = (
     *("f_func", "f_key", "f_order", "f_hidden", "f_indices", "f_color"),
-    *("low_method", "order", "hidden", "activation", "frame_stride"),
+    *("low_method", "order", "hidden", "activation", "frame_stride", "convolutions"),
 )
 # Those that it was trained under, and goes on under unless the user says otherwise.
 LEARNING = ("option_gamma", "env_reward_weight", "initiation", "term_dist", "init_dist", "max_duration")
@@ -50,7 +50,8 @@ def read(path: Path) -> SavedOptions:
             arrays = {name: archive[name] for name in archive if name != "header"}
         if not all(np.isfinite(array).all() for array in arrays.values()):
             raise ValueError("it holds numbers that are not finite")
-        settings = {name: header["settings"][name] for name in (*SHAPING, *LEARNING)}
+        stored = ({"convolutions": []} if header["format_version"] == 1 else {}) | header["settings"]
+        settings = {name: stored[name] for name in (*SHAPING, *LEARNING)}
         return SavedOptions(int(header["count"]), EnvSpec.from_json(header["spaces"]), settings, arrays)
     except InputError:
         raise

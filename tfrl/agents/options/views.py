@@ -17,6 +17,7 @@ from tfrl.errors import InputError, unknown
 from tfrl.rollout import Tensors
 from tfrl.specs.env import EnvSpec
 from tfrl.specs.spaces import Leaf
+from tfrl.vision import Image, Vision
 
 MOST_FOURIER_TERMS = 4096
 MOST_CELLS = 1_000_000
@@ -58,7 +59,7 @@ class Views(NamedTuple):
 class Viewer(Encoder):
     def __init__(self, spec: EnvSpec, settings: OptionsSettings) -> None:
         super().__init__(spec, normalize=False)
-        self._settings = settings
+        self._settings, self._convolutions = settings, settings.convolutions
         self._leaves = {name: leaf for name, (_, leaf) in spec.observation_leaves.items()}
         lows = [self._thinned(leaf, leaf.low).ravel() for leaf in self._leaves.values()]
         highs = [self._thinned(leaf, leaf.high).ravel() for leaf in self._leaves.values()]
@@ -67,7 +68,7 @@ class Viewer(Encoder):
         self._own_low, self._own_high = np.concatenate(lows), np.concatenate(highs)
         self.dimensions = len(self._own_low)
         self.size = sum(self._feature_count(name) for name in self._leaves)
-        self.cells = self._count_cells()
+        self.cells, self.vision = self._count_cells(), self._find_images()
 
         low = self._overridden(self._own_low, settings.observation_low, "observation_low")
         high = self._overridden(self._own_high, settings.observation_high, "observation_high")
@@ -140,6 +141,14 @@ class Viewer(Encoder):
         stride = self._settings.frame_stride
         is_frame = leaf.dtype == np.uint8 and len(leaf.shape) == 3 and min(leaf.shape[:2]) >= 64
         return values[..., ::stride, ::stride, :] if is_frame else values
+
+    def _find_images(self) -> Vision | None:
+        images, start = [], 0
+        for name, leaf in self._leaves.items():
+            if shape := self._image_shape(leaf, self._thinned(leaf, leaf.low).shape):
+                images.append(Image(start, shape))
+            start += int(self._feature_count(name))
+        return Vision(tuple(images), self._convolutions) if images else None
 
     def _overridden(self, own: np.ndarray, given: tuple[float, ...] | None, name: str) -> np.ndarray:
         if given is not None and (len(given) != len(own) or np.isnan(given).any()):

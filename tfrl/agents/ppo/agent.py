@@ -37,11 +37,12 @@ class PPO(Agent):
         if spec.members:
             raise InputError("ppo trains a single agent, but this environment has a team. Use ddpg, td3 or dqn.")
         self.settings = settings
-        self.encoder = Encoder(spec, settings.normalize_observations)
+        self.encoder = Encoder(spec, settings.normalize_observations, settings.convolutions)
         self.codec = ActionCodec(spec)
         outputs = self.codec.continuous_size + self.codec.score_size
-        self.actor = mlp(self.encoder.size, settings.hidden, outputs, settings.activation, rng, output_gain=0.01)
-        self.critic = mlp(self.encoder.size, settings.hidden, 1, settings.activation, rng)
+        sizes, vision = (self.encoder.size, *settings.hidden), self.encoder.vision
+        self.actor = mlp([*sizes, outputs], settings.activation, rng, vision, output_gain=0.01)
+        self.critic = mlp([*sizes, 1], settings.activation, rng, vision)
         self.log_std = tf.Variable(tf.fill([self.codec.continuous_size], settings.initial_log_std))
         spread = [self.log_std] if self.codec.continuous_size else []
         self.actor_optimizer = Adam(weights_of(self.actor) + spread, settings.max_grad_norm)

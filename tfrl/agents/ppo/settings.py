@@ -2,13 +2,26 @@
 
 from typing import Literal
 
-from tfrl.settings import Activation, Count, Finite, Fraction, NonNegative, Positive, Preset, Schedule, Settings
+from tfrl.settings import (
+    CONVOLUTIONS,
+    Activation,
+    Convolutions,
+    Count,
+    Finite,
+    Fraction,
+    NonNegative,
+    Positive,
+    Preset,
+    Schedule,
+    Settings,
+)
 
 
 class PPOSettings(Settings, frozen=True, kw_only=True):
     """`docs/ppo.md` explains each."""
 
     hidden: tuple[Count, ...] = (64, 64)
+    convolutions: Convolutions = CONVOLUTIONS
     activation: Activation = "tanh"
     initial_log_std: Finite = 0.0
 

@@ -49,10 +49,11 @@ class QMIX(Agent):
                 "environment's discrete form if it has one."
             )
         self.settings, agents = settings, len(spec.members)
-        self.encoder, self.codec = Encoder(spec, settings.normalize_observations), ActionCodec(spec)
+        self.encoder = Encoder(spec, settings.normalize_observations, settings.convolutions)
+        self.codec = ActionCodec(spec)
         self.state_moments, self.reward_moments = RunningMoments((spec.global_state_size,)), RunningMoments(())
         self.has_seen_ending = tf.Variable(False, trainable=False)
-        sizes, state_size = (self.encoder.size, self.codec.score_size), spec.global_state_size
+        sizes, state_size = (self.encoder, self.codec.score_size), spec.global_state_size
         self.network, self.target_network = (AgentNetwork(agents, *sizes, settings, rng) for _ in range(2))
         self.mixer, self.target_mixer = (
             MIXERS[settings.mixer](agents, state_size or agents * self.encoder.size, settings, rng) for _ in range(2)

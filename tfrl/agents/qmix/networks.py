@@ -5,6 +5,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.agents.qmix.settings import QMIXSettings
+from tfrl.encoding import Encoder
 from tfrl.losses import one_hot
 from tfrl.networks import StackedMLP
 
@@ -13,12 +14,13 @@ class AgentNetwork(keras.Model):
     """Dense, GRU, dense. Tensors are [..., agents, n], and the state is the previous action's code, then the GRU's."""
 
     def __init__(
-        self, agents: int, inputs: int, actions: int, settings: QMIXSettings, rng: np.random.Generator
+        self, agents: int, encoder: Encoder, actions: int, settings: QMIXSettings, rng: np.random.Generator
     ) -> None:
         super().__init__()
         width, self.actions = settings.width, actions
         self.recurrent, self._shown_actions = settings.recurrent, actions * settings.previous_action
-        self.embed = StackedMLP((), [inputs + self._shown_actions + agents, width], "relu", rng)
+        inputs = encoder.size + self._shown_actions + agents
+        self.embed = StackedMLP((), [inputs, width], "relu", rng, vision=encoder.vision)
         self.from_input = StackedMLP((), [width, 3 * width if self.recurrent else width], "relu", rng)
         if self.recurrent:
             self.from_hidden = StackedMLP((), [width, 3 * width], "relu", rng)

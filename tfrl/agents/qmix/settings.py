@@ -4,7 +4,18 @@ from typing import Annotated, ClassVar, Literal
 
 import msgspec
 
-from tfrl.settings import Count, CountOrZero, Fraction, NonNegative, Positive, Preset, Schedule, Settings
+from tfrl.settings import (
+    CONVOLUTIONS,
+    Convolutions,
+    Count,
+    CountOrZero,
+    Fraction,
+    NonNegative,
+    Positive,
+    Preset,
+    Schedule,
+    Settings,
+)
 
 
 class QMIXSettings(Settings, frozen=True, kw_only=True):
@@ -13,11 +24,13 @@ class QMIXSettings(Settings, frozen=True, kw_only=True):
     ARCHITECTURE: ClassVar[tuple[str, ...]] = (
         *("width", "recurrent", "previous_action", "mixer", "mixer_width", "generator_hidden"),
         *("normalize_observations", "normalize_rewards", "center_rewards", "team_reward"),
+        *("convolutions", "frame_stack"),
     )
 
     num_envs: Count = 8
     rollout_steps: Count = 16
     width: Count = 64
+    convolutions: Convolutions = CONVOLUTIONS
     recurrent: bool = True
     previous_action: bool = True
     mixer: Literal["monotonic", "sum"] = "monotonic"

@@ -1,0 +1,252 @@
+"""Every space that can work, images and stacked frames, for every agent that they reach."""
+
+from functools import partial
+from pathlib import Path
+from tempfile import mkdtemp
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+
+import tfrl
+from tests.python_envs import AnyTeam, Anything, Catch, Recall
+from tests.support import ALL_FORMATS, SMALL, final_arrays
+from tfrl import registry
+from tfrl.config import Request, resolve
+from tfrl.envs.source import EnvSource
+from tfrl.export.audit import open_format
+from tfrl.export.options import ExportOptions
+from tfrl.export.pipeline import export_policy
+from tfrl.specs import teams
+from tfrl.specs.env import zeros
+from tfrl.training.evaluation import evaluate
+from tfrl.vision import image_shape
+
+slow = pytest.mark.slow
+REPLAY = {"hidden": [8], "batch_size": 8, "buffer_size": 200, "warmup_steps": 32, "eval_episodes": 2}
+SMALL_AGENTS = {
+    "ppo": SMALL | {"learning_rate": 0.03},
+    "dqn": REPLAY,
+    "td3": REPLAY,
+    "options": REPLAY | {"option_min_steps": 64, "f_steps": 5, "pretrain_updates": 5, "pictures": False},
+    "qmix": {"width": 8, "batch_size": 4, "buffer_episodes": 200, "episode_steps": 4, "eval_episodes": 2},
+}
+
+
+def structured():
+    return spaces.Dict(
+        Img=spaces.Box(0, 255, (8, 8, 3), np.uint8),
+        mode=spaces.Discrete(3, start=-1),
+        pair=spaces.Tuple([spaces.MultiDiscrete([2, 3]), spaces.MultiBinary(2)]),
+        vec=spaces.Box(-np.inf, np.inf, (3,), np.float64),
+    )
+
+
+ODD_BOUNDS = spaces.Box(np.array([[0.1, -np.inf], [0, 2]]), np.array([[0.7, np.inf], [np.inf, 2]]), dtype=np.float64)
+MIXED = spaces.Dict(
+    dials=spaces.MultiDiscrete([2, 3], start=[1, -1]), level=spaces.Box(-3, 4, (2,), np.int32), push=ODD_BOUNDS
+)
+CHOICE, PINNED = spaces.Discrete(3, start=-1), spaces.Box(np.float32([0, 2]), np.float32([1, 2]))
+
+
+@pytest.mark.parametrize(
+    ("algo", "kind", "action", "frames"),
+    [
+        ("ppo", Anything, MIXED, 2),
+        pytest.param("dqn", Anything, CHOICE, 3, marks=slow),
+        pytest.param("dqn", AnyTeam, CHOICE, 1, marks=slow),
+        pytest.param("td3", Anything, PINNED, 1, marks=slow),
+        pytest.param("td3", AnyTeam, PINNED, 2, marks=slow),
+        pytest.param("options", Anything, CHOICE, 1, marks=slow),
+        pytest.param("options", Anything, PINNED, 1, marks=slow),
+        pytest.param("qmix", AnyTeam, CHOICE, 2, marks=slow),
+    ],
+    ids=lambda value: getattr(value, "__name__", type(value).__name__),
+)
+def test_nested_spaces_with_an_image_train_and_export_under_their_names(algo, kind, action, frames):
+    run = tfrl.fit(algo, lambda: kind(structured(), action), steps=256, frame_stack=frames, **SMALL_AGENTS[algo])
+    member = "agent_10" if kind is AnyTeam else None
+    policy = tfrl.load_policy(run.export("model", formats=ALL_FORMATS, agent=member))
+    tensors = policy.manifest["tensors"]["inputs"]
+    assert {name: info["dtype"] for name, info in tensors.items() if name != "state"} == {
+        "observation_Img": "uint8",
+        **dict.fromkeys(["observation_mode", "observation_pair_0", "observation_pair_1"], "int64"),
+        "observation_vec": "float32",
+    }
+    assert tensors["observation_Img"]["shape"] == [None, 8, 8, 3]
+    assert "Conv2D" in policy.manifest["verification"]["savedmodel"]["ops"]
+    observation = structured().sample()
+    chosen = policy.act(observation)
+    policy.reset()
+    np.testing.assert_equal(policy.act(dict(reversed(observation.items()))), chosen)
+    assert action.contains(chosen) and policy.valid
+    pictures = [array for array in final_arrays(run.path).values() if array.shape[-3:] == (8, 8, 3)]
+    assert {array.dtype.name for array in pictures} == (set() if algo == "ppo" else {"uint8"})
+
+
+SHAPES = st.lists(st.integers(1, 3), max_size=3).map(tuple)
+STARTS = st.sampled_from([0, -1, 5, 2**40])
+CHOICES = st.builds(lambda count, start: spaces.Discrete(count, start=start), st.integers(1, 5), STARTS)
+DISCRETE = st.one_of(
+    CHOICES,
+    st.builds(
+        lambda shape, start: spaces.MultiDiscrete(np.full(shape or 1, 3), start=np.full(shape or 1, start)),
+        SHAPES,
+        STARTS,
+    ),
+    SHAPES.map(lambda shape: spaces.MultiBinary(shape or 2)),
+)
+TYPES = st.sampled_from([np.float32, np.float64, np.float16, np.int16, np.int64, np.uint8, np.bool_])
+BOUNDED = st.builds(lambda shape, kind: spaces.Box(0, 1 if kind is np.bool_ else 7, shape, kind), SHAPES, TYPES)
+BOXES = BOUNDED | st.builds(spaces.Box, st.sampled_from([-np.inf, -1e3, 0.5]), st.sampled_from([0.5, np.inf]), SHAPES)
+IMAGES = st.sampled_from([(6, 7), (2, 6, 6), (17, 16, 1), (2, 5, 6, 3)]).flatmap(
+    lambda shape: st.sampled_from([spaces.Box(0, 255, shape, np.uint8), spaces.Box(-1, 1, shape)])
+)
+
+
+def nested(leaves):
+    def wrap(children):
+        keyed = st.dictionaries(st.sampled_from(["z", "a", "é x", "B"]), children, min_size=1, max_size=3)
+        return keyed.map(spaces.Dict) | st.lists(children, min_size=1, max_size=3).map(spaces.Tuple)
+
+    return st.recursive(leaves, wrap, max_leaves=4)
+
+
+ACTIONS = {"ppo": nested(DISCRETE | BOXES), "td3": nested(BOUNDED), "dqn": CHOICES, "qmix": CHOICES, "options": CHOICES}
+TASKS = st.sampled_from(list(ACTIONS)).flatmap(
+    lambda algo: st.tuples(st.just(algo), nested(IMAGES | BOXES | DISCRETE), ACTIONS[algo], st.integers(1, 2))
+)
+
+
+def check_random_policy(algo, observation, action, frames):
+    source = EnvSource(partial(AnyTeam if algo == "qmix" else Anything, observation, action), {})
+    asked = SMALL_AGENTS[algo] | {"frame_stack": 1 if algo == "options" else frames}
+    agent = registry.find(algo).build(source.spec, resolve(Request(algo=algo, settings=asked)).settings, 0)
+    rng, policy, spec = np.random.default_rng(0), agent.policy, source.spec
+    for weight in (one for name in ("actor", "network", "primitive") for one in agent.knowledge().get(name, [])):
+        weight.assign_add(rng.normal(0, 0.1, weight.shape).astype(np.float32))
+
+    def play(function, contract, episodes):  # the environment asserts that each action is in its space
+        return evaluate(function, contract, source.make, episodes, 0).returns
+
+    origin = {"algo": algo, "agent": None}
+    version = export_policy(policy, play, Path(mkdtemp(dir=".")), origin, ExportOptions(ALL_FORMATS))
+    inputs = zeros(policy.contract.inputs, (1,))
+    shown = source.make().reset(99)
+    inputs |= {name: shown[name][None] for name in spec.policy_inputs}
+    expected = policy(inputs)
+    for name in ALL_FORMATS:
+        outputs = {key: values[0] for key, values in open_format(version, name)(inputs).items()}
+        assert action.contains(
+            teams.member_action(spec, outputs, "agent_2") if spec.members else spec.to_action(outputs)
+        )
+        for key in spec.action_leaves:
+            np.testing.assert_allclose(outputs[key], expected[key][0], rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("examples", [3, pytest.param(40, marks=slow)])
+def test_random_spaces_export_to_actions_that_are_in_the_space_and_the_policys(examples):
+    @settings(max_examples=examples, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
+    @given(TASKS)
+    def check(task):
+        check_random_policy(*task)
+
+    check()
+
+
+@pytest.mark.parametrize(
+    ("space", "message"),
+    [
+        (spaces.Text(5), "Text"),
+        (spaces.Sequence(spaces.Discrete(2)), "Sequence"),
+        (spaces.Dict(links=spaces.Graph(spaces.Box(0, 1), None)), "Graph"),
+        (spaces.OneOf([spaces.Discrete(2), spaces.Box(0, 1)]), "OneOf"),
+        (spaces.Dict(a_b=spaces.Discrete(2), a=spaces.Dict(b=spaces.Discrete(2))), "observation_a_b"),
+        (spaces.Dict(action_mask=spaces.MultiBinary(2)), "only an action_mask"),
+        (spaces.Discrete(2**31), "limit is 1,000,000"),
+        (None, "observation_space is None"),
+    ],
+)
+def test_a_space_that_cannot_work_is_refused_by_name(space, message):
+    with pytest.raises(tfrl.InputError, match=message):
+        tfrl.fit("ppo", lambda: Anything(space, spaces.Discrete(2)), out="run")
+    assert not Path("run").exists()
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "read_as"),
+    [
+        ((84, 84), np.uint8, (1, 84, 84, 1)),
+        ((4, 84, 84), np.uint8, (4, 84, 84, 1)),
+        ((210, 160, 3), np.uint8, (1, 210, 160, 3)),
+        ((4, 3, 64, 64), np.float32, (12, 64, 64, 1)),
+        ((10, 10), np.float32, None),
+        ((4, 128), np.uint8, None),
+    ],
+)
+def test_an_images_plane_is_found_in_any_layout(shape, dtype, read_as):
+    assert image_shape(shape, np.dtype(dtype), bounded=True) == read_as
+
+
+CATCH = {
+    "ppo": {"steps": 60_000, "rollout_steps": 32, "epochs": 4, "minibatches": 4, "learning_rate": 1e-3},
+    "dqn": {"steps": 20_000, "num_envs": 16, "batch_size": 32, "updates_per_step": 0.25, "buffer_size": 10_000},
+}
+
+
+@slow
+@pytest.mark.parametrize("seed", [1, 2, 3])
+@pytest.mark.parametrize("algo", CATCH)
+def test_learns_to_catch_from_pixels(algo, seed):
+    run = tfrl.fit(algo, Catch, seed=seed, **CATCH[algo])
+    print(f"{algo}, seed {seed}: {run.mean_return}")
+    assert run.mean_return > 0.9
+
+
+@slow
+@pytest.mark.parametrize("algo", CATCH)
+def test_catches_little_without_the_pixels(algo):
+    def blind():
+        return gym.wrappers.TransformObservation(Catch(), np.zeros_like, None)
+
+    assert tfrl.fit(algo, blind, seed=1, **CATCH[algo]).mean_return < -0.5
+
+
+@slow
+@pytest.mark.parametrize("algo", CATCH)
+def test_a_short_atari_run_trains_and_exports(algo):
+    asked = {"ppo": {"num_envs": 2, "rollout_steps": 32, "epochs": 1}, "dqn": REPLAY}[algo]
+    arguments = {"max_episode_steps": 30}
+    run = tfrl.fit(algo, "ALE/Breakout-v5", env_args=arguments, steps=128, **asked | {"eval_episodes": 1})
+    policy = tfrl.load_policy(run.export("model", formats=ALL_FORMATS))
+    assert policy.manifest["tensors"]["inputs"] == {"observation": {"shape": [None, 210, 160, 3], "dtype": "uint8"}}
+
+
+@slow
+@pytest.mark.parametrize("kind", ["int8", "float16"])
+def test_convolutions_can_be_quantised(kind):
+    run = tfrl.fit("ppo", Catch, steps=128, **SMALL)
+    version = run.export("model", formats=["onnx", "litert"], quantize=kind, tolerance=1)
+    for finding in tfrl.load_policy(version).manifest["verification"].values():
+        assert finding["quantized"]["bytes"] < 0.75 * finding["bytes"]
+
+
+@slow
+@pytest.mark.parametrize("algo", ["ppo", "dqn"])
+def test_stacked_frames_recall_a_cue_and_one_frame_does_not(algo):
+    asked = SMALL_AGENTS[algo] | {"steps": 3000, "learning_rate": 0.01, "eval_episodes": 100}
+    assert tfrl.fit(algo, Recall, frame_stack=2, **asked).mean_return == 1
+    assert tfrl.fit(algo, Recall, **asked).mean_return < 0.7
+
+
+def test_stacked_frames_start_as_copies_shift_and_skip_an_invalid_row():
+    spec = EnvSource(lambda: Anything(spaces.Box(0, 9, (1,)), CHOICE), {}).spec
+    policy = registry.find("ppo").build(spec, resolve(Request(settings={"frame_stack": 3})).settings, 0).policy
+    state, seen = np.zeros((1, 3), np.float32), []
+    for value in (4, 5, np.nan, 6):
+        state = policy({"observation": np.float32([[value]]), "state": state})["next_state"]
+        seen.append(state[0].tolist())
+    assert seen == [[4, 4, 1], [4, 5, 1], [4, 5, 1], [5, 6, 1]]

@@ -1,0 +1,78 @@
+"""Imports the module or file that a user names, whatever it does to the process as it loads."""
+
+import hashlib
+import importlib
+import importlib.util
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+
+import gymnasium as gym
+
+from tfrl.boundary import calls_environment
+from tfrl.errors import InputError, missing_extra
+
+EXTRA_OF_PACKAGE = {
+    "box2d": "box2d",
+    "mujoco": "mujoco",
+    "gymnasium_robotics": "mujoco",
+    "ale_py": "atari",
+    "pettingzoo": "multiagent",
+    "mpe2": "multiagent",
+}
+_MISSING = (gym.error.DependencyNotInstalled, ModuleNotFoundError)
+
+
+def not_installed(what: str, module: str, error: Exception) -> InputError:
+    for package, extra in EXTRA_OF_PACKAGE.items():
+        if package in module.replace(":", ".").split(".") and isinstance(error, _MISSING):
+            return missing_extra(what, extra)
+    return InputError(f"Cannot load {what}: {error}")
+
+
+@calls_environment
+def import_location(location: str) -> ModuleType:
+    with _own_arguments(location):
+        if location.endswith(".py"):
+            return _import_file(Path(location).resolve())
+        if not all(part.isidentifier() for part in location.split(".")):
+            raise InputError(
+                f"{location!r} is not a module's name. A file's must end in .py, as in {location}.py:make_env."
+            )
+        if "" not in sys.path and str(Path.cwd()) not in sys.path:  # as `python -m tfrl.train` has it
+            sys.path.append(str(Path.cwd()))
+        try:
+            return importlib.import_module(location)
+        except ModuleNotFoundError as error:
+            advice = ModuleNotFoundError(f"{error}. Install it, or name a file, as in path/to/env.py:make_env.")
+            raise not_installed(location, error.name or "", advice) from error
+
+
+@contextmanager
+def _own_arguments(location: str) -> Iterator[None]:
+    """A script that parses its command line as it loads must not see ours."""
+    ours, sys.argv = sys.argv, [location]
+    try:
+        yield
+    finally:
+        sys.argv = ours
+
+
+@calls_environment
+def _import_file(path: Path) -> ModuleType:
+    if not path.is_file():
+        raise InputError(f"There is no file {path}. Check the path in the environment's name.")
+    key = f"tfrl_env_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
+    if key not in sys.modules:
+        sys.path.append(str(path.parent))  # so that it can import its neighbours
+        module_spec = importlib.util.spec_from_file_location(key, path)
+        assert module_spec and module_spec.loader
+        sys.modules[key] = importlib.util.module_from_spec(module_spec)
+        try:
+            module_spec.loader.exec_module(sys.modules[key])
+        except BaseException:
+            del sys.modules[key]
+            raise
+    return sys.modules[key]
