@@ -74,7 +74,7 @@ def docker_command(models: list[Model], config_folder: Path) -> str:
     for source, target in [*((model.folder, f"/models/{model.name}") for model in models), (config_folder, "/config")]:
         # --mount is parsed as CSV, so a path with a comma or a quote is quoted within it.
         field = f"source={source.resolve()}"
-        field = '"{}"'.format(field.replace('"', '""')) if re.search('[,"\n]', field) else field
+        field = '"{}"'.format(field.replace('"', '""')) if re.search('[,"\r\n]', field) else field
         words += ["--mount", f"type=bind,{field},target={target},readonly"]
     words += [IMAGE, f"--model_config_file=/config/{MODELS_CONFIG}", "--model_config_file_poll_wait_seconds=5"]
     # Merged requests would not fit a model with a fixed batch size.

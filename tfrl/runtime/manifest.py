@@ -2,13 +2,14 @@
 
 import hashlib
 import json
+import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from tfrl.errors import InputError
-from tfrl.files import parse_versioned_json, read_text
+from tfrl.files import levels, parse_versioned_json, read_text
 from tfrl.specs.contract import Contract
 
 FORMAT_VERSION = 1
@@ -18,6 +19,9 @@ FILES = {"onnx": "model.onnx", "savedmodel": "saved_model.pb", "litert": "model.
 RUNTIMES = {"onnx": "onnxruntime", "savedmodel": "tensorflow", "litert": "ai_edge_litert"}  # the package for each
 POLICY_SIGNATURE = "serving_default"
 DESCRIPTION_SIGNATURE = "description"  # TF Serving hands out no files, so clients ask the model for its manifest
+MOST_VALUES = 100_000_000  # in one array of one decision
+MOST_ARRAYS = 2000  # in an observation and an action together
+MOST_ROWS = MOST_ACTION_VALUES = 1_000_000
 
 
 class Manifest:
@@ -26,15 +30,48 @@ class Manifest:
     def __init__(self, text: str | bytes, origin: object) -> None:
         self.content = parse_versioned_json(text, FORMAT_VERSION, origin)
         try:
+            _check_spaces(self.content["spaces"])
             self.contract = Contract.from_json(self.content)
             self.formats = [name for name in FILES if name in self.content["formats"]]
             self.batch_size: int | None = self.content["batch_size"]
-        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            if self.batch_size is not None:
+                _check_shape("batch_size", [self.batch_size], MOST_ROWS)
+            for name, width in self.contract.state_layout.items():
+                _check_shape(f"the state {name}", [width], MOST_VALUES)
+            for name, info in (self.contract.inputs | self.contract.outputs).items():
+                _check_shape(name, info.shape, MOST_VALUES)
+        except InputError as error:
+            raise InputError(f"{origin} is damaged or past a limit: {error}") from error
+        except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, SyntaxError) as error:
             raise InputError(f"{origin} is damaged ({error!r}). Copy or export the version again.") from error
 
     @staticmethod
     def of_version(version: Path) -> "Manifest":
         return Manifest(read_text(version / MANIFEST), version / MANIFEST)
+
+
+def _check_spaces(stored: Mapping[str, Any]) -> None:
+    """Goes by the declared shapes alone, before anything of their size is made."""
+    observed, chosen, of_members = (_shapes_in(stored.get(part)) for part in ("observation", "action", "agents"))
+    if len(observed) + len(chosen) > MOST_ARRAYS:
+        raise InputError(f"its spaces have more than {MOST_ARRAYS:,} arrays. Join them into fewer, and export again.")
+    for shape in observed + chosen + of_members:
+        _check_shape("a space", shape, MOST_VALUES)
+    _check_shape("the action", [sum(map(math.prod, chosen))], MOST_ACTION_VALUES)
+
+
+def _shapes_in(spaces: Any) -> list[list[int]]:
+    entries = (entry for level in levels(spaces) for entry in level if isinstance(entry, dict))
+    return [entry["shape"] for entry in entries if entry.get("type") in ("box", "discrete")]
+
+
+def _check_shape(name: str, shape: Sequence[int], most: int) -> None:
+    is_shape = len(shape) <= 64 and all(type(size) is int and 0 <= size <= most for size in shape)
+    if not is_shape or math.prod(shape) > most:
+        raise InputError(
+            f"{name} has the size {str(list(shape))[:80]}, and tfrl takes whole numbers that come to at most {most:,} "
+            "values. Copy or export the version again."
+        )
 
 
 def describe(contract: Contract, batch_size: int | None, origin: Mapping[str, Any]) -> dict[str, Any]:
