@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tfrl.errors import InputError, unknown
-from tfrl.files import read_text
+from tfrl.files import MIB, read_text
 
 DEFAULT_MAP = Path(__file__).with_name("default.cfg")
 MOST_EDGES = 10_000
+MOST_BYTES = 4 * MIB
 _FORMS = {
     "ball": "ball RADIUS",
     "target": "target X Y RADIUS",
@@ -28,14 +29,15 @@ class Map(NamedTuple):
 
 def read_map(path: Path) -> Map:
     entries: dict[str, list[np.ndarray]] = {keyword: [] for keyword in _FORMS}
-    for number, line in enumerate(read_text(path).splitlines(), 1):
+    edges = 0
+    for number, line in enumerate(read_text(path, MOST_BYTES).splitlines(), 1):
         words = _words(line.partition("#")[0])
         if not words:
             continue
         keyword, values, where = words[0].lower(), _numbers(words[1:]), f"{path}, line {number}"
         if keyword not in _FORMS:
-            if not any(entries.values()) and (values is None or not len(values)):
-                continue  # a title
+            if not any(entries.values()) and (values is None or (len(values) < 6 and not (values % 1).any())):
+                continue  # a title such as "Level 2". With other numbers it is likelier a misspelt entry
             raise InputError(f"{where}: {unknown('entry', words[0][:40], _FORMS)}")
         if values is None or not _is_complete(keyword, len(values)):
             raise InputError(f"{where}: expected '{_FORMS[keyword]}', but found {' '.join(words)[:80]!r}.")
@@ -47,13 +49,13 @@ def read_map(path: Path) -> Map:
             )
         if keyword in ("start", "target") and not ((values[:2] >= 0) & (values[:2] <= 1)).all():
             raise InputError(f"{where}: the {keyword} is off the table. Use coordinates from 0 to 1.")
+        if keyword == "polygon" and (edges := edges + len(values) // 2) > MOST_EDGES:
+            raise InputError(f"{path} has more than {MOST_EDGES:,} edges. Simplify its polygons.")
         entries[keyword].append(values)
     for keyword in ("ball", "target", "start"):
         if not entries[keyword]:
             raise InputError(f"{path} has no {keyword}. Add a line '{_FORMS[keyword]}'.")
     polygons = [values.reshape(-1, 2) for values in entries["polygon"]]
-    if sum(map(len, polygons)) > MOST_EDGES:
-        raise InputError(f"{path} has more than {MOST_EDGES:,} edges. Simplify its polygons.")
     return Map(float(entries["ball"][0][0]), entries["target"][0], entries["start"][0][:2], polygons)
 
 
@@ -61,7 +63,7 @@ def _words(line: str) -> list[str]:
     """A comma between digits is a decimal one, unless the line has decimal points or is split by commas."""
     if "." not in line and not re.match(r"\s*\w+\s*,", line):
         line = re.sub(r"(?<=\d),(?=\d)", ".", line)
-    return re.findall(r'[^\s,;"]+', line)
+    return re.findall(r'[^\s,;|"\ufeff\u200b]+', line)
 
 
 def _numbers(words: list[str]) -> np.ndarray | None:

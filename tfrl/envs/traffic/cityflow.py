@@ -1,6 +1,8 @@
 """Reads CityFlow's roadnet and flow files, and refuses what the built-in simulator would get wrong."""
 
 import math
+import re
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, NamedTuple, TypeVar
 
@@ -10,11 +12,17 @@ import numpy as np
 from tfrl.envs.traffic.interface import USE_SUMO
 from tfrl.envs.traffic.phases import HEADING, MOVEMENTS, layout_of
 from tfrl.errors import InputError
-from tfrl.files import read_text
+from tfrl.files import MIB, parse_json, read_text
 from tfrl.text import say
 
+Routes = dict[tuple[str, ...], int]  # the movement of each pair of roads
 _Parsed = TypeVar("_Parsed")
 _Time = Annotated[float, msgspec.Meta(ge=-1, le=1e12)]
+_Metres = Annotated[float, msgspec.Meta(ge=-1e12, le=1e12)]  # bounds also keep out NaN
+
+MOST_BYTES = 64 * MIB
+MOST_VEHICLES = 10_000_000
+_TITLE = re.compile(r'(?:[^\[\]{}"\n]*+\n)*+(?=[ \t]*[\[{])')  # the lines above the first bracket
 
 VEHICLE = {
     **{"length": 5.0, "maxSpeed": 11.11, "minGap": 2.5, "headwayTime": 2.0},
@@ -25,15 +33,15 @@ _TURNS = {"go_straight": ("T", 1), "turn_left": ("L", 0)}  # and the lane that e
 
 # The movement of each route, with the road names of CityFlow's own generator.
 _ENTRIES = ("road_0_1_0", "road_1_0_1", "road_2_1_2", "road_1_2_3")
-USUAL_ROUTES = {(_ENTRIES[index // 2], f"road_1_1_{HEADING[index]}"): index for index in range(len(MOVEMENTS))}
+USUAL_ROUTES: Routes = {(_ENTRIES[index // 2], f"road_1_1_{HEADING[index]}"): index for index in range(len(MOVEMENTS))}
 
 
 class _Record(msgspec.Struct, rename="camel"): ...
 
 
 class _Point(_Record):
-    x: float
-    y: float
+    x: _Metres
+    y: _Metres
 
 
 class _Lane(_Record):
@@ -79,15 +87,22 @@ class _Roadnet(_Record):
 
 class _Flow(_Record):
     vehicle: dict[str, float]
-    route: list[str]
+    route: tuple[str, ...]
     interval: Annotated[float, msgspec.Meta(ge=0.1, le=1e12)] = 1
     start_time: Annotated[float, msgspec.Meta(ge=0, le=1e12)] = 0
     end_time: _Time = -1
 
 
+_KEYS = {
+    key.lower(): key
+    for keys in (VEHICLE, *(kind.__struct_encode_fields__ for kind in _Record.__subclasses__()))
+    for key in keys
+}
+
+
 class Roadnet(NamedTuple):
     layout: np.ndarray  # bool [phases, movements]
-    routes: dict[tuple[str, str], int]
+    routes: Routes
 
 
 def read_roadnet(path: Path) -> Roadnet:
@@ -95,7 +110,8 @@ def read_roadnet(path: Path) -> Roadnet:
     junctions, roads = [one for one in net.intersections if not one.virtual], {road.id: road for road in net.roads}
     if len(junctions) != 1:
         raise InputError(f"{path} has {len(junctions)} junctions, and tfrl controls one. {USE_SUMO}")
-    links = junctions[0].road_links
+    if len(links := junctions[0].road_links) > 4 * len(MOVEMENTS):  # fewer get a more telling refusal below
+        raise InputError(f"{path} has {len(links):,} road links, for {len(MOVEMENTS)} movements. {USE_SUMO}")
     names = [_movement_of(link, roads, path) for link in links]
     if not math.isclose(junctions[0].width, _JUNCTION_WIDTH):
         raise InputError(f"{path}: the junction's width is {junctions[0].width:g}, not {_JUNCTION_WIDTH}. {USE_SUMO}")
@@ -105,14 +121,16 @@ def read_roadnet(path: Path) -> Roadnet:
     if any(index >= len(links) for phase in phases for index in phase):
         raise InputError(f"{path}: a light phase names a road link beyond the {len(links)} that exist. Correct it.")
     layout = layout_of([[names[index] for index in phase] for phase in phases if phase], path)
-    routes = {(link.start_road, link.end_road): MOVEMENTS.index(name) for link, name in zip(links, names, strict=True)}
+    routes: Routes = {
+        (link.start_road, link.end_road): MOVEMENTS.index(name) for link, name in zip(links, names, strict=True)
+    }
     return Roadnet(layout, routes)
 
 
 def _movement_of(link: _Link, roads: dict[str, _Road], path: Path) -> str:
-    if link.type not in _TURNS:
+    if (kind := link.type.strip().lower()) not in _TURNS:
         raise InputError(f"{path}: {link.start_road} has a link of the type {link.type}. {USE_SUMO}")
-    turn, lane = _TURNS[link.type]
+    turn, lane = _TURNS[kind]
     for name in (link.start_road, link.end_road):
         if name not in roads:
             raise InputError(f"{path}: a road link names {name}, which is not among the roads. Correct it.")
@@ -128,9 +146,10 @@ def _movement_of(link: _Link, roads: dict[str, _Road], path: Path) -> str:
     return "WSEN"[round(math.atan2(end.y - before.y, end.x - before.x) / (math.pi / 2)) % 4] + turn
 
 
-def read_flow(path: Path, routes: dict[tuple[str, str], int], seconds: int) -> np.ndarray:
+def read_flow(path: Path, routes: Routes, seconds: int) -> np.ndarray:
     """The departures [seconds, movements]."""
-    departures, late = np.zeros((seconds, len(MOVEMENTS)), np.int64), 0
+    departures, vehicles, late = np.zeros((seconds, len(MOVEMENTS)), np.int64), 0, 0
+    any_case = {_folded(route): movement for route, movement in routes.items()}
     for number, entry in enumerate(_parse(path, list[_Flow], "flow"), 1):
         where = f"{path}, entry {number}"
         for name, covered in VEHICLE.items():
@@ -138,7 +157,7 @@ def read_flow(path: Path, routes: dict[tuple[str, str], int], seconds: int) -> n
                 raise InputError(
                     f"{where}: the vehicle's {name} is {entry.vehicle.get(name)}, not {covered}. {USE_SUMO}"
                 )
-        if len(entry.route) != 2 or (movement := routes.get((entry.route[0], entry.route[1]))) is None:
+        if (movement := routes.get(entry.route, any_case.get(_folded(entry.route)))) is None:
             raise InputError(
                 f"{where}: the route {' > '.join(entry.route)} is no left turn or through movement of this junction. "
                 f"Give the roadnet that goes with the flow. If it is a right turn: {USE_SUMO}"
@@ -149,6 +168,8 @@ def read_flow(path: Path, routes: dict[tuple[str, str], int], seconds: int) -> n
             max(0, math.floor((end - entry.start_time) / entry.interval + 1e-9) + 1)
             for end in (seconds - 1 if entry.end_time == -1 else entry.end_time, seconds - 1)
         )
+        if (vehicles := vehicles + min(total, within)) > MOST_VEHICLES:
+            raise InputError(f"{where}: over {MOST_VEHICLES:,} vehicles depart by here. Check interval and endTime.")
         times = np.ceil(entry.start_time + entry.interval * np.arange(min(total, within)) - 1e-6).astype(int)
         np.add.at(departures[:, movement], times, 1)
         late += total - len(times)
@@ -157,8 +178,29 @@ def read_flow(path: Path, routes: dict[tuple[str, str], int], seconds: int) -> n
     return departures
 
 
+def holds_json(path: Path) -> bool:
+    if path.suffix.lower() == ".json":
+        return True
+    title = _TITLE.match(text := read_text(path, MOST_BYTES))
+    # A table may have a line such as [Main Street] above its header.
+    return bool(title and re.compile(r"\s*+(?:\{|\[\s*+[{\]])").match(text, title.end()))
+
+
+def _folded(route: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(road.strip().lower() for road in route)
+
+
+@lru_cache(1024)
+def _usual_key(key: str) -> str:
+    """`startTime` for `StartTime` or `start_time`, which would otherwise give way to the default unnoticed."""
+    return _KEYS.get(re.sub(r"[\s_-]", "", key.lower()), key)
+
+
 def _parse(path: Path, kind: type[_Parsed], role: str) -> _Parsed:
+    text = read_text(path, MOST_BYTES)
+    if title := _TITLE.match(text):
+        text = "\n" * title[0].count("\n") + text[title.end() :]  # messages keep their line numbers
     try:
-        return msgspec.json.decode(read_text(path), type=kind, strict=False)
-    except (msgspec.DecodeError, RecursionError) as error:
+        return msgspec.convert(parse_json(text, path, _usual_key), kind, strict=False)
+    except (msgspec.ValidationError, UnicodeEncodeError) as error:
         raise InputError(f"{path} is not a CityFlow {role} file: {error}. Check the file, and the argument.") from error

@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from tfrl.envs.traffic.interface import DECISION_SECONDS, USE_SUMO
 from tfrl.envs.traffic.phases import MOVEMENTS
 from tfrl.errors import InputError
-from tfrl.tables import read_table
+from tfrl.tables import folded, read_table
 from tfrl.text import say
 
 COLUMNS = ("period", "approach", "movement", "vehicles")
@@ -28,11 +29,17 @@ _APPROACHES = {
 }
 _TURNS = {"l": "L", "left": "L", "r": "R", "right": "R"} | dict.fromkeys(("t", "through", "thru", "straight"), "T")
 _CLOCK = re.compile(r"(\d\d?):([0-5]\d)(?::([0-5]\d))?\s*(?:([ap])\.?m\.?)?")
+_TOTAL = re.compile(r"\b(?:(?:sub)?totals?|sum|all)\b")
+_NUMBER = re.compile(r"\+?[0-9]{1,9}(?:[.,][0-9]{0,20})?(?:e[-+]?[0-9]{1,2})?")
+_GROUPED = re.compile(r"([1-9][0-9]{0,2})([ '\u2019.,])([0-9]{3})(?:(?!\2)([.,][0-9]+))?")
+
+_Rows = list[tuple[str, dict[str, str]]]
 
 
 def read_counts(path: Path, seconds: int | None, skip_right_turns: bool) -> np.ndarray:
     """Departures [DRAWS, seconds, movements], each draw with exactly the vehicles counted."""
-    rows = read_table(path, COLUMNS)
+    table = [(where, {name: folded(row[name]) for name in COLUMNS}) for where, row in read_table(path, COLUMNS)]
+    rows = _without_totals(table)
     spans = _spans({row["period"]: where for where, row in reversed(rows)}, seconds or _HOUR, path)
     length = DECISION_SECONDS * math.ceil(max(end for _, end in spans.values()) / DECISION_SECONDS)
     departures = np.zeros((DRAWS, max(length, seconds or 0), len(MOVEMENTS)), np.int32)
@@ -56,17 +63,51 @@ def read_counts(path: Path, seconds: int | None, skip_right_turns: bool) -> np.n
     return departures[:, :seconds]
 
 
+def _without_totals(table: _Rows) -> _Rows:
+    """A total repeats other rows. One that repeats none holds vehicles whose time or movement is not known."""
+    rows: _Rows = []
+    totals: _Rows = []
+    for where, row in table:
+        (totals if any(_TOTAL.search(row[name]) for name in COLUMNS[:3]) else rows).append((where, row))
+    if totals:
+        covered = {key for one in rows for key in itertools.product(*((part, None) for part in _subject(*one)))}
+        for where, row in totals:
+            if _subject(where, row) not in covered:
+                raise InputError(f"{where} is a total of rows that the table lacks. Count each movement and period.")
+    return rows
+
+
+def _subject(where: str, row: dict[str, str]) -> tuple[int | str | None, ...]:
+    """A row's start, approach and movement, with None for each that it adds up over."""
+    period, approach, movement = (row[name] and not _TOTAL.search(row[name]) for name in COLUMNS[:3])
+    return (
+        _bounds(row["period"], where)[0] if period else None,
+        _word(row, "approach", _APPROACHES, where) if approach else None,
+        _word(row, "movement", _TURNS, where) if movement else None,
+    )
+
+
 def _word(row: dict[str, str], column: str, meanings: dict[str, str], where: str) -> str:
-    word = re.sub(r"[\s_-]|turn$", "", row[column].lower())
+    word = re.sub(r"[\s_-]|turn$", "", row[column])
     if word not in meanings:
         raise InputError(f"{where}: the {column} is {row[column]!r}. Use one of: {', '.join(meanings)}.")
     return meanings[word]
 
 
 def _vehicles(text: str, where: str) -> int:
-    if not (whole := re.fullmatch(r"([0-9]{1,6})([.,]00?)?", text)) or int(whole[1]) > _MOST_VEHICLES:
-        raise InputError(f"{where}: vehicles is {text!r}. Give a whole number up to {_MOST_VEHICLES}, in plain digits.")
-    return int(whole[1])
+    plain = text
+    if grouped := _GROUPED.fullmatch(text):
+        thousands, mark, units, decimals = grouped.groups("")
+        if mark in ".," and not decimals:
+            raise InputError(
+                f"{where}: vehicles is {text!r}, where {mark!r} may mark thousands or decimals. "
+                f"Write {thousands}{units} or {thousands}, with no separator."
+            )
+        plain = thousands + units + decimals
+    count = Decimal(plain.replace(",", ".")) if _NUMBER.fullmatch(plain) else None
+    if count is None or count > _MOST_VEHICLES or count != int(count):
+        raise InputError(f"{where}: vehicles is {text!r}. Give a whole number from 0 to {_MOST_VEHICLES}.")
+    return int(count)
 
 
 def _spans(periods: dict[str, str], seconds: int, path: Path) -> dict[str, tuple[int, int]]:
@@ -91,7 +132,7 @@ def _spans(periods: dict[str, str], seconds: int, path: Path) -> dict[str, tuple
 
 def _bounds(text: str, where: str) -> list[int]:
     times, halves = [], []
-    for part in re.split(r"\s*(?:-|\N{EN DASH}|\bto\b)\s*", text.lower()):
+    for part in map(str.strip, re.split(r"[-\N{EN DASH}\N{EM DASH}\N{MINUS SIGN}]|\bto\b", text)):
         if clock := _CLOCK.fullmatch(part):
             hours = int(clock[1]) % 12 + 12 * (clock[4] == "p") if clock[4] else int(clock[1])
             times.append(_HOUR * hours + 60 * int(clock[2]) + int(clock[3] or 0))

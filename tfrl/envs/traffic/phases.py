@@ -26,7 +26,8 @@ def read_phases(given: Phases) -> np.ndarray:
     if isinstance(given, list):
         named = (phase if isinstance(phase, str) else "+".join(phase) for phase in given)
         return layout_of([re.findall(r"[^\s+,]+", phase.upper()) for phase in named], "phases")
-    if re.search("[+,;]", name := str(given).strip(" []").lower()):
+    name = re.sub(r"^8[.,]0+$", "8", str(given).strip(" []").lower())  # as a spreadsheet may show it
+    if re.search("[+,;]", name):
         return read_phases(list(re.split("[,;]", name)))
     if name not in SETTINGS:
         raise InputError(f"{unknown('setting of phases', given, SETTINGS)} Or give a list, such as [WT+ET, ST+NT].")

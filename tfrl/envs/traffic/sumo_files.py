@@ -1,19 +1,28 @@
 """What tfrl needs of SUMO's files: one signal's lanes and green phases, and when vehicles depart."""
 
 import gzip
+import io
 import math
 import re
+import zlib
 from pathlib import Path
 from typing import NamedTuple
 from xml.etree import ElementTree
+from xml.parsers import expat
 
 import numpy as np
 
+from tfrl.envs.traffic.cityflow import MOST_VEHICLES
 from tfrl.envs.traffic.interface import DECISION_SECONDS
 from tfrl.errors import InputError, unknown
+from tfrl.files import MIB, MOST_LEVELS, TOO_DEEP, check_size, read_bytes
 
 GREEN, _YELLOW = "Gg", "yY"
 _USUAL_YELLOW = 3
+MOST_BYTES = 512 * MIB  # once unpacked
+MOST_PHASES = MOST_LINKS = 1000  # of the signal that is controlled
+_RATES = ("period", "vehsPerHour", "perHour", "probability")
+_TIME = re.compile(r"([0-9]{1,12}:){0,3}([0-9]{1,12}(\.[0-9]*)?|\.[0-9]+)([eE][-+]?0*[0-9])?")
 
 
 class Signal(NamedTuple):
@@ -39,13 +48,16 @@ def read_signal(path: Path, name: str | None) -> Signal:
     if name is None and len(programs) != 1:
         cure = f"Choose one with signal=ID, from {', '.join(list(programs)[:12])}" if programs else "Add one in netedit"
         raise InputError(f"{path} has {len(programs)} traffic lights. {cure}.")
-    if (name := name or next(iter(programs))) not in programs:
-        raise unknown("signal", name, programs)
+    if (name := name or next(iter(programs), "")) not in programs:
+        # YAML reads an id such as 007 or 1_2 as a number.
+        if len(alike := [one for one in programs if one.replace("_", "").lstrip("0") == name]) != 1:
+            raise unknown("signal", name, programs)
+        name = alike[0]
     try:
         return _signal(net, name, programs[name], path)
     except InputError:
         raise
-    except (KeyError, IndexError, ValueError) as error:
+    except (KeyError, IndexError, ValueError, OverflowError) as error:
         raise InputError(
             f"The traffic light {name} of {path} is incomplete ({error!r}). Run netconvert on it."
         ) from error
@@ -59,6 +71,12 @@ def _signal(net: ElementTree.Element, name: str, program: ElementTree.Element, p
     lanes = list(by_lane.values())
     lane_of_link = {int(link["linkIndex"]): lane for lane, links in enumerate(lanes) for link in links}
     phases = [(phase.attrib["state"], float(phase.attrib["duration"])) for phase in program.iter("phase")]
+    if len(phases) > MOST_PHASES or sum(map(len, lanes)) > MOST_LINKS:
+        raise InputError(
+            f"The traffic light {name} of {path} has over {MOST_PHASES:,} phases or {MOST_LINKS:,} links. Split it."
+        )
+    if not all(seconds >= 0 for _, seconds in phases):
+        raise InputError(f"The traffic light {name} of {path} has a duration that is not 0 or more. Correct it.")
     yellows = {state: seconds for state, seconds in phases if set(state) & set(_YELLOW)}
     served = {
         state: [any(state[int(link["linkIndex"])] in GREEN for link in links) for links in lanes]
@@ -87,21 +105,79 @@ def departure_times(path: Path) -> np.ndarray:
     """Of each vehicle, and of each flow's beginning and end."""
     routes = _parse(path, "routes")
     texts = [one.get("depart", "") for tag in ("vehicle", "trip") for one in routes.iter(tag)]
+    vehicles = 0.0
     for parent in routes.iter():
         for flow in parent.findall("flow"):
-            given = (parent.attrib if parent.tag == "interval" else {}) | flow.attrib
-            if not given.keys() & {"end", "period", "vehsPerHour", "perHour", "probability"}:
+            inherited = parent.attrib if parent.tag == "interval" else {}
+            given = {key: inherited[key] for key in ("begin", "end", *_RATES) if key in inherited} | flow.attrib
+            if not given.keys() & {"end", *_RATES}:
                 raise InputError(f"The flow {flow.get('id')} of {path} would be spread over a day. Give it an end.")
+            if (vehicles := vehicles + _vehicles_asked(given)) > MOST_VEHICLES:
+                raise InputError(
+                    f"The flows of {path}, up to {flow.get('id')}, ask for over {MOST_VEHICLES:,} vehicles. "
+                    "Check their number, period and vehsPerHour."
+                )
             texts += [given.get("begin", "0"), given.get("end", "")]
-    clocks = [text.split(":")[::-1] for text in texts if re.fullmatch(r"([0-9]+:){0,3}[0-9]+\.?[0-9]*", text)]
-    if not clocks:
+    times = [seconds for seconds in map(_seconds, texts) if seconds is not None]
+    if not times:
         raise InputError(f"{path} has no vehicle, trip or flow with a time of departure. Check the file.")
-    return np.array([np.dot(list(map(float, parts)), [1, 60, 3600, 86_400][: len(parts)]) for parts in clocks])
+    return np.array(times)
+
+
+def _seconds(text: str) -> float | None:
+    """None for a word such as `triggered`, and for a mistake, which SUMO reports."""
+    if not _TIME.fullmatch(text := text.strip()):
+        return None
+    return sum(float(part) * unit for part, unit in zip(text.split(":")[::-1], (1, 60, 3600, 86_400), strict=False))
+
+
+def _vehicles_asked(flow: dict[str, str]) -> float:
+    """A flow's number or, where it has a rate, its vehicles in the first hour."""
+    try:
+        if "number" in flow:
+            return abs(float(flow["number"]))
+        hourly = 3600 / float(flow["period"]) if "period" in flow else flow.get("vehsPerHour", flow.get("perHour", 0))
+        begin, end = _seconds(flow.get("begin", "")) or 0, _seconds(flow.get("end", "")) or math.inf
+        return abs(float(hourly)) * min(1, abs(end - begin) / 3600)
+    except (ValueError, ZeroDivisionError):  # a distribution, or a mistake that SUMO reports
+        return 0
 
 
 def _parse(path: Path, role: str) -> ElementTree.Element:
+    """Drives expat itself, since ElementTree's parser cannot be stopped at an entity or at a depth."""
+    builder, parser, depth = ElementTree.TreeBuilder(), expat.ParserCreate(), 0
+
+    def start(tag: str, attributes: dict[str, str]) -> None:
+        nonlocal depth
+        if (depth := depth + 1) > MOST_LEVELS:
+            raise InputError(f"{path}, line {parser.CurrentLineNumber} is {TOO_DEEP}. Check that its tags are closed.")
+        builder.start(tag, attributes)
+
+    def end(tag: str) -> None:
+        nonlocal depth
+        depth -= 1
+        builder.end(tag)
+
+    def refuse_declaration(*_: object) -> None:
+        raise InputError(
+            f"{path}, line {parser.CurrentLineNumber} declares an XML entity or default, which could grow without "
+            "bound. Write the values out, and remove the DOCTYPE."
+        )
+
+    parser.StartElementHandler, parser.EndElementHandler = start, end
+    parser.EntityDeclHandler = parser.AttlistDeclHandler = refuse_declaration
     try:
-        with (gzip.open if path.suffix == ".gz" else open)(path, "rb") as file:
-            return ElementTree.parse(file).getroot()
-    except (OSError, EOFError, LookupError, ValueError, ElementTree.ParseError) as error:
+        parser.Parse(_unpacked(path), True)
+    except InputError:
+        raise
+    except (OSError, EOFError, LookupError, ValueError, zlib.error, expat.ExpatError) as error:
         raise InputError(f"Cannot read {path} as a SUMO {role} file: {error}. Check the path and the file.") from error
+    return builder.close()
+
+
+def _unpacked(path: Path) -> bytes:
+    if (data := read_bytes(path, MOST_BYTES)).startswith(b"\x1f\x8b"):
+        with gzip.open(io.BytesIO(data)) as file:
+            check_size(file.seek(MOST_BYTES + 1), MOST_BYTES, f"{path}, unpacked,")  # measures, and keeps nothing
+        return gzip.decompress(data)
+    return data
