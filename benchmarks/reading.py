@@ -1,0 +1,144 @@
+"""How the time to read each kind of file grows with its size. The files are made up."""
+
+import argparse
+import gc
+import json
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from tfrl import yamlfile
+from tfrl.envs.pinball.maps import read_map
+from tfrl.envs.traffic.cityflow import USUAL_ROUTES, VEHICLE, read_flow, read_roadnet
+from tfrl.envs.traffic.counts import read_counts
+from tfrl.envs.traffic.sumo_files import departure_times, read_signal
+from tfrl.envs.traffic.tasks import HOUR, Arguments, tasks_for
+from tfrl.files import read_text
+from tfrl.runtime.manifest import Manifest, describe
+from tfrl.specs import spaces
+from tfrl.specs.contract import Contract
+from tfrl.specs.env import EnvSpec
+from tfrl.text import table
+
+TASKS_FLOW = "tasks-flow.json"  # what a made-up table of tasks expects beside it
+
+
+def config(settings: int) -> str:
+    lines = (f"  name_{number}: [0.5, 1e-3, café]\n" for number in range(settings))
+    return "algo: ppo\nenv_args:\n" + "".join(lines)
+
+
+def pinball_map(polygons: int) -> str:
+    return "ball 0.02\ntarget 0.9 0.2 0.04\nstart 0.2 0.9\n" + "polygon 0.4 0.4 0.6 0.4 0.5 0.6\n" * polygons
+
+
+def roadnet(points: int) -> str:
+    """Two approaches, whose roads are drawn with this many points."""
+    ends = {"W": (-300, 0), "S": (0, -300), "E": (300, 0), "N": (0, 300)}
+    roads = [
+        {"id": name, "points": [{"x": x, "y": y} for x, y in np.linspace(end, (0, 0), points).tolist()]}
+        | {"lanes": [{"maxSpeed": VEHICLE["maxSpeed"]}] * 2}
+        for name, end in ends.items()
+    ]
+    links = [
+        {"type": "go_straight", "startRoad": start, "endRoad": end, "laneLinks": [{"startLaneIndex": 1}]}
+        for start, end in (("W", "E"), ("S", "N"))
+    ]
+    light = {"lightphases": [{"availableRoadLinks": [index]} for index in range(2)]}
+    junction = {"virtual": False, "width": 10, "roadLinks": links, "trafficLight": light}
+    return json.dumps({"intersections": [junction], "roads": roads}, indent=1)
+
+
+def flow(vehicles: int) -> str:
+    routes = list(USUAL_ROUTES)
+    timings = ({"interval": 5, "startTime": number % HOUR, "endTime": number % HOUR} for number in range(vehicles))
+    entries = [{"vehicle": VEHICLE, "route": routes[number % 8], **timing} for number, timing in enumerate(timings)]
+    return json.dumps(entries, indent=1)
+
+
+def counts(quarters: int) -> str:
+    rows = (
+        f"{quarter // 4}:{quarter % 4 * 15:02},{approach},{movement},{40 + quarter}\n"
+        for quarter in range(quarters)
+        for approach in "WSEN"
+        for movement in "TL"
+    )
+    return "period,approach,movement,vehicles\n" + "".join(rows)
+
+
+def tasks(rows: int) -> str:
+    return "split,setting,flow\n" + f"train,8,{TASKS_FLOW}\n" * rows
+
+
+def sumo_net(edges: int) -> str:
+    lines = [f'<edge id="e{n}" to="J"><lane id="e{n}_0" speed="13.9" length="200"/></edge>' for n in range(edges)]
+    lines.append('<tlLogic id="J">')
+    lines += [f'<phase duration="{3 if "y" in state else 30}" state="{state}"/>' for state in ("Gr", "yr", "rG", "ry")]
+    lines.append("</tlLogic>")
+    lines += [
+        f'<connection from="e{n}" to="e{1 - n}" fromLane="0" toLane="0" tl="J" linkIndex="{n}" dir="s"/>'
+        for n in range(2)
+    ]
+    return "\n".join(["<net>", *lines, "</net>"])
+
+
+def sumo_routes(trips: int) -> str:
+    lines = [f'<trip id="{number}" depart="{number}.5" from="e0" to="e1"/>' for number in range(trips)]
+    return "\n".join(["<routes>", *lines, '<flow id="f" begin="0:10:00" end="900" number="60"/>', "</routes>"])
+
+
+def manifest(values: int) -> str:
+    bound = np.arange(1, values + 1)
+    contract = Contract(EnvSpec(spaces.box(-bound, bound, (values,)), spaces.discrete(3), masked=True), {"memory": 4})
+    return json.dumps(describe(contract, None, {"formats": ["onnx"]}), indent=1)
+
+
+class Reader(NamedTuple):
+    make: Callable[[int], str]
+    usual: int
+    read: Callable[[Path], object]
+
+
+READERS = {
+    "config": Reader(config, 30, lambda path: yamlfile.parse(read_text(path), path)),
+    "map": Reader(pinball_map, 30, read_map),
+    "roadnet": Reader(roadnet, 120, read_roadnet),
+    "flow": Reader(flow, 2000, lambda path: read_flow(path, USUAL_ROUTES, HOUR)),
+    "counts": Reader(counts, 8, lambda path: read_counts(path, None, skip_right_turns=False)),
+    "tasks": Reader(tasks, 60, lambda path: tasks_for(Arguments(tasks=str(path)))),
+    "sumo-net": Reader(sumo_net, 1000, lambda path: read_signal(path, None)),
+    "sumo-routes": Reader(sumo_routes, 2000, departure_times),
+    "manifest": Reader(manifest, 400, lambda path: Manifest(read_text(path), path).contract),
+}
+
+
+def cpu_seconds(read: Callable[[Path], object], path: Path) -> float:
+    gc.collect()
+    start = time.process_time()
+    read(path)
+    return time.process_time() - start
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=int, default=7, help="the fastest counts")
+    repeats, rows = parser.parse_args().repeats, []
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, TASKS_FLOW).write_text(flow(8))
+        for name, (make, usual, read) in READERS.items():
+            path, sizes, seconds = Path(folder, name), [], []
+            for scale in (1, 10):
+                sizes.append(path.write_bytes(make(scale * usual).encode()))
+                seconds.append(min(cpu_seconds(read, path) for _ in range(repeats)))
+            times = [f"{1000 * one:.1f}" for one in seconds]
+            ratios = [f"{large / small:.1f}" for small, large in (sizes, seconds)]
+            rows.append([name, f"{sizes[0] / 1000:.1f}", *times, *ratios])
+    print(table(["File", "Usual kB", "Usual ms", "Tenfold ms", "Size ratio", "Time ratio"], rows))
+
+
+if __name__ == "__main__":
+    main()
