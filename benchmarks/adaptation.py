@@ -20,6 +20,7 @@ from tfrl.envs.traffic.env import Traffic
 from tfrl.tables import read_table
 from tfrl.text import say, table
 from tfrl.training.compiled import CompiledDriver
+from tfrl.training.driver import EPISODES
 
 TRAFFIC = Path(os.environ.get("TFRL_DATA", "."), "traffic")
 TASKS, HOUR = TRAFFIC / "tasks.csv", 360
@@ -47,7 +48,7 @@ class Trial:
         settings = MetaLightSettings(num_envs=len(rows), warmup_steps=0, round_steps=10**9, global_period=10_000)
         self.agent = registry.find("metalight").build(self.env.spec, settings, 0)
         self.driver = CompiledDriver(self.agent, settings, 0, self.env)
-        self.variables = [*tf.nest.flatten(self.agent.training_state()), *self.driver.variables]
+        self.variables = [*tf.nest.flatten(self.agent.training_state()), *self.driver.checkpointed[EPISODES]]
         self.blank = [variable.numpy() for variable in self.variables]
         self.sotl = self.player(lambda state, seed: self.env.baseline_step("sotl", state, seed))()
         self.greedy = self.player(self.greedy_step)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 import tfrl
 from tfrl.boundary import environment_traceback
@@ -36,6 +37,7 @@ def export_policy(
     policy: Policy, play: Play, model_folder: Path, origin: Mapping[str, Any], options: ExportOptions
 ) -> Path:
     """Returns the new version. If any check fails, nothing is published."""
+    tf.config.experimental.enable_tensor_float_32_execution(False)  # a GPU would round the policy, and not the files
     libraries = {"tfrl": tfrl.__version__} | {name: metadata.version(name) for name in ("tensorflow", "tf2onnx")}
     facts = {"formats": list(options.formats), "quantization": options.quantize, "versions": libraries}
     description = describe(policy.contract, options.batch_size, {**origin, **facts})

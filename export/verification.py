@@ -21,7 +21,7 @@ Play: TypeAlias = Callable[[PolicyFunction, Contract, int], np.ndarray]
 
 EPISODES = 16
 SCORED_EPISODES = 100  # where a difference in return decides: quantisation and `--against`
-_REAL_ROWS = 512
+_REAL_ROWS, _FEWEST_REAL_ROWS, _REAL_VALUES = 512, 64, 2**22  # large images get fewer rows
 
 
 class Verifier:
@@ -34,12 +34,15 @@ class Verifier:
         recorder = Recorder(policy)
         self.returns = play(recorder, contract, EPISODES)
         self.visited, _ = recorder.recording()
-        self.real = probes.sample(self.visited, _REAL_ROWS, rng)
+        row_size = sum(values[0].size for values in self.visited.values())
+        rows = max(_FEWEST_REAL_ROWS, min(_REAL_ROWS, _REAL_VALUES // row_size))
+        self.real = probes.sample(self.visited, rows, rng)
         self._extreme = probes.extreme(contract, self.real, rng)
         self._slack = probes.rounding_slack(policy, contract, self._extreme, rng)
         # A batch as long as the observation exposes a graph that mixes up the two axes.
-        width = min(next(iter(self.real.values()))[0].size, _REAL_ROWS)
-        self._sizes = [batch_size] if batch_size else sorted({1, 2, 33, width, _REAL_ROWS})
+        width = min(next(iter(self.real.values()))[0].size, rows)
+        self._sizes = [batch_size] if batch_size else sorted({1, 2, 33, width, rows})
+        self._expected = policy(self.real), policy(self._extreme)
 
     @cached_property
     def scored_returns(self) -> np.ndarray:
@@ -52,13 +55,14 @@ class Verifier:
         """Raises unless the file is the policy, up to rounding."""
         agreements = []
         for size in self._sizes:
-            agreements.append(self._agree(self.real, in_batches_of(size, file)(self.real), f"in batches of {size}"))
-            self._agree(self._extreme, in_batches_of(size, file)(self._extreme), "on extreme inputs", self._slack)
+            real, extreme = (in_batches_of(size, file)(inputs) for inputs in (self.real, self._extreme))
+            agreements.append(self._agree(self.real, self._expected[0], real, f"in batches of {size}"))
+            self._agree(self._extreme, self._expected[1], extreme, "on extreme inputs", self._slack)
         # Judged on the states that the file itself reaches, so chaos can part the episodes without hiding a fault.
         recorder = Recorder(in_batches_of(self._batch_size, file))
         returns = self._play(recorder, self._contract, EPISODES)
         met, answered = recorder.recording()
-        agreements.append(self._agree(met, answered, "in its own episodes"))
+        agreements.append(self._agree(met, self._policy(met), answered, "in its own episodes"))
         change, standard_error = paired_change(self.returns, returns)
         if abs(change) > 0.01 * np.abs(self.returns).mean() + 5 * standard_error + 1e-6:
             raise VerificationError(f"it scores {returns.mean():.6g} where the policy scores {self.returns.mean():.6g}")
@@ -95,10 +99,10 @@ class Verifier:
             )
         return self._report(file, after, before)
 
-    def _agree(self, inputs: Arrays, outputs: Arrays, where: str, slack: Arrays | None = None) -> Any:
+    def _agree(self, inputs: Arrays, expected: Arrays, outputs: Arrays, where: str, slack: Arrays | None = None) -> Any:
         try:
             check_contract(self._contract, inputs, outputs)
-            expected, tipped = self._policy(inputs), 0
+            tipped = 0
             if self._hidden_choices:
                 expected, tipped = probes.tip_close_calls(self._policy, inputs, expected, outputs)
             agreement = compare(self._contract, expected, outputs, slack=slack)

@@ -1,5 +1,9 @@
 """Small Gymnasium and PettingZoo environments, written as users write theirs."""
 
+import os
+import signal
+import time
+
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
@@ -62,6 +66,21 @@ class Counter(gym.Env):
             shown[self.broken] = shown[self.broken] * np.inf
         info = {"metrics": {"length": self.length}} if over else {}
         return shown["observation"], shown["reward"], over and self.terminates, over and not self.terminates, info
+
+
+class Moody(Counter):
+    """Slow, and in any process but the trainer's it may fail."""
+
+    def __init__(self, pause=0, in_worker=None, trainer=None):
+        super().__init__()
+        self.pause, self.fault = pause, None if os.getpid() == trainer else in_worker
+
+    def step(self, action):
+        if self.fault == "dies":
+            os.kill(os.getpid(), signal.SIGKILL)
+        if self.pause or self.fault:
+            time.sleep({"hangs": 60, None: self.pause}.get(self.fault) or 1 / 0)
+        return super().step(action)
 
 
 class Anything(gym.Env):

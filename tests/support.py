@@ -42,12 +42,12 @@ def interrupted(train, at_step):
         train()
 
 
-def start_python(*arguments):
+def start_python(*arguments, **variables):
     """A new process that finds this checkout, and inherits none of the variables that importing tfrl sets."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith(("TF_", "KERAS_"))}
     return subprocess.Popen(
         [sys.executable, *map(str, arguments)],
-        env=environment | {"PYTHONPATH": str(ROOT)},
+        env=environment | {"PYTHONPATH": str(ROOT)} | variables,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,

@@ -129,11 +129,11 @@ def matched(tmp_path_factory):
 
     def train(case, backend):
         if (id(case), backend) not in trained:
-            drivers, make = [], training._make_driver
+            built, assemble = [], training.assemble
             with pytest.MonkeyPatch.context() as patch:
-                patch.setattr(training, "_make_driver", lambda *given: drivers.append(make(*given)) or drivers[0])
+                patch.setattr(training, "assemble", lambda *given: built.append(assemble(*given)) or built[0])
                 run = case.fit("Match", tmp_path_factory.mktemp("run"), backend=backend)
-            trained[id(case), backend] = run, drivers[0]
+            trained[id(case), backend] = run, built[0][1]
         return trained[id(case), backend]
 
     return train

@@ -9,6 +9,7 @@ import tfrl
 from tests.probe_envs import Constant, Patience
 from tests.python_envs import Counter, Masked
 from tests.team_agent import Latch, LatchSettings
+from tfrl.envs.batch import LocalBatch
 from tfrl.envs.gymnasium_adapter import GymnasiumEnv
 from tfrl.envs.pure import PureHostEnv
 from tfrl.envs.readings import episode_metrics
@@ -41,8 +42,8 @@ def watch(driver):
 
 
 def test_no_transition_runs_from_a_last_observation_to_a_first():
-    envs = iter([GymnasiumEnv(Counter(3)), GymnasiumEnv(Counter(5, terminates=False))])
-    seen = watch(HostDriver(Spy(GymnasiumEnv(Counter()).spec, "observation"), SETTINGS, 0, lambda: next(envs)))
+    envs = [GymnasiumEnv(Counter(3)), GymnasiumEnv(Counter(5, terminates=False))]
+    seen = watch(HostDriver(Spy(GymnasiumEnv(Counter()).spec, "observation"), SETTINGS, 0, LocalBatch(envs)))
     counts = np.arange(12) % [[3], [5]]
     assert seen["seen"] == seen["age"] == counts.tolist()
     assert seen["next"] == (counts + 1).tolist()
@@ -55,7 +56,7 @@ def test_no_transition_runs_from_a_last_observation_to_a_first():
 def test_both_drivers_tell_the_same_story(env):
     spy = Spy(env.spec, "observation_stage")
     compiled = watch(CompiledDriver(spy, SETTINGS, 0, env))
-    assert compiled == watch(HostDriver(spy, SETTINGS, 0, lambda: PureHostEnv(env)))
+    assert compiled == watch(HostDriver(spy, SETTINGS, 0, LocalBatch([PureHostEnv(env), PureHostEnv(env)])))
     assert compiled["age"][0] == (np.arange(12) % env.step_limit).tolist()
     assert any(compiled["terminated"][0]) == isinstance(env, Patience)
 

@@ -18,6 +18,7 @@ from tests.python_envs import AnyTeam, Counter, Relay
 from tests.support import ROOT, SMALL
 from tfrl.envs.checking import try_out
 from tfrl.envs.source import EnvSource
+from tfrl.runtime.policy import _read
 
 ACTION = {"action": np.int64(0)}
 
@@ -235,3 +236,13 @@ def test_a_config_imports_code_only_when_asked(cli):
 def test_what_cannot_fit_is_refused_before_it_is_allocated(asked, what):
     with pytest.raises(tfrl.InputError, match=f"{what}.* GiB"):
         tfrl.fit("ppo", "tests.python_envs:Catch", **asked)
+
+
+def test_a_mask_that_the_space_omits_is_used_and_a_deployed_policy_forgives_what_training_did():
+    class Shop(Scripted):
+        observation_space = spaces.Dict(price=spaces.Box(0, 9, (1,)))
+
+    shown = {"price": 3, "action_mask": [0, 1]}
+    spec = EnvSource(lambda: Shop(reset=(shown, {})), {}).spec
+    inputs, batch = _read(spec, shown, None)
+    assert (inputs["observation_price"].tolist(), inputs["action_mask"].tolist(), batch) == ([3], [0, 1], ())

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from tfrl import losses, seeds
 from tfrl.encoding import RewardScaler, RunningMoments
 from tfrl.optimizers import Adam, scheduled
+from tfrl.products import convolution
 from tfrl.training.driver import Experience
 from tfrl.training.statistics import Statistics
 
@@ -65,7 +66,9 @@ def test_running_moments_equal_those_of_all_the_data(sizes):
 
 
 def test_rewards_are_scaled_by_the_spread_of_returns_that_restart_with_episodes():
-    scaled = RewardScaler(1, gamma=0.5)(column(2.0, 2.0, 7.0), column(True, False, True))
+    scaler, reward = RewardScaler(1, gamma=0.5), column(2.0, 2.0, 7.0)
+    scaler.moments.update(scaler.returns(reward, column(True, False, True)))
+    scaled = scaler(reward)
     np.testing.assert_allclose(scaled[:, 0], np.array([2, 2, 7]) / np.std([2, 3, 7]), rtol=1e-6)
 
 
@@ -116,3 +119,21 @@ def test_episode_returns_span_rollouts():
     statistics.add(Experience(reward, np.array([[False, True], [True, False]]), {"loss": np.float32([1, 3])}))
     assert statistics.recent_returns == [-400, 4, -600]
     assert statistics.take_row() == {"episodes": 3, "rew": -332, "100rew": -332, "loss": 2}
+
+
+@pytest.mark.parametrize(("side", "stride", "channels"), [(8, 4, 2), (3, 1, 32)])
+def test_compiled_convolutions_and_their_gradients_equal_tensorflows(side, stride, channels):
+    rng = np.random.default_rng(0)
+    given = [tf.constant(rng.normal(size=shape), tf.float32) for shape in [(8, 19, 17, 3), (side * side * 3, channels)]]
+
+    def results(images, kernel):
+        with tf.GradientTape() as tape:
+            tape.watch([images, kernel])
+            output = convolution(images, kernel, side, stride)
+            loss = tf.reduce_mean(tf.square(output))
+        return output, *tape.gradient(loss, [images, kernel])
+
+    compiled = tf.function(results, jit_compile=True, autograph=False)
+    assert "Conv2D" not in {op.type for op in compiled.get_concrete_function(*given).graph.get_operations()}
+    for ours, theirs in zip(compiled(*given), results(*given), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-4)

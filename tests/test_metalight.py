@@ -12,6 +12,7 @@ from tfrl import InputError, registry, seeds
 from tfrl.agents.metalight.gradients import global_gradient, individual_gradient, task_losses
 from tfrl.agents.metalight.network import FrapNetwork, q_values
 from tfrl.agents.metalight.settings import MetaLightSettings
+from tfrl.envs.batch import LocalBatch
 from tfrl.envs.pure import PureHostEnv
 from tfrl.envs.traffic.env import Traffic
 from tfrl.run.adaptation import verdict
@@ -118,9 +119,9 @@ def test_the_order_of_tasks_does_not_change_the_global_update(second_order):
 def driven(host=False, **settings):
     env, settings = Traffic(), MetaLightSettings(**{"warmup_steps": 4, "round_steps": 12, "batch_size": 4} | settings)
     agent = registry.find("metalight").build(env.spec, settings, 0)
-    return agent, HostDriver(agent, settings, 0, lambda: PureHostEnv(env)) if host else CompiledDriver(
-        agent, settings, 0, env
-    )
+    return agent, HostDriver(
+        agent, settings, 0, LocalBatch([PureHostEnv(env) for _ in range(settings.num_envs)])
+    ) if host else CompiledDriver(agent, settings, 0, env)
 
 
 @pytest.mark.parametrize("host", [False, pytest.param(True, marks=pytest.mark.slow)])

@@ -13,6 +13,7 @@ from tests.support import ALL_FORMATS
 from tfrl import InputError, losses, registry, seeds
 from tfrl.agents.qmix.networks import MonotonicMixer
 from tfrl.agents.qmix.settings import QMIXSettings
+from tfrl.envs.batching import make_batch
 from tfrl.envs.source import EnvSource
 from tfrl.export.audit import open_format
 from tfrl.networks import weights_of
@@ -32,7 +33,7 @@ def collected(rollouts=1, **settings):
     """An untrained agent with `Relay`'s episodes in its replay, and the last rollout."""
     settings = QMIXSettings(**{"width": 8, "num_envs": 2, "rollout_steps": 8, "episode_steps": 6} | settings)
     agent = registry.find("qmix").build(RELAY.spec, settings, 0)
-    driver = HostDriver(agent, settings, 0, RELAY.make)
+    driver = HostDriver(agent, settings, 0, make_batch(RELAY, settings.num_envs, 0, 0))
     driver._compiled_learn = lambda rollout, _: taken.append(rollout) or {}
     taken = []
     driver.advance(0, rollouts, rollouts)

@@ -35,6 +35,7 @@ _LAZY = {
 # TensorFlow and Keras read these once, on import. The first two silence TensorFlow's start-up messages.
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 os.environ.setdefault("KERAS_BACKEND", "tensorflow")
 
 # In a checkout, `tfrl.export` lies beside this package and not inside it.

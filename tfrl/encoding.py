@@ -86,7 +86,7 @@ class Encoder:
     def __call__(self, inputs: Tensors) -> tf.Tensor:
         """[..., *leaf shape] for each leaf -> [..., (agents,) size]."""
         parts = [self._pixels(inputs, name) for name in self._images]
-        parts += [self._normalized(self._box_values(inputs))] if self._boxes else []
+        parts += [self._normalized(self.box_values(inputs))] if self._boxes else []
         return tf.concat(
             parts + [self.one_hot(leaf, self.flat(inputs, name)) for name, leaf in self._discretes.items()], -1
         )
@@ -102,7 +102,7 @@ class Encoder:
     def update(self, inputs: Tensors) -> None:
         """Adds observations to the running statistics. Only `learn` calls this, so evaluation never moves them."""
         if self.moments:
-            self.moments.update(self._box_values(inputs), inputs[ALIVE][..., None] if ALIVE in inputs else None)
+            self.moments.update(self.box_values(inputs), inputs[ALIVE][..., None] if ALIVE in inputs else None)
 
     def soundness(self, inputs: Tensors) -> list[tf.Tensor]:
         """Bool tensors [..., (agents,) n] that are false for a non-finite number or a code outside its space."""
@@ -144,7 +144,7 @@ class Encoder:
         scaled = (tf.cast(values, tf.float32) - low) * (1 / (high - low or 1))
         return scaled if values.dtype == tf.uint8 else tf.clip_by_value(scaled, -self._clip, self._clip)
 
-    def _box_values(self, inputs: Tensors) -> tf.Tensor:
+    def box_values(self, inputs: Tensors) -> tf.Tensor:
         values = [self.flat(inputs, name) for name in self._boxes]
         return tf.concat([tf.cast(part, tf.float32) / 255 if part.dtype == tf.uint8 else part for part in values], -1)
 
@@ -168,10 +168,12 @@ class RewardScaler:
         self.moments = RunningMoments(())
         self.running_return = tf.Variable(tf.zeros([num_envs]), trainable=False)
 
-    def __call__(self, reward: tf.Tensor, first: tf.Tensor) -> tf.Tensor:
-        """Updates the statistics and scales. [T, B], [T, B] -> [T, B]."""
+    def returns(self, reward: tf.Tensor, first: tf.Tensor) -> tf.Tensor:
+        """What `moments` learns from. [T, B], [T, B] -> [T, B]."""
         carried = self._gamma * (1 - tf.cast(first, tf.float32))
         returns = tf.scan(lambda total, step: total * step[0] + step[1], (carried, reward), self.running_return.value())
         self.running_return.assign(returns[-1])
-        self.moments.update(returns)
+        return returns
+
+    def __call__(self, reward: tf.Tensor) -> tf.Tensor:
         return tf.clip_by_value(reward * self.moments.inverse_spread, -self._clip, self._clip)

@@ -51,6 +51,14 @@ def join_leading(values: Any) -> Any:
     )
 
 
+def assign(variables: Any, values: Any) -> None:
+    tf.nest.map_structure(lambda variable, value: variable.assign(value), variables, values)
+
+
+def take_rows(values: Any, rows: tf.Tensor) -> Any:
+    return tf.nest.map_structure(lambda part: tf.gather(part, rows), values)
+
+
 def where_rows(condition: tf.Tensor, chosen: Any, otherwise: Any) -> Any:
     """`tf.where` over nested tensors, with `condition` on their leading axes."""
 

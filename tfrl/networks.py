@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.errors import check_memory
+from tfrl.products import product
 from tfrl.vision import Convolutions, Vision
 
 
@@ -17,6 +18,11 @@ def _check_size(copies: int, sizes: Sequence[int]) -> None:
     weights = copies * sum((fan_in + 1) * fan_out for fan_in, fan_out in itertools.pairwise(sizes))
     # Each float32 weight also has a gradient, two of Adam's moments, and perhaps a target.
     check_memory(5 * 4 * weights, f"A network with layers of {list(sizes)}", "Make hidden smaller.")
+
+
+class _Dense(keras.layers.Dense):
+    def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
+        return self.activation(tf.nn.bias_add(product(inputs, self.kernel), self.bias))
 
 
 def _orthogonal(rng: np.random.Generator, gain: float) -> keras.Initializer:
@@ -29,10 +35,8 @@ def mlp(
     inputs, *hidden, outputs = sizes
     eyes = [Convolutions((), inputs, vision, rng)] if vision else []
     _check_size(1, [eyes[0].size if eyes else inputs, *hidden, outputs])
-    layers = [
-        keras.layers.Dense(width, activation, kernel_initializer=_orthogonal(rng, math.sqrt(2))) for width in hidden
-    ]
-    last = keras.layers.Dense(outputs, kernel_initializer=_orthogonal(rng, output_gain))
+    layers = [_Dense(width, activation, kernel_initializer=_orthogonal(rng, math.sqrt(2))) for width in hidden]
+    last = _Dense(outputs, kernel_initializer=_orthogonal(rng, output_gain))
     return keras.Sequential([keras.Input([inputs]), *eyes, *layers, last])
 
 
@@ -72,12 +76,13 @@ class StackedMLP(keras.Model):
         values = self._swap_axes(self.eyes(inputs) if self.eyes else inputs)
         for depth, (kernel, bias) in enumerate(zip(self.kernels, self.biases, strict=True)):
             if depth:
-                values = keras.activations.get(self.activation)(values) @ kernel + bias
+                values = product(keras.activations.get(self.activation)(values), kernel) + bias
             elif more_inputs is None:
-                values = values @ kernel + bias
+                values = product(values, kernel) + bias
             else:  # kept apart, so that a gradient for the second input does not cost one for the first
                 width = values.shape[-1]
-                values = values @ kernel[..., :width, :] + self._swap_axes(more_inputs) @ kernel[..., width:, :] + bias
+                more = product(self._swap_axes(more_inputs), kernel[..., width:, :])
+                values = product(values, kernel[..., :width, :]) + more + bias
         return self._swap_axes(values)
 
     def clone(self) -> "StackedMLP":

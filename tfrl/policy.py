@@ -5,9 +5,11 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from tfrl.actions import ActionCodec, mask_scores
+from tfrl.calls import LightCall
 from tfrl.encoding import Encoder, is_finite
 from tfrl.rollout import Tensors
 from tfrl.specs import teams
@@ -81,7 +83,7 @@ class Policy:
         return tf.function(policy, input_signature=signature, autograph=False), signature
 
     def __call__(self, inputs: Arrays) -> Arrays:
-        outputs = self._graph(*(tf.constant(inputs[name]) for name in self.contract.inputs))
+        outputs = self._graph(*(np.asarray(inputs[name], info.dtype) for name, info in self.contract.inputs.items()))
         return {name: value.numpy() for name, value in outputs.items()}
 
     def for_agent(self, name: str) -> "Policy":
@@ -89,8 +91,8 @@ class Policy:
         return _MemberPolicy(self, name)
 
     @cached_property
-    def _graph(self) -> Any:
-        return self.as_function()[0].get_concrete_function()
+    def _graph(self) -> LightCall:
+        return LightCall(self.as_function()[0])
 
     def _validity(self, inputs: Tensors, legal: tf.Tensor | None, given: Sequence[tf.Tensor]) -> tf.Tensor:
         """1 or 0, as [batch, (agents,) 1]."""

@@ -29,6 +29,7 @@ class Algorithm(NamedTuple):
     family: str | None = None  # algorithms of one family can start from each other's runs, whatever the spaces' sizes
     # From an environment and its arguments to a preset's name and the arguments to use, where the id is not enough.
     suit: Callable[[str, dict[str, Any]], tuple[str, dict[str, Any]]] | None = None
+    replicable: bool = False  # its agent is a `ReplicableAgent`
 
     def build(self, spec: EnvSpec, settings: Settings, seed: int) -> "Agent":
         from tfrl.agents.stacked import StackingAgent
@@ -42,7 +43,7 @@ class Algorithm(NamedTuple):
 
 _TRAFFIC = "tfrl/Traffic-v0"
 ALGORITHMS = {
-    "ppo": Algorithm("tfrl.agents.ppo.agent:PPO", ppo.PPOSettings, ppo.PRESETS, "CartPole-v1"),
+    "ppo": Algorithm("tfrl.agents.ppo.agent:PPO", ppo.PPOSettings, ppo.PRESETS, "CartPole-v1", replicable=True),
     "dqn": Algorithm("tfrl.agents.dqn.agent:DQN", dqn.DQNSettings, dqn.PRESETS, "CartPole-v1"),
     "ddpg": Algorithm("tfrl.agents.ddpg.agent:DDPG", ddpg.DDPGSettings, ddpg.PRESETS, "Pendulum-v1"),
     "td3": Algorithm("tfrl.agents.ddpg.agent:DDPG", ddpg.TD3Settings, ddpg.PRESETS, "Pendulum-v1"),

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, TypeVar
 
 import msgspec
 import numpy as np
@@ -40,6 +40,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     num_envs: Count = 16
     rollout_steps: Count = 128  # steps of each environment between two calls of `learn`
     frame_stack: Annotated[int, msgspec.Meta(ge=1, le=64)] = 1
+    workers: Annotated[int, msgspec.Meta(ge=0, le=256)] | None = None  # further processes; None chooses
     log_every: CountOrZero = 0  # environment steps between log rows; 0 gives about 100 rows
     checkpoint_seconds: NonNegative = 60.0
     eval_every: CountOrZero = 0  # environment steps between evaluations; 0 evaluates only at the end
@@ -56,6 +57,14 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     def completed(cls, asked: Mapping[str, Any]) -> dict[str, Any]:
         """What a user asked for, with the settings that follow from it, such as those of a file that it names."""
         return dict(asked)
+
+    def shared_among(self, replicas: int) -> Self:
+        """One replica's settings."""
+        shares = {name: getattr(self, name) for name in ("num_envs", "batch_size") if getattr(self, name, None)}
+        for name in (name for name, value in shares.items() if value % replicas):
+            raise InputError(f"{name} is {shares[name]}, which {replicas} replicas cannot share equally. Change it.")
+        values = msgspec.structs.asdict(self) | {name: value // replicas for name, value in shares.items()}
+        return convert(values, type(self), "replica's setting")
 
     def warning_for(self, steps: int) -> str | None:
         """What is legal but surely not meant, in a run of this length."""

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.errors import check_memory
+from tfrl.products import convolution
 
 _SMALLEST_SIDE = 5
 # The kernel and stride of a layer, by its input's shorter side. 84 x 84 gets the layers of Mnih et al. (2015).
@@ -77,7 +78,7 @@ class Convolutions(keras.Layer):
     def call(self, features: tf.Tensor) -> tf.Tensor:
         """[batch, (agents,) inputs] -> [batch, (agents,) size]."""
         if not self._team_shape:
-            return self._convolve(features, self.weights)
+            return self._convolve(features, [tf.convert_to_tensor(weight) for weight in self.weights])
         members = enumerate(tf.unstack(features, axis=1))
         return tf.stack([self._convolve(own, [weight[index] for weight in self.weights]) for index, own in members], 1)
 
@@ -86,8 +87,7 @@ class Convolutions(keras.Layer):
         for image, plan in zip(self._vision.images, self._plans, strict=True):
             values = _planes(features[:, image.start : image.stop], *image.shape)
             for side, stride in plan:
-                kernel = tf.reshape(next(remaining), [side, side, values.shape[-1], -1])
-                values = tf.nn.conv2d(values, kernel, stride, "VALID")
+                values = convolution(values, next(remaining), side, stride)
                 values = tf.nn.relu(tf.nn.bias_add(values, tf.reshape(next(remaining), [-1])))
             parts += [features[:, used : image.start], tf.reshape(values, [-1, values.shape[1:].num_elements()])]
             used = image.stop

@@ -14,7 +14,8 @@ class StackingAgent(Agent):
     def __init__(self, inner: Agent, stack: FrameStack) -> None:
         self.inner, self._stack = inner, stack
         self.policy = StackingPolicy(inner.policy, stack)
-        self.state_size = inner.state_size + stack.size
+        self.state_size, self.episodic = inner.state_size + stack.size, inner.episodic
+        self.compiles_itself = inner.compiles_itself
 
     def act(self, timestep: TimeStep, state: tf.Tensor, seed: tf.Tensor) -> tuple[Tensors, tf.Tensor, Tensors]:
         state, history = tf.split(state, [self.inner.state_size, self._stack.size], -1)
@@ -25,6 +26,10 @@ class StackingAgent(Agent):
         return action, tf.concat([state, following], -1), extras | stacked
 
     def learn(self, rollout: Rollout, progress: tf.Tensor, seed: tf.Tensor) -> Tensors:
+        return self.inner.learn(self.stacked(rollout), progress, seed)
+
+    def stacked(self, rollout: Rollout) -> Rollout:
+        """The rollout as `inner` saw it."""
         extras, axis = dict(rollout.extras), rollout.reward.shape.rank
         stacked = {name: extras.pop(name) for name in self._stack.spec.observation_leaves}
         successors = {
@@ -32,7 +37,7 @@ class StackingAgent(Agent):
             for name, frames in stacked.items()
         }
         seen = {"inputs": rollout.inputs | stacked, "next_inputs": rollout.next_inputs | successors}
-        return self.inner.learn(rollout._replace(**seen, extras=extras), progress, seed)
+        return rollout._replace(**seen, extras=extras)
 
     def knowledge(self) -> dict[str, list[tf.Variable]]:
         return self.inner.knowledge()

@@ -8,6 +8,7 @@ from typing import Any, NoReturn, TypeAlias
 from tfrl.errors import InputError, unknown
 
 Report: TypeAlias = tuple[dict[str, Any], str]  # a command's result, for --json and for people
+_MOST_SEEDS = 1000
 ENV_HELP = "a Gymnasium id, module:factory or file.py:factory"
 
 
@@ -31,6 +32,14 @@ def whole_number(least: int) -> Callable[[str], int]:
         raise argparse.ArgumentTypeError(f"expected a whole number of at least {least}, not {text!r}")
 
     return read
+
+
+def seed_list(text: str) -> list[int]:
+    ranges = [re.fullmatch(r"(\d{1,18})(?:-(\d{1,18}))?", part.strip()) for part in text.split(",")]
+    spans = [range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0) for match in ranges]
+    if not all(spans) or sum(map(len, spans)) > _MOST_SEEDS:
+        raise argparse.ArgumentTypeError(f"expected up to {_MOST_SEEDS} seeds, as in 0-9 or 1,4,7-9, not {text!r}")
+    return sorted({seed for span in spans for seed in span})
 
 
 def add_env_arguments(parser: Parser, default: str) -> None:

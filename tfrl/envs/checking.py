@@ -1,7 +1,7 @@
 """A short trial of an environment under random legal actions, and what it shows to be wrong. Needs no TensorFlow."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import islice
@@ -39,9 +39,9 @@ def try_out(source: EnvSource, most_steps: int) -> Trial:
         with closing(source.make()) as env, closing(source.make()) as other:
             _measure(trial, env, most_steps)
             steps = 1 + min(trial.steps, _REPLAYED_STEPS)
-            alone = _fingerprints(_play(env), steps)
-            trial.deterministic = _fingerprints(_play(other), steps) == alone
-            in_turn = (ours for ours, _ in zip(_play(env), _play(other, seed=1), strict=False))
+            alone = _fingerprints(play_at_random(env), steps)
+            trial.deterministic = _fingerprints(play_at_random(other), steps) == alone
+            in_turn = (ours for ours, _ in zip(play_at_random(env), play_at_random(other, seed=1), strict=False))
             if not trial.deterministic:
                 trial.warnings.append(
                     "One seed and the same actions gave two different episodes, so runs cannot be repeated. Call "
@@ -58,8 +58,8 @@ def try_out(source: EnvSource, most_steps: int) -> Trial:
 
 
 def _measure(trial: Trial, env: HostEnv, most_steps: int) -> None:
-    spec, findings, seconds, walk = env.spec, dict[str, str](), 0.0, _play(env)
-    list(islice(_play(env), 2))  # a compiled environment compiles here
+    spec, findings, seconds, walk = env.spec, dict[str, str](), 0.0, play_at_random(env)
+    list(islice(play_at_random(env), 2))  # a compiled environment compiles here
     deadline = time.perf_counter() + _SECONDS
     while not trial.steps or (trial.steps < most_steps and time.perf_counter() < deadline):
         started = time.perf_counter()
@@ -96,18 +96,18 @@ def _findings(spec: EnvSpec, inputs: Arrays, last: bool) -> Iterator[tuple[str, 
             outside = (values < leaf.low.astype(np.float32)) | (values > leaf.high.astype(np.float32))
         if outside[present].any():
             bounds = spaces.bounds_text(leaf)
-            yield name, f"{name} reached {values[outside][0]:g}, outside its bounds of {bounds}. Widen them."
+            yield name, f"{name} held {values[outside][0]:g}, outside its bounds of {bounds}. Widen them."
     if spec.masked and not np.asarray(inputs[MASK].any(-1))[present].all():
         yield MASK, "A mask left no action legal. Policies then take the first action, with valid = 0."
 
 
-def _play(env: HostEnv, seed: int = 0) -> _Walk:
+def play_at_random(env: HostEnv, seed: int = 0, step: Callable[[Arrays], Outcome] | None = None) -> _Walk:
     rng = np.random.default_rng(seed)
     while True:
         inputs, outcome = env.reset(int(rng.integers(2**31))), None
         yield inputs, None
         while not (outcome and outcome.last):
-            outcome = env.step(random_action(env.spec, inputs, rng))
+            outcome = (step or env.step)(random_action(env.spec, inputs, rng))
             yield (inputs := outcome.inputs), outcome
 
 

@@ -1,7 +1,7 @@
 """Gymnasium environments and spaces, in tfrl's terms."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium as gym
@@ -86,8 +86,13 @@ class GymnasiumEnv(HostEnv):
         declared = getattr(env, "observation_space", None), getattr(env, "action_space", None)
         agent_spec(*declared, False)  # refuse a space before running anything
         check_takes_seed(getattr(env, "unwrapped", env))
-        _, info = readings.reset_result(env.reset(seed=0))
-        self.spec = agent_spec(*declared, self._mask(info) is not None)
+        observation, info = readings.reset_result(env.reset(seed=0))
+        has_mask = self._mask(info) is not None or spaces.split_mask(observation)[1] is not None
+        self.spec = agent_spec(*declared, has_mask)
+        self._to_action = _action_reader(self.spec)
+        seen = self.spec.observation
+        is_plain = isinstance(seen, Leaf) and seen.dtype.kind == "f" and not (self.spec.masked or self._mask_method)
+        self._plain_shape = seen.shape if isinstance(seen, Leaf) and is_plain else None
         self.step_limit, self.wrappers = _time_limit(env), changing_wrappers(env)
 
     @calls_environment
@@ -97,8 +102,17 @@ class GymnasiumEnv(HostEnv):
 
     @calls_environment
     def step(self, action: Arrays) -> Outcome:
-        result = self._env.step(self.spec.to_action(action))
-        observation, reward, terminated, truncated, info = readings.step_result(result)
+        observation, reward, terminated, truncated, info = readings.step_result(self._env.step(self._to_action(action)))
+        if (  # the usual step, where the general checks would cost as much as a light simulator
+            type(observation) is np.ndarray
+            and observation.shape == self._plain_shape
+            and observation.dtype.kind == "f"
+            and isinstance(reward, float)
+            and terminated is truncated is False
+            and type(info) is dict
+            and MASK not in info
+        ):
+            return Outcome({"observation": observation}, reward, False, False, {})
         terminated, info = bool(readings.number(terminated, "terminated")), readings.info_of(info)
         last = terminated or bool(readings.number(truncated, "truncated"))
         inputs = readings.agent_inputs(self.spec, observation, self._mask(info), last)
@@ -113,6 +127,15 @@ class GymnasiumEnv(HostEnv):
         if self._mask_method is None:
             return info.get(MASK)
         return self._mask_method() if callable(self._mask_method) else self._env.unwrapped.action_masks
+
+
+def _action_reader(spec: EnvSpec) -> Callable[[Arrays], Any]:
+    """`spec.to_action`, without its walk over the space where that is one leaf."""
+    if not isinstance(leaf := spec.action, Leaf):
+        return spec.to_action
+    if leaf.discrete and not leaf.shape:
+        return lambda action: int(action["action"])
+    return lambda action: np.array(action["action"], leaf.dtype)
 
 
 def check_takes_seed(env: Any) -> None:

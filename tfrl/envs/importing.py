@@ -18,6 +18,7 @@ EXTRA_OF_PACKAGE = {
     "box2d": "box2d",
     "mujoco": "mujoco",
     "gymnasium_robotics": "mujoco",
+    "envpool": "envpool",
     "ale_py": "atari",
     "pettingzoo": "multiagent",
     "mpe2": "multiagent",

@@ -27,8 +27,10 @@ class PettingZooEnv(HostEnv):
         if not self._agents or len(self._agents) < len(env.possible_agents):
             raise InputError(f"possible_agents is {env.possible_agents!r}. List each agent once.")
         check_takes_seed(getattr(env, "unwrapped", env))
-        _, infos = readings.reset_result(env.reset(seed=0))
-        masked = any(MASK in readings.info_of(info) for info in infos.values())
+        observations, infos = readings.reset_result(env.reset(seed=0))
+        masked = any(
+            MASK in readings.info_of(one) for one in (*infos.values(), *readings.info_of(observations).values())
+        )
         members = {
             name: agent_spec(_space(env, "observation", agent), _space(env, "action", agent), masked)
             for name, agent in self._agents.items()

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl import seeds
+from tfrl.calls import LightCall, compiled
 from tfrl.envs.host import HostEnv, Outcome
 from tfrl.errors import InputError
 from tfrl.rollout import Tensors
@@ -82,13 +83,13 @@ class PureEnv(ABC):
             state, _, total, _ = tf.while_loop(lambda *carried: ~carried[-1], step, start)
             return total, {metric: value[0] for metric, value in self.metrics(state).items()}
 
-        return tf.function(play, jit_compile=True, autograph=False)
+        return compiled(play)
 
     def _is_last(self, terminated: tf.Tensor, elapsed: tf.Tensor) -> tf.Tensor:
         return (tf.reduce_all(terminated, -1) if self.spec.members else terminated) | (elapsed + 1 >= self.step_limit)
 
     @cached_property
-    def single(self) -> tuple[Any, Any]:
+    def single(self) -> tuple[LightCall, LightCall]:
         """Compiled `reset` and `step` for a batch of one, shared by all of this environment's `PureHostEnv`s."""
 
         def shown(state: Any) -> Tensors:
@@ -104,9 +105,7 @@ class PureEnv(ABC):
             metrics = {name: value[0] for name, value in self.metrics(state).items()}
             return state, Outcome(shown(state), reward[0], terminated[0], last[0], metrics)
 
-        return tf.function(reset, jit_compile=True, autograph=False), tf.function(
-            step, jit_compile=True, autograph=False
-        )
+        return LightCall(compiled(reset)), LightCall(compiled(step))
 
 
 def episode_key(rng: np.random.Generator) -> tf.Tensor:
@@ -133,11 +132,11 @@ class PureHostEnv(HostEnv):
         return {name: value.numpy() for name, value in inputs.items()}
 
     def step(self, action: Arrays) -> Outcome:
-        actions = {name: tf.constant(action[name], info.dtype) for name, info in self.spec.action_outputs.items()}
-        self.state, outcome = self._step(self.state, tf.constant(self._elapsed, tf.int64), actions, self._seed)
+        actions = {name: np.asarray(action[name], info.dtype) for name, info in self.spec.action_outputs.items()}
+        self.state, outcome = self._step(self.state, np.int64(self._elapsed), actions, self._seed)
         self._elapsed += 1
         inputs = {name: value.numpy() for name, value in outcome.inputs.items()}
-        last = bool(outcome.last)
+        last = bool(outcome.last.numpy())
         metrics = {name: float(value) for name, value in outcome.metrics.items()} if last else {}
         return Outcome(inputs, outcome.reward.numpy(), outcome.terminated.numpy(), last, metrics)
 

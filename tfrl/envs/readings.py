@@ -8,7 +8,7 @@ import numpy as np
 
 from tfrl.errors import InputError
 from tfrl.specs import spaces
-from tfrl.specs.env import EnvSpec
+from tfrl.specs.env import EnvSpec, with_shape
 from tfrl.specs.spaces import Arrays
 
 _NUMBER = (int, float, np.bool_, np.integer, np.floating)
@@ -42,8 +42,8 @@ def agent_inputs(spec: EnvSpec, observation: Any, mask_elsewhere: Any, ended: bo
 
 
 def _reshaped(name: str, values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    if values.squeeze().shape == tuple(size for size in shape if size != 1):
-        return values.reshape(shape)
+    if (fitted := with_shape(values, shape)) is not None:
+        return fitted
     raise InputError(
         f"The environment returned {name} with shape {values.shape}, but its spaces call for {shape}. "
         "Make the two agree."
@@ -65,7 +65,7 @@ def info_of(info: Any) -> Mapping[str, Any]:
 
 
 def step_result(result: Any) -> Any:
-    count = len(result) if isinstance(result, tuple | list) else None
+    count = len(result) if isinstance(result, (tuple, list)) else None
     if count == 4:
         raise InputError(
             f"step() returned 4 values, as in the old Gym API. Return {STEP_RESULT}: `done` alone does not say "

@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 import tensorflow as tf
 
+from tfrl.calls import compiled
 from tfrl.envs.pure import PureEnv
 from tfrl.errors import import_extra, unknown
 from tfrl.rollout import Tensors
@@ -92,7 +93,7 @@ def _batched(function: Callable[..., Any]) -> Any:
     from jax.experimental import jax2tf
 
     converted = jax2tf.convert(jax.vmap(function), with_gradient=False)
-    return tf.function(converted, jit_compile=True, autograph=False)
+    return compiled(converted)
 
 
 def _keys(seed: tf.Tensor, batch: int) -> tf.Tensor:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import gymnasium as gym
 
 from tfrl.boundary import calls_environment
-from tfrl.envs import catalog
+from tfrl.envs import catalog, vector
 from tfrl.envs.gymnasium_adapter import GymnasiumEnv
 from tfrl.envs.host import HostEnv, InFolder
 from tfrl.envs.importing import EXTRA_OF_PACKAGE, import_location, not_installed
@@ -70,7 +70,13 @@ class EnvSource:
         self._folder: Path | None = None  # the working directory that the environment chose, if it chose one
         with self._in_own_folder():
             self._factory = _find_factory(env, self.args) if isinstance(env, str) else env
-        _check_arguments(self._factory, self.args, self.name)
+        # A factory that takes `num_envs` may return a vector environment.
+        takes_count = "num_envs" in inspect.signature(self._factory).parameters and "num_envs" not in self.args
+        self._count = {"num_envs": 1} if takes_count else {}
+        _check_arguments(self._factory, self.args | self._count, self.name)
+        self.make_vector: Callable[[int], Any] | None = None
+        if self.name == "CartPole-v1" and not self.args:
+            self.make_vector = vector.CartPoles
         self._pure: PureEnv | None = None
         self._latest: object = None
         trial = self.make()
@@ -92,8 +98,8 @@ class EnvSource:
             self._folder = None if Path.cwd() == home else Path.cwd()
 
     @calls_environment
-    def _build(self) -> Any:
-        made = self._factory(**self.args)
+    def _build(self, **count: int) -> Any:
+        made = self._factory(**self.args | self._count | count)
         earlier, self._latest = self._latest, getattr(made, "unwrapped", made)
         if earlier is self._latest is not None:
             raise InputError(f"{self.name} returns the same environment each time. Make it build a new one.")
@@ -105,7 +111,12 @@ class EnvSource:
         if isinstance(made, type):
             raise InputError(f"{self.name} returned the class {made.__name__}. Return an instance: {made.__name__}().")
         if hasattr(made, "num_envs") and hasattr(made, "step") and not isinstance(made, gym.Env):
-            raise InputError(f"{self.name} returned a vector environment. Return one copy, and set num_envs.")
+            if made.num_envs != 1 or not self._count:
+                raise InputError(f"{self.name} returned a vector environment. Let it take its size as num_envs.")
+            self.make_vector = lambda count: self._build(num_envs=count)
+            return vector.VectorOfOne(made)
+        if callable(getattr(made, "observation_space", None)) and not hasattr(made, "possible_agents"):
+            raise InputError(f"{self.name} looks like a PettingZoo team, but has no possible_agents. List them there.")
         if hasattr(made, "possible_agents"):
             return PettingZooEnv(made)
         if isinstance(made, gym.Env) or (hasattr(made, "step") and not hasattr(made, "baseline_episode")):
@@ -119,6 +130,10 @@ class EnvSource:
             )
         self._pure = made  # it has no state, so one serves all copies
         return PureHostEnv(made)
+
+    @property
+    def is_pure(self) -> bool:
+        return self._pure is not None
 
     @cached_property
     def compiled(self) -> "PureEnv | None":
@@ -142,6 +157,8 @@ def _find_factory(name: str, args: Mapping[str, Any]) -> Factory:
     if not location and name.endswith(".py"):
         raise InputError(f"Name the function that makes the environment too, as in {name}:make_env.")
     module = import_location(location) if location else None
+    if location == "envpool":
+        return vector.envpool_factory(module, attribute)
     for prefix, package in _PACKAGE_OF_PREFIX.items():
         if name.startswith(prefix):
             import_extra(package, name, EXTRA_OF_PACKAGE[package])

@@ -13,6 +13,7 @@ from tfrl.run import folder
 from tfrl.run.stored import Run
 from tfrl.run.training import train_new
 from tfrl.text import table
+from tfrl.training.cluster import Cluster
 from tfrl.training.evaluation import FINAL_SEED, evaluate
 
 DEFAULT_EPISODES = 30
@@ -43,7 +44,7 @@ def adapt(
     parent.copy_knowledge_to(start)
     before = evaluate(start.policy, start.policy.contract, source.make, config.settings.eval_episodes, FINAL_SEED)
     steps = episodes * config.settings.num_envs * (source.step_limit or 0)
-    path = train_new(config._replace(steps=steps), source, parent, out)
+    path = train_new(config._replace(steps=steps), source, parent, out, Cluster())
     folder.write_result(path, folder.read_result(path) | {"before": before.summary()})
     return Run(path)
 

@@ -11,6 +11,7 @@ from tfrl import seeds
 from tfrl.agents.options import storage
 from tfrl.agents.options.agent import Options
 from tfrl.agents.options.transfer import take_options
+from tfrl.calls import compiled
 from tfrl.envs.source import EnvSource
 from tfrl.rollout import Tensors
 from tfrl.specs.env import zeros
@@ -47,7 +48,7 @@ def report(agent: Options, source: EnvSource, run: Path) -> dict[str, Any]:
 def _random_walks(agent: Options, source: EnvSource) -> list[Tensors]:
     """Uniform choices among the primitive slot and the options, then without options, as arrays [time, copies, ...]."""
 
-    @tf.function(jit_compile=True, autograph=False)
+    @compiled
     def act(inputs: Tensors, state: tf.Tensor, time: tf.Tensor, use_options: tf.Tensor) -> Any:
         return agent.explore(inputs, state, seeds.fold(seeds.root(0, 0), time), tf.constant(True), use_options)
 

@@ -66,11 +66,11 @@ class Run:
         make_env = self.env_source.make
         return evaluate(self.policy, self.policy.contract, make_env, episodes, seed).summary()
 
-    def resume(self, steps: int | None = None) -> "Run":
+    def resume(self, steps: int | None = None, *, device: str | None = None) -> "Run":
         """Trains on from the newest checkpoint, to the run's total or to a new one."""
         from tfrl.run.training import resume
 
-        return resume(self, steps)
+        return resume(self, steps, device)
 
     def adapt(
         self,

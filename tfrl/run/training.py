@@ -3,7 +3,7 @@
 import os
 import pkgutil
 import shlex
-from contextlib import closing
+from contextlib import ExitStack, closing, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,11 +12,13 @@ from tfrl.boundary import environment_traceback
 from tfrl.config import Config, Request, read_request, request, resolve
 from tfrl.envs.source import EnvSource, Factory, name_of, runs_code
 from tfrl.envs.wrappers import wrapper_notice
-from tfrl.errors import InputError, TrainingError, check_memory
+from tfrl.errors import InputError, TrainingError
 from tfrl.run import folder
+from tfrl.run.assembly import assemble, check_replicable, choose_backend
 from tfrl.run.stored import Run
-from tfrl.specs.env import byte_size, check_same_interface
+from tfrl.specs.env import check_same_interface
 from tfrl.text import resume_command, say
+from tfrl.training.cluster import Cluster
 from tfrl.training.evaluation import FINAL_SEED, evaluate
 
 if TYPE_CHECKING:
@@ -37,11 +39,12 @@ def fit(
     backend: str | None = None,
     init: str | os.PathLike[str] | Run | None = None,
     out: str | os.PathLike[str] | None = None,
+    device: str | None = None,
     **settings: Any,
 ) -> Run:
     """Trains an agent, as `python -m tfrl.train` does. Further keywords are the algorithm's settings."""
     flags = {"algo": algo, "env_args": env_args, "steps": steps, "seed": seed, "backend": backend, "settings": settings}
-    return start(request(flags), env, preset, config, init, out)
+    return start(request(flags), env, preset, config, init, out, device)
 
 
 def start(
@@ -51,18 +54,35 @@ def start(
     config_file: str | os.PathLike[str] | None,
     init: str | os.PathLike[str] | Run | None,
     out: str | os.PathLike[str] | None,
+    device: str | None = None,
 ) -> Run:
+    cluster = Cluster(device)
+    config, parent = configure(flags, env, preset, config_file, init)
+    check_replicable(config.algo, cluster)
+    if cluster.workers > 1 and out is None:
+        raise InputError("Under TF_CONFIG, give every worker the same --out, in a folder that they all see.")
+    if out is not None and cluster.is_chief:
+        folder.check_unused(Path(out))
+    with cluster.entered():
+        source = EnvSource(config.env if env is None else env, config.env_args)
+        return Run(train_new(config, source, parent, out, cluster), env)
+
+
+def configure(
+    flags: Request,
+    env: str | Factory | None,
+    preset: str | None,
+    config_file: str | os.PathLike[str] | None,
+    init: str | os.PathLike[str] | Run | None,
+) -> tuple[Config, Run | None]:
+    """The config of a new run, and the run that it starts from."""
     asked = Request() if config_file is None else read_request(Path(config_file))
     if config_file is not None and env is None:
         _check_asked_for(asked.env, Path(config_file))
     asked = asked.under(Request(env=asked.env and name_of(asked.env), env_args=asked.env_args))
     asked = asked.under(flags.under(Request(env=None if env is None else name_of(env))))
     parent = init if init is None or isinstance(init, Run) else Run(Path(init))
-    config = resolve(asked, preset, parent.config if parent else None)
-    if out is not None:
-        folder.check_unused(Path(out))
-    source = EnvSource(config.env if env is None else env, config.env_args)
-    return Run(train_new(config, source, parent, out), env)
+    return resolve(asked, preset, parent.config if parent else None), parent
 
 
 def _check_asked_for(env: str | None, config_file: Path) -> None:
@@ -74,70 +94,52 @@ def _check_asked_for(env: str | None, config_file: Path) -> None:
         )
 
 
-def train_new(config: Config, source: EnvSource, parent: Run | None, out: str | os.PathLike[str] | None) -> Path:
-    config = config._replace(env=source.name, env_args=source.args, backend=_choose_backend(config.backend, source))
-    settings = config.settings
-    step_size = settings.frame_stack * byte_size(source.spec.training_inputs) + 64
-    check_memory(  # both ends of each step, as they came and as float32
-        8 * step_size * settings.num_envs * settings.rollout_steps, "A rollout", "Lower num_envs or rollout_steps."
-    )
-    agent = registry.find(config.algo).build(source.spec, settings, config.seed)
-    if parent:
-        if not registry.find(config.algo).family:
-            cure = "Start from a run with the same spaces."
-            check_same_interface(parent.spec, source.spec, str(parent.path), cure, rescaled=True)
-        parent.copy_knowledge_to(agent)
-    agent.prepare()
-    with closing(_make_driver(config, agent, source)) as driver:
+def train_new(
+    config: Config, source: EnvSource, parent: Run | None, out: str | os.PathLike[str] | None, cluster: Cluster
+) -> Path:
+    config = config._replace(env=source.name, env_args=source.args, backend=choose_backend(config.backend, source))
+    agent, driver = assemble(config, source, cluster)
+    with closing(driver), ExitStack() as stack:
+        if parent:
+            if not registry.find(config.algo).family:
+                cure = "Start from a run with the same spaces."
+                check_same_interface(parent.spec, source.spec, str(parent.path), cure, rescaled=True)
+            parent.copy_knowledge_to(agent)
+        agent.prepare()
         path = folder.create(None if out is None else Path(out), config)
-        with folder.locked(path):
+        loop = _make_loop(path, config, agent, driver, source)
+        if cluster.is_chief:
+            stack.enter_context(folder.locked(path))
             folder.check_unused(path)  # again, now that nobody else can take it
-            loop = _make_loop(path, config, agent, driver, source)
             with folder.beginning(path):
                 config.save(path / folder.CONFIG)
                 loop.save()
                 folder.write_record(path, source.spec, parent.path if parent else None)
-            say(f"Training {config.algo} on {config.env} with the {config.backend} driver, into {path}")
-            _finish(path, config, loop, agent, source, past_target=False)
+        say(f"Training {config.algo} on {config.env} with the {config.backend} driver, into {path}")
+        _finish(path, config, loop, agent, driver, source, past_target=False)
     return path
 
 
-def resume(run: Run, steps: int | None) -> Run:
+def resume(run: Run, steps: int | None, device: str | None) -> Run:
     if not run.has_own_env:
         raise InputError(f"{run.path} trains on {run.config.env}. To go on in another environment, use --init.")
-    steps = request({"steps": steps}).steps or run.config.steps
-    config = run.config._replace(env=run.env_source.name, env_args=run.env_source.args, steps=steps)
-    with folder.locked(run.path):
-        agent = registry.find(config.algo).build(run.spec, config.settings, config.seed)
-        with closing(_make_driver(config, agent, run.env_source)) as driver:
-            loop = _make_loop(run.path, config, agent, driver, run.env_source)
+    steps, cluster = request({"steps": steps}).steps or run.config.steps, Cluster(device)
+    check_replicable(run.config.algo, cluster)
+    with folder.locked(run.path) if cluster.is_chief else nullcontext(), cluster.entered():
+        source = run.env_source
+        config = run.config._replace(env=source.name, env_args=source.args, steps=steps)
+        agent, driver = assemble(config, source, cluster, run.spec)
+        with closing(driver):
+            loop = _make_loop(run.path, config, agent, driver, source)
             loop.restore()
             if steps != run.config.steps and steps < loop.env_steps:
                 raise InputError(f"--steps is the run's total, and {run.path} has done {loop.env_steps:,}. Raise it.")
-            config.save(run.path / folder.CONFIG)
+            if cluster.is_chief:
+                config.save(run.path / folder.CONFIG)
+                (run.path / folder.RESULT).unlink(missing_ok=True)
             say(f"Resuming {run.path} from the checkpoint at step {loop.env_steps:,}")
-            (run.path / folder.RESULT).unlink(missing_ok=True)
-            _finish(run.path, config, loop, agent, run.env_source, past_target=config.steps > run.config.steps)
+            _finish(run.path, config, loop, agent, driver, source, past_target=config.steps > run.config.steps)
     return Run(run.path, run.env)
-
-
-def _choose_backend(asked: str, source: EnvSource) -> str:
-    if asked == "host":
-        return asked
-    if asked == "compiled" and source.compiled is None:
-        changed = " with changed arguments" if source.args else ""
-        raise InputError(f"{source.name}{changed} has no compiled form. Use --backend auto or host.")
-    return "compiled" if source.compiled else "host"
-
-
-def _make_driver(config: Config, agent: "Agent", source: EnvSource) -> "Driver":
-    from tfrl.training.compiled import CompiledDriver
-    from tfrl.training.host import HostDriver
-
-    if _choose_backend(config.backend, source) == "compiled":
-        assert source.compiled
-        return CompiledDriver(agent, config.settings, config.seed, source.compiled)
-    return HostDriver(agent, config.settings, config.seed, source.make)
 
 
 def _make_loop(path: Path, config: Config, agent: "Agent", driver: "Driver", source: EnvSource) -> "RunLoop":
@@ -146,7 +148,9 @@ def _make_loop(path: Path, config: Config, agent: "Agent", driver: "Driver", sou
     return RunLoop(path, agent, driver, config.settings, source.make, config.seed)
 
 
-def _finish(path: Path, config: Config, loop: "RunLoop", agent: "Agent", source: EnvSource, past_target: bool) -> None:
+def _finish(
+    path: Path, config: Config, loop: "RunLoop", agent: "Agent", driver: "Driver", source: EnvSource, past_target: bool
+) -> None:
     if warning := config.settings.warning_for(config.steps):
         say(f"warning: {warning}")
     if source.wrappers:
@@ -154,7 +158,9 @@ def _finish(path: Path, config: Config, loop: "RunLoop", agent: "Agent", source:
     kept = f"The last good checkpoint is kept in {path}."
     try:
         loop.train(config.steps, past_target)
-        _report(path, config, loop, agent, source)
+        if driver.is_chief:
+            _report(path, config, loop, agent, source)
+        driver.finish()
     except TrainingError as error:
         raise TrainingError(f"{error} {kept}") from error
     except Exception as error:

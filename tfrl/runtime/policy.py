@@ -12,7 +12,7 @@ from tfrl.runtime.local import OnnxFile, in_batches_of
 from tfrl.runtime.manifest import Manifest
 from tfrl.specs import spaces, teams
 from tfrl.specs.contract import NEXT_STATE, SCORES, STATE, VALID, Contract, PolicyFunction
-from tfrl.specs.env import ALIVE, MASK, EnvSpec, zeros
+from tfrl.specs.env import ALIVE, MASK, EnvSpec, with_shape, zeros
 from tfrl.specs.spaces import Arrays, row_count
 
 OnInvalid = Literal["warn", "raise", "ignore"]
@@ -178,6 +178,10 @@ def _read(spec: EnvSpec, observation: Any, mask: Any) -> tuple[Arrays, tuple[int
     inputs = spec.to_inputs(observation, mask)
     name, info = next(iter(spec.policy_inputs.items()))
     batch = inputs[name].shape[:1] if inputs[name].ndim == len(info.shape) + 1 else ()
+    if any(inputs[name].shape != batch + info.shape for name, info in spec.policy_inputs.items()):
+        alone = {name: with_shape(inputs[name], info.shape) for name, info in spec.policy_inputs.items()}
+        if len(fitted := {name: values for name, values in alone.items() if values is not None}) == len(alone):
+            return fitted, ()  # as training reads it, such as a scalar for a Box of one
     for name, info in spec.policy_inputs.items():
         if inputs[name].shape != batch + info.shape or batch == (0,):
             raise InputError(

@@ -129,10 +129,19 @@ def _as_array(name: str, value: Any, dtype: str) -> np.ndarray:
         with np.errstate(all="ignore"):
             array = given.astype(dtype)
     except (TypeError, ValueError) as error:
-        raise InputError(f"{name} must be an array of numbers: {error}") from error
+        has_info = isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], Mapping)
+        cure = "Leave out the info that reset() returns beside it." if has_info else error
+        raise InputError(f"{name} must be an array of numbers. {cure}") from error
     if given.dtype.kind not in "biuf" or (dtype != "float32" and not np.array_equal(array, given)):
-        raise InputError(f"{name} must hold numbers that fit {dtype}, but got {np.array2string(given, threshold=8)}.")
+        misfit = given[array != given] if given.dtype.kind in "biuf" else given.ravel()
+        cure = "Give whole numbers within that type's range, or declare a float32 Box"
+        raise InputError(f"{name} must hold numbers that fit {dtype}, but got {misfit[:3].tolist()}. {cure}.")
     return array
+
+
+def with_shape(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray | None:
+    """`values` in `shape`, if the two differ only by axes of size one."""
+    return values.reshape(shape) if values.squeeze().shape == tuple(size for size in shape if size != 1) else None
 
 
 def _as_action(array: np.ndarray, leaf: Leaf) -> Any:

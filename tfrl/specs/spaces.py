@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -49,6 +50,7 @@ def row_count(batch: Arrays) -> int:
     return len(next(iter(batch.values())))
 
 
+@cache
 def tensor_name(prefix: str, path: KeyPath) -> str:
     return re.sub(r"[^A-Za-z0-9_]", "_", "_".join([prefix, *map(str, path)]))
 
@@ -67,12 +69,14 @@ def _walk(space: Space, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Leaf]]:
 def named_leaves(space: Space, prefix: str) -> dict[str, tuple[KeyPath, Leaf]]:
     """Each leaf under its tensor name, in an order that does not depend on how a Dict was written."""
     named: dict[str, tuple[KeyPath, Leaf]] = {}
+    used = {"action_mask"}
     for path, leaf in _walk(space):
         name = tensor_name(prefix, path)
         # TensorFlow folds the case of input names.
-        if name.lower() in {"action_mask", *map(str.lower, named)}:
+        if name.lower() in used:
             raise InputError(f"The {prefix} entry {list(path)} would take the used tensor name {name!r}. Rename it.")
         named[name] = path, leaf
+        used.add(name.lower())
     return named
 
 

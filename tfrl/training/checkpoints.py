@@ -2,7 +2,7 @@
 
 import zipfile
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -44,9 +44,11 @@ class Checkpoints:
         for path in {*self.paths(), *self._folder.glob(".*.partial")} - set(kept):  # the latter, of killed processes
             path.unlink()
 
-    def restore(self, groups: Groups) -> tuple[int, bytes]:
-        """Loads the newest whole checkpoint into the variables, and returns its step and the loop's state."""
-        variables = _named(groups)
+    def restore(self, groups: Groups, optional: Collection[str] = ()) -> tuple[int, bytes]:
+        """Loads the newest whole checkpoint into the variables, and returns its step and the loop's state.
+
+        An `optional` group that the checkpoint lacks keeps its values.
+        """
         for path in self.paths():
             try:
                 _check_sums(path)
@@ -59,6 +61,8 @@ class Checkpoints:
             except (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
                 say(f"The checkpoint {path} is damaged ({error}); trying the one before it.")
                 continue
+            absent = set(optional) - {name.partition("/")[0] for name in arrays}
+            variables = _named({group: members for group, members in groups.items() if group not in absent})
             for name in sorted(arrays.keys() | variables.keys()):
                 stored, wanted = (tuple(side[name].shape) if name in side else None for side in (arrays, variables))
                 if stored != wanted:

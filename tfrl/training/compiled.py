@@ -1,4 +1,4 @@
-"""The compiled driver: environment steps, `act` and `learn` in one XLA function."""
+"""The compiled driver: environment steps, `act` and `learn` in one function, compiled with XLA."""
 
 from typing import Any, NamedTuple
 
@@ -6,11 +6,13 @@ import tensorflow as tf
 
 from tfrl import seeds
 from tfrl.agents.base import Agent
+from tfrl.calls import LightCall, compiled
 from tfrl.envs.pure import PureEnv
-from tfrl.loops import scan, where_rows
+from tfrl.loops import assign, scan, where_rows
 from tfrl.rollout import Rollout, Tensors, TimeStep
 from tfrl.settings import Settings
-from tfrl.training.driver import Driver, Experience, check_finite
+from tfrl.training.checkpoints import Groups
+from tfrl.training.driver import EPISODES, Driver, Experience, check_finite
 
 _MOST_STEPS_PER_CALL = 2**16
 
@@ -33,14 +35,21 @@ class CompiledDriver(Driver):
         self._iteration_steps = settings.num_envs * settings.rollout_steps
         self.most_iterations = max(1, min(_MOST_STEPS_PER_CALL // self._iteration_steps, 4096))
         self._episodes = tf.nest.map_structure(tf.Variable, self._fresh_episodes(self._start_seed, 0))
-        self.compiled_functions = [tf.function(self._iterate, jit_compile=True, autograph=False)]
+        self.compiled_functions = [compiled(self._iterate, with_xla=not agent.compiles_itself)]
+        self._call_iterate, self._call_collect = (
+            LightCall(self.compiled_functions[0], is_small=False),
+            LightCall(compiled(self._collect)),
+        )
 
     @property
-    def variables(self) -> list[tf.Variable]:
-        return tf.nest.flatten(self._episodes)
+    def checkpointed(self) -> Groups:
+        return {**super().checkpointed, EPISODES: tf.nest.flatten(self._episodes)}
+
+    def collect(self, number: int) -> Rollout:
+        return self._call_collect(tf.constant(number, tf.int64))
 
     def advance(self, done: int, count: int, total: int) -> Experience:
-        reward, last, metrics = self.compiled_functions[0](tf.constant([done, count, total], tf.int64))
+        reward, last, metrics = self._call_iterate(tf.constant([done, count, total], tf.int64))
         experience = Experience(
             reward.numpy()[:count].reshape(-1, self._settings.num_envs),
             last.numpy()[:count].reshape(-1, self._settings.num_envs),
@@ -61,15 +70,11 @@ class CompiledDriver(Driver):
 
     def _iterate(self, counters: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, Tensors]:
         done, count, total = tf.unstack(counters)
-        rollout_steps = self._settings.rollout_steps
+        play = compiled(self._play) if self._agent.compiles_itself else self._play
 
         def iteration(episodes: _Episodes, index: tf.Tensor) -> tuple[_Episodes, Any]:
             number = done + tf.cast(index, tf.int64)
-            episodes, rollout = scan(
-                lambda episodes, step: self._step(episodes, number * rollout_steps + tf.cast(step, tf.int64)),
-                episodes,
-                rollout_steps,
-            )
+            episodes, rollout = play(episodes, number)
             metrics = self._agent.learn(
                 rollout, tf.cast(number / total, tf.float32), seeds.fold(self._learn_seed, number)
             )
@@ -78,8 +83,19 @@ class CompiledDriver(Driver):
 
         episodes = tf.nest.map_structure(tf.convert_to_tensor, self._episodes)
         episodes, results = scan(iteration, episodes, self.most_iterations, stop=tf.cast(count, tf.int32))
-        tf.nest.map_structure(lambda variable, value: variable.assign(value), self._episodes, episodes)
+        assign(self._episodes, episodes)
         return results
+
+    def _collect(self, number: tf.Tensor) -> Rollout:
+        episodes, rollout = self._play(tf.nest.map_structure(tf.convert_to_tensor, self._episodes), number)
+        assign(self._episodes, episodes)
+        return rollout
+
+    def _play(self, episodes: _Episodes, number: tf.Tensor) -> tuple[_Episodes, Rollout]:
+        steps = self._settings.rollout_steps
+        return scan(
+            lambda episodes, step: self._step(episodes, number * steps + tf.cast(step, tf.int64)), episodes, steps
+        )
 
     def _step(self, episodes: _Episodes, number: tf.Tensor) -> tuple[_Episodes, Rollout]:
         timestep = TimeStep(episodes.inputs, episodes.elapsed == 0)

@@ -9,8 +9,12 @@ import tensorflow as tf
 from tfrl import seeds
 from tfrl.agents.base import Agent
 from tfrl.errors import TrainingError
+from tfrl.rollout import Rollout
 from tfrl.settings import Settings
 from tfrl.specs.spaces import Arrays
+from tfrl.training.checkpoints import Groups
+
+EPISODES = "driver"  # the group of a checkpoint that holds the episodes in progress
 
 
 class Experience(NamedTuple):
@@ -29,6 +33,7 @@ class Driver(ABC):
 
     most_iterations: int  # in one call of `advance`
     resumes_episodes: bool  # whether a checkpoint holds the episodes in progress
+    is_chief = True  # of several workers, only the chief evaluates and writes
 
     def __init__(self, agent: Agent, settings: Settings, seed: int) -> None:
         self._agent = agent
@@ -41,9 +46,20 @@ class Driver(ABC):
     def advance(self, done: int, count: int, total: int) -> Experience:
         """Runs `count` more iterations, after `done` of the run's `total`."""
 
+    def collect(self, number: int) -> Rollout:
+        """Iteration `number`'s rollout alone, for a caller that does the learning."""
+        raise NotImplementedError
+
+    def agree(self, reason: int) -> int:
+        """The largest of all workers' reasons to stop, where 0 is none."""
+        return reason
+
     @property
-    def variables(self) -> list[tf.Variable]:
-        return []
+    def checkpointed(self) -> Groups:
+        return self._agent.knowledge() | self._agent.training_state()
+
+    def finish(self) -> None:  # noqa: B027 - optional
+        """Called on every worker once the run is complete."""
 
     def close(self) -> None:  # noqa: B027 - only a host driver holds anything
         """Releases the environments."""

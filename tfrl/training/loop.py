@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, nullcontext
 from pathlib import Path
 
 import msgspec
@@ -16,7 +16,7 @@ from tfrl.errors import Interrupted
 from tfrl.settings import Settings
 from tfrl.text import resume_command, say
 from tfrl.training.checkpoints import Checkpoints, diverged
-from tfrl.training.driver import Driver
+from tfrl.training.driver import EPISODES, Driver
 from tfrl.training.evaluation import evaluate
 from tfrl.training.logs import MetricLog
 from tfrl.training.progress import ProgressDisplay
@@ -25,6 +25,7 @@ from tfrl.training.signals import StopRequest
 from tfrl.training.statistics import Statistics
 
 _SECONDS_PER_CALL = 0.25  # how long a signal or the progress bar may have to wait
+_FINISHED = 1  # a reason to stop that is below the number of any signal that is caught
 _PERIODIC_SEED = 1_000_003  # not the final evaluation's episodes, which must not choose when to stop
 
 
@@ -42,7 +43,7 @@ class RunLoop:
         self._folder, self._agent, self._driver, self._settings = folder, agent, driver, settings
         self._make_env, self._seed = make_env, seed
         self._checkpoints = Checkpoints(folder)
-        self._groups = agent.knowledge() | agent.training_state() | {"driver": driver.variables}
+        self._groups = driver.checkpointed
         self._iteration_steps = settings.num_envs * settings.rollout_steps
         self._sampled = SampledPolicy(agent) if settings.eval_sampled else None
         self._state = _State(Statistics([0.0] * settings.num_envs))
@@ -58,13 +59,14 @@ class RunLoop:
         return self._state.timed_steps / self._state.timed_seconds if self._state.timed_steps else None
 
     def restore(self) -> None:
-        step, state = self._checkpoints.restore(self._groups)
+        step, state = self._checkpoints.restore(self._groups, optional=[EPISODES, *self._agent.episodic])
         self._done, self._state = step // self._iteration_steps, msgspec.json.decode(state, type=_State)
         if not self._driver.resumes_episodes:
             self._state.statistics.open_returns = [0.0] * self._settings.num_envs
 
     def save(self) -> None:
-        self._checkpoints.save(self.env_steps, self._groups, msgspec.json.encode(self._state))
+        if self._driver.is_chief:
+            self._checkpoints.save(self.env_steps, self._groups, msgspec.json.encode(self._state))
         self._saved_at = time.perf_counter()
 
     def train(self, steps: int, past_target: bool = False) -> None:
@@ -74,24 +76,27 @@ class RunLoop:
         self._saved_at = time.perf_counter()
         with (
             StopRequest() as stop,
-            closing(MetricLog(self._folder, self.env_steps)) as log,
+            closing(MetricLog(self._folder, self.env_steps)) if self._driver.is_chief else nullcontext() as log,
             closing(ProgressDisplay(self.env_steps, total * self._iteration_steps)) as display,
         ):
-            self._run(total, stop, log, display)
-            if stop.received:  # with a large replay, saving takes a while
+            signal_number = self._run(total, stop, log, display)
+            if signal_number:  # with a large replay, saving takes a while
                 say("Saving a checkpoint before stopping")
             self.save()
-        if stop.received:
+        if signal_number := signal_number or self._driver.agree(stop.received or 0):
             command = resume_command(self._folder)
             raise Interrupted(
-                f"Stopped with a checkpoint at step {self.env_steps:,}. Continue with: {command}", stop.received
+                f"Stopped with a checkpoint at step {self.env_steps:,}. Continue with: {command}", signal_number
             )
 
-    def _run(self, total: int, stop: StopRequest, log: MetricLog, display: ProgressDisplay) -> None:
+    def _run(self, total: int, stop: StopRequest, log: MetricLog | None, display: ProgressDisplay) -> int:
+        """Returns the signal that stopped it, on this worker or another, or 0."""
         settings, state = self._settings, self._state
         log_period, eval_period = self._periods(total)
         affordable, compiled = 1, False
-        while self._done < total and not state.reached_target and not stop.received:
+        while (
+            not (reason := self._driver.agree(stop.received or _FINISHED * state.reached_target)) and self._done < total
+        ):
             started = time.perf_counter()
             until_due = [period - self._done % period for period in (log_period, eval_period)]
             stop_at = min(total, (pause := self._agent.next_pause(self._done)) or total)
@@ -108,12 +113,14 @@ class RunLoop:
 
             if count in until_due or self._done == total:
                 row = state.statistics.take_row()
-                due = self._done % eval_period == 0 or self._looks_solved(row["rew"] is not None)
-                row |= {"eval_return": self._evaluate() if due else None, "steps_per_second": self.steps_per_second}
-                log.write(self.env_steps, row)
+                if log:
+                    due = self._done % eval_period == 0 or self._looks_solved(row["rew"] is not None)
+                    row |= {"eval_return": self._evaluate() if due else None, "steps_per_second": self.steps_per_second}
+                    log.write(self.env_steps, row)
             display.update(self.env_steps, self.steps_per_second, state.statistics)
             if time.perf_counter() - self._saved_at >= settings.checkpoint_seconds:
                 self.save()
+        return 0 if reason == _FINISHED else reason
 
     def _periods(self, total: int) -> tuple[int, int]:
         """The iterations between log rows, and between evaluations."""

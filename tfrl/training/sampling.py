@@ -5,6 +5,7 @@ import tensorflow as tf
 
 from tfrl import seeds
 from tfrl.agents.base import Agent
+from tfrl.calls import compiled
 from tfrl.rollout import Tensors, TimeStep
 from tfrl.specs.contract import NEXT_STATE, STATE, Contract
 from tfrl.specs.spaces import Arrays
@@ -14,7 +15,7 @@ class SampledPolicy:
     def __init__(self, agent: Agent) -> None:
         self.contract = Contract(agent.policy.contract.spec, {"acting": agent.state_size + 1})
         self._agent = agent
-        self._act = tf.function(self._outputs, jit_compile=True, autograph=False)
+        self._act = compiled(self._outputs)
         self._seed = seeds.root(0, 0)
 
     def __call__(self, inputs: Arrays) -> Arrays:

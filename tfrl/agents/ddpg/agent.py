@@ -70,7 +70,8 @@ class DDPG(OffPolicyAgent):
 def check_actions(spec: EnvSpec, algo: str) -> None:
     for name, leaf in spec.action_leaves.items():
         if leaf.discrete:
-            raise InputError(f"Actions for {algo} must be a Box, but {name} is discrete. Use dqn or ppo.")
+            other = "qmix" if spec.members else "ppo"
+            raise InputError(f"Actions for {algo} must be a Box, but {name} is discrete. Use dqn or {other}.")
         for side, bound in (("lower", leaf.low), ("upper", leaf.high)):
             if (endless := np.abs(bound) >= UNBOUNDED).any():
                 raise InputError(

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfrl import seeds
 from tfrl.actions import ActionCodec, epsilon_greedy
-from tfrl.agents.base import Agent
+from tfrl.agents.base import Agent, team_refusal
 from tfrl.agents.ddpg.agent import ornstein_uhlenbeck
 from tfrl.agents.options import storage
 from tfrl.agents.options.controllers import Controller, Tabular
@@ -19,8 +19,8 @@ from tfrl.agents.options.settings import OptionsSettings
 from tfrl.agents.options.slots import Rule, rule_without_function, rules_for
 from tfrl.agents.options.transfer import put_options
 from tfrl.agents.options.views import Viewer, Views
+from tfrl.calls import compiled
 from tfrl.encoding import RunningMoments
-from tfrl.errors import InputError
 from tfrl.loops import join_leading, scan
 from tfrl.policy import Policy
 from tfrl.replay import Lesson, Records
@@ -34,7 +34,7 @@ _MOST_RANKED_ROWS = 100_000
 class Options(Agent):
     def __init__(self, spec: EnvSpec, settings: OptionsSettings, rng: np.random.Generator) -> None:
         if spec.members:
-            raise InputError("options trains a single agent, but this environment has a team. Use qmix, dqn or td3.")
+            raise team_refusal("options")
         self.viewer, self.codec = Viewer(spec, settings), ActionCodec(spec)
         self.hierarchy = Hierarchy(spec, self.viewer, settings, rng)
         self.settings, self.slots = self.hierarchy.settings, self.hierarchy.slots
@@ -46,7 +46,7 @@ class Options(Agent):
         self.reward_moments = RunningMoments(())
         # The steps and decisions that offline discovery took. The task is learned only from later ones.
         self.roamed = tf.Variable(tf.zeros([2], tf.int64), trainable=False)
-        self.pretrain = tf.function(self._pretrain, jit_compile=True, autograph=False)
+        self.pretrain = compiled(self._pretrain)
 
     def knowledge(self) -> dict[str, list[tf.Variable]]:
         levels = {name: getattr(self.hierarchy, name).weights for name in ("high", "primitive", "options")}

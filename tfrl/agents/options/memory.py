@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfrl.agents.options.settings import OptionsSettings
-from tfrl.loops import join_leading, scan, where_rows
+from tfrl.loops import assign, join_leading, scan, where_rows
 from tfrl.replay import Ring
 from tfrl.rollout import Rollout, Tensors
 from tfrl.specs.env import EnvSpec, TensorInfo, zeros
@@ -49,7 +49,7 @@ class Memory:
 
         held = self._open, self.episode_starts
         carried, runs = scan(follow, tf.nest.map_structure(tf.convert_to_tensor, held), begins.shape[0])
-        tf.nest.map_structure(lambda variable, value: variable.assign(value), held, carried)
+        assign(held, carried)
         step = {
             "option": option,
             "reward": runs["reward"],

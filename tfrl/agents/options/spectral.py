@@ -9,6 +9,7 @@ import tensorflow as tf
 from tfrl import seeds
 from tfrl.agents.options.settings import OptionsSettings
 from tfrl.agents.options.views import FourierBasis, Viewer
+from tfrl.calls import compiled
 from tfrl.loops import scan
 from tfrl.networks import weights_of
 from tfrl.optimizers import Adam
@@ -62,7 +63,7 @@ class SpectralModel:
         self._model = keras.Sequential([keras.Input(place_shape), *layers, keras.layers.Dense(1)])
         self.weights = weights_of(self._model)
         self._optimizer: Adam | None = None
-        self.descend = tf.function(self._descend, jit_compile=True, autograph=False)
+        self.descend = compiled(self._descend)
 
     def __call__(self, weights: list[tf.Tensor], features: tf.Tensor) -> tf.Tensor:
         """`features` come from `basis`. -> [B]."""

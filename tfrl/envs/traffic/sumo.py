@@ -1,6 +1,7 @@
 """One signalised junction in SUMO, which runs as a process of its own for each episode."""
 
 import math
+import shutil
 import tempfile
 from pathlib import Path
 from typing import Annotated, Any
@@ -100,7 +101,10 @@ class Sumo(HostEnv):
         """Started at the first step, since a driver resets once more than it plays."""
         if self._simulation is None:
             self._folder = tempfile.TemporaryDirectory(prefix="tfrl-sumo-")
-            options = {"net-file": self._net, "route-files": self._routes, "begin": self._begin, "seed": self._seed}
+            routes = self._routes
+            if "," in str(routes):  # SUMO would read that as a list
+                routes = Path(shutil.copy(routes, Path(self._folder.name, Path(routes).name.replace(",", "_"))))
+            options = {"net-file": self._net, "route-files": routes, "begin": self._begin, "seed": self._seed}
             self._simulation = Simulation(options, Path(self._folder.name), self._signal.junction)
         return self._simulation
 

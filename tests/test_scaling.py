@@ -1,0 +1,196 @@
+"""Workers, vector environments, groups of seeds, devices and clusters."""
+
+import json
+import os
+import signal
+import socket
+import time
+from contextlib import closing
+from itertools import pairwise
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfrl
+from tests.python_envs import Counter
+from tests.support import SMALL, differing, final_arrays, run_python, start_python
+from tfrl import registry
+from tfrl.config import Request, resolve
+from tfrl.envs.batch import NO_SEED, LocalBatch
+from tfrl.envs.batching import make_batch
+from tfrl.envs.checking import random_action
+from tfrl.envs.source import EnvSource
+from tfrl.envs.vector import VectorBatch
+from tfrl.envs.workers import WorkerBatch
+from tfrl.run.assembly import assemble
+from tfrl.run.intervals import interquartile_mean, interval
+from tfrl.training.cluster import Cluster
+
+slow = pytest.mark.slow
+
+
+def story(batch, spec, steps=12):
+    """What the batch shows after each step."""
+    with closing(batch):
+        buffers, rng, told = batch.buffers, np.random.default_rng(0), []
+        buffers.seed[:] = np.arange(len(buffers.seed))
+        batch.reset()
+        buffers.seed[:] = NO_SEED
+        for _ in range(steps):
+            for row in range(len(buffers.seed)):
+                shown = {name: values[row] for name, values in buffers.inputs.items()}
+                for name, value in random_action(spec, shown, rng).items():
+                    buffers.action[name][row] = value
+            batch.step(cut=False)
+            told.append(tf.nest.map_structure(np.copy, buffers))
+        return told
+
+
+def test_workers_tell_the_same_story_as_one_process():
+    source = EnvSource("tests.python_envs:Relay", {})
+    np.testing.assert_equal(*(story(make_batch(source, 5, 1, workers), source.spec) for workers in (0, 2)))
+
+
+def test_workers_are_chosen_for_a_slow_simulator_in_a_long_run():
+    def kind(pause, steps):
+        with closing(make_batch(EnvSource("tests.python_envs:Moody", {"pause": pause}), 2, steps, None)) as batch:
+            return type(batch)
+
+    assert [kind(0.002, 10**6), kind(0.002, 100), kind(0, 10**6)] == [WorkerBatch, LocalBatch, LocalBatch]
+
+
+@pytest.mark.parametrize(
+    ("in_worker", "message"),
+    [("dies", "died, with status -9"), ("raises", "as shown above"), ("hangs", "not answered")],
+)
+def test_a_failing_worker_is_an_error_and_not_a_hang(in_worker, message, capfd, monkeypatch):
+    source = EnvSource("tests.python_envs:Moody", {"in_worker": in_worker, "trainer": os.getpid()})
+    batch = make_batch(source, 2, 1, 1)
+    monkeypatch.setenv("TFRL_ENV_TIMEOUT", "0.5")
+    with pytest.raises(tfrl.TrainingError, match=message):
+        story(batch, source.spec)
+    assert ("ZeroDivisionError" in capfd.readouterr().err) == (in_worker == "raises")
+
+
+@pytest.mark.parametrize("mode", list(gym.vector.AutoresetMode))
+def test_no_vector_transition_runs_from_a_last_observation_to_a_first(mode):
+    def make(num_envs):
+        makers = [lambda: Counter(3), lambda: Counter(5, terminates=False)]
+        return gym.vector.SyncVectorEnv(makers[:num_envs], autoreset_mode=mode)
+
+    source = EnvSource(make, {})
+    assert isinstance(batch := make_batch(source, 2, 1, None), VectorBatch)
+    plain = LocalBatch([EnvSource(Counter, arguments).make() for arguments in ({}, {"length": 5, "terminates": False})])
+    np.testing.assert_equal(story(batch, source.spec), story(plain, source.spec))
+
+
+def test_a_vector_environment_that_resets_everything_is_refused():
+    source = EnvSource(lambda num_envs: gym.make_vec("CartPole-v1", num_envs), {})
+    with pytest.raises(tfrl.InputError, match="reset every copy"):
+        story(make_batch(source, 4, 1, None), source.spec, 100)
+
+
+@pytest.mark.parametrize("name", ["CartPole-v1", pytest.param("envpool:CartPole-v1", marks=slow)])
+def test_native_cartpoles_move_as_gymnasiums_single_one(name):
+    if name.startswith("envpool"):
+        pytest.importorskip("envpool")
+    source, single = EnvSource(name, {}), gym.make("CartPole-v1").unwrapped
+    assert isinstance(batch := make_batch(source, 3, 1, None), VectorBatch)
+    told = story(batch, source.spec, 80)
+    assert sum(one.last.sum() for one in told) > 4
+    for before, after in pairwise(told):
+        assert (np.abs(after.inputs["observation"][after.last]) <= 0.05).all()
+        for row in range(3):
+            single.state, single.steps_beyond_terminated = before.inputs["observation"][row], None
+            observation, reward, terminated, *_ = single.step(after.action["action"][row])
+            np.testing.assert_allclose(after.next_inputs["observation"][row], observation, atol=1e-5)
+            assert (after.reward[row], after.terminated[row]) == (reward, terminated)
+
+
+def test_the_interquartile_mean_drops_the_outer_quarters_and_its_interval_holds_it():
+    scores = np.array([-1000, 1, 2, 3, 4, 5, 6, 1000.0])
+    low, high = interval(scores)
+    assert low < interquartile_mean(scores) == 3.5 < high
+
+
+@slow
+def test_seeds_are_ordinary_runs_and_their_group_resumes(cli):
+    flags = [f"--set={name}={value}" for name, value in SMALL.items()]
+    summary = cli("train", "--seeds", "1,4-5", "--steps", 256, *flags, "--out", "group", "--json").json
+    assert [one["seed"] for one in summary["runs"]] == [1, 4, 5]
+    assert summary["interval"][0] <= summary["interquartile_mean"] <= summary["interval"][1]
+    assert differing(final_arrays("group/seed-1"), final_arrays("group/seed-4"))
+    assert tfrl.load_run("group/seed-4").export(formats=["onnx"]).is_dir()
+    Path("group/seed-5/result.json").unlink()
+    assert "Training 1 seeds" in (resumed := cli("train", "--resume", "group", "--json")).err
+    assert resumed.json == summary
+
+
+@pytest.mark.parametrize(
+    ("flags", "config", "message"),
+    [
+        (["--seeds", "9-1"], None, "as in 0-9"),
+        (["--seeds", "0-1", "--export", "model"], None, "takes one run"),
+        (["--device", "tpu"], None, "Write cpu, gpu"),
+        (["--device", "gpu:7"], None, "no device gpu:7"),
+        (["--algo", "dqn", "--device", "cpu:0,cpu:1"], None, "only ppo does"),
+        (["--algo", "qmix"], {"cluster": {"worker": ["a", "b"]}, "task": {"type": "worker", "index": 1}}, "only ppo"),
+        ([], {"cluster": {"worker": ["a", "b"]}, "task": {"type": "worker", "index": 2}}, "Cannot use TF_CONFIG"),
+    ],
+)
+def test_what_cannot_be_placed_is_refused(cli, monkeypatch, flags, config, message):
+    monkeypatch.setenv("TF_CONFIG", json.dumps(config or {}))
+    refused = cli("train", *flags)
+    assert refused.status == 2 and message in refused.err and not Path("runs").exists()
+
+
+@slow
+@pytest.mark.parametrize("algo", [name for name in registry.ALGORITHMS if name != "latch"])
+def test_nothing_in_the_compiled_path_belongs_on_the_host(algo):
+    """A GPU holds no int32 variable, and cannot call Python."""
+    config = resolve(Request(algo=algo))
+    _, driver = assemble(config, EnvSource(config.env, config.env_args), Cluster())
+    traced = driver.compiled_functions[0].get_concrete_function(tf.constant([0, 1, 1], tf.int64))
+    graph = traced.graph.as_graph_def()
+    ops = {node.op for nodes in (graph.node, *(one.node_def for one in graph.library.function)) for node in nodes}
+    assert not {op for op in ops if "PyFunc" in op or "Print" in op} and len(ops) > 30
+    assert [variable.name for variable in traced.variables if variable.dtype == tf.int32] == []
+
+
+@slow
+def test_mirrored_replicas_solve_cartpole_and_one_process_can_go_on():
+    out, err = run_python("-m", "tfrl.train", "--device", "cpu:0,cpu:1", "--seed", 1, "--out", "run", "--json")
+    assert json.loads(out)["mean_return"] >= 475 and "same weights" in err
+    assert final_arrays("run")["normalizer/0"][0] == json.loads(out)["env_steps"]  # it saw both replicas' steps
+    assert tfrl.load_run("run").resume(210_000).mean_return >= 475
+
+
+def start_workers(*arguments):
+    with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as other:
+        cluster = {"worker": [f"127.0.0.1:{server.getsockname()[1]}" for server in (one, other)]}
+    workers = []
+    for index in range(2):
+        config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
+        workers.append(start_python("-m", "tfrl.train", *arguments, "--json", TF_CONFIG=config))
+    return workers
+
+
+@slow
+def test_two_workers_survive_a_kill_and_end_with_identical_weights_that_solve_cartpole():
+    chief, other = start_workers("--seed", 2, "--set", "checkpoint_seconds=1", "--out", "run")
+    deadline = time.monotonic() + 120
+    while not any(int(path.stem) > 20_000 for path in Path("run/checkpoints").glob("*.npz")):
+        assert time.monotonic() < deadline and chief.poll() is None, chief.kill() or chief.stderr.read()
+        time.sleep(0.1)
+    other.send_signal(signal.SIGKILL)
+    _, err = chief.communicate(timeout=120)
+    assert chief.returncode == 1 and "Lost a worker" in err and "Traceback" not in err, err
+
+    finished = [worker.communicate(timeout=300) for worker in start_workers("--resume", "run")]
+    assert all("from the checkpoint at step" in err and "at step 0" not in err for _, err in finished), finished
+    assert len({err.partition("as all others: ")[2].split()[0] for _, err in finished}) == 1
+    assert json.loads(finished[0][0])["mean_return"] >= 475
+    assert len(list(Path("run/tensorboard").iterdir())) == 2  # the chief's, of each start

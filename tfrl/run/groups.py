@@ -1,0 +1,137 @@
+"""A group of runs that differ only in their seed, each trained by an ordinary command on its share of the cores."""
+
+import os
+import queue
+import signal
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfrl.config import Config
+from tfrl.envs.batching import usable_cores
+from tfrl.envs.source import EnvSource
+from tfrl.errors import InputError, Interrupted, TrainingError
+from tfrl.files import parse_versioned_json, read_text, write_json
+from tfrl.run import folder
+from tfrl.run.intervals import interquartile_mean, interval
+from tfrl.run.stored import Run
+from tfrl.text import resume_command, say, table
+from tfrl.training.signals import StopRequest
+
+FORMAT_VERSION = 1
+RECORD = "seeds.json"
+
+
+def is_group(path: Path) -> bool:
+    return (path / RECORD).is_file()
+
+
+def members(path: Path) -> dict[int, Path]:
+    return {seed: path / f"seed-{seed}" for seed in _read(path)["seeds"]}
+
+
+def create(config: Config, parent: Run | None, seeds: list[int], out: str | os.PathLike[str] | None) -> Path:
+    if out is not None:
+        if is_group(Path(out)):
+            raise InputError(f"{out} already holds seeds. Continue them with --resume, or choose another --out.")
+        folder.check_unused(Path(out))
+    source = EnvSource(config.env, config.env_args)
+    path = folder.create(None if out is None else Path(out), config)
+    config._replace(env=source.name, env_args=source.args).save(path / folder.CONFIG)
+    init = parent and str(parent.path.resolve())
+    write_json(path / RECORD, {"format_version": FORMAT_VERSION, "seeds": seeds, "init": init})
+    return path
+
+
+def train(path: Path, env: str | None, steps: int | None, device: str | None) -> tuple[dict[str, Any], str]:
+    """Starts or resumes every seed that has not finished. Returns the summary, for programs and for people."""
+    with folder.locked(path):
+        record, config, runs = _read(path), Config.load(path / folder.CONFIG), members(path)
+        config = config._replace(steps=steps or config.steps)
+        config.save(path / folder.CONFIG)
+        shared = ["--env", env or config.env, "--steps", config.steps, *(["--device", device] if device else [])]
+        fresh = ["--config", path / folder.CONFIG, *(["--init", record["init"]] if record.get("init") else [])]
+        commands = {
+            seed: [*shared, *(["--resume", run] if folder.is_run(run) else [*fresh, "--seed", seed, "--out", run])]
+            for seed, run in runs.items()
+            if not (folder.read_result(run) and Run(run).config.steps >= config.steps)
+        }
+        say(f"Training {len(commands)} seeds of {config.algo} on {config.env}, into {path}")
+        _Trainers(path, commands).run()
+        returns = {seed: folder.read_result(run)["mean_return"] for seed, run in runs.items()}
+        scores = np.array(list(returns.values()))
+        low, high = interval(scores)
+        summary = {
+            "runs": [{"seed": seed, "run": str(runs[seed]), "mean_return": score} for seed, score in returns.items()],
+            "interquartile_mean": float(interquartile_mean(scores)),
+            "interval": [float(low), float(high)],
+        }
+        write_json(path / RECORD, record | summary)
+    listed = table(["run", "mean return"], [[runs[seed], f"{score:.2f}"] for seed, score in returns.items()])
+    verdict = f"Interquartile mean {summary['interquartile_mean']:.2f} (95% bootstrap interval {low:.2f} to {high:.2f})"
+    return {"run": str(path), **summary}, f"{listed}\n{verdict} over {len(scores)} seeds"
+
+
+class _Trainers:
+    def __init__(self, path: Path, commands: dict[int, list[Any]]) -> None:
+        self._path, self._commands = path, commands
+        self._width = max(1, min(len(commands), usable_cores()))
+        self._cores: queue.Queue[list[int] | None] = queue.Queue()
+        cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
+        for slot in range(self._width):
+            self._cores.put(cores and cores[slot :: self._width])
+        self._running: set[subprocess.Popen[bytes]] = set()
+        self._failures: dict[int, tuple[int, str]] = {}
+        self._stopping = False
+
+    def run(self) -> None:
+        with StopRequest() as stop, ThreadPoolExecutor(self._width) as pool:
+            jobs, told = [pool.submit(self._train, seed) for seed in self._commands], set[object]()
+            while wait(jobs, timeout=0.2).not_done:
+                self._stopping |= bool(stop.received)
+                for process in set(self._running) - told if stop.received else ():
+                    told.add(process)
+                    process.send_signal(signal.SIGTERM)
+            for job in jobs:
+                job.result()
+        cure = f"Continue with: {resume_command(self._path)}"
+        if stop.received:
+            raise Interrupted(f"Stopped, with a checkpoint for each seed that had begun. {cure}", stop.received)
+        for seed, (status, said) in self._failures.items():
+            if status == InputError.exit_status:
+                raise InputError(said.rpartition("error: ")[2])
+            raise TrainingError(f"Seeds {sorted(self._failures)} failed. Seed {seed} said:\n{said}\n{cure}")
+
+    def _train(self, seed: int) -> None:
+        cores = self._cores.get()
+        try:
+            if self._stopping:
+                return
+            if cores:  # this thread's, which its child inherits
+                os.sched_setaffinity(0, cores)
+            with tempfile.TemporaryFile() as log:
+                command = [sys.executable, "-m", "tfrl.train", *map(str, self._commands[seed])]
+                process = subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)
+                self._running.add(process)
+                status = process.wait()
+                log.seek(0)
+                said = log.read().decode(errors="replace").strip()[-3000:]
+            if status:
+                self._failures[seed] = status, said
+                self._stopping |= status == InputError.exit_status  # every seed would meet it
+            elif not self._stopping:
+                say(f"Seed {seed} has finished")
+        finally:
+            self._cores.put(cores)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    record = parse_versioned_json(read_text(path / RECORD), FORMAT_VERSION, path / RECORD)
+    if not (isinstance(seeds := record.get("seeds"), list) and seeds and all(type(seed) is int for seed in seeds)):
+        raise InputError(f"{path / RECORD} is damaged: it lists no seeds. Restore it from a good copy.")
+    return record
