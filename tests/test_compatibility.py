@@ -7,7 +7,9 @@ import pytest
 
 import tfrl
 from tests.support import ALL_FORMATS, ROOT
+from tfrl import seeds
 from tfrl.agents.options import storage
+from tfrl.envs.power.env import Power
 
 FIXTURES = ROOT / "tests" / "fixtures"
 
@@ -34,3 +36,9 @@ def test_stored_options_join_a_new_run_unchanged():
     run = tfrl.fit("options", steps=320, load_options=path, freeze_options=True, pictures=False)
     assert run.result["options"][1]["runs"] > 0
     np.testing.assert_equal(storage.read(run.path).arrays, storage.read(path).arrays)
+
+
+def test_a_layout_seed_names_the_same_radio_network():
+    layout = Power(layout_seed=11).reset(seeds.root(0, 0), 1)
+    np.testing.assert_allclose(layout["senders"][0, 0], [-0.411515, -0.2206145], rtol=1e-5)
+    np.testing.assert_allclose(layout["path_gain"][0, 0, 0], 25189.82, rtol=1e-4)

@@ -8,9 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tfrl import losses, seeds
+from tfrl.calls import compiled
 from tfrl.encoding import RewardScaler, RunningMoments
+from tfrl.kernels import convolution, cos_pi
 from tfrl.optimizers import Adam, scheduled
-from tfrl.products import convolution
 from tfrl.training.driver import Experience
 from tfrl.training.statistics import Statistics
 
@@ -133,7 +134,20 @@ def test_compiled_convolutions_and_their_gradients_equal_tensorflows(side, strid
             loss = tf.reduce_mean(tf.square(output))
         return output, *tape.gradient(loss, [images, kernel])
 
-    compiled = tf.function(results, jit_compile=True, autograph=False)
-    assert "Conv2D" not in {op.type for op in compiled.get_concrete_function(*given).graph.get_operations()}
-    for ours, theirs in zip(compiled(*given), results(*given), strict=True):
+    fast = compiled(results)
+    assert "Conv2D" not in {op.type for op in fast.get_concrete_function(*given).graph.get_operations()}
+    for ours, theirs in zip(fast(*given), results(*given), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
+def test_compiled_cosines_equal_numpys():
+    turns = np.linspace(-9, 9, 1001, dtype=np.float32)
+    np.testing.assert_allclose(compiled(cos_pi)(turns), np.cos(np.pi * turns.astype(float)), atol=3e-7)
+
+
+def test_draws_are_splitmix64s_and_neighbouring_seeds_are_independent():
+    assert seeds.integers([1], tf.constant(0, tf.int64), 2**16).numpy().tolist() == [0xE220]  # of 0xE220A8397B1DCDAF
+    draw = compiled(lambda index: seeds.uniform([20_000], seeds.fold(seeds.root(0, 0), index)))
+    draws = np.array([draw(tf.constant(index)) for index in range(4)])
+    assert np.abs(np.corrcoef([*draws, np.roll(draws[0], 1)]) - np.eye(5)).max() < 0.03
+    np.testing.assert_allclose(np.histogram(draws, 10, (0, 1))[0], 8000, rtol=0.04)

@@ -76,13 +76,18 @@ def test_a_failing_worker_is_an_error_and_not_a_hang(in_worker, message, capfd, 
 
 
 @pytest.mark.parametrize("mode", list(gym.vector.AutoresetMode))
-def test_no_vector_transition_runs_from_a_last_observation_to_a_first(mode):
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_no_vector_transition_runs_from_a_last_observation_to_a_first(mode, wrapped):
     def make(num_envs):
         makers = [lambda: Counter(3), lambda: Counter(5, terminates=False)]
-        return gym.vector.SyncVectorEnv(makers[:num_envs], autoreset_mode=mode)
+        if not wrapped:
+            return gym.vector.SyncVectorEnv(makers[:num_envs], autoreset_mode=mode)
+        copying = [lambda make=make: gym.wrappers.TransformObservation(make(), np.copy, None) for make in makers]
+        return gym.vector.VectorWrapper(gym.vector.SyncVectorEnv(copying[:num_envs], autoreset_mode=mode))
 
     source = EnvSource(make, {})
-    assert isinstance(batch := make_batch(source, 2, 1, None), VectorBatch)
+    batch = make_batch(source, 2, 1, None)
+    assert isinstance(batch, VectorBatch)
     plain = LocalBatch([EnvSource(Counter, arguments).make() for arguments in ({}, {"length": 5, "terminates": False})])
     np.testing.assert_equal(story(batch, source.spec), story(plain, source.spec))
 
@@ -98,7 +103,8 @@ def test_native_cartpoles_move_as_gymnasiums_single_one(name):
     if name.startswith("envpool"):
         pytest.importorskip("envpool")
     source, single = EnvSource(name, {}), gym.make("CartPole-v1").unwrapped
-    assert isinstance(batch := make_batch(source, 3, 1, None), VectorBatch)
+    batch = make_batch(source, 3, 1, None)
+    assert isinstance(batch, VectorBatch)
     told = story(batch, source.spec, 80)
     assert sum(one.last.sum() for one in told) > 4
     for before, after in pairwise(told):

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.errors import check_memory
-from tfrl.products import product
+from tfrl.kernels import product
 from tfrl.vision import Convolutions, Vision
 
 

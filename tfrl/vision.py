@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.errors import check_memory
-from tfrl.products import convolution
+from tfrl.kernels import convolution
 
 _SMALLEST_SIDE = 5
 # The kernel and stride of a layer, by its input's shorter side. 84 x 84 gets the layers of Mnih et al. (2015).

@@ -16,6 +16,7 @@ from tfrl.errors import InputError, unknown
 from tfrl.specs import spaces
 from tfrl.specs.env import MASK, EnvSpec
 from tfrl.specs.spaces import Arrays
+from tfrl.text import say_once
 
 
 class VectorBatch(EnvBatch):
@@ -30,6 +31,9 @@ class VectorBatch(EnvBatch):
         self.spec, self.buffers = spec, Buffers.allocate(spec, env.num_envs)
         mode = getattr(env, "metadata", {}).get("autoreset_mode")
         self._resets_itself = mode in (gym.vector.AutoresetMode.SAME_STEP, "SameStep")
+        # Its `final_obs` is no copy, so a reset overwrites it in an environment that reuses its array.
+        if self._resets_itself and type(env) is gym.vector.SyncVectorEnv:
+            env.autoreset_mode, self._resets_itself = gym.vector.AutoresetMode.DISABLED, False
 
     @calls_environment
     def reset(self) -> None:
@@ -72,6 +76,10 @@ class VectorBatch(EnvBatch):
         for row in buffers.last.nonzero()[0]:
             mask = info.get("final_info", {}).get(MASK)
             final = readings.agent_inputs(self.spec, info["final_obs"][row], None if mask is None else mask[row], True)
+            if all(np.array_equal(values, buffers.inputs[name][row]) for name, values in final.items()):
+                say_once(
+                    "warning: an episode's final_obs equals the next one's start. Return a new array at each step."
+                )
             for name, values in final.items():
                 buffers.next_inputs[name][row] = values
 

@@ -55,7 +55,11 @@ class Cluster:
         return self.strategy.experimental_local_results(self.strategy.extended.reduce_to("MEAN", value, value))
 
     def gather(self, local: Sequence[Any], axis: int) -> Any:
-        return self.strategy.gather(self._per_replica(local), axis)
+        shape = local[0].shape.as_list()
+        shape[axis] *= self.strategy.num_replicas_in_sync
+        gathered = self.strategy.gather(self._per_replica(local), axis)
+        gathered.set_shape(shape)
+        return gathered
 
     def _per_replica(self, local: Sequence[Any]) -> Any:
         remaining = iter(local)

@@ -19,7 +19,7 @@ def squashed(output: tf.Tensor, squash: str) -> tf.Tensor:
 
 
 def value_of(critic: StackedMLP, features: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
-    return tf.squeeze(critic(features, action), -1)
+    return tf.squeeze(critic(tf.concat([features, action], -1)), -1)
 
 
 class ActorCritic:
@@ -96,7 +96,7 @@ class ActorCritic:
         """Moves the actor up the first critic, and every target after its network."""
         with tf.GradientTape() as tape:
             output = self.actor(lesson.features)
-            cost = -value_of(self.critics[0], lesson.features, squashed(output, self.settings.squash))
+            cost = -tf.squeeze(self.critics[0](lesson.features, squashed(output, self.settings.squash)), -1)
             if self.settings.saturation_penalty:  # deep in the tanh's flat part, no gradient could bring it back
                 cost += self.settings.saturation_penalty * tf.reduce_mean(tf.square(output), -1)
             loss = losses.batch_mean(cost, lesson.weight)

@@ -9,6 +9,7 @@ import tensorflow as tf
 from tfrl.actions import mask_scores
 from tfrl.encoding import Encoder
 from tfrl.errors import InputError
+from tfrl.kernels import product
 from tfrl.policy import Decision, Head
 from tfrl.rollout import Tensors
 from tfrl.specs.env import EnvSpec
@@ -85,7 +86,7 @@ def q_values(parameters: tf.Tensor, junction: Tensors) -> tf.Tensor:
         return tf.reshape(values, [*tasks, -1, *own])
 
     def layer(name: str, inputs: tf.Tensor) -> tf.Tensor:
-        return tf.nn.leaky_relu(inputs @ w[name] + w[f"{name}_bias"], 0.2)
+        return tf.nn.leaky_relu(product(inputs, w[name]) + w[f"{name}_bias"], 0.2)
 
     def either(codes: tf.Tensor, bit: tf.Tensor) -> tf.Tensor:
         return tf.where(shaped(bit, 1) > 0.5, codes[..., 1:, :], codes[..., :1, :])
@@ -95,10 +96,10 @@ def q_values(parameters: tf.Tensor, junction: Tensors) -> tf.Tensor:
     sizes = tf.reduce_sum(member, -1, keepdims=True)
     demand = shaped((member / tf.maximum(sizes, 1)) @ shaped(lane, lanes, 16), 16)
     # A dense layer over every pair of demands is the sum of two layers over each.
-    own, rival = (demand @ half for half in tf.split(w["pair"], 2, -2))
+    own, rival = (product(demand, half) for half in tf.split(w["pair"], 2, -2))
     pair = tf.nn.leaky_relu(shaped(own + w["pair_bias"], phases, 1, 20) + shaped(rival, 1, phases, 20), 0.2)
     shared = tf.matmul(member * (1 - junction["right_turn"][..., None, :]), member, transpose_b=True)
     contest = layer("contest", shaped(pair, 20) * either(layer("relation", w["relation_codes"]), shared))
-    score = shaped(contest @ w["score"] + w["score_bias"], phases, phases)
+    score = shaped(product(contest, w["score"]) + w["score_bias"], phases, phases)
     rivals = shaped(tf.minimum(sizes, 1), 1, phases) * (1 - np.eye(phases, dtype=parameters.dtype.as_numpy_dtype))
     return tf.reduce_sum(score * rivals, -1)

@@ -14,6 +14,7 @@ from tfrl.agents.dqn.settings import DQNSettings
 from tfrl.agents.options.settings import OptionsSettings
 from tfrl.agents.options.views import MOST_CELLS, FourierBasis, Viewer, Views
 from tfrl.errors import InputError, check_memory
+from tfrl.kernels import transposed_product
 from tfrl.networks import weights_of
 from tfrl.optimizers import scheduled
 from tfrl.replay import Lesson
@@ -107,7 +108,7 @@ class Linear(_PlainQ):
     def _move(self, features: tf.Tensor, action: tf.Tensor, change: tf.Tensor) -> None:
         batch = features.shape[0]
         spread = tf.reshape(tf.one_hot(action, self._outputs) * change[..., None], [batch, -1])
-        step = tf.matmul(spread, features, transpose_a=True) * (self._basis.step_scale / batch)
+        step = transposed_product(spread, features) * (self._basis.step_scale / batch)
         self.weights[0].assign_add(tf.reshape(step, self.weights[0].shape))
 
 

@@ -14,6 +14,7 @@ from tfrl.actions import UNBOUNDED
 from tfrl.agents.options.settings import OptionsSettings
 from tfrl.encoding import Encoder, RunningMoments, is_finite
 from tfrl.errors import InputError, unknown
+from tfrl.kernels import cos_pi, weighted_sums
 from tfrl.rollout import Tensors
 from tfrl.specs.env import EnvSpec
 from tfrl.specs.spaces import Leaf
@@ -44,9 +45,9 @@ class FourierBasis:
         return dimensions * math.log(order + 1) <= math.log(limit + 0.5)
 
     def __call__(self, coordinates: tf.Tensor) -> tf.Tensor:
-        """[B, d] -> [B, size]. A sum of products, since quantisation would round the input of a matrix product."""
+        """[B, d] -> [B, size]."""
         inside = tf.clip_by_value(coordinates, 0.0, 1.0)
-        return tf.cos(tf.reduce_sum(inside[:, None, :] * (np.pi * self._waves), -1))
+        return cos_pi(weighted_sums(inside, self._waves))
 
 
 class Views(NamedTuple):

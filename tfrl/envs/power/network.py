@@ -100,7 +100,9 @@ class Network(msgspec.Struct, frozen=True, kw_only=True):
         same_node = np.diag(np.arange(distance.shape[-1]) >= self.pairs)
         distance = tf.where(same_node, _OWN_DISTANCE, tf.maximum(distance, _LEAST_DISTANCE))
         spread = 4.0 if self.profile == "upstream" else 0.4 * math.log(10)
-        log_gain = spread * seeds.normal(distance.shape, seeds.fold(seed, 3)) - 3.67 * tf.math.log(distance)
+        log_gain = spread * seeds.normal(
+            distance.shape, seeds.fold(seed, 3), seeds.philox_uniform
+        ) - 3.67 * tf.math.log(distance)
         path_gain = tf.exp(log_gain - (114.8 + self.noise_dbm) / 10 * math.log(10))
         return {"senders": senders, "listeners": listeners, "path_gain": path_gain}
 
@@ -141,8 +143,8 @@ class Network(msgspec.Struct, frozen=True, kw_only=True):
         return ring[0] if self.profile == "upstream" else ring[0] ** 2, ring[1] ** 2
 
     def _ring(self, ring: tuple[float, float], count: int, seed: tf.Tensor, batch: int) -> tf.Tensor:
-        radius = tf.sqrt(seeds.uniform([batch, count, 1], seeds.fold(seed, 0), *self._squared_radii(ring)))
-        angle = seeds.uniform([batch, count, 1], seeds.fold(seed, 1), 0.0, math.tau)
+        radius = tf.sqrt(seeds.philox_uniform([batch, count, 1], seeds.fold(seed, 0), *self._squared_radii(ring)))
+        angle = seeds.philox_uniform([batch, count, 1], seeds.fold(seed, 1), 0.0, math.tau)
         return radius * tf.concat([tf.cos(angle), tf.sin(angle)], -1)
 
 

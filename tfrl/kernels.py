@@ -1,12 +1,14 @@
-"""Matrix products and convolutions, arranged so that XLA's CPU backend finds its fast kernels for them."""
+"""Operations that are rearranged where XLA's CPU backend is slow at them. Elsewhere, as in exports, they stay plain."""
 
 import itertools
+import math
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
 
-_LARGE_BATCH = 64
+_LARGE_BATCH = 32
 
 
 def product(inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
@@ -18,15 +20,20 @@ def product(inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
 
 @tf.custom_gradient
 def _product(inputs: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Any]:
-    """The fast kernels take no transposed left side, so the gradient transposes its thinner side beforehand."""
-
     def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        for_inputs = tf.matmul(upstream, kernel, transpose_b=True)
-        if inputs.shape[-1] <= upstream.shape[-1]:
-            return for_inputs, _pinned(tf.linalg.matrix_transpose(inputs)) @ upstream
-        return for_inputs, tf.linalg.matrix_transpose(_pinned(_pinned(tf.linalg.matrix_transpose(upstream)) @ inputs))
+        return tf.matmul(upstream, kernel, transpose_b=True), transposed_product(inputs, upstream)
 
     return inputs @ kernel, gradients
+
+
+def transposed_product(left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
+    """`left.T @ right`. The fast kernels take no transposed left side, so what is smallest is transposed beforehand."""
+    if not _is_compiling_for_cpu():
+        return tf.matmul(left, right, transpose_a=True)
+    batch, rows, columns = *left.shape[-2:], right.shape[-1]
+    if batch * rows <= (batch + rows) * columns:
+        return _pinned(tf.linalg.matrix_transpose(left)) @ right
+    return tf.linalg.matrix_transpose(_pinned(_pinned(tf.linalg.matrix_transpose(right)) @ left))
 
 
 def convolution(images: tf.Tensor, kernel: tf.Tensor, side: int, stride: int) -> tf.Tensor:
@@ -44,6 +51,24 @@ def convolution(images: tf.Tensor, kernel: tf.Tensor, side: int, stride: int) ->
     in_blocks = tf.transpose(tf.reshape(kernel, [reach, stride, reach, -1]), [0, 2, 1, 3])
     flat = product(tf.reshape(patches, [batch * rows * columns, -1]), tf.reshape(in_blocks, kernel.shape))
     return tf.reshape(flat, [batch, rows, columns, -1])
+
+
+def cos_pi(turns: tf.Tensor) -> tf.Tensor:
+    """cos(pi * turns). XLA would call the C library once for each element, so this is the sine's series, to 1e-7."""
+    if not _is_compiling_for_cpu():
+        return tf.cos(math.pi * turns)
+    angle = math.pi * (0.5 - tf.abs(turns - 2 * tf.floor(0.5 * turns + 0.5)))
+    series = 0.0
+    for power in range(11, 0, -2):
+        series = 1 / math.factorial(power) - series * angle * angle
+    return angle * series
+
+
+def weighted_sums(inputs: tf.Tensor, weights: np.ndarray) -> tf.Tensor:
+    """`inputs @ weights.T` for a few inputs, and not as a matrix product, whose input quantisation would round."""
+    if not _is_compiling_for_cpu():
+        return tf.reduce_sum(inputs[:, None, :] * weights, -1)
+    return tf.add_n([inputs[:, index, None] * column for index, column in enumerate(weights.T)])
 
 
 @tf.custom_gradient
