@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
-TEST_EXTRAS := dev,litert,serving,multiagent,box2d,atari,mujoco,smax,sumo
+TEST_EXTRAS := dev,litert,serving,multiagent,box2d,atari,mujoco,smax,sumo,tune,video
 PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadgroup
 
 .PHONY: demo test test-all lint
