@@ -20,7 +20,7 @@ def to_rgb(figure: Figure) -> np.ndarray:
 
 def save(figure: Figure, path: Path) -> None:
     with atomic_file(path) as file:
-        figure.savefig(file, format="png")
+        figure.savefig(file, format=path.suffix[1:].lower())
 
 
 def map_with_marker(draw_map: Callable[[Axes], None], place: np.ndarray, radius: float) -> np.ndarray:

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cache
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, TypeVar
 
 import msgspec
@@ -26,6 +27,7 @@ Activation = Literal["tanh", "relu", "elu", "silu"]
 Schedule = Literal["constant", "linear", "cosine"]
 Convolutions = Annotated[tuple[Count, ...], msgspec.Meta(max_length=16)]  # each layer's channels
 CONVOLUTIONS = (16, 32, 32)
+GAMMAS = [0.9, 0.95, 0.98, 0.99, 0.995]  # for search spaces
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
@@ -36,6 +38,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         *("hidden", "convolutions", "activation", "frame_stack"),
         *("normalize_observations", "normalize_rewards"),
     )
+    SEARCH: ClassVar[Mapping[str, Any]] = {}  # what `tfrl tune` varies: a range LOW..HIGH, or a list of choices
 
     num_envs: Count = 16
     rollout_steps: Count = 128  # steps of each environment between two calls of `learn`
@@ -73,6 +76,14 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
 class OffPolicySettings(Settings, frozen=True, kw_only=True):
     """For agents that learn from replay. `docs/off-policy.md` explains each."""
+
+    SEARCH: ClassVar[Mapping[str, Any]] = {
+        "learning_rate": "1e-4..1e-2",
+        "gamma": GAMMAS,
+        "n_step": [1, 3, 5],
+        "batch_size": [64, 128, 256],
+        "exploration_fraction": "0.1..0.8",
+    }
 
     num_envs: Count = 4
     rollout_steps: Count = 8
@@ -155,23 +166,30 @@ def _converted(value: Any, kind: Any) -> Any:
 
 def convert(values: Mapping[str, Any], kind: type[_Struct], role: str, origin: str = "") -> _Struct:
     """Checks users' values against a struct's fields, naming the nearest field to a misspelt one."""
-    fields = {field.name: field for field in msgspec.structs.fields(kind)}
-    converted = {}
-    for name, value in by_lower_case(plain(values), origin).items():
-        if name not in fields:
-            raise InputError(f"{origin}{unknown(role, name, fields)}")
-        default = fields[name].default
-        try:
-            converted[name] = _converted(value, fields[name].type)
-        except msgspec.ValidationError as error:
-            choices = getattr(fields[name].type, "__args__", ())
-            cure = f" Choose from: {', '.join(choices)}." if choices and isinstance(choices[0], str) else ""
-            if isinstance(value, str) and re.fullmatch(r"[-+]?\d[\d,. ]*,[\d,. ]*", value):
-                cure = " Write a number with a point for decimals and no commas, and a list as in [64, 64]."
-            if not cure and default not in (None, msgspec.NODEFAULT):
-                cure = f" For example: {msgspec.json.encode(default).decode()}."
-            raise InputError(f"{origin}The {role} {name} cannot be {value!r}. {error}.{cure}") from error
+    given = by_lower_case(plain(values), origin)
+    converted = {name: convert_one(name, value, kind, role, origin) for name, value in given.items()}
     try:
         return kind(**converted)
     except ValueError as error:
         raise InputError(f"The {role}s do not fit together: {error}.") from error
+
+
+def convert_one(name: str, value: Any, kind: type[msgspec.Struct], role: str, origin: str = "") -> Any:
+    fields = _fields_of(kind)
+    if name not in fields:
+        raise InputError(f"{origin}{unknown(role, name, fields)}")
+    try:
+        return _converted(value, fields[name].type)
+    except msgspec.ValidationError as error:
+        choices, default = getattr(fields[name].type, "__args__", ()), fields[name].default
+        cure = f" Choose from: {', '.join(choices)}." if choices and isinstance(choices[0], str) else ""
+        if isinstance(value, str) and re.fullmatch(r"[-+]?\d[\d,. ]*", value) and "," in value:
+            cure = " Write a number with a point for decimals and no commas, and a list as in [64, 64]."
+        if not cure and default not in (None, msgspec.NODEFAULT):
+            cure = f" For example: {msgspec.json.encode(default).decode()}."
+        raise InputError(f"{origin}The {role} {name} cannot be {value!r}. {error}.{cure}") from error
+
+
+@cache
+def _fields_of(kind: type[msgspec.Struct]) -> dict[str, msgspec.structs.FieldInfo]:
+    return {field.name: field for field in msgspec.structs.fields(kind)}

@@ -11,8 +11,12 @@ def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
+def shell_line(*words: object) -> str:
+    return shlex.join(map(str, words))
+
+
 def resume_command(run: object) -> str:
-    return f"python -m tfrl.train --resume {shlex.quote(str(run))}"
+    return shell_line("python", "-m", "tfrl.train", "--resume", run)
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:

@@ -18,6 +18,8 @@ from tfrl.text import say, table
 COMMANDS = {
     "check": "Try an environment, and report its spaces, speed and problems, and the algorithms that fit.",
     "train": "Train an agent, or resume a run.",
+    "tune": "Search for better settings, and confirm them on fresh seeds.",
+    "plot": "Draw the learning curves of runs or groups of seeds.",
     "adapt": "Adapt a traffic-signal run to a new junction, and compare it with the baselines.",
     "export": "Write a run's policy as verified files, in a new numbered version.",
     "evaluate": "Play a run, an exported policy or a served one, without exploration.",

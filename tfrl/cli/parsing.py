@@ -3,11 +3,15 @@
 import argparse
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 from tfrl.errors import InputError, unknown
 
+if TYPE_CHECKING:
+    from tfrl.config import Request
+
 Report: TypeAlias = tuple[dict[str, Any], str]  # a command's result, for --json and for people
+CONFIG_FLAGS = ("algo", "env_arg", "seed", "preset", "config", "set", "backend")
 _MOST_SEEDS = 1000
 ENV_HELP = "a Gymnasium id, module:factory or file.py:factory"
 
@@ -40,6 +44,30 @@ def seed_list(text: str) -> list[int]:
     if not all(spans) or sum(map(len, spans)) > _MOST_SEEDS:
         raise argparse.ArgumentTypeError(f"expected up to {_MOST_SEEDS} seeds, as in 0-9 or 1,4,7-9, not {text!r}")
     return sorted({seed for span in spans for seed in span})
+
+
+def add_config_arguments(parser: Parser) -> None:
+    parser.add_argument("--algo", help="the algorithm (default: ppo)")
+    add_env_arguments(parser, "the algorithm's own")
+    parser.add_argument("--steps", type=whole_number(1), metavar="N", help="a run's environment steps in all")
+    parser.add_argument("--preset", metavar="NAME", help="'original', 'default', or an environment's id")
+    parser.add_argument("--config", metavar="FILE.yaml", help="a file like RUN/config.yaml; flags override it")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting, as YAML")
+    parser.add_argument("--backend", choices=["auto", "compiled", "host"], help="(default: auto)")
+
+
+def asked_for(options: argparse.Namespace) -> tuple["Request", str | None, str | None, str | None]:
+    """The flags' request, then the environment, the preset and the config file."""
+    from tfrl.config import request
+
+    flags = {name: getattr(options, name) for name in ("algo", "steps", "seed", "backend")}
+    flags |= {"env_args": assignments(options.env_arg, "--env-arg"), "settings": assignments(options.set, "--set")}
+    return request(flags), options.env, options.preset, options.config
+
+
+def refuse_beside_resume(options: argparse.Namespace, names: Sequence[str], cure: str) -> None:
+    for name in (name for name in names if getattr(options, name) not in (None, [])):
+        raise InputError(f"--resume keeps the config, so it takes no --{name.replace('_', '-')}. To change it, {cure}.")
 
 
 def add_env_arguments(parser: Parser, default: str) -> None:

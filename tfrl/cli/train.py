@@ -4,30 +4,24 @@ from argparse import Namespace
 from pathlib import Path
 
 from tfrl.cli.parsing import (
+    CONFIG_FLAGS,
     Parser,
     Report,
-    add_env_arguments,
-    assignments,
+    add_config_arguments,
+    asked_for,
     describe_evaluation,
+    refuse_beside_resume,
     seed_list,
     whole_number,
 )
 from tfrl.errors import InputError, TfrlError
 
-_FIXED_BY_THE_RUN = ("algo", "env_arg", "seed", "seeds", "preset", "config", "set", "backend", "init", "out")
-
 
 def add_arguments(parser: Parser) -> None:
-    parser.add_argument("--algo", help="the algorithm (default: ppo)")
-    add_env_arguments(parser, "the algorithm's own")
-    parser.add_argument("--steps", type=whole_number(1), metavar="N", help="environment steps in all")
+    add_config_arguments(parser)
     seeding = parser.add_mutually_exclusive_group()
     seeding.add_argument("--seed", type=whole_number(0), metavar="N", help="(default: 0)")
     seeding.add_argument("--seeds", type=seed_list, metavar="0-9", help="a run for each, on all cores; also 1,4,7-9")
-    parser.add_argument("--preset", metavar="NAME", help="'original', 'default', or an environment's id")
-    parser.add_argument("--config", metavar="FILE.yaml", help="a file like RUN/config.yaml; flags override it")
-    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting, as YAML")
-    parser.add_argument("--backend", choices=["auto", "compiled", "host"], help="(default: auto)")
     parser.add_argument("--device", metavar="D", help="cpu, gpu, gpu:1, or for ppo a list (default: a GPU if present)")
     parser.add_argument("--init", metavar="RUN", help="start from this run's weights and normaliser")
     parser.add_argument("--resume", metavar="RUN", help="continue this run from its newest checkpoint")
@@ -36,7 +30,6 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(options: Namespace) -> Report:
-    from tfrl.config import request
     from tfrl.export.publishing import check_model_folder
     from tfrl.run import groups
     from tfrl.run.stored import load_run
@@ -52,17 +45,12 @@ def run(options: Namespace) -> Report:
     if is_group and cluster.workers > 1:
         raise InputError("--seeds uses the cores of one machine. Unset TF_CONFIG, or train one seed.")
     if options.resume is not None:
-        for name in _FIXED_BY_THE_RUN:
-            if getattr(options, name) not in (None, []):
-                flag = f"--{name.replace('_', '-')}"
-                raise InputError(f"--resume keeps the run's config, so it takes no {flag}. To change it, use --init.")
+        refuse_beside_resume(options, (*CONFIG_FLAGS, "seeds", "init", "out"), "use --init")
         if is_group:
             return groups.train(Path(options.resume), options.env, options.steps, options.device)
         trained = load_run(options.resume, options.env).resume(options.steps, device=options.device)
     else:
-        flags = {name: getattr(options, name) for name in ("algo", "steps", "seed", "backend")}
-        flags |= {"env_args": assignments(options.env_arg, "--env-arg"), "settings": assignments(options.set, "--set")}
-        asked = request(flags), options.env, options.preset, options.config, options.init
+        asked = *asked_for(options), options.init
         if is_group:
             return groups.train(
                 groups.create(*configure(*asked), options.seeds, options.out), None, None, options.device

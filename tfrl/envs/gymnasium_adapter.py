@@ -1,6 +1,7 @@
 """Gymnasium environments and spaces, in tfrl's terms."""
 
 import inspect
+import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -9,9 +10,9 @@ import numpy as np
 
 from tfrl.boundary import calls_environment
 from tfrl.envs import readings
-from tfrl.envs.host import HostEnv, Outcome
+from tfrl.envs.host import NO_PICTURE, HostEnv, Outcome
 from tfrl.envs.wrappers import changing_wrappers
-from tfrl.errors import InputError
+from tfrl.errors import InputError, missing_extra
 from tfrl.specs import spaces
 from tfrl.specs.env import MASK, EnvSpec, check_sizes
 from tfrl.specs.spaces import Arrays, Leaf, Space
@@ -94,6 +95,7 @@ class GymnasiumEnv(HostEnv):
         is_plain = isinstance(seen, Leaf) and seen.dtype.kind == "f" and not (self.spec.masked or self._mask_method)
         self._plain_shape = seen.shape if isinstance(seen, Leaf) and is_plain else None
         self.step_limit, self.wrappers = _time_limit(env), changing_wrappers(env)
+        self.frames_per_second = frame_rate(env)
 
     @calls_environment
     def reset(self, seed: int | None) -> Arrays:
@@ -119,6 +121,9 @@ class GymnasiumEnv(HostEnv):
         metrics = readings.episode_metrics(info) if last else {}
         return Outcome(inputs, readings.number(reward, "the reward"), terminated, last, metrics)
 
+    def render(self) -> np.ndarray:
+        return picture_of(self._env)
+
     @calls_environment
     def close(self) -> None:
         getattr(self._env, "close", super().close)()
@@ -136,6 +141,27 @@ def _action_reader(spec: EnvSpec) -> Callable[[Arrays], Any]:
     if leaf.discrete and not leaf.shape:
         return lambda action: int(action["action"])
     return lambda action: np.array(action["action"], leaf.dtype)
+
+
+def frame_rate(env: Any) -> float:
+    return readings.info_of(getattr(env, "metadata", None)).get("render_fps") or HostEnv.frames_per_second
+
+
+@calls_environment
+def picture_of(env: Any) -> np.ndarray:
+    """Switches the mode on late, so that a factory need not take one."""
+    env = getattr(env, "unwrapped", env)
+    env.render_mode = "rgb_array"
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+    try:
+        picture = env.render() if hasattr(env, "render") else None
+    except NotImplementedError:
+        picture = None
+    except gym.error.DependencyNotInstalled as error:
+        raise missing_extra("Drawing this environment", "video") from error
+    if picture is None:
+        raise InputError(f"{NO_PICTURE} Give it a render() that returns uint8 [height, width, 3].")
+    return picture
 
 
 def check_takes_seed(env: Any) -> None:

@@ -12,6 +12,8 @@ from tfrl.errors import InputError
 from tfrl.specs.env import EnvSpec
 from tfrl.specs.spaces import Arrays
 
+NO_PICTURE = "This environment has no picture, so it can neither render nor be recorded."
+
 
 class Outcome(NamedTuple):
     inputs: Arrays  # the successor; valid until the environment's next call
@@ -27,6 +29,7 @@ class HostEnv(ABC):
     spec: EnvSpec
     step_limit: int | None = None  # the time limit, where one is declared
     wrappers: tuple[str, ...] = ()  # the user's, where they may change observations or actions
+    frames_per_second: float = 10  # of a video
     baselines: tuple[str, ...] = ()  # the controllers that `baseline_step` knows
 
     @abstractmethod
@@ -41,7 +44,7 @@ class HostEnv(ABC):
         raise NotImplementedError
 
     def render(self) -> np.ndarray:
-        raise InputError("This environment has no picture. Make it without a render_mode.")
+        raise InputError(NO_PICTURE)
 
     def close(self) -> None:  # noqa: B027 - most environments hold nothing to release
         """Releases what the environment holds."""
@@ -53,6 +56,7 @@ class InFolder(HostEnv):
     def __init__(self, env: HostEnv, folder: Path) -> None:
         self._env, self._folder = env, folder
         self.spec, self.step_limit, self.wrappers = env.spec, env.step_limit, env.wrappers
+        self.frames_per_second = env.frames_per_second
 
     def reset(self, seed: int | None) -> Arrays:
         with chdir(self._folder):

@@ -7,7 +7,7 @@ import numpy as np
 
 from tfrl.boundary import calls_environment
 from tfrl.envs import readings
-from tfrl.envs.gymnasium_adapter import agent_spec, check_takes_seed
+from tfrl.envs.gymnasium_adapter import agent_spec, check_takes_seed, frame_rate, picture_of
 from tfrl.envs.host import HostEnv, Outcome
 from tfrl.envs.wrappers import changing_wrappers
 from tfrl.errors import InputError
@@ -21,7 +21,7 @@ class PettingZooEnv(HostEnv):
 
     @calls_environment
     def __init__(self, env: Any) -> None:
-        self.wrappers = changing_wrappers(env)
+        self.wrappers, self.frames_per_second = changing_wrappers(env), frame_rate(env)
         self._env = env = _in_parallel(env) if hasattr(env, "agent_iter") else env
         self._agents = {str(agent): agent for agent in env.possible_agents}
         if not self._agents or len(self._agents) < len(env.possible_agents):
@@ -65,6 +65,9 @@ class PettingZooEnv(HostEnv):
             not alive,
             {name: value for summary in summaries for name, value in summary.items()},
         )
+
+    def render(self) -> np.ndarray:
+        return picture_of(self._env)
 
     @calls_environment
     def close(self) -> None:

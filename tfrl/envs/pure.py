@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tfrl import seeds
 from tfrl.calls import LightCall, compiled
-from tfrl.envs.host import HostEnv, Outcome
+from tfrl.envs.host import NO_PICTURE, HostEnv, Outcome
 from tfrl.errors import InputError
 from tfrl.rollout import Tensors
 from tfrl.specs.env import EnvSpec
@@ -49,7 +49,7 @@ class PureEnv(ABC):
 
     def render(self, state: Any) -> np.ndarray:
         """An RGB picture of the batch's first environment."""
-        raise InputError("This environment has no picture. Make it without a render_mode.")
+        raise InputError(NO_PICTURE)
 
     def draw_map(self, axes: "Axes") -> None:  # noqa: B027 - optional
         """Draws the walls over the plane of the observation's first two elements."""
@@ -92,20 +92,28 @@ class PureEnv(ABC):
     def single(self) -> tuple[LightCall, LightCall]:
         """Compiled `reset` and `step` for a batch of one, shared by all of this environment's `PureHostEnv`s."""
 
-        def shown(state: Any) -> Tensors:
-            return {name: value[0] for name, value in self.observe(state).items()}
-
         def reset(seed: tf.Tensor) -> tuple[Any, Tensors]:
             state = self.reset(seeds.fold(seed, 0), 1)
-            return state, shown(state)
+            return state, _first(self.observe(state))
 
-        def step(state: Any, elapsed: tf.Tensor, action: Tensors, seed: tf.Tensor) -> tuple[Any, Any]:
-            batched = {name: value[None] for name, value in action.items()}
-            state, reward, terminated, last = self.advance(state, elapsed[None], batched, seeds.fold(seed, elapsed + 1))
-            metrics = {name: value[0] for name, value in self.metrics(state).items()}
-            return state, Outcome(shown(state), reward[0], terminated[0], last[0], metrics)
+        def step(state: Any, action: Tensors, seed: tf.Tensor) -> tuple[Any, tf.Tensor, tf.Tensor]:
+            return self.step(state, {name: value[None] for name, value in action.items()}, seed)
 
-        return LightCall(compiled(reset)), LightCall(compiled(step))
+        return LightCall(compiled(reset)), self.alone(step)
+
+    def alone(self, step: Callable[[Any, Tensors, tf.Tensor], tuple[Any, tf.Tensor, tf.Tensor]]) -> LightCall:
+        """From a step for a batch of one to a compiled one that gives the next state and an `Outcome`."""
+
+        def whole_step(state: Any, elapsed: tf.Tensor, action: Tensors, seed: tf.Tensor) -> tuple[Any, Outcome]:
+            state, reward, terminated = step(state, action, seeds.fold(seed, elapsed + 1))
+            last = self._is_last(terminated, elapsed)
+            return state, _first(Outcome(self.observe(state), reward, terminated, last, self.metrics(state)))
+
+        return LightCall(compiled(whole_step))
+
+
+def _first(values: Any) -> Any:
+    return tf.nest.map_structure(lambda part: part[0], values)
 
 
 def episode_key(rng: np.random.Generator) -> tf.Tensor:
@@ -121,6 +129,7 @@ class PureHostEnv(HostEnv):
         self.spec = env.spec
         self.step_limit = env.step_limit
         self._reset, self._step = env.single
+        self._baseline_steps: dict[str, LightCall] = {}
         self._rng = np.random.default_rng()
 
     def reset(self, seed: int | None) -> Arrays:
@@ -133,7 +142,17 @@ class PureHostEnv(HostEnv):
 
     def step(self, action: Arrays) -> Outcome:
         actions = {name: np.asarray(action[name], info.dtype) for name, info in self.spec.action_outputs.items()}
-        self.state, outcome = self._step(self.state, np.int64(self._elapsed), actions, self._seed)
+        return self._advance(self._step, actions)
+
+    def baseline_step(self, name: str) -> Outcome:
+        if name not in self._baseline_steps:
+            self._baseline_steps[name] = self.env.alone(
+                lambda state, _, seed: self.env.baseline_step(name, state, seed)
+            )
+        return self._advance(self._baseline_steps[name], {})
+
+    def _advance(self, step: LightCall, actions: Arrays) -> Outcome:
+        self.state, outcome = step(self.state, np.int64(self._elapsed), actions, self._seed)
         self._elapsed += 1
         inputs = {name: value.numpy() for name, value in outcome.inputs.items()}
         last = bool(outcome.last.numpy())

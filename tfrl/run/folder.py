@@ -19,7 +19,7 @@ from tfrl.specs.env import EnvSpec
 
 FORMAT_VERSION = 1
 CONFIG, RECORD, RESULT = "config.yaml", "run.json", "result.json"
-_LOCK, _BEGINNING = ".lock", ".beginning"
+LOCK, _BEGINNING = ".lock", ".beginning"
 
 
 def is_run(path: Path) -> bool:
@@ -31,7 +31,7 @@ def check_unused(path: Path) -> None:
         raise InputError(f"{path} already holds a run. Continue it with --resume, or choose another --out.")
     if (path / _BEGINNING).exists():  # what a process left that was killed before it had a run
         return
-    if path.exists() and (not path.is_dir() or any(entry.name != _LOCK for entry in path.iterdir())):
+    if path.exists() and (not path.is_dir() or any(entry.name != LOCK for entry in path.iterdir())):
         raise InputError(f"{path} exists and is not an empty folder. Choose another --out.")
 
 
@@ -56,7 +56,7 @@ def create(path: Path | None, config: Config) -> Path:
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
-    lock = FileLock(path / _LOCK, timeout=0)
+    lock = FileLock(path / LOCK, timeout=0)
     try:
         lock.acquire()
     except Timeout:
@@ -86,6 +86,8 @@ def read_spec(path: Path) -> EnvSpec:
     if not is_run(path):
         if path.is_dir() and (path / _BEGINNING).exists():
             raise InputError(f"{path} was stopped before its first checkpoint. Run the command that began it again.")
+        for member in sorted(path.glob(f"*/{RECORD}"))[:1]:
+            raise InputError(f"{path} is not a run, but a folder of runs. Name one, such as {member.parent}.")
         reason = f"it has no {RECORD}" if path.exists() else "it does not exist"
         raise InputError(f"{path} is not a run: {reason}. Name a folder that training printed, such as one in runs/.")
     try:

@@ -15,7 +15,7 @@ import numpy as np
 from tfrl.config import Config
 from tfrl.envs.batching import usable_cores
 from tfrl.envs.source import EnvSource
-from tfrl.errors import InputError, Interrupted, TrainingError
+from tfrl.errors import InputError, Interrupted, TfrlError, TrainingError
 from tfrl.files import parse_versioned_json, read_text, write_json
 from tfrl.run import folder
 from tfrl.run.intervals import interquartile_mean, interval
@@ -77,6 +77,11 @@ def train(path: Path, env: str | None, steps: int | None, device: str | None) ->
     return {"run": str(path), **summary}, f"{listed}\n{verdict} over {len(scores)} seeds"
 
 
+def failure(status: int, said: str) -> TfrlError:
+    """The error of a training command that failed."""
+    return InputError(said.rpartition("error: ")[2]) if status == InputError.exit_status else TrainingError(said)
+
+
 class _Trainers:
     def __init__(self, path: Path, commands: dict[int, list[Any]]) -> None:
         self._path, self._commands = path, commands
@@ -103,9 +108,7 @@ class _Trainers:
         if stop.received:
             raise Interrupted(f"Stopped, with a checkpoint for each seed that had begun. {cure}", stop.received)
         for seed, (status, said) in self._failures.items():
-            if status == InputError.exit_status:
-                raise InputError(said.rpartition("error: ")[2])
-            raise TrainingError(f"Seeds {sorted(self._failures)} failed. Seed {seed} said:\n{said}\n{cure}")
+            raise failure(status, f"Seeds {sorted(self._failures)} failed. {cure}\nSeed {seed} said:\n{said}")
 
     def _train(self, seed: int) -> None:
         cores = self._cores.get()

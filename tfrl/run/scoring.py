@@ -12,13 +12,26 @@ from tfrl.run.stored import load_run
 from tfrl.runtime.loading import is_address, load_policy
 from tfrl.runtime.manifest import Manifest, env_args_of, find_version
 from tfrl.runtime.policy import DeployedPolicy
+from tfrl.specs.contract import Contract, PolicyFunction
 from tfrl.specs.env import check_same_interface
-from tfrl.training.evaluation import evaluate
+from tfrl.training.evaluation import episode_seeds, evaluate
+from tfrl.training.video import record
 
 
-def score(source: str, env: str | None, env_args: dict[str, Any], episodes: int, seed: int) -> dict[str, Any]:
+def score(
+    source: str, env: str | None, env_args: dict[str, Any], episodes: int, seed: int, video: Path | None = None
+) -> dict[str, Any]:
+    policy, contract, env_source = _player(source, env, env_args)
+    if video:
+        record(video, env_source.make, lambda make_env: evaluate(policy, contract, make_env, 1, seed))
+    return evaluate(policy, contract, env_source.make, episodes, seed).summary()
+
+
+def _player(source: str, env: str | None, env_args: dict[str, Any]) -> tuple[PolicyFunction, Contract, EnvSource]:
     if not is_address(source) and is_run(Path(source)):
-        return load_run(source, env, env_args).evaluate(episodes, seed)
+        run = load_run(source, env, env_args)
+        env_source = run.env_source
+        return run.policy, run.policy.contract, env_source
     policy = _load(source)
     env_source = _environment_of(policy.manifest, env, env_args)
     agent = policy.manifest.get("agent")
@@ -27,17 +40,21 @@ def score(source: str, env: str | None, env_args: dict[str, Any], episodes: int,
             f"{source} holds only {agent}, which cannot play alone. Evaluate the team's export or the run."
         )
     check_same_interface(policy.contract.spec, env_source.spec, source, "Name the right one with --env.")
-    return evaluate(policy.function, policy.contract, env_source.make, episodes, seed).summary()
+    return policy.function, policy.contract, env_source
 
 
-def score_baseline(name: str, env: str | None, env_args: dict[str, Any], episodes: int, seed: int) -> dict[str, Any]:
+def score_baseline(
+    name: str, env: str | None, env_args: dict[str, Any], episodes: int, seed: int, video: Path | None = None
+) -> dict[str, Any]:
     source = EnvSource("tfrl/Power-v0" if env is None else env, env_args)
     if not source.baselines:
         raise InputError(f"{source.name} has no baselines. tfrl/Power-v0, tfrl/Traffic-v0 and tfrl/Sumo-v0 do.")
     if name not in source.baselines:
         raise unknown("baseline", name, source.baselines)
-    from tfrl.training.baselines import evaluate_baseline
+    from tfrl.training.baselines import evaluate_baseline, play_baseline
 
+    if video:
+        record(video, source.make, lambda make_env: play_baseline(make_env, name, episode_seeds(seed, 1)[0]))
     return evaluate_baseline(source, name, episodes, seed).summary()
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tfrl.envs.host import HostEnv
 from tfrl.envs.pure import PureEnv, episode_key
 from tfrl.envs.source import EnvSource
 from tfrl.text import say, table
@@ -16,7 +17,7 @@ from tfrl.training.evaluation import FINAL_SEED, Evaluation, episode_seeds
 
 def evaluate_baseline(env: PureEnv | EnvSource, name: str, episodes: int, seed: int) -> Evaluation:
     if isinstance(env, EnvSource):
-        play = _compiled_player(env.compiled, name) if env.compiled else partial(_play, env, name)
+        play = _compiled_player(env.compiled, name) if env.compiled else partial(play_baseline, env.make, name)
     else:
         play = _compiled_player(env, name)
     returns, metrics = zip(*map(play, episode_seeds(seed, episodes)), strict=True)
@@ -45,8 +46,8 @@ def _compiled_player(env: PureEnv, name: str) -> Callable[[int], tuple[float, Ma
     return lambda seed: play(episode_key(np.random.default_rng(seed)))
 
 
-def _play(source: EnvSource, name: str, seed: int) -> tuple[float, Mapping[str, float]]:
-    with closing(source.make()) as env:
+def play_baseline(make_env: Callable[[], HostEnv], name: str, seed: int) -> tuple[float, Mapping[str, float]]:
+    with closing(make_env()) as env:
         env.reset(seed)
         outcomes = [env.baseline_step(name)]
         while not outcomes[-1].last:

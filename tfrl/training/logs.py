@@ -2,21 +2,25 @@
 
 import csv
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+import numpy as np
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from tfrl.errors import InputError
 from tfrl.files import write_text
+
+METRICS = "metrics.csv"
 
 
 class MetricLog:
     """Opened at `step`, it drops what an earlier process logged after that step."""
 
     def __init__(self, run: Path, step: int) -> None:
-        path = run / "metrics.csv"
+        path = run / METRICS
         lines = path.read_text("utf-8", "replace").splitlines(keepends=True) if step and path.exists() else []
         kept = lines[:1] + [line for line in lines[1:] if _is_whole_row_until(line, step)]
         write_text(path, "".join(kept))
@@ -46,6 +50,27 @@ class MetricLog:
     def _add_event(self, **content: object) -> None:
         self._events.write(Event(wall_time=time.time(), **content).SerializeToString())
         self._events.flush()
+
+
+def metric_names(run: Path) -> list[str]:
+    return [name for name in next(iter(_rows(run)), {}) if name not in ("step", None)]
+
+
+def read_metric(run: Path, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """The steps that have a value, and the values. A run that is still training may be read too."""
+    try:
+        pairs = [(float(row["step"]), float(row[name])) for row in _rows(run) if row.get(name)]
+    except (KeyError, ValueError, csv.Error) as error:
+        raise InputError(
+            f"{run / METRICS} is not as tfrl wrote it ({error!r}). Restore it from a good copy."
+        ) from error
+    steps, values = np.reshape(pairs, (-1, 2)).T
+    return steps, values
+
+
+def _rows(run: Path) -> Iterator[dict[str, str]]:
+    text = (run / METRICS).read_text("utf-8-sig", "replace") if (run / METRICS).exists() else ""
+    return csv.DictReader(text.split("\n")[:-1])  # the last line is empty, or is being written
 
 
 def _is_whole_row_until(line: str, step: int) -> bool:

@@ -1,6 +1,7 @@
 """DDPG's and TD3's settings and presets."""
 
-from typing import ClassVar, Literal
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal
 
 from tfrl.settings import Count, Fraction, NonNegative, OffPolicySettings, Positive, Preset
 
@@ -14,6 +15,12 @@ class DDPGSettings(OffPolicySettings, frozen=True, kw_only=True):
         "squash",
         "twin_critics",
     )
+
+    SEARCH: ClassVar[Mapping[str, Any]] = {
+        **OffPolicySettings.SEARCH,
+        "tau": "0.002..0.05",
+        "noise_scale": "0.1..0.8",
+    }
 
     critic_hidden: tuple[Count, ...] | None = None  # the actor's, unless set
     squash: Literal["tanh", "sigmoid"] = "tanh"

@@ -1,10 +1,19 @@
 """DQN's settings and presets."""
 
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
 from tfrl.settings import Count, Fraction, OffPolicySettings, Positive, Preset, StepCount
 
 
 class DQNSettings(OffPolicySettings, frozen=True, kw_only=True):
     """`docs/off-policy.md` explains each."""
+
+    SEARCH: ClassVar[Mapping[str, Any]] = {
+        **OffPolicySettings.SEARCH,
+        "target_period": [25, 100, 400],
+        "final_epsilon": "0.01..0.1",
+    }
 
     n_step: StepCount = 3
     double_q: bool = True

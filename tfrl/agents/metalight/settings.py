@@ -1,5 +1,6 @@
 """The settings and presets of FRAP++ and MetaLight."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
 import msgspec
@@ -13,6 +14,14 @@ class FrapSettings(Settings, frozen=True, kw_only=True):
     """`docs/traffic.md` explains each."""
 
     ARCHITECTURE: ClassVar[tuple[str, ...]] = ()
+
+    SEARCH: ClassVar[Mapping[str, Any]] = {
+        "learning_rate": "2e-4..5e-3",
+        "gamma": [0.7, 0.8, 0.9],
+        "batch_size": [30, 60],
+        "target_period": [5, 20],
+        "final_epsilon": "0.02..0.3",
+    }
 
     num_envs: Count = 1
     rollout_steps: Count = 1
@@ -42,6 +51,12 @@ class FrapSettings(Settings, frozen=True, kw_only=True):
 
 
 class MetaLightSettings(FrapSettings, frozen=True, kw_only=True):
+    SEARCH: ClassVar[Mapping[str, Any]] = {
+        **FrapSettings.SEARCH,
+        "global_learning_rate": "5e-4..1e-2",
+        "global_period": [5, 10, 20],
+    }
+
     num_envs: Count = 2
     envs_per_task: Count = 1
     round_steps: Count = _HOUR

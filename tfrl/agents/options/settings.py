@@ -9,6 +9,7 @@ import msgspec
 from tfrl.agents.options import storage
 from tfrl.settings import (
     CONVOLUTIONS,
+    GAMMAS,
     Activation,
     Convolutions,
     Count,
@@ -30,6 +31,14 @@ class OptionsSettings(Settings, frozen=True, kw_only=True):
     """`docs/options.md` explains each."""
 
     ARCHITECTURE: ClassVar[tuple[str, ...]] = (*storage.SHAPING, "num_options", "high_method", "normalize_rewards")
+
+    SEARCH: ClassVar[Mapping[str, Any]] = {
+        "term_dist": "0.02..0.3",
+        "max_duration": [20, 50, 100],
+        "option_gamma": [0.9, 0.99],
+        "gamma": GAMMAS,
+        "epsilon": "0.02..0.2",
+    }
 
     num_envs: Count = 1
     rollout_steps: Count = 16

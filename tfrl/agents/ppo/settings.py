@@ -1,9 +1,11 @@
 """PPO's settings and presets."""
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal
 
 from tfrl.settings import (
     CONVOLUTIONS,
+    GAMMAS,
     Activation,
     Convolutions,
     Count,
@@ -19,6 +21,15 @@ from tfrl.settings import (
 
 class PPOSettings(Settings, frozen=True, kw_only=True):
     """`docs/ppo.md` explains each."""
+
+    SEARCH: ClassVar[Mapping[str, Any]] = {
+        "learning_rate": "1e-4..1e-2",
+        "gamma": GAMMAS,
+        "gae_lambda": [0.8, 0.9, 0.95, 0.98],
+        "epochs": [4, 10],
+        "clip": [0.1, 0.2, 0.3],
+        "entropy_weight": [0, 0.001, 0.01],
+    }
 
     hidden: tuple[Count, ...] = (64, 64)
     convolutions: Convolutions = CONVOLUTIONS

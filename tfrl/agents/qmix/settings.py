@@ -1,11 +1,13 @@
 """The settings and presets of QMIX and VDN."""
 
-from typing import Annotated, ClassVar, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal
 
 import msgspec
 
 from tfrl.settings import (
     CONVOLUTIONS,
+    GAMMAS,
     Convolutions,
     Count,
     CountOrZero,
@@ -26,6 +28,14 @@ class QMIXSettings(Settings, frozen=True, kw_only=True):
         *("normalize_observations", "normalize_rewards", "center_rewards", "team_reward"),
         *("convolutions", "frame_stack"),
     )
+
+    SEARCH: ClassVar[Mapping[str, Any]] = {
+        "learning_rate": "2e-4..5e-3",
+        "gamma": GAMMAS,
+        "td_lambda": [0, 0.3, 0.6, 0.8],
+        "target_period": [25, 50, 200],
+        "epsilon_steps": "10000..200000",
+    }
 
     num_envs: Count = 8
     rollout_steps: Count = 16

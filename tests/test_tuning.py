@@ -1,0 +1,122 @@
+"""`tfrl tune`, `tfrl plot` and `--video`."""
+
+import json
+import shutil
+import signal
+from pathlib import Path
+
+import imageio.v3 as imageio
+import numpy as np
+import optuna
+import pytest
+from gymnasium.envs.classic_control import CartPoleEnv
+
+import tfrl
+from tests.support import ROOT, start_python
+from tfrl import registry
+from tfrl.config import Request, resolve
+from tfrl.run import plotting, search, tuning
+
+FIXTURES = ROOT / "tests" / "fixtures"
+POOR = ["--steps", 20_000, "--set", "learning_rate=1e-7", "--set", "hidden=[16]", "--set", "eval_episodes=20"]
+
+
+@pytest.mark.parametrize("algo", [name for name in registry.ALGORITHMS if name != "latch"])
+def test_every_default_space_gives_usable_settings(algo):
+    space = search.space_for(resolve(Request(algo=algo)).settings, {}, [])
+    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
+    drawn = [resolve(Request(algo=algo, settings=search.draw(space, study.ask()))).settings for _ in range(5)]
+    assert len(set(drawn)) == 5
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--search", "gama=0.9..1"], "Did you mean 'gamma'"),
+        (["--search", "gamma=0.9"], "Give a range"),
+        (["--search", "gamma=0.9..2"], "gamma cannot be 2"),
+        (["--keep", "nothing"], "Unknown setting"),
+    ],
+)
+def test_a_bad_space_is_refused_before_any_trial(cli, flags, message):
+    refused = cli("tune", "--out", "study", *flags)
+    assert refused.status == 2 and message in refused.err and not Path("study").exists()
+
+
+def test_a_study_in_an_odd_folder_keeps_its_finished_trials_and_replaces_a_killed_one(cli, monkeypatch):
+    def train(study, config, place, trial, stop):
+        if trial.number == 2:
+            raise KeyboardInterrupt
+        (place / "run").mkdir()
+        (place / "run/result.json").write_text(json.dumps({"format_version": 1, "mean_return": config.settings.clip}))
+        return True
+
+    monkeypatch.setattr(tuning.Study, "_train", train)
+    flags = ["--out", "é 100%20?", "--search", "clip=0.3..0.9", "--confirm", 0, "--trials", 5]
+    assert cli("tune", *flags).status == 130
+    resumed = cli("tune", *flags, "--json")
+    assert resumed.json["complete"] == 5 and resumed.err.count("Trial ") == 3
+    assert sorted(path.name for path in Path().iterdir()) == ["é 100%20?"] and Path("é 100%20?/study.db").exists()
+    assert f"clip: {resumed.json['trial_return']}" in Path(resumed.json["config"]).read_text()
+    assert "another study" in cli("tune", *flags, "--steps", 5).err
+
+
+@pytest.mark.slow
+def test_from_a_poor_config_a_killed_and_then_shared_study_finds_a_better_one():
+    command = ["-m", "tfrl", "tune", *POOR, "--trials", 6, "--confirm", 2, "--out", "study", "--json"]
+    first = start_python(*command)
+    finished = [first.stderr.readline() for _ in range(2)]
+    first.send_signal(signal.SIGKILL)
+    assert all(line.startswith(f"Trial {number}: return") for number, line in enumerate(finished)), finished
+
+    outputs = [process.communicate(timeout=900) for process in [start_python(*command) for _ in range(2)]]
+    assert [err.count("Trial ") > 0 for _, err in outputs] == [True, True], outputs
+    assert sum(err.count("Trial ") for _, err in outputs) == 4
+    result = next(result for out, _ in outputs if "confirmed" in (result := json.loads(out)))
+    print(result)
+    assert min(result["confirmed"]["best"]["returns"]) > max(result["confirmed"]["start"]["returns"])
+    assert tfrl.fit(config=result["config"], steps=1).config.settings.learning_rate > 1e-5
+
+
+def test_seeds_make_one_curve_with_an_interval_and_baselines_are_drawn(cli, monkeypatch):
+    for seed in range(3):
+        run = Path(shutil.copytree(FIXTURES / "run", f"_$cost$-{seed}"))
+        (run / "config.yaml").write_text((run / "config.yaml").read_text().replace("seed: 1", f"seed: {seed}"))
+        (run / "metrics.csv").write_text(f"step,rew\n10,{seed}\n20,\n30,{10 * seed}\n40,9")
+    result = json.loads((run / "result.json").read_text()) | {"baselines": {"greedy": {"mean_return": 7}}}
+    (run / "result.json").write_text(json.dumps(result))
+    figures, save = [], plotting.pictures.save
+    monkeypatch.setattr(plotting.pictures, "save", lambda figure, path: figures.append(figure) or save(figure, path))
+    drawn = cli("plot", *sorted(Path().iterdir()), "--json").json
+    (axes,) = figures[0].axes
+    assert [text.get_text() for text in axes.get_legend().texts] == ["_$cost$ (ppo, 3 seeds)", "final policy", "greedy"]
+    assert axes.lines[0].get_xydata()[[0, -1]].tolist() == [[10, 1], [30, 10]] and axes.lines[1].get_ydata() == [7, 7]
+    assert np.ptp(axes.collections[0].get_paths()[0].vertices[:, 1]) == 20
+    assert imageio.imread(drawn["plot"]).std() > 10
+    assert "Did you mean 'rew'" in cli("plot", run, "--metric", "reward").err
+
+
+@pytest.mark.parametrize(
+    ("player", "name"),
+    [
+        ([FIXTURES / "version/model.onnx", "--env-arg", "max_episode_steps=9"], "a.gif"),
+        ([FIXTURES / "run", "--env-arg", "max_episode_steps=9"], "new folder/a.mp4"),
+        (["--baseline", "sotl", "--env", "tfrl/Traffic-v0", "--env-arg", "seconds=90"], "a.mp4"),
+    ],
+)
+def test_a_video_holds_the_first_episode(cli, player, name):
+    finished = cli("evaluate", *player, "--episodes", 1, "--video", name)
+    assert "10 frames" in finished.err, finished.err
+    frames = imageio.imread(name, index=None)
+    assert len(frames) <= 10 and (frames[0] != frames[-1]).any()
+
+
+def test_what_cannot_be_recorded_is_refused(cli):
+    assert ".gif or .mp4" in cli("evaluate", FIXTURES / "version", "--video", "a.avi").err
+    blind = ["--env", "tests.test_tuning:Blind"]
+    assert "has no picture" in cli("evaluate", FIXTURES / "version", *blind, "--video", "a.gif").err
+
+
+class Blind(CartPoleEnv):
+    def render(self):
+        print("a cart")
