@@ -1,29 +1,49 @@
 """tfrl's side of `benchmarks.speed`. Beside a peer, it uses the public interface, logs and checkpoints included."""
 
-import math
+import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import gymnasium as gym
-import tensorflow as tf
 
 import tfrl
-from benchmarks.peers import rate
-from tfrl import registry, seeds
+from benchmarks.peers import MOST_STRETCHES, SEED, SOLVED, SOLVING_EPISODES, STRETCH, arguments, rate
+from tfrl import registry
 from tfrl.config import Request, resolve
-from tfrl.envs.power.env import Power
 from tfrl.specs import spaces, teams
 from tfrl.specs.env import EnvSpec
-from tfrl.training.compiled import CompiledDriver
 
 PPO_WORKLOAD = {"num_envs": 16, "rollout_steps": 128, "epochs": 4, "minibatches": 4, "hidden": [64, 64]}
 
 
-def ppo(out: Path) -> float:
-    return tfrl.fit("ppo", "CartPole-v1", steps=2048 * 500, out=out, eval_episodes=1, **PPO_WORKLOAD).result[
-        "steps_per_second"
-    ]
+def single_cartpole() -> gym.Env:
+    """By a factory, so that Gymnasium's vector form is not used."""
+    return gym.make("CartPole-v1")
+
+
+def ppo(out: Path, env: str, iterations: int, backend: str = "auto") -> float:
+    run = tfrl.fit("ppo", env, steps=2048 * iterations, backend=backend, out=out, eval_episodes=1, **PPO_WORKLOAD)
+    return run.result["steps_per_second"]
+
+
+def command(out: Path) -> float:
+    """The real command's rate: a long run less a short one, on the clock of this process."""
+    flags = [f"--set={name}={value}" for name, value in PPO_WORKLOAD.items()]
+    short, long, seconds = 2048 * 100, 2048 * 2100, []
+    for steps in (short, long):
+        started = time.perf_counter()
+        train = [sys.executable, "-m", "tfrl.train", *flags, f"--steps={steps}", f"--out={out / str(steps)}"]
+        subprocess.run(train, check=True, capture_output=True)
+        seconds.append(time.perf_counter() - started)
+    return (long - short) / (seconds[1] - seconds[0])
+
+
+def solve(out: Path) -> None:
+    checks = {"eval_every": STRETCH, "eval_episodes": SOLVING_EPISODES, "target_return": SOLVED}
+    run = tfrl.fit("ppo", "CartPole-v1", steps=STRETCH * MOST_STRETCHES, seed=SEED, out=out, **checks, **PPO_WORKLOAD)
+    assert run.result["env_steps"] < run.config.steps
 
 
 def act(out: Path) -> float:
@@ -40,19 +60,12 @@ def ddpg(out: Path, width: int) -> float:
     return run.result["steps_per_second"]
 
 
-def team(out: Path, agents: int) -> float:
-    """Independent DDPG with the power preset, on the bare driver, since a whole run also plays the baselines."""
-    # More users make up for few pairs, so that every observation has 272 values.
-    env = Power(pairs=agents, users=max(4, math.ceil((16 - agents) / 2)), resource_blocks=8)
-    settings = resolve(Request(algo="ddpg", env="tfrl/Power-v0", settings={"warmup_steps": 0})).settings
-    driver = CompiledDriver(registry.find("ddpg").build(env.spec, settings, 0), settings, 0, env)
-    iterations = 1000 // agents
-    driver.advance(0, 1, iterations + 1)
-    return rate(lambda: driver.advance(1, iterations, iterations + 1), iterations * settings.updates_per_iteration)
-
-
 def qmix(out: Path) -> float:
     """Updates alone, at the sizes of SMAX 3m, with each batch drawn from replay."""
+    import tensorflow as tf
+
+    from tfrl import seeds
+
     member = EnvSpec(spaces.box(-1, 1, (75,)), spaces.discrete(8), masked=True)
     settings = resolve(Request(algo="qmix", env="tfrl/SMAX-v0")).settings
     agent = registry.find("qmix").build(teams.team_spec(dict.fromkeys("abc", member), 72), settings, 0)
@@ -67,4 +80,4 @@ def qmix(out: Path) -> float:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        print(globals()[sys.argv[1]](Path(folder), *map(int, sys.argv[2:])))
+        print(globals()[sys.argv[1]](Path(folder), *arguments()))

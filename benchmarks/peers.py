@@ -1,8 +1,17 @@
 """The peers' side of `benchmarks.speed`. It runs in their own environment and prints one rate, per second."""
 
+import os
 import sys
 import time
 from collections.abc import Callable
+
+# To solve CartPole is to average this over so many greedy episodes, which are played after each stretch of steps.
+SOLVED, SOLVING_EPISODES, STRETCH, MOST_STRETCHES = 475, 16, 2048 * 10, 50
+SEED = int(os.environ.get("BENCHMARK_SEED", 0))
+
+
+def arguments() -> list[int | str]:
+    return [int(word) if word.isdecimal() else word for word in sys.argv[2:]]
 
 
 def rate(work: Callable[[], object], count: int) -> float:
@@ -11,12 +20,10 @@ def rate(work: Callable[[], object], count: int) -> float:
     return count / (time.perf_counter() - started)
 
 
-def rejax_ppo(threads: int) -> float:
-    import jax
+def _rejax_ppo(steps: int):
     from rejax import PPO
 
-    steps = 2048 * 500
-    algo = PPO.create(
+    return PPO.create(
         env="CartPole-v1",
         total_timesteps=steps,
         eval_freq=steps,
@@ -24,25 +31,66 @@ def rejax_ppo(threads: int) -> float:
         num_steps=128,
         num_epochs=4,
         num_minibatches=4,
+        learning_rate=1e-3,
         agent_kwargs={"hidden_layer_sizes": (64, 64), "activation": "tanh"},
     ).replace(eval_callback=lambda *_: ())
-    key = jax.random.PRNGKey(0)
-    train = jax.jit(algo.train).lower(key).compile()
+
+
+def rejax_ppo(threads: int) -> float:
+    import jax
+
+    steps, key = 2048 * 300, jax.random.PRNGKey(0)
+    train = jax.jit(_rejax_ppo(steps).train).lower(key).compile()
     return rate(lambda: jax.block_until_ready(train(key)), steps)
 
 
-def _sb3_ppo(threads: int):
+def rejax_solve(threads: int) -> None:
+    import jax
+    from rejax.evaluate import evaluate
+
+    algo, key = _rejax_ppo(STRETCH), jax.random.PRNGKey(SEED)
+
+    @jax.jit
+    def stretch(state):
+        state, _ = algo.train(train_state=state)
+
+        def act(observation, _):
+            return algo.actor.apply(state.actor_ts.params, observation[None], method="_action_dist").mode()[0]
+
+        return state, evaluate(act, key, algo.env, algo.env_params, SOLVING_EPISODES, 500)[1].mean()
+
+    state = jax.jit(algo.init_state)(key)
+    for _ in range(MOST_STRETCHES):
+        state, score = stretch(state)
+        if score >= SOLVED:
+            return
+    sys.exit("rejax did not solve CartPole")
+
+
+def _sb3_ppo(threads: int, env: str = "CartPole-v1"):
     import torch
     from stable_baselines3 import PPO
     from stable_baselines3.common.env_util import make_vec_env
 
     torch.set_num_threads(threads)
-    return PPO("MlpPolicy", make_vec_env("CartPole-v1", 16), n_steps=128, n_epochs=4, batch_size=512, device="cpu")
+    workload = {"n_steps": 128, "n_epochs": 4, "batch_size": 512, "learning_rate": 1e-3}
+    return PPO("MlpPolicy", make_vec_env(env, 16), device="cpu", seed=SEED, **workload)
 
 
-def sb3_ppo(threads: int) -> float:
-    model, steps = _sb3_ppo(threads).learn(2048), 2048 * 25
+def sb3_ppo(threads: int, env: str, iterations: int) -> float:
+    model, steps = _sb3_ppo(threads, env).learn(2048), 2048 * iterations
     return rate(lambda: model.learn(steps, reset_num_timesteps=False), steps)
+
+
+def sb3_solve(threads: int) -> None:
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.evaluation import evaluate_policy
+
+    model, judge = _sb3_ppo(threads), make_vec_env("CartPole-v1", SOLVING_EPISODES)
+    for _ in range(MOST_STRETCHES):
+        if evaluate_policy(model.learn(STRETCH, reset_num_timesteps=False), judge, SOLVING_EPISODES)[0] >= SOLVED:
+            return
+    sys.exit("Stable-Baselines3 did not solve CartPole")
 
 
 def sb3_act(threads: int) -> float:
@@ -135,4 +183,4 @@ def torch_qmix(threads: int) -> float:
 
 
 if __name__ == "__main__":
-    print(globals()[sys.argv[1]](*map(int, sys.argv[2:])))
+    print(globals()[sys.argv[1]](*arguments()))

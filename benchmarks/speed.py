@@ -1,7 +1,8 @@
 """Times tfrl beside its peers, in one run. Use an otherwise idle machine.
 
-Every measurement is a fresh process and leaves out compilation. Contestants take turns, so that a change in the
-machine's speed reaches all of them. Each peer is tried on one core and on all, and its better median counts.
+Every measurement is a fresh process and, but for `solve`, leaves out compilation. Contestants take turns, so that a
+change in the machine's speed reaches all of them. Each peer is tried on one core and on all, and its better median
+counts.
 """
 
 import argparse
@@ -9,27 +10,36 @@ import os
 import statistics
 import subprocess
 import sys
+import time
 import venv
 from pathlib import Path
 
 from tfrl.text import say, table
 
 HERE = Path(__file__).parent
+SB3 = "Stable-Baselines3"
 
-# For each workload: its unit, our function in ours.py, and the peers' functions in peers.py.
+# For each workload: its unit, then each contestant's function and arguments, in ours.py for tfrl and else in peers.py.
 WORKLOADS = {
-    "ppo": ("steps/s", ["ppo"], {"rejax": ["rejax_ppo"], "Stable-Baselines3": ["sb3_ppo"]}),
-    "act": ("calls/s", ["act"], {"Stable-Baselines3": ["sb3_act"]}),
+    "ppo": (
+        "steps/s",
+        {
+            "tfrl": "ppo CartPole-v1 500",
+            "tfrl, timed from outside": "command",
+            "tfrl, host driver": "ppo CartPole-v1 100 host",
+            "tfrl, host driver, single copies": "ppo benchmarks.ours:single_cartpole 60",
+            "rejax": "rejax_ppo",
+            SB3: "sb3_ppo CartPole-v1 15",
+        },
+    ),
+    "cheetah": ("steps/s", {"tfrl": "ppo HalfCheetah-v5 70", SB3: "sb3_ppo HalfCheetah-v5 10"}),
+    "solve": ("s", {"tfrl": "solve", "rejax": "rejax_solve", SB3: "sb3_solve"}),
     **{
-        f"ddpg-{width}": (
-            "steps/s",
-            ["ddpg", width],
-            {"SBX": ["sbx_ddpg", width], "Stable-Baselines3": ["sb3_ddpg", width]},
-        )
-        for width in ("64", "256")
+        f"ddpg-{width}": ("steps/s", {"tfrl": f"ddpg {width}", "SBX": f"sbx_ddpg {width}", SB3: f"sb3_ddpg {width}"})
+        for width in (64, 256)
     },
-    "qmix": ("updates/s", ["qmix"], {"PyTorch, as EPyMARL": ["torch_qmix"]}),
-    **{f"team-{agents}": ("updates/s", ["team", agents], {}) for agents in ("1", "10", "40")},
+    "qmix": ("updates/s", {"tfrl": "qmix", "PyTorch, as EPyMARL": "torch_qmix"}),
+    "act": ("calls/s", {"tfrl": "act", SB3: "sb3_act"}),
 }
 
 
@@ -43,35 +53,40 @@ def peer_python(folder: Path) -> Path:
     return python
 
 
-def measure(command: list[str | Path], cores: set[int]) -> float:
+def measure(command: list[str | Path], cores: set[int], unit: str) -> float:
+    """The rate that the command prints, or the seconds that it takes."""
+    started = time.perf_counter()
     done = subprocess.run(
         command, cwd=HERE.parent, capture_output=True, text=True, preexec_fn=lambda: os.sched_setaffinity(0, cores)
     )
     if done.returncode:
         sys.exit(done.stderr)
-    return float(done.stdout.split()[-1])
+    return time.perf_counter() - started if unit == "s" else float(done.stdout.split()[-1])
 
 
-def compare(workload: str, python: Path, repeats: int) -> list[list[str]]:
-    unit, ours, peers = WORKLOADS[workload]
-    every_core = os.sched_getaffinity(0)
-    entries = [("tfrl", [sys.executable, "-m", "benchmarks.ours", *ours], every_core)]
-    for name, (function, *arguments) in peers.items():
-        for cores in ({min(every_core)}, every_core):
-            entries.append((name, [python, HERE / "peers.py", function, str(len(cores)), *arguments], cores))
-    rates = zip(*([measure(command, cores) for _, command, cores in entries] for _ in range(repeats)), strict=True)
+def compare(workload: str, python: Path, repeats: int, left_out: list[str]) -> list[list[str]]:
+    unit, contestants = WORKLOADS[workload]
+    every_core, entries = os.sched_getaffinity(0), []
+    for name, call in contestants.items():
+        function, *arguments = call.split()
+        if name.startswith("tfrl"):
+            entries.append((name, [sys.executable, "-m", "benchmarks.ours", function, *arguments], every_core))
+        elif name not in left_out:
+            for cores in ({min(every_core)}, every_core):
+                entries.append((name, [python, HERE / "peers.py", function, str(len(cores)), *arguments], cores))
+    rounds = []
+    for seed in range(repeats):
+        os.environ["BENCHMARK_SEED"] = str(seed)
+        rounds.append([measure(command, cores, unit) for _, command, cores in entries])
     best: dict[str, tuple[float, float, float, int]] = {}
-    for (name, _, cores), samples in zip(entries, rates, strict=True):
+    for (name, _, cores), samples in zip(entries, zip(*rounds, strict=True), strict=True):
         result = statistics.median(samples), min(samples), max(samples), len(cores)
-        best[name] = max(best.get(name, result), result)
+        best[name] = (min if unit == "s" else max)(best.get(name, result), result)
+    ours, digits = best["tfrl"][0], int(unit == "s")
     return [
         [
-            workload,
-            name,
-            f"{median:,.0f} {unit}",
-            f"{low:,.0f} to {high:,.0f}",
-            str(cores),
-            f"{best['tfrl'][0] / median:.2f}",
+            *(workload, name, f"{median:,.{digits}f} {unit}", f"{low:,.{digits}f} to {high:,.{digits}f}", str(cores)),
+            f"{median / ours if unit == 's' else ours / median:.2f}",
         ]
         for name, (median, low, high, cores) in best.items()
     ]
@@ -81,13 +96,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"{', '.join(WORKLOADS)} (default: all)")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--without", nargs="+", default=[], metavar="PEER")
     parser.add_argument("--peers", type=Path, default=HERE.parent / ".venv-peers", help="their virtual environment")
     options = parser.parse_args()
     if unknown := set(options.workloads) - set(WORKLOADS):
         parser.error(f"no workload {', '.join(unknown)}; choose from {', '.join(WORKLOADS)}")
     python = peer_python(options.peers.absolute())
-    rows = [row for name in options.workloads or WORKLOADS for row in compare(name, python, options.repeats)]
-    print(table(["workload", "library", "median", "range", "cores", "tfrl's ratio"], rows))
+    for name in options.workloads or WORKLOADS:
+        rows = compare(name, python, options.repeats, options.without)
+        print(table(["workload", "library", "median", "range", "cores", "tfrl's lead"], rows), flush=True)
 
 
 if __name__ == "__main__":

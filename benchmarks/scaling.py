@@ -1,0 +1,104 @@
+"""How the cost of training grows with environments, width and agents, and where PPO's time goes. Draws a chart."""
+
+import argparse
+import math
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import tensorflow as tf
+from matplotlib.figure import Figure
+
+from benchmarks.ours import PPO_WORKLOAD
+from tfrl import pictures, seeds
+from tfrl.calls import LightCall, compiled
+from tfrl.config import request, resolve
+from tfrl.envs.source import EnvSource
+from tfrl.run.assembly import assemble
+from tfrl.text import table
+from tfrl.training.cluster import Cluster
+
+
+def seconds_of(work: Callable[[], object]) -> float:
+    """The median of the calls that fit in two seconds, after one that compiles."""
+    work()
+    times, deadline = [], time.perf_counter() + 2
+    while len(times) < 3 or time.perf_counter() < deadline:
+        started = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - started)
+    return statistics.median(times)
+
+
+def build(**asked):
+    config = resolve(request(asked))
+    return *assemble(config, EnvSource(config.env, config.env_args), Cluster()), config.settings
+
+
+def steps_per_second(**asked) -> float:
+    _, driver, settings = build(**asked)
+    count = min(4, driver.most_iterations)
+    return count * settings.num_envs * settings.rollout_steps / seconds_of(lambda: driver.advance(0, count, 10**6))
+
+
+def team(agents: int) -> float:
+    # More users make up for few pairs, so that every observation has 272 values.
+    layout = {"pairs": agents, "users": max(4, math.ceil((16 - agents) / 2)), "resource_blocks": 8}
+    return steps_per_second(algo="ddpg", env="tfrl/Power-v0", env_args=layout, settings={"warmup_steps": 0})
+
+
+GROWTH = {
+    "PPO, environments": (
+        (4, 16, 64, 256),
+        lambda count: steps_per_second(settings=PPO_WORKLOAD | {"num_envs": count}),
+    ),
+    "PPO, width": ((32, 64, 128, 256), lambda width: steps_per_second(settings=PPO_WORKLOAD | {"hidden": [width] * 2})),
+    "Independent DDPG, agents": ((1, 10, 40), team),
+}
+
+
+def growth(chart: Path) -> None:
+    figure = Figure(figsize=(9, 2.8), dpi=100, layout="constrained")
+    for axes, (title, (sizes, measure)) in zip(figure.subplots(1, len(GROWTH)), GROWTH.items(), strict=True):
+        rates = [measure(size) for size in sizes]
+        print(table([title, "steps/s"], [[size, f"{rate:,.0f}"] for size, rate in zip(sizes, rates, strict=True)]))
+        bars = axes.bar(list(map(str, sizes)), [rate / 1000 for rate in rates])
+        axes.bar_label(bars, fmt="%.3g")
+        axes.set(xlabel=title, ylabel="thousand steps a second", ymargin=0.12)
+    pictures.save(figure, chart)
+
+
+def breakdown() -> None:
+    """The limit is the rate of XLA's own large float32 product, on all cores."""
+    square = tf.ones([2048, 2048])
+    multiply = compiled(tf.matmul)
+    limit = 2 * 2048**3 / seconds_of(lambda: multiply(square, square).numpy())
+    agent, driver, settings = build(settings=PPO_WORKLOAD)
+    steps, seed, rollout = settings.num_envs * settings.rollout_steps, seeds.root(0, 0), driver.collect(0)
+    # Multiplications and additions for one row: a forward pass, and a backward one without the input's gradient.
+    kernels = [[2 * math.prod(one.shape) for one in net.weights[::2]] for net in (agent.actor, agent.critic)]
+    needed = steps * sum(sum(net) + settings.epochs * (3 * sum(net) - net[0]) for net in kernels)
+    plan = LightCall(compiled(lambda rollout: agent.plan(rollout, agent.measurements(rollout), seed)))
+    learn = LightCall(compiled(lambda rollout: agent.learn(rollout, tf.constant(0.0), seed), False), is_small=False)
+    whole = seconds_of(lambda: driver.advance(0, 8, 10**6)) / 8
+    parts = {
+        "rollout": seconds_of(lambda: driver.collect(0)),
+        "advantages and shuffling": seconds_of(lambda: plan(rollout)),
+    }
+    parts["updates"] = seconds_of(lambda: learn(rollout)) - parts["advantages and shuffling"]
+    rows = [[name, f"{1000 * seconds:.2f}"] for name, seconds in (parts | {"whole iteration": whole}).items()]
+    print(table(["part", "ms"], [*rows, ["its products at the limit", f"{1000 * needed / limit:.2f}"]]))
+    print(f"The limit is {limit / 1e9:.0f} GFLOP/s, and PPO reaches {needed / limit / whole:.0%} of it")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=["growth", "breakdown"])
+    parser.add_argument("--chart", type=Path, default=Path("docs/performance.png"))
+    options = parser.parse_args()
+    growth(options.chart) if options.what == "growth" else breakdown()
+
+
+if __name__ == "__main__":
+    main()
