@@ -3,8 +3,11 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 TEST_EXTRAS := dev,litert,serving,multiagent,box2d,atari,mujoco,smax,sumo,tune,video
 PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadgroup
+TF_AGENTS_VENV := $(VENV)-tf-agents
+TF_AGENTS_PYTHON := $(abspath $(TF_AGENTS_VENV))/bin/python
+SITE_PACKAGES := -c "import sysconfig; print(sysconfig.get_path('purelib'))"
 
-.PHONY: demo test test-all lint
+.PHONY: demo test test-all test-tf-agents lint
 
 demo: $(VENV)/installed
 	$(BIN)/python -m tfrl.train --export saved_models/demo
@@ -12,9 +15,17 @@ demo: $(VENV)/installed
 
 test: lint
 	$(PYTEST) -m "not slow"
+	$(MAKE) test-tf-agents MARKS="not slow"
 
 test-all: lint
 	$(PYTEST)
+	$(MAKE) test-tf-agents
+
+test-tf-agents: $(VENV)/installed-for-tests
+	@if $(BIN)/python -c "import sys; sys.exit(sys.version_info[:2] != (3, 11))"; then \
+		$(MAKE) $(TF_AGENTS_VENV)/installed && \
+		TF_USE_LEGACY_KERAS=1 $(TF_AGENTS_PYTHON) -m pytest tests/with_tf_agents -m "$(MARKS)"; \
+	else echo "Skipped the TF-Agents tests: tf-agents installs only on Python 3.11."; fi
 
 # mypy and import-linter need export/ inside tfrl/, as it is once installed.
 lint: $(VENV)/installed-for-tests
@@ -35,3 +46,11 @@ $(VENV)/installed: setup.cfg | $(BIN)/python
 $(VENV)/installed-for-tests: setup.cfg | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --no-compile -e ".[$(TEST_EXTRAS)]"
 	touch $@ $(VENV)/installed
+
+# tf-agents holds back packages that mypy needs. This environment has only what differs, and borrows the rest.
+$(TF_AGENTS_VENV)/installed: $(VENV)/installed-for-tests
+	$(BIN)/python -m venv --clear --without-pip $(TF_AGENTS_VENV)
+	$(BIN)/python $(SITE_PACKAGES) > "$$($(TF_AGENTS_PYTHON) $(SITE_PACKAGES))/borrowed.pth"
+	sed -n '/^tf-agents =/,/^[a-z]/s/^ //p' setup.cfg > $(TF_AGENTS_VENV)/extra.txt
+	$(TF_AGENTS_PYTHON) -m pip install --quiet --no-compile --no-warn-conflicts -r $(TF_AGENTS_VENV)/extra.txt
+	touch $@

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib import metadata
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from tfrl.errors import VerificationError
 from tfrl.export import litert_format, onnx_format, probes, savedmodel_format
 from tfrl.export.audit import audit, hashes_of, open_format
 from tfrl.export.guards import Rival, check_successor
-from tfrl.export.options import ExportOptions
+from tfrl.export.options import QUANTIZABLE, TF_AGENTS, ExportOptions
 from tfrl.export.publishing import check_model_folder, publish, staging
 from tfrl.export.quiet import quietly
 from tfrl.export.report import verification_table
@@ -25,6 +26,7 @@ from tfrl.files import write_json
 from tfrl.policy import Policy
 from tfrl.runtime.local import in_batches_of
 from tfrl.runtime.manifest import FILES, MANIFEST, TEST_VECTORS, describe, versions
+from tfrl.specs.contract import PolicyFunction
 from tfrl.specs.spaces import Arrays
 from tfrl.text import say
 
@@ -47,6 +49,8 @@ def export_policy(
             check_successor(newest, description)
 
     check_model_folder(model_folder)
+    if TF_AGENTS in options.formats:
+        _tf_agents_format().Interface(policy.contract)  # refuses a team
     if existing := versions(model_folder):  # before the slow part; `publish` checks again
         check_successor_of(existing[max(existing)])
     rival = Rival(options.against, policy.contract) if options.against else None
@@ -56,7 +60,7 @@ def export_policy(
         findings = {name: build.add(name) for name in options.formats}
         manifest = description | {"verification": findings}
         if rival:  # the quantised file, where there is one, is what will be deployed
-            deployed = open_format(folder, min(options.formats, key=lambda name: name == "savedmodel"))
+            deployed = open_format(folder, min(options.formats, key=lambda name: name not in QUANTIZABLE))
             file = in_batches_of(options.batch_size, deployed)
             manifest["against"] = rival.check_beaten(verifier, file, policy.contract, options.tolerance)
         build.seal(manifest)
@@ -82,8 +86,8 @@ class _Build:
         with _failures_of(name):
             with quietly():
                 facts = self._write(name)
-            finding = self._verifier.check_exact(open_format(self._folder, name)) | {"bytes": self._size(name)} | facts
-        if self._options.quantize and name != "savedmodel":
+            finding = self._verifier.check_exact(self._open(name)) | {"bytes": self._size(name)} | facts
+        if self._options.quantize and name in QUANTIZABLE:
             with _failures_of(f"{self._options.quantize} {name}"):
                 with quietly():
                     self._quantize(name, self._options.quantize)
@@ -103,12 +107,21 @@ class _Build:
         write_json(self._folder / MANIFEST, manifest | {"hashes": hashes_of(self._folder)})
         audit(self._folder)
 
+    def _open(self, name: str) -> PolicyFunction:
+        if name != TF_AGENTS:
+            return open_format(self._folder, name)
+        with quietly():
+            return _tf_agents_format().LoadedByTFAgents(self._folder, self._policy.contract)
+
     def _write(self, name: str) -> dict[str, Any]:
+        if name == TF_AGENTS:  # written with the SavedModel
+            return {}
         batch_size = self._options.batch_size
         if name == "savedmodel":
             warmup = [self._real_batch(size) for size in _WARMUP_SIZES]
             text = json.dumps(self._description)
-            return {"ops": savedmodel_format.write(self._policy, self._folder, batch_size, text, warmup)}
+            extend = _tf_agents_format().extend if TF_AGENTS in self._options.formats else None
+            return {"ops": savedmodel_format.write(self._policy, self._folder, batch_size, text, warmup, extend)}
         if name == "onnx":
             onnx_format.write(self._policy, self._folder / FILES[name], batch_size)
             return {"opset": onnx_format.OPSET}
@@ -129,8 +142,16 @@ class _Build:
         return probes.sample(self._verifier.visited, self._options.batch_size or rows, self._rng)
 
     def _size(self, name: str) -> int:
+        name = "savedmodel" if name == TF_AGENTS else name
         weights = (self._folder / "variables").iterdir() if name == "savedmodel" else ()
         return sum(path.stat().st_size for path in (self._folder / FILES[name], *weights))
+
+
+def _tf_agents_format() -> ModuleType:
+    """Imported only on request, since it needs an extra."""
+    from tfrl.export import tf_agents_format
+
+    return tf_agents_format
 
 
 @contextmanager

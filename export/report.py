@@ -39,7 +39,7 @@ def overview(manifest: Mapping[str, Any]) -> str:
         "arguments": ", ".join(f"{name}={value}" for name, value in manifest["env_args"].items()),
         "verified on": manifest.get("verified_on"),
         "agents": manifest["agent"] or ", ".join(agents),
-        "trained for": f"{manifest['env_steps']:,} steps, with seed {manifest['seed']}",
+        "trained for": manifest["env_steps"] and f"{manifest['env_steps']:,} steps, with seed {manifest['seed']}",
         "exported with": ", ".join(f"{name} {version}" for name, version in manifest["versions"].items()),
         "state": ", ".join(f"{part['name']} [{part['start']}:{part['stop']}]" for part in manifest["state"]),
     }

@@ -1,7 +1,8 @@
 """Writes the SavedModel and its warm-up records, and runs it the way TF Serving does."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -14,9 +15,13 @@ from tfrl.runtime.manifest import DESCRIPTION_SIGNATURE, POLICY_SIGNATURE
 from tfrl.specs.spaces import Arrays
 
 WARMUP = Path("assets.extra", "tf_serving_warmup_requests")
+# Adds to the module before it is saved, and to its folder.
+Extension: TypeAlias = Callable[[tf.Module, Policy, Path], None]
 
 
-def save(policy: Policy, folder: Path, batch_size: int | None, description: str = "") -> None:
+def save(
+    policy: Policy, folder: Path, batch_size: int | None, description: str = "", extend: Extension | None = None
+) -> None:
     function, signature = policy.as_function(batch_size)
     traced = function.get_concrete_function(*signature)
     text = np.frombuffer(description.encode(), np.uint8)
@@ -28,14 +33,23 @@ def save(policy: Policy, folder: Path, batch_size: int | None, description: str 
 
     module = tf.Module()
     module.weights = list(traced.variables)  # Keras 3 layers would be saved without their variables
+    if extend:
+        extend(module, policy, folder)
     tf.saved_model.save(module, str(folder), signatures={POLICY_SIGNATURE: traced, DESCRIPTION_SIGNATURE: describe})
     for empty in [path for path in folder.iterdir() if path.is_dir() and not any(path.iterdir())]:
         empty.rmdir()
 
 
-def write(policy: Policy, folder: Path, batch_size: int | None, description: str, warmup: list[Arrays]) -> list[str]:
+def write(
+    policy: Policy,
+    folder: Path,
+    batch_size: int | None,
+    description: str,
+    warmup: list[Arrays],
+    extend: Extension | None,
+) -> list[str]:
     """Returns the operations that the model uses."""
-    save(policy, folder, batch_size, description)
+    save(policy, folder, batch_size, description, extend)
     (folder / WARMUP).parent.mkdir()
     with tf.io.TFRecordWriter(str(folder / WARMUP)) as records:
         for inputs in warmup:

@@ -7,7 +7,7 @@ from typing import Any
 _ALLOWED = {
     "Abs AddV2 Cos Elu Exp Floor Greater GreaterEqual Identity IdentityN Less LessEqual Log Maximum": "T",
     "Minimum Mul Neg RealDiv Relu Rsqrt Select SelectV2 Sigmoid Sin Softmax Sqrt Square Sub Tanh": "T",
-    "ZerosLike": "T",
+    "Relu6 Selu Softplus SquaredDifference ZerosLike": "T",
     "All Any": "keep_dims Tidx",
     "ArgMax ArgMin": "T Tidx output_type",
     "AssignVariableOp": "dtype validate_shape",

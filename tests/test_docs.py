@@ -26,13 +26,17 @@ def workspace(tmp_path_factory):
     [
         pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * (page.stem in SLOW))
         for page in PAGES
-        if BLOCK.search(page.read_text())
+        if BLOCK.search(page.read_text()) and page.stem != "tf-agents"  # which tests/with_tf_agents runs
     ],
 )
 def test_examples_run(page, workspace, monkeypatch, cli, server):
     monkeypatch.chdir(workspace)
     if page != PAGES[0] and not Path("runs/cartpole").exists():  # the other pages build on the README's run
         assert cli("train", "--out", "runs/cartpole", "--export", "saved_models/cartpole").status == 0
+    run_examples(page, cli, server)
+
+
+def run_examples(page, cli, server=None):
     names = {"__name__": "__main__"}
     for language, code in BLOCK.findall(page.read_text()):
         if "localhost:850" in code:

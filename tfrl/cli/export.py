@@ -1,15 +1,21 @@
 """`tfrl export`."""
 
 from argparse import Namespace
+from pathlib import Path
 
 from tfrl.cli.parsing import Parser, Report, add_env_arguments, assignments, whole_number
+from tfrl.errors import InputError
 
 
 def add_arguments(parser: Parser) -> None:
-    parser.add_argument("run", metavar="RUN")
+    parser.add_argument("run", metavar="RUN", help="a run, or a folder of TF-Agents' PolicySaver")
     parser.add_argument("--out", metavar="MODEL_DIR", help="the model folder (default: saved_models/<run's name>)")
     parser.add_argument(
-        "--format", nargs="+", action="extend", metavar="NAME", help="onnx, savedmodel, litert (default: the first two)"
+        "--format",
+        nargs="+",
+        action="extend",
+        metavar="NAME",
+        help="onnx, savedmodel, litert, tf-agents (default: the first two)",
     )
     parser.add_argument("--quantize", metavar="KIND", help="int8 or float16, for the ONNX and LiteRT files")
     parser.add_argument("--agent", metavar="NAME", help="export this member of a team alone")
@@ -26,12 +32,19 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(options: Namespace) -> Report:
+    from tfrl.export.options import ExportOptions
+    from tfrl.run.conversion import convert, is_foreign_saved_model
     from tfrl.run.stored import load_run
 
     chosen = {
         name: getattr(options, name) for name in ("quantize", "agent", "batch_size", "against", "tolerance", "force")
     }
     given = {name: value for name, value in (chosen | {"formats": options.format}).items() if value is not None}
-    trained = load_run(options.run, options.env, assignments(options.env_arg, "--env-arg"))
-    version = trained.export(options.out, **given)
+    source, env_args = Path(options.run), assignments(options.env_arg, "--env-arg")
+    if not is_foreign_saved_model(source):
+        version = load_run(source, options.env, env_args).export(options.out, **given)
+    elif options.agent is not None:
+        raise InputError("A TF-Agents policy is not a team. Drop --agent.")
+    else:
+        version = convert(source, options.env, env_args, options.out and Path(options.out), ExportOptions.of(**given))
     return {"version": str(version)}, f"Exported to {version}"

@@ -13,6 +13,7 @@ import gymnasium as gym
 
 from tfrl.boundary import calls_environment
 from tfrl.errors import InputError, missing_extra
+from tfrl.legacy_keras import prepare_for_tf_agents
 
 EXTRA_OF_PACKAGE = {
     "box2d": "box2d",
@@ -22,6 +23,7 @@ EXTRA_OF_PACKAGE = {
     "ale_py": "atari",
     "pettingzoo": "multiagent",
     "mpe2": "multiagent",
+    "tf_agents": "tf-agents",
 }
 _MISSING = (gym.error.DependencyNotInstalled, ModuleNotFoundError)
 
@@ -35,9 +37,15 @@ def not_installed(what: str, module: str, error: Exception) -> InputError:
 
 @calls_environment
 def import_location(location: str) -> ModuleType:
+    prepare_for_tf_agents()
     with _own_arguments(location):
         if location.endswith(".py"):
-            return _import_file(Path(location).resolve())
+            try:
+                return _import_file(Path(location).resolve())
+            except ModuleNotFoundError as error:
+                if error.name in EXTRA_OF_PACKAGE:
+                    raise missing_extra(location, EXTRA_OF_PACKAGE[error.name]) from error
+                raise
         if not all(part.isidentifier() for part in location.split(".")):
             raise InputError(
                 f"{location!r} is not a module's name. A file's must end in .py, as in {location}.py:make_env."

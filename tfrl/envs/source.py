@@ -110,6 +110,10 @@ class EnvSource:
             return made
         if isinstance(made, type):
             raise InputError(f"{self.name} returned the class {made.__name__}. Return an instance: {made.__name__}().")
+        if hasattr(made, "time_step_spec"):
+            from tfrl.envs.tf_agents_adapter import TFAgentsEnv
+
+            return TFAgentsEnv(made)
         if hasattr(made, "num_envs") and hasattr(made, "step") and not isinstance(made, gym.Env):
             if made.num_envs != 1 or not self._count:
                 raise InputError(f"{self.name} returned a vector environment. Let it take its size as num_envs.")
@@ -125,8 +129,8 @@ class EnvSource:
 
         if not isinstance(made, PureEnv):
             raise InputError(
-                f"{self.name} returned a {type(made).__name__}. It must return a Gymnasium environment or a "
-                "PettingZoo one."
+                f"{self.name} returned a {type(made).__name__}. It must return a Gymnasium environment, or a "
+                "PettingZoo or TF-Agents one."
             )
         self._pure = made  # it has no state, so one serves all copies
         return PureHostEnv(made)

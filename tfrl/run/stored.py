@@ -34,6 +34,14 @@ def load_run(
     return Run(Path(path), env, env_args)
 
 
+def note_wrappers(source: EnvSource) -> dict[str, Any]:
+    """Says that an export leaves out the environment's wrappers, and returns the manifest's entry for them."""
+    if not source.wrappers:
+        return {}
+    say(f"note: {wrapper_notice(source.wrappers)}")
+    return {"wrappers": list(source.wrappers)}
+
+
 class Run:
     """A run's folder, with the policy of its newest checkpoint."""
 
@@ -99,9 +107,9 @@ class Run:
         force: bool = False,
     ) -> Path:
         """Writes, verifies and publishes the next version in the model folder `out`, and returns its path."""
-        names = [formats] if isinstance(formats, str) else formats
-        rival = None if against is None else Path(against)
-        options = ExportOptions(tuple(dict.fromkeys(names)), quantize, batch_size, rival, tolerance, force)
+        options = ExportOptions.of(
+            formats, against, quantize=quantize, batch_size=batch_size, tolerance=tolerance, force=force
+        )
         if agent is not None:
             teams.member_index(self.spec, agent)
         source = self.env_source
@@ -119,9 +127,7 @@ class Run:
         played_on = describe_env(public_name(source.name), source.args)
         origin: dict[str, Any] = {"algo": self.config.algo, **trained_on, "agent": agent, "seed": self.config.seed}
         origin |= {"env_steps": self._trained[1]} | ({} if played_on == trained_on else {"verified_on": played_on})
-        if source.wrappers:
-            say(f"note: {wrapper_notice(source.wrappers)}")
-            origin["wrappers"] = list(source.wrappers)
+        origin |= note_wrappers(source)
         name = "-".join(filter(None, [self.path.resolve().name, agent]))
         return export_policy(policy, play, Path("saved_models", name) if out is None else Path(out), origin, options)
 
