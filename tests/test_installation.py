@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ import pytest
 
 import tfrl
 from tests.support import ALL_FORMATS, ROOT
+from tfrl import registry
 
 PLAY = """
 import importlib.util, sys, gymnasium, tfrl
@@ -104,3 +106,18 @@ print(tf.__version__)
 """
     for trained in (team, pendulum):
         assert run(python, "-c", code, trained.export(formats=ALL_FORMATS)).strip() == "2.20.0"
+
+
+@pytest.mark.slow
+def test_every_algorithm_goes_from_training_to_all_formats_to_evaluation_from_the_wheel(wheel):
+    python = new_environment(["--no-deps", wheel])
+    # The dependencies are this environment's. Its own .pth files, which lead to the checkout, are not followed.
+    next(Path("venv").glob("lib/*/site-packages")).joinpath("shared.pth").write_text(sysconfig.get_path("purelib"))
+    assert Path(run(python, "-c", "import tfrl; print(tfrl.__file__)").strip()).is_relative_to(Path.cwd())
+    for algo in (name for name in registry.ALGORITHMS if name != "latch"):
+        command, few = python.with_name("tfrl"), ["--set", "eval_episodes=1"]
+        run(command, "train", "--algo", algo, "--steps", 2000, *few, "--out", algo)
+        run(command, "export", algo, "--format", *ALL_FORMATS)
+        played = json.loads(run(command, "evaluate", f"saved_models/{algo}", "--episodes", 1, "--json"))
+        trained = json.loads(Path(algo, "result.json").read_text())
+        assert played["mean_return"] == pytest.approx(trained["mean_return"], rel=0.02), algo
