@@ -23,6 +23,10 @@ def unconvertible(reason: str) -> InputError:
     return InputError(f"This TF-Agents policy cannot be converted: {reason}")
 
 
+def failed_to_run(error: tf.errors.OpError) -> InputError:
+    return unconvertible(f"TensorFlow cannot run it: {' '.join(error.message.split())[-300:]}")
+
+
 def is_random(op: str) -> bool:
     return any(word in op for word in ("Random", "Multinomial", "TruncatedNormal"))
 
@@ -42,8 +46,11 @@ class SaverFolder:
 
     def __call__(self, arguments: list[np.ndarray]) -> list[np.ndarray]:
         """The actions, as TensorFlow itself computes them."""
-        session, placeholders, actions = self._session
-        return session.run(actions, dict(zip(placeholders, arguments, strict=True)))
+        try:
+            session, placeholders, actions = self._session
+            return session.run(actions, dict(zip(placeholders, arguments, strict=True)))
+        except tf.errors.OpError as error:
+            raise failed_to_run(error) from error
 
     def _read(self, path: Path) -> None:
         meta = saved_model_pb2.SavedModel.FromString((path / FILES["savedmodel"]).read_bytes()).meta_graphs[0]

@@ -1,6 +1,6 @@
 """Rebuilds the part of a saved function that an output depends on, without its calls, assertions and variables."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
-from tfrl.export.saver_folder import SaverFolder, is_random, unconvertible
+from tfrl.export.saver_folder import SaverFolder, failed_to_run, is_random, unconvertible
 from tfrl.export.serving_ops import ATTRIBUTES
 
 _PASS_THROUGH = ("Identity", "IdentityN", "ReadVariableOp", "StopGradient", "EnsureShape", "CheckNumerics")
@@ -60,7 +60,12 @@ def read_actions(folder: SaverFolder) -> list[Value]:
     ]
     given = arguments + [Value([weight] * len(_TRIAL_BATCHES)) for weight in folder.captured]
     call = _Call(folder.functions, folder.name, given.__getitem__)
-    return [call.result(index) for index in range(len(folder.actions))]
+    try:
+        return [call.result(index) for index in range(len(folder.actions))]
+    except RecursionError:
+        raise unconvertible("its network is too deep, with hundreds of operations in a row.") from None
+    except tf.errors.OpError as error:
+        raise failed_to_run(error) from error
 
 
 class _Call:
@@ -98,12 +103,8 @@ class _Call:
             raise _unsupported(node.op)
         index += [entry.name for entry in definition.output_arg].index(result_name)
         inputs = [self._value(source) for source in node.input if not source.startswith("^")]
-        trials = [
-            _apply(node, [tf.constant(value.trials[trial]) for value in inputs])[index].numpy()
-            for trial in range(len(_TRIAL_BATCHES))
-        ]
         reads = frozenset() if node.op in _MEASURING else frozenset().union(*(value.reads for value in inputs))
-        return Value([np.asarray(trial) for trial in trials], reads, node, inputs, index)
+        return Value(_try_out(node, inputs, index), reads, node, inputs, index)
 
 
 def rebuild(results: Sequence[Value], arguments: Sequence[tf.Tensor]) -> list[tf.Tensor]:
@@ -131,20 +132,15 @@ def _unsupported(op: str) -> Exception:
 
 
 def _apply(node: Any, inputs: list[tf.Tensor]) -> list[tf.Tensor]:
+    """Adds the node's operation to the graph that is being built."""
+    attributes = {name: value for name, value in node.attr.items() if not name.startswith("_")}
+    return tf.compat.v1.get_default_graph().create_op(node.op, inputs, attrs=attributes).outputs
+
+
+def _try_out(node: Any, inputs: list[Value], output: int) -> list[np.ndarray]:
     if node.op == "Const":
-        return [tf.constant(tf.make_ndarray(node.attr["value"].tensor))]
-    return tf.nest.flatten(getattr(tf.raw_ops, node.op)(**dict(_keywords(node, inputs))))
-
-
-def _keywords(node: Any, inputs: list[tf.Tensor]) -> Iterator[tuple[str, Any]]:
-    """A node's inputs and attributes as `tf.raw_ops` takes them: without the attributes that the inputs imply."""
-    definition, remaining, implied = op_def_registry.get(node.op), iter(inputs), set()
-    for entry in definition.input_arg:
-        count = node.attr[entry.number_attr].i if entry.number_attr else None
-        yield entry.name, next(remaining) if count is None else [next(remaining) for _ in range(count)]
-        implied |= {entry.type_attr, entry.number_attr}
-    for entry in definition.attr:
-        if entry.name in node.attr and entry.name not in implied:
-            stored = node.attr[entry.name]
-            kind = stored.WhichOneof("value")
-            yield entry.name, [*stored.list.i, *stored.list.f] if kind == "list" else getattr(stored, kind)
+        return [tf.make_ndarray(node.attr["value"].tensor)] * len(_TRIAL_BATCHES)
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        trials = zip(*(value.trials for value in inputs), strict=True)
+        results = session.run([_apply(node, [tf.constant(array) for array in trial])[output] for trial in trials])
+    return [np.asarray(result) for result in results]

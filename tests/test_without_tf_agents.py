@@ -11,7 +11,7 @@ CURE = 'pip install ".[tf-agents]"'
 
 def test_an_environment_names_the_missing_extra(cli):
     Path("theirs.py").write_text("from tf_agents.environments import suite_gym")
-    finished = cli("check", "--env", "theirs.py:make")
+    finished = cli("check", "theirs.py:make")
     assert finished.status == 2 and CURE in finished.err
 
 

@@ -7,9 +7,10 @@ import pytest
 import tensorflow as tf
 import tf_keras
 from tf_agents import networks, policies
-from tf_agents.agents import DqnAgent, PPOAgent
+from tf_agents.agents import CategoricalDqnAgent, DqnAgent, PPOAgent
+from tf_agents.agents.sac.tanh_normal_projection_network import TanhNormalProjectionNetwork
 from tf_agents.environments import TFPyEnvironment, suite_gym
-from tf_agents.networks import actor_distribution_network, q_rnn_network, value_network
+from tf_agents.networks import actor_distribution_network, categorical_q_network, q_rnn_network, value_network
 from tf_agents.policies.greedy_policy import GreedyPolicy
 from tf_agents.policies.q_policy import QPolicy
 
@@ -47,6 +48,20 @@ def ppo(make):
     agent = PPOAgent(time_step, action, tf_keras.optimizers.Adam(), actor, critic, normalize_observations=True)
     agent.update_observation_normalizer(tf.random.normal([4, 50, *time_step.observation.shape], 0.02, 0.1))
     return agent
+
+
+def sac_policy(make):
+    time_step, action = specs_of(make)
+    actor = actor_distribution_network.ActorDistributionNetwork(
+        time_step.observation, action, continuous_projection_net=TanhNormalProjectionNetwork
+    )
+    return GreedyPolicy(policies.ActorPolicy(time_step, action, actor))
+
+
+def c51_policy(make):
+    time_step, action = specs_of(make)
+    network = categorical_q_network.CategoricalQNetwork(time_step.observation, action)
+    return CategoricalDqnAgent(time_step, action, network, tf_keras.optimizers.Adam()).policy
 
 
 def masked_q_policy(make):
@@ -90,6 +105,8 @@ def slow(*values, **names):
         pytest.param(lambda make: ppo(make).policy, pendulum, ["onnx"], id="continuous ppo"),
         pytest.param(lambda make: ppo(make).policy, cartpole, ["onnx"], id="discrete ppo"),
         slow(lambda make: ppo(make).policy, pendulum, ALL_FORMATS, id="continuous ppo in every format"),
+        slow(sac_policy, pendulum, ALL_FORMATS, id="sac"),
+        slow(c51_policy, cartpole, ALL_FORMATS, id="c51"),
         slow(masked_q_policy, envs.Menu, ALL_FORMATS, id="masked"),
     ],
 )
