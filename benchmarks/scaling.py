@@ -39,7 +39,7 @@ def build(**asked):
 def steps_per_second(**asked) -> float:
     _, driver, settings = build(**asked)
     count = min(4, driver.most_iterations)
-    return count * settings.num_envs * settings.rollout_steps / seconds_of(lambda: driver.advance(0, count, 10**6))
+    return count * settings.iteration_steps / seconds_of(lambda: driver.advance(0, count, 10**6))
 
 
 def team(agents: int) -> float:
@@ -75,7 +75,7 @@ def breakdown() -> None:
     multiply = compiled(tf.matmul)
     limit = 2 * 2048**3 / seconds_of(lambda: multiply(square, square).numpy())
     agent, driver, settings = build(settings=PPO_WORKLOAD)
-    steps, seed, rollout = settings.num_envs * settings.rollout_steps, seeds.root(0, 0), driver.collect(0)
+    steps, seed, rollout = settings.iteration_steps, seeds.root(0, 0), driver.collect(0)
     # Multiplications and additions for one row: a forward pass, and a backward one without the input's gradient.
     kernels = [[2 * math.prod(one.shape) for one in net.weights[::2]] for net in (agent.actor, agent.critic)]
     needed = steps * sum(sum(net) + settings.epochs * (3 * sum(net) - net[0]) for net in kernels)

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from tfrl import losses, seeds
 from tfrl.calls import compiled
-from tfrl.encoding import RewardScaler, RunningMoments
 from tfrl.kernels import convolution, cos_pi
+from tfrl.moments import RewardScaler, RunningMoments
 from tfrl.optimizers import Adam, scheduled
 from tfrl.training.driver import Experience
 from tfrl.training.statistics import Statistics

@@ -13,20 +13,23 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import tensorflow as tf
+from filelock import FileLock
 
 import tfrl
-from tests.python_envs import Counter
+from tests.python_envs import Counter, Masked
 from tests.support import SMALL, differing, final_arrays, run_python, start_python
 from tfrl import registry
 from tfrl.config import Request, resolve
 from tfrl.envs.batch import NO_SEED, LocalBatch
 from tfrl.envs.batching import make_batch
-from tfrl.envs.checking import random_action
+from tfrl.envs.checking import try_out
+from tfrl.envs.random_play import choose_at_random
 from tfrl.envs.source import EnvSource
 from tfrl.envs.vector import VectorBatch
 from tfrl.envs.workers import WorkerBatch
 from tfrl.run.assembly import assemble
 from tfrl.run.intervals import interquartile_mean, interval
+from tfrl.text import say_once
 from tfrl.training.cluster import Cluster
 
 slow = pytest.mark.slow
@@ -40,10 +43,7 @@ def story(batch, spec, steps=12):
         batch.reset()
         buffers.seed[:] = NO_SEED
         for _ in range(steps):
-            for row in range(len(buffers.seed)):
-                shown = {name: values[row] for name, values in buffers.inputs.items()}
-                for name, value in random_action(spec, shown, rng).items():
-                    buffers.action[name][row] = value
+            choose_at_random(spec, buffers, rng)
             batch.step(cut=False)
             told.append(tf.nest.map_structure(np.copy, buffers))
         return told
@@ -92,10 +92,21 @@ def test_no_vector_transition_runs_from_a_last_observation_to_a_first(mode, wrap
     np.testing.assert_equal(story(batch, source.spec), story(plain, source.spec))
 
 
+def test_a_vector_environment_keeps_its_copies_mask_method_and_wrappers():
+    def one():
+        return gym.wrappers.TransformObservation(Masked("method"), np.negative, None)
+
+    source = EnvSource(lambda num_envs: gym.vector.SyncVectorEnv([one] * num_envs), {})
+    assert source.wrappers == ("TransformObservation",)
+    told = story(make_batch(source, 3, 1, None), source.spec)  # an illegal action would raise
+    assert all((step.inputs["action_mask"].sum(-1) == 2).all() for step in told)
+
+
 def test_a_vector_environment_that_resets_everything_is_refused():
     source = EnvSource(lambda num_envs: gym.make_vec("CartPole-v1", num_envs), {})
     with pytest.raises(tfrl.InputError, match="reset every copy"):
         story(make_batch(source, 4, 1, None), source.spec, 100)
+    assert "reset every copy" in try_out(source, 200).errors[0]
 
 
 @pytest.mark.parametrize("name", ["CartPole-v1", pytest.param("envpool:CartPole-v1", marks=slow)])
@@ -133,6 +144,28 @@ def test_seeds_are_ordinary_runs_and_their_group_resumes(cli):
     Path("group/seed-5/result.json").unlink()
     assert "Training 1 seeds" in (resumed := cli("train", "--resume", "group", "--json")).err
     assert resumed.json == summary
+    assert "only be raised" in cli("train", "--resume", "group", "--steps", 5).err
+
+
+@slow
+@pytest.mark.parametrize("command", [["train", "--seeds", "0-1"], ["tune", "--trials", 1, "--confirm", 0]])
+def test_a_refused_group_or_study_leaves_its_folder_free(cli, command):
+    flags = [*command, "--steps", 64, "--set", "eval_episodes=1", "--env", "Pendulum-v1", "--out", "out"]
+    assert cli(*flags, "--algo", "dqn").status == 2
+    finished = cli(*flags, "--algo", "ddpg")
+    assert finished.status == 0 and "warmup_steps" in finished.err, finished.err
+    say_once.cache_clear()
+
+
+@slow
+def test_seeds_save_and_stop_when_their_command_is_killed():
+    command = start_python("-m", "tfrl.train", "--seeds", 0, "--steps", 10**9, "--out", "group")
+    while not Path("group/seed-0/metrics.csv").exists():
+        assert command.poll() is None, command.stderr.read()
+        time.sleep(0.1)
+    command.kill()
+    with FileLock("group/seed-0/.lock", timeout=60):
+        assert tfrl.load_run("group/seed-0").config.steps == 10**9
 
 
 @pytest.mark.parametrize(

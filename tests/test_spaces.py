@@ -16,12 +16,15 @@ from tests.python_envs import AnyTeam, Anything, Catch, Recall
 from tests.support import ALL_FORMATS, SMALL, final_arrays
 from tfrl import registry
 from tfrl.config import Request, resolve
+from tfrl.encoding import Encoder
+from tfrl.envs.gymnasium_adapter import agent_spec
 from tfrl.envs.source import EnvSource
 from tfrl.export.audit import open_format
 from tfrl.export.options import ExportOptions
 from tfrl.export.pipeline import export_policy
 from tfrl.specs import teams
 from tfrl.specs.env import zeros
+from tfrl.stacking import stacked_spec
 from tfrl.training.evaluation import evaluate
 from tfrl.vision import image_shape
 
@@ -250,3 +253,13 @@ def test_stacked_frames_start_as_copies_shift_and_skip_an_invalid_row():
         state = policy({"observation": np.float32([[value]]), "state": state})["next_state"]
         seen.append(state[0].tolist())
     assert seen == [[4, 4, 1], [4, 5, 1], [4, 5, 1], [5, 6, 1]]
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "image"),
+    [((128,), np.uint8, None), ((6, 6), np.float32, None), ((5, 5), np.uint8, (8, 5, 5, 1))],
+)
+def test_one_frame_decides_what_is_an_image(shape, dtype, image):
+    spec = stacked_spec(agent_spec(spaces.Box(0, 9, shape, dtype), spaces.Discrete(2), False), 8)
+    vision = Encoder(spec, True, (4,)).vision
+    assert (vision and vision.images[0].shape) == image

@@ -15,7 +15,7 @@ from tfrl.errors import InputError, TrainingError
 from tfrl.text import say
 
 TIMEOUT_VARIABLE = "TFRL_ENV_TIMEOUT"
-_DEFAULT_SECONDS, _NOTICE_SECONDS = 600.0, 30.0
+_DEFAULT_SECONDS, _NOTICE_SECONDS, _GRACE_SECONDS = 600.0, 30.0, 5.0
 _CALLERS: set[CodeType] = set()
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -65,9 +65,11 @@ def watchdog() -> Iterator[None]:
             innermost = sys._current_frames()[main]
             if (call := _environment_call(innermost)) is not watched or call is None:
                 watched, since, noticed = call, time.monotonic(), False
+            elif time.monotonic() - since > limit + _GRACE_SECONDS:  # compiled code lets no handler run
+                say(f"error: {timed_out(_place(innermost))}")
+                os._exit(TrainingError.exit_status)
             elif time.monotonic() - since > limit:
                 signal.pthread_kill(main, signal.SIGUSR2)
-                watched = None
             elif time.monotonic() - since > _NOTICE_SECONDS and not noticed:
                 noticed = True
                 say(f"Still waiting for the environment, {_place(innermost)}")

@@ -2,13 +2,11 @@
 
 import difflib
 import importlib
-import math
-import os
 import unicodedata
 from collections.abc import Iterable
-from contextlib import suppress
-from pathlib import Path
 from types import ModuleType
+
+_DIVERGED = "Training diverged:"
 
 
 class TfrlError(Exception):
@@ -74,18 +72,13 @@ def check_format_version(found: object, supported: int, path: object) -> None:
         raise InputError(f"{path} has format version {found}, but this tfrl reads up to {supported}. Upgrade tfrl.")
 
 
-def check_memory(size: int, what: str, cure: str) -> None:
-    """Refuses, before it is allocated, what would not fit twice: saving a checkpoint takes a copy."""
-    if 2 * size > (memory := _memory()):
-        raise InputError(
-            f"{what} would take {size / 2**30:,.1f} GiB, over half of this machine's {memory / 2**30:,.1f} GiB. {cure}"
-        )
+def diverged(field: str, step: int) -> TrainingError:
+    return TrainingError(
+        f"{_DIVERGED} {field} is not finite at step {step}. Lower learning_rate, or normalise the observations and "
+        "rewards."
+    )
 
 
-def _memory() -> float:
-    """The machine's, or its container's where that is less."""
-    sizes = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf]
-    for limit in ("memory.max", "memory/memory.limit_in_bytes"):
-        with suppress(OSError, ValueError):
-            sizes.append(int(Path("/sys/fs/cgroup", limit).read_text()))
-    return min(sizes)
+def is_divergence(error: TfrlError) -> bool:
+    """By its words, which are all that another process's error leaves."""
+    return _DIVERGED in str(error)

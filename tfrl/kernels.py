@@ -30,7 +30,7 @@ def transposed_product(left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
     """`left.T @ right`. The fast kernels take no transposed left side, so what is smallest is transposed beforehand."""
     if not _is_compiling_for_cpu():
         return tf.matmul(left, right, transpose_a=True)
-    batch, rows, columns = *left.shape[-2:], right.shape[-1]
+    (batch, rows), columns = left.shape[-2:], right.shape[-1]
     if batch * rows <= (batch + rows) * columns:
         return _pinned(tf.linalg.matrix_transpose(left)) @ right
     return tf.linalg.matrix_transpose(_pinned(_pinned(tf.linalg.matrix_transpose(right)) @ left))

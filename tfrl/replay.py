@@ -8,7 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl import seeds
-from tfrl.errors import InputError, check_memory
+from tfrl.capacity import check_memory
+from tfrl.errors import InputError
 from tfrl.loops import where_rows
 from tfrl.rollout import Rollout, Tensors
 from tfrl.specs.env import ALIVE, EnvSpec, TensorInfo, byte_size

@@ -52,6 +52,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     target_return: Finite | None = None  # stop once an evaluation reaches this
 
     @property
+    def iteration_steps(self) -> int:
+        return self.num_envs * self.rollout_steps
+
+    @property
     def task_sharing(self) -> tuple[int, int] | None:
         """For meta-learning: how many environments get the same resets, and for how many steps they stay the same."""
         return None
@@ -107,7 +111,7 @@ class OffPolicySettings(Settings, frozen=True, kw_only=True):
 
     @property
     def updates_per_iteration(self) -> int:
-        return round(self.updates_per_step * self.num_envs * self.rollout_steps)
+        return round(self.updates_per_step * self.iteration_steps)
 
     def warning_for(self, steps: int) -> str | None:
         if steps > self.warmup_steps:

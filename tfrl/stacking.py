@@ -24,7 +24,7 @@ def stacked_spec(spec: EnvSpec, frames: int) -> EnvSpec:
 
     members = {name: stacked_spec(member, frames) for name, member in spec.members.items()}
     observation = spaces.rebuild(spec.observation, "", stacked)
-    return EnvSpec(observation, spec.action, spec.masked, members, spec.global_state_size)
+    return EnvSpec(observation, spec.action, spec.masked, members, spec.global_state_size, frames)
 
 
 class FrameStack:

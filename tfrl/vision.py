@@ -9,7 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfrl.errors import check_memory
+from tfrl.capacity import check_memory
 from tfrl.kernels import convolution
 
 _SMALLEST_SIDE = 5

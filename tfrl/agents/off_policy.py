@@ -8,8 +8,9 @@ import tensorflow as tf
 from tfrl import seeds
 from tfrl.actions import ActionCodec
 from tfrl.agents.base import Agent
-from tfrl.encoding import Encoder, RunningMoments
+from tfrl.encoding import Encoder
 from tfrl.loops import scan
+from tfrl.moments import RunningMoments
 from tfrl.replay import Lesson, Replay, Transitions
 from tfrl.rollout import Rollout, Tensors
 from tfrl.settings import OffPolicySettings

@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from tfrl.cli.parsing import Parser, Report, assignments, whole_number
+from tfrl.cli.parsing import Parser, Report, add_env_args, assignments, whole_number
 
 _FILES = {
     "flow": "CityFlow's flow file, or a CSV of turning counts",
@@ -17,7 +17,7 @@ def add_arguments(parser: Parser) -> None:
     for name, meaning in _FILES.items():
         parser.add_argument(f"--{name}", metavar="FILE", help=meaning)
     parser.add_argument("--phases", help="a setting such as 4a, or a list such as WT+ET,ST+NT (default: all eight)")
-    parser.add_argument("--env-arg", action="append", default=[], metavar="KEY=VALUE", help="another argument, as YAML")
+    add_env_args(parser)
     parser.add_argument("--episodes", type=whole_number(1), metavar="N", help="(default: 30)")
     parser.add_argument("--seed", type=whole_number(0), default=0, metavar="N", help="(default: 0)")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting of frap, as YAML")
@@ -25,11 +25,10 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(options: Namespace) -> Report:
-    from tfrl.run.adaptation import DEFAULT_EPISODES, adapt, verdict
+    from tfrl.run.adaptation import adapt, verdict
     from tfrl.run.stored import load_run
 
     named = {name: value for name in (*_FILES, "phases") if (value := getattr(options, name)) is not None}
     junction, settings = assignments(options.env_arg, "--env-arg") | named, assignments(options.set, "--set")
-    episodes = options.episodes or DEFAULT_EPISODES
-    adapted = adapt(load_run(options.run), junction, episodes, options.seed, options.out, settings)
+    adapted = adapt(load_run(options.run), junction, options.episodes, options.seed, options.out, settings)
     return {"run": str(adapted.path), **adapted.result}, f"{verdict(adapted.result)}\nThe new run is {adapted.path}"

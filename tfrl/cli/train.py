@@ -35,7 +35,9 @@ def run(options: Namespace) -> Report:
     from tfrl.run.stored import load_run
     from tfrl.run.training import configure, start
     from tfrl.training.cluster import Cluster
+    from tfrl.training.signals import stop_with_parent
 
+    stop_with_parent()
     cluster = Cluster(options.device)
     is_group = options.seeds or (options.resume is not None and groups.is_group(Path(options.resume)))
     if options.export is not None:
@@ -52,9 +54,7 @@ def run(options: Namespace) -> Report:
     else:
         asked = *asked_for(options), options.init
         if is_group:
-            return groups.train(
-                groups.create(*configure(*asked), options.seeds, options.out), None, None, options.device
-            )
+            return groups.start(*configure(*asked), options.seeds, options.out, options.device)
         trained = start(*asked, options.out, options.device)
 
     result = {"run": str(trained.path), **trained.result}

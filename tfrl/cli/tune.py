@@ -67,5 +67,7 @@ def _verdict(confirmed: dict[str, Any] | None) -> list[str]:
         for name, one in (("starting", confirmed["start"]), ("best", confirmed["best"]))
     ]
     start, best = confirmed["start"], confirmed["best"]
+    if best and len(best["returns"]) < 2:
+        return [*lines, "One seed cannot tell which is better. Raise --confirm."]
     is_better = best and (not start or best["interval"][0] > start["interval"][1])
     return [*lines, "It is better." if is_better else "It is not clearly better. Run more --trials or --steps."]

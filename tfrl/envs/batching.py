@@ -7,9 +7,10 @@ from itertools import islice
 
 import numpy as np
 
+from tfrl.capacity import usable_cores
 from tfrl.envs.batch import EnvBatch, LocalBatch
-from tfrl.envs.checking import play_at_random
 from tfrl.envs.host import Outcome
+from tfrl.envs.random_play import play_at_random
 from tfrl.envs.source import UNNAMED_FACTORY, EnvSource
 from tfrl.envs.vector import VectorBatch
 from tfrl.envs.workers import WorkerBatch
@@ -22,10 +23,6 @@ _STARTING_SECONDS = 5  # and the whole run's steps this long
 _MOST_WAITING_WORKERS = 15
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def make_batch(source: EnvSource, count: int, steps: int, workers: int | None) -> EnvBatch:
     """A native vector environment if there is one; else with `workers`, or as many as pay over so many `steps`."""
     if source.make_vector and not workers:
@@ -33,7 +30,10 @@ def make_batch(source: EnvSource, count: int, steps: int, workers: int | None) -
     can_start_workers = source.name != UNNAMED_FACTORY and os.name == "posix"
     if workers and not can_start_workers:
         raise InputError("Workers need a POSIX system, and an environment that has a name, such as file.py:factory.")
-    chosen = workers if workers is not None else _paying_workers(source, count, steps) if can_start_workers else 0
+    if workers is None:
+        chosen = _paying_workers(source, count, steps) if can_start_workers and source.is_named else 0
+    else:
+        chosen = workers
     if chosen := min(chosen, count - 1):
         try:
             batch = WorkerBatch(source, count, chosen)

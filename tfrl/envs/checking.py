@@ -1,16 +1,17 @@
 """A short trial of an environment under random legal actions, and what it shows to be wrong. Needs no TensorFlow."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import TypeAlias
 
 import numpy as np
 
-from tfrl.envs.host import HostEnv, Outcome
+from tfrl.envs.host import HostEnv
+from tfrl.envs.random_play import Walk, choose_at_random, play_at_random
 from tfrl.envs.source import EnvSource
+from tfrl.envs.vector import VectorBatch
 from tfrl.errors import InputError
 from tfrl.specs import spaces
 from tfrl.specs.env import ALIVE, MASK, EnvSpec
@@ -18,7 +19,6 @@ from tfrl.specs.spaces import Arrays
 
 _SECONDS = 5
 _REPLAYED_STEPS = 50
-_Walk: TypeAlias = Iterator[tuple[Arrays, Outcome | None]]  # a reset has no outcome
 
 
 @dataclass
@@ -52,9 +52,21 @@ def try_out(source: EnvSource, most_steps: int) -> Trial:
                     "Two copies disturb each other, through a global random generator or a global or class variable. "
                     "Keep all state on self, and draw only from self.np_random."
                 )
+        if source.make_vector:
+            _step_together(VectorBatch(source.make_vector(2), source.spec), trial.steps)
     except InputError as error:
         trial.errors.append(f"At step {trial.steps + 1}: {error}")
     return trial
+
+
+def _step_together(batch: VectorBatch, steps: int) -> None:
+    """Until one copy ends alone, since only that shows how a vector environment resets."""
+    with closing(batch):
+        rng = np.random.default_rng(0)
+        batch.reset()
+        while (steps := steps - 1) >= 0 and batch.buffers.last.sum() != 1:
+            choose_at_random(batch.spec, batch.buffers, rng)
+            batch.step(cut=False)
 
 
 def _measure(trial: Trial, env: HostEnv, most_steps: int) -> None:
@@ -101,39 +113,8 @@ def _findings(spec: EnvSpec, inputs: Arrays, last: bool) -> Iterator[tuple[str, 
         yield MASK, "A mask left no action legal. Policies then take the first action, with valid = 0."
 
 
-def play_at_random(env: HostEnv, seed: int = 0, step: Callable[[Arrays], Outcome] | None = None) -> _Walk:
-    rng = np.random.default_rng(seed)
-    while True:
-        inputs, outcome = env.reset(int(rng.integers(2**31))), None
-        yield inputs, None
-        while not (outcome and outcome.last):
-            outcome = (step or env.step)(random_action(env.spec, inputs, rng))
-            yield (inputs := outcome.inputs), outcome
-
-
-def _fingerprints(walk: _Walk, steps: int) -> list[bytes]:
+def _fingerprints(walk: Walk, steps: int) -> list[bytes]:
     return [
         b"".join(np.asarray(part).tobytes() for part in (*inputs.values(), outcome.reward if outcome else 0))
         for inputs, outcome in islice(walk, steps)
     ]
-
-
-def random_action(spec: EnvSpec, inputs: Arrays, rng: np.random.Generator) -> Arrays:
-    """Uniform over what is legal. An element without a bound moves by up to 1 from the value nearest to 0."""
-    action, used = {}, 0
-    for name, leaf in spec.action_leaves.items():
-        if leaf.discrete:
-            picks = []
-            for element, count in enumerate(spec.counts(leaf)):
-                legal = np.arange(count) <= spec.per_agent(leaf.high - leaf.low)[..., element, None]
-                if spec.masked:
-                    legal &= inputs[MASK][..., used : used + count] != 0
-                picks.append(np.where(legal, rng.random(legal.shape), -1).argmax(-1))
-                used += count
-            values = leaf.low + np.stack(picks, -1).reshape(leaf.shape)
-        else:
-            nearest, bounded = np.clip(0, leaf.low, leaf.high), leaf.high - leaf.low < 1e18
-            low, high = np.where(bounded, leaf.low, nearest - 1), np.where(bounded, leaf.high, nearest + 1)
-            values = np.clip(rng.uniform(low, high), leaf.low, leaf.high)
-        action[name] = np.asarray(values).astype(spec.action_outputs[name].dtype)
-    return action

@@ -77,7 +77,7 @@ class PettingZooEnv(HostEnv):
         if not isinstance(values, Mapping):
             raise InputError(f"The environment's {role} are a {type(values).__name__}. Return a dict by agent.")
         for agent in values:
-            if str(agent) not in self._agents:
+            if str(agent) not in self._agents and role != "observations":  # PettingZoo allows more, such as "common"
                 raise InputError(f"The environment's {role} name {agent!r}, who is not in possible_agents. Correct it.")
         return values
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import gymnasium as gym
 
 from tfrl.boundary import calls_environment
-from tfrl.envs import catalog, vector
+from tfrl.envs import catalog, native_vectors, vector
 from tfrl.envs.gymnasium_adapter import GymnasiumEnv
 from tfrl.envs.host import HostEnv, InFolder
 from tfrl.envs.importing import EXTRA_OF_PACKAGE, import_location, not_installed
@@ -66,6 +66,7 @@ class EnvSource:
 
     def __init__(self, env: str | Factory, args: Mapping[str, Any]) -> None:
         self.name = name_of(env)
+        self.is_named = isinstance(env, str)  # a function may lean on state that only this process has
         self.args = catalog.with_absolute_paths(self.name, args)
         self._folder: Path | None = None  # the working directory that the environment chose, if it chose one
         with self._in_own_folder():
@@ -76,7 +77,7 @@ class EnvSource:
         _check_arguments(self._factory, self.args | self._count, self.name)
         self.make_vector: Callable[[int], Any] | None = None
         if self.name == "CartPole-v1" and not self.args:
-            self.make_vector = vector.CartPoles
+            self.make_vector = native_vectors.CartPoles
         self._pure: PureEnv | None = None
         self._latest: object = None
         trial = self.make()
@@ -162,7 +163,7 @@ def _find_factory(name: str, args: Mapping[str, Any]) -> Factory:
         raise InputError(f"Name the function that makes the environment too, as in {name}:make_env.")
     module = import_location(location) if location else None
     if location == "envpool":
-        return vector.envpool_factory(module, attribute)
+        return native_vectors.envpool_factory(module, attribute)
     for prefix, package in _PACKAGE_OF_PREFIX.items():
         if name.startswith(prefix):
             import_extra(package, name, EXTRA_OF_PACKAGE[package])

@@ -1,18 +1,18 @@
-"""Native vector environments, Gymnasium's and EnvPool's, without the false transitions of their automatic resets."""
+"""Steps a vector environment, without the false transitions of their automatic resets."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
 
 from tfrl.boundary import calls_environment
 from tfrl.envs import readings
 from tfrl.envs.batch import NO_SEED, Buffers, EnvBatch
 from tfrl.envs.gymnasium_adapter import agent_spec
 from tfrl.envs.host import HostEnv, Outcome
-from tfrl.errors import InputError, unknown
+from tfrl.envs.wrappers import changing_wrappers
+from tfrl.errors import InputError
 from tfrl.specs import spaces
 from tfrl.specs.env import MASK, EnvSpec
 from tfrl.specs.spaces import Arrays
@@ -24,10 +24,10 @@ class VectorBatch(EnvBatch):
 
     @calls_environment
     def __init__(self, env: Any, spec: EnvSpec | None = None) -> None:
-        self._env = env
+        self._env, self._masks = env, _mask_method(env)
         if spec is None:
             _, info = readings.reset_result(env.reset(seed=0))
-            spec = agent_spec(env.single_observation_space, env.single_action_space, MASK in info)
+            spec = agent_spec(env.single_observation_space, env.single_action_space, MASK in info or bool(self._masks))
         self.spec, self.buffers = spec, Buffers.allocate(spec, env.num_envs)
         mode = getattr(env, "metadata", {}).get("autoreset_mode")
         self._resets_itself = mode in (gym.vector.AutoresetMode.SAME_STEP, "SameStep")
@@ -63,7 +63,7 @@ class VectorBatch(EnvBatch):
     def _show(self, target: Arrays, observation: Any, info: Mapping[str, Any], rows: Any = ...) -> None:
         observation, mask = spaces.split_mask(observation)
         if self.spec.masked and mask is None:
-            mask = info.get(MASK, np.ones_like(target[MASK]))
+            mask = self._masks() if self._masks else info.get(MASK, np.ones_like(target[MASK]))
         for name, values in self.spec.to_inputs(observation, mask).items():
             if values.shape != target[name].shape:
                 raise InputError(
@@ -96,10 +96,19 @@ class VectorBatch(EnvBatch):
             )
 
 
+def _mask_method(env: Any) -> Callable[[], np.ndarray] | None:
+    """`action_masks()`, of the whole or of each copy."""
+    inner = getattr(env, "unwrapped", env)
+    if hasattr(inner, "call") and all(inner.call("has_wrapper_attr", "action_masks")):
+        return lambda: np.array(inner.call("action_masks"))
+    return getattr(inner, "action_masks", None)
+
+
 class VectorOfOne(HostEnv):
     def __init__(self, env: Any) -> None:
         self._batch = VectorBatch(env)
-        self.spec = self._batch.spec
+        copies = getattr(getattr(env, "unwrapped", env), "envs", [])
+        self.spec, self.wrappers = self._batch.spec, sum(map(changing_wrappers, [env, *copies]), ())
 
     def reset(self, seed: int | None) -> Arrays:
         self._batch.buffers.seed[0] = NO_SEED if seed is None else seed
@@ -116,57 +125,3 @@ class VectorOfOne(HostEnv):
 
     def close(self) -> None:
         self._batch.close()
-
-
-class CartPoles(CartPoleVectorEnv):
-    """Gymnasium's own, taught to reset only some copies."""
-
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        if not options:
-            return super().reset(seed=seed)
-        ended = options["reset_mask"]
-        self.state[:, ended] = self.np_random.uniform(self.low, self.high, (4, np.count_nonzero(ended)))
-        self.steps[ended], self.prev_done[ended] = 0, False
-        return self.state.T.astype(np.float32), {}
-
-
-class _Pool:
-    """An EnvPool behind Gymnasium's vector interface. A pool takes its seed when it is made."""
-
-    def __init__(self, make: Callable[[int], Any], num_envs: int) -> None:
-        self._make, self.num_envs, self._pool = make, num_envs, make(0)
-        self.single_observation_space, self.single_action_space = self._pool.observation_space, self._pool.action_space
-
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        if not options:
-            self._pool = self._pool if seed is None else self._make(seed % (2**31 - self.num_envs))
-            self._shown, _ = self._pool.reset()
-            return self._shown, {}
-        rows = np.flatnonzero(options["reset_mask"]).astype(np.int32)
-        _put(self._shown, rows, self._pool.reset(rows)[0])
-        return self._shown, {}
-
-    def step(self, action: Any) -> Any:
-        self._shown, *rest = self._pool.step(action)
-        return self._shown, *rest
-
-    def close(self) -> None:
-        self._pool.close()
-
-
-def _put(whole: Any, rows: np.ndarray, part: Any) -> None:
-    if isinstance(whole, Mapping):
-        for key in whole:
-            _put(whole[key], rows, part[key])
-    else:
-        whole[rows] = part
-
-
-def envpool_factory(envpool: Any, task: str) -> Callable[..., Any]:
-    if task not in envpool.list_all_envs():
-        raise unknown("EnvPool task", task, envpool.list_all_envs())
-
-    def make(num_envs: int, **arguments: Any) -> _Pool:
-        return _Pool(lambda seed: envpool.make_gymnasium(task, num_envs=num_envs, seed=seed, **arguments), num_envs)
-
-    return make

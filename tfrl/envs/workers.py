@@ -8,6 +8,7 @@ import math
 import mmap
 import os
 import select
+import signal
 import subprocess
 import sys
 import tempfile
@@ -18,6 +19,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from tfrl import yamlfile
 from tfrl.boundary import environment_timeout, environment_traceback, timed_out
 from tfrl.envs.batch import Buffers, EnvBatch, LocalBatch
 from tfrl.envs.source import EnvSource
@@ -38,7 +40,8 @@ class WorkerBatch(EnvBatch):
         self._local: LocalBatch | None = None
         with tempfile.TemporaryFile(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None) as memory:
             self.buffers = _shared_buffers(source.spec, count, memory.fileno())
-            job = {"env": source.name, "args": source.args, "spaces": source.spec.to_json(), "count": count}
+            arguments = yamlfile.dump(source.args)  # JSON would turn keys into text
+            job = {"env": source.name, "args": arguments, "spaces": source.spec.to_json(), "count": count}
             try:
                 for share in shares:
                     self._workers.append(_Worker(job | {"rows": [share.start, share.stop], "memory": memory.fileno()}))
@@ -76,7 +79,7 @@ class WorkerBatch(EnvBatch):
 class _Worker:
     def __init__(self, job: dict) -> None:
         (commands, self._commands), (self._answers, answers) = os.pipe(), os.pipe()
-        job = job | {"path": sys.path, "commands": commands, "answers": answers}
+        job = job | {"path": list(map(str, sys.path)), "commands": commands, "answers": answers}
         self._copies = "copies {} to {}".format(job["rows"][0], job["rows"][1] - 1)
         self._process = subprocess.Popen(
             [sys.executable, "-c", _START.format(__name__), json.dumps(job)],
@@ -121,8 +124,9 @@ class _Worker:
 def serve(job: dict) -> None:
     """A worker's life, which ends when the trainer's end of the pipe closes."""
     answers, rows = job["answers"], slice(*job["rows"])
+    signal.signal(signal.SIGTERM, lambda *_: None)  # a scheduler signals every process, and the trainer must save first
     try:
-        source = EnvSource(job["env"], job["args"])
+        source = EnvSource(job["env"], yamlfile.parse(job["args"], "The arguments"))
         if source.spec.to_json() != job["spaces"]:
             raise InputError(f"{job['env']} has other spaces in a new process. Use --set workers=0.")
         buffers = _shared_buffers(source.spec, job["count"], job["memory"]).rows(rows)
@@ -160,8 +164,8 @@ def _shared_buffers(spec: EnvSpec, count: int, descriptor: int) -> Buffers:
         nonlocal used
         size, page = math.prod(shape) * np.dtype(dtype).itemsize, mmap.ALLOCATIONGRANULARITY
         start, used = used, used + math.ceil(size / page) * page
-        if os.fstat(descriptor).st_size < used:
-            os.pwrite(descriptor, bytes(used - start), start)  # a full disk is then an error, and not a SIGBUS later
+        while (filled := os.fstat(descriptor).st_size) < used:
+            os.pwrite(descriptor, bytes(used - filled), filled)  # a full disk is then an error, and not a SIGBUS later
         return np.ndarray(shape, dtype, mmap.mmap(descriptor, size, offset=start))
 
     return Buffers.allocate(spec, count, zeros)

@@ -5,6 +5,12 @@ from typing import Any
 import gymnasium as gym
 
 _NEUTRAL_PACKAGES = ("gymnasium.", "pettingzoo.")  # their other wrappers limit time, record, check or change rewards
+_CHANGING = (
+    gym.ObservationWrapper,
+    gym.ActionWrapper,
+    gym.vector.VectorObservationWrapper,
+    gym.vector.VectorActionWrapper,
+)
 
 
 def changing_wrappers(env: Any) -> tuple[str, ...]:
@@ -17,7 +23,7 @@ def changing_wrappers(env: Any) -> tuple[str, ...]:
         changes_spaces = isinstance(env, gym.Wrapper) and (
             env.observation_space is not inner.observation_space or env.action_space is not inner.action_space
         )
-        if is_foreign or changes_spaces or isinstance(env, gym.ObservationWrapper | gym.ActionWrapper):
+        if is_foreign or changes_spaces or isinstance(env, _CHANGING):
             names.append(kind.__name__)
         env = inner
     return tuple(names)

@@ -16,13 +16,13 @@ from tfrl.text import table
 from tfrl.training.cluster import Cluster
 from tfrl.training.evaluation import FINAL_SEED, evaluate
 
-DEFAULT_EPISODES = 30
+_DEFAULT_EPISODES = 30
 
 
 def adapt(
     parent: Run,
     junction: Mapping[str, Any],
-    episodes: int,
+    episodes: int | None,
     seed: int,
     out: str | os.PathLike[str] | None,
     settings: Mapping[str, Any],
@@ -32,6 +32,7 @@ def adapt(
         raise InputError(f"adapt takes a metalight or frap run, and {parent.path} is {parent.config.algo}. Use --init.")
     if not {"flow", "tasks", "net", "routes"} & junction.keys():
         raise InputError("Describe the junction's traffic: a flow, with a roadnet or phases; or SUMO's net and routes.")
+    episodes = _DEFAULT_EPISODES if episodes is None else episodes
     if episodes < 1:
         raise InputError(f"episodes must be at least 1, not {episodes}.")
     env = "tfrl/Sumo-v0" if {"net", "routes"} & junction.keys() else "tfrl/Traffic-v0"

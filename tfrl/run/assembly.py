@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tfrl import registry
+from tfrl.capacity import check_memory
 from tfrl.config import Config
 from tfrl.envs.batching import make_batch
 from tfrl.envs.source import EnvSource
-from tfrl.errors import InputError, check_memory
+from tfrl.errors import InputError
 from tfrl.specs.env import EnvSpec, byte_size
 from tfrl.training.cluster import Cluster
 
@@ -41,7 +42,7 @@ def assemble(
     settings, spec = config.settings, spec or source.spec
     step_size = settings.frame_stack * byte_size(source.spec.training_inputs) + 64
     check_memory(  # both ends of each step, as they came and as float32
-        8 * step_size * settings.num_envs * settings.rollout_steps, "A rollout", "Lower num_envs or rollout_steps."
+        8 * step_size * settings.iteration_steps, "A rollout", "Lower num_envs or rollout_steps."
     )
     if not cluster.is_replicated:
         return _assemble_one(config, source, spec, config.seed)

@@ -3,6 +3,7 @@
 import itertools
 import platform
 import re
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib import metadata
@@ -54,6 +55,12 @@ def create(path: Path | None, config: Config) -> Path:
         raise InputError(f"Cannot create {error.filename}: {error.strerror}. Choose another --out.") from error
 
 
+def empty(path: Path) -> None:
+    """Frees a folder that this process found unused, after a refusal."""
+    for entry in path.iterdir():
+        shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+
+
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
     lock = FileLock(path / LOCK, timeout=0)
@@ -96,6 +103,11 @@ def read_spec(path: Path) -> EnvSpec:
         raise
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise InputError(f"{path / RECORD} is damaged: {error!r}. Restore it from a good copy.") from error
+
+
+def read_init(path: Path) -> str | None:
+    """The run that this one started from."""
+    return _read(path / RECORD).get("init")
 
 
 def write_result(path: Path, result: dict[str, Any]) -> None:

@@ -2,23 +2,19 @@
 
 import os
 import queue
-import signal
-import subprocess
-import sys
-import tempfile
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from tfrl.capacity import usable_cores
 from tfrl.config import Config
-from tfrl.envs.batching import usable_cores
 from tfrl.envs.source import EnvSource
 from tfrl.errors import InputError, Interrupted, TfrlError, TrainingError
 from tfrl.files import parse_versioned_json, read_text, write_json
 from tfrl.run import folder
-from tfrl.run.intervals import interquartile_mean, interval
+from tfrl.run.children import Child
+from tfrl.run.intervals import summarize
 from tfrl.run.stored import Run
 from tfrl.text import resume_command, say, table
 from tfrl.training.signals import StopRequest
@@ -48,10 +44,24 @@ def create(config: Config, parent: Run | None, seeds: list[int], out: str | os.P
     return path
 
 
+def start(
+    config: Config, parent: Run | None, seeds: list[int], out: str | None, device: str | None
+) -> tuple[dict[str, Any], str]:
+    path = create(config, parent, seeds, out)
+    try:
+        return train(path, None, None, device)
+    except InputError:
+        if not any(map(folder.is_run, members(path).values())):
+            folder.empty(path)
+        raise
+
+
 def train(path: Path, env: str | None, steps: int | None, device: str | None) -> tuple[dict[str, Any], str]:
     """Starts or resumes every seed that has not finished. Returns the summary, for programs and for people."""
     with folder.locked(path):
         record, config, runs = _read(path), Config.load(path / folder.CONFIG), members(path)
+        if steps and steps < config.steps:
+            raise InputError(f"--steps is each seed's total, and {path} has {config.steps:,}. It can only be raised.")
         config = config._replace(steps=steps or config.steps)
         config.save(path / folder.CONFIG)
         shared = ["--env", env or config.env, "--steps", config.steps, *(["--device", device] if device else [])]
@@ -64,22 +74,13 @@ def train(path: Path, env: str | None, steps: int | None, device: str | None) ->
         say(f"Training {len(commands)} seeds of {config.algo} on {config.env}, into {path}")
         _Trainers(path, commands).run()
         returns = {seed: folder.read_result(run)["mean_return"] for seed, run in runs.items()}
-        scores = np.array(list(returns.values()))
-        low, high = interval(scores)
-        summary = {
-            "runs": [{"seed": seed, "run": str(runs[seed]), "mean_return": score} for seed, score in returns.items()],
-            "interquartile_mean": float(interquartile_mean(scores)),
-            "interval": [float(low), float(high)],
-        }
+        summary = summarize(list(returns.values()))
+        summary["runs"] = [{"seed": seed, "run": str(runs[seed]), "mean_return": one} for seed, one in returns.items()]
         write_json(path / RECORD, record | summary)
     listed = table(["run", "mean return"], [[runs[seed], f"{score:.2f}"] for seed, score in returns.items()])
+    low, high = summary["interval"]
     verdict = f"Interquartile mean {summary['interquartile_mean']:.2f} (95% bootstrap interval {low:.2f} to {high:.2f})"
-    return {"run": str(path), **summary}, f"{listed}\n{verdict} over {len(scores)} seeds"
-
-
-def failure(status: int, said: str) -> TfrlError:
-    """The error of a training command that failed."""
-    return InputError(said.rpartition("error: ")[2]) if status == InputError.exit_status else TrainingError(said)
+    return {"run": str(path), **summary}, f"{listed}\n{verdict} over {len(runs)} seeds"
 
 
 class _Trainers:
@@ -90,8 +91,8 @@ class _Trainers:
         cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
         for slot in range(self._width):
             self._cores.put(cores and cores[slot :: self._width])
-        self._running: set[subprocess.Popen[bytes]] = set()
-        self._failures: dict[int, tuple[int, str]] = {}
+        self._running: set[Child] = set()
+        self._failures: dict[int, TfrlError] = {}
         self._stopping = False
 
     def run(self) -> None:
@@ -99,16 +100,18 @@ class _Trainers:
             jobs, told = [pool.submit(self._train, seed) for seed in self._commands], set[object]()
             while wait(jobs, timeout=0.2).not_done:
                 self._stopping |= bool(stop.received)
-                for process in set(self._running) - told if stop.received else ():
-                    told.add(process)
-                    process.send_signal(signal.SIGTERM)
+                for child in set(self._running) - told if stop.received else ():
+                    told.add(child)
+                    child.process.terminate()
             for job in jobs:
                 job.result()
         cure = f"Continue with: {resume_command(self._path)}"
         if stop.received:
             raise Interrupted(f"Stopped, with a checkpoint for each seed that had begun. {cure}", stop.received)
-        for seed, (status, said) in self._failures.items():
-            raise failure(status, f"Seeds {sorted(self._failures)} failed. {cure}\nSeed {seed} said:\n{said}")
+        for seed, error in self._failures.items():
+            if isinstance(error, InputError):
+                raise error
+            raise TrainingError(f"Seeds {sorted(self._failures)} failed. {cure}\nSeed {seed} said:\n{error}")
 
     def _train(self, seed: int) -> None:
         cores = self._cores.get()
@@ -117,16 +120,12 @@ class _Trainers:
                 return
             if cores:  # this thread's, which its child inherits
                 os.sched_setaffinity(0, cores)
-            with tempfile.TemporaryFile() as log:
-                command = [sys.executable, "-m", "tfrl.train", *map(str, self._commands[seed])]
-                process = subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)
-                self._running.add(process)
-                status = process.wait()
-                log.seek(0)
-                said = log.read().decode(errors="replace").strip()[-3000:]
-            if status:
-                self._failures[seed] = status, said
-                self._stopping |= status == InputError.exit_status  # every seed would meet it
+            with closing(Child(self._commands[seed])) as child:
+                self._running.add(child)
+                error = child.finish()
+            if error:
+                self._failures[seed] = error
+                self._stopping |= isinstance(error, InputError)  # every seed would meet it
             elif not self._stopping:
                 say(f"Seed {seed} has finished")
         finally:

@@ -1,5 +1,8 @@
 """A score over seeds, and how far to trust it (Agarwal et al. 2021). The seeds are on the first axis."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
 
@@ -17,3 +20,8 @@ def interval(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return scores[0], scores[0]
     found = stats.bootstrap([scores], interquartile_mean, n_resamples=2000, method="percentile", rng=0)
     return found.confidence_interval.low, found.confidence_interval.high
+
+
+def summarize(scores: Sequence[float]) -> dict[str, Any]:
+    values = np.array(scores)
+    return {"interquartile_mean": float(interquartile_mean(values)), "interval": list(map(float, interval(values)))}

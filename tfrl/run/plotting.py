@@ -34,14 +34,16 @@ class Curve(NamedTuple):
 def plot(paths: Sequence[Path], metric: str, out: Path) -> dict[str, Any]:
     if out.suffix.lower() not in _FORMATS or out.is_dir():
         raise InputError(f"Cannot draw into {out}. Name a file that ends in {', '.join(_FORMATS)}.")
-    tasks: dict[str, list[Curve]] = {}
+    tasks: dict[tuple[str, str], list[Curve]] = {}
     for runs in _alike(paths):
         config = runs[0].config
         arguments = ", ".join(f"{name}={Path(str(value)).name}" for name, value in config.env_args.items())
-        tasks.setdefault(f"{public_name(config.env)} {arguments}".strip(), []).append(_curve(runs, metric))
+        title = f"{public_name(config.env)} {arguments}".strip()
+        tasks.setdefault((title, repr((config.env, config.env_args))), []).append(_curve(runs, metric))
     with matplotlib.rc_context({"text.parse_math": False}):  # a "$" in a name stays text
         figure = Figure(figsize=(8.5, 4.2 * len(tasks)), dpi=110, layout="constrained")
-        for axes, (title, curves) in zip(figure.subplots(len(tasks), squeeze=False)[:, 0], tasks.items(), strict=True):
+        panels = figure.subplots(len(tasks), squeeze=False)[:, 0]
+        for axes, ((title, _), curves) in zip(panels, tasks.items(), strict=True):
             _draw(axes, curves, metric)
             axes.set(title=title, xlabel="environment steps", ylabel=_RETURNS.get(metric, metric))
         out.parent.mkdir(parents=True, exist_ok=True)
@@ -55,7 +57,9 @@ def _alike(paths: Sequence[Path]) -> list[list[Run]]:
     for path in paths:
         begun = [run for run in groups.members(path).values() if folder.is_run(run)] if groups.is_group(path) else []
         for run in map(Run, begun or [path]):
-            found.setdefault(repr(run.config._replace(seed=0)), {})[run.path.resolve()] = run
+            found.setdefault(repr((run.config._replace(seed=0), folder.read_init(run.path))), {})[
+                run.path.resolve()
+            ] = run
     return [list(runs.values()) for runs in found.values()]
 
 
@@ -82,15 +86,16 @@ def _draw(axes: Axes, curves: list[Curve], metric: str) -> None:
         if len(curve.runs) > 1:
             axes.fill_between(curve.steps, *interval(curve.values), color=line.get_color(), alpha=0.2, linewidth=0)
         if metric in _RETURNS and all(results := [run.result for run in curve.runs]):
-            ends = [[result[name] for result in results] for name in ("env_steps", "mean_return")]
-            axes.scatter(*ends, color=line.get_color(), marker="*", s=90, edgecolor="black", linewidth=0.4, zorder=3)
+            x, y = ([result[name] for result in results] for name in ("env_steps", "mean_return"))
+            axes.scatter(x, y, color=line.get_color(), marker="*", s=90, edgecolor="black", linewidth=0.4, zorder=3)
     if metric in _RETURNS and any(run.result for curve in curves for run in curve.runs):
         legend.append((axes.scatter([], [], color="white", marker="*", s=90, edgecolor="black"), "final policy"))
-        baselines = next((own for curve in curves for run in curve.runs if (own := run.result.get("baselines"))), {})
+        played = (run.result.get("baselines") for curve in curves for run in curve.runs)
+        baselines: dict[str, Any] = next(filter(None, played), {})
         ranked = sorted(baselines.items(), key=lambda item: -item[1]["mean_return"])
         for place, (name, summary) in enumerate(ranked):
-            style = {"color": str(0.1 + 0.2 * (place // 3)), "linestyle": ["--", "-.", ":"][place % 3], "linewidth": 1}
-            legend.append((axes.axhline(summary["mean_return"], **style), name))
+            shade, dashes = str(0.1 + 0.2 * (place // 3)), ["--", "-.", ":"][place % 3]
+            legend.append((axes.axhline(summary["mean_return"], color=shade, linestyle=dashes, linewidth=1), name))
     axes.legend(*zip(*legend, strict=True), loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.grid(alpha=0.25)

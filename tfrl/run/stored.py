@@ -90,9 +90,9 @@ class Run:
         **settings: Any,
     ) -> "Run":
         """A new FRAP++ run from this one's weights, on the junction that `env_args` describe, as `tfrl adapt` makes."""
-        from tfrl.run.adaptation import DEFAULT_EPISODES, adapt
+        from tfrl.run.adaptation import adapt
 
-        return adapt(self, env_args, DEFAULT_EPISODES if episodes is None else episodes, seed, out, settings)
+        return adapt(self, env_args, episodes, seed, out, settings)
 
     def export(
         self,

@@ -3,21 +3,20 @@
 import math
 import shutil
 import subprocess
-import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from filelock import FileLock, Timeout
 
 from tfrl.config import Config
 from tfrl.envs.source import EnvSource
-from tfrl.errors import InputError, Interrupted, TrainingError, import_extra
+from tfrl.errors import InputError, Interrupted, TrainingError, import_extra, is_divergence
 from tfrl.files import parse_versioned_json, read_text, write_json
 from tfrl.run import folder, groups, search
-from tfrl.run.intervals import interquartile_mean, interval
+from tfrl.run.children import Child
+from tfrl.run.intervals import summarize
 from tfrl.run.stored import Run
 from tfrl.settings import convert, plain
 from tfrl.text import say, shell_line
@@ -41,11 +40,13 @@ def create(path: Path, config: Config, space: Mapping[str, Any]) -> None:
     with FileLock(path / folder.LOCK):
         if not (path / RECORD).exists():
             folder.check_unused(path)
-            with folder.beginning(path):
-                config.save(path / folder.CONFIG)
-                write_json(path / RECORD, {"format_version": FORMAT_VERSION, "space": space})
-        elif Config.load(path / folder.CONFIG) != config or _read(path)["space"] != space:
+        elif Config.load(path / folder.CONFIG) == config and _read(path)["space"] == space:
+            return
+        elif not _read(path).get("refused"):
             raise InputError(f"{path} holds another study. Continue that with --resume, or choose another --out.")
+        with folder.beginning(path):
+            config.save(path / folder.CONFIG)
+            write_json(path / RECORD, {"format_version": FORMAT_VERSION, "space": space})
 
 
 class Study:
@@ -137,41 +138,39 @@ class Study:
                 state, score = self._states.COMPLETE, folder.read_result(place / "run")["mean_return"]
                 outcome = f"return {score:.2f}"
         except (InputError, TrainingError) as error:
-            is_these_settings_fault = "diverged" in str(error) or (settings and isinstance(error, InputError))
+            is_these_settings_fault = is_divergence(error) or (settings and isinstance(error, InputError))
             if not is_these_settings_fault:
                 self._study.tell(trial, state=self._states.FAIL)
+                if not self._trials(self._states.COMPLETE, self._states.PRUNED, self._states.RUNNING):
+                    write_json(self._path / RECORD, self._record | {"refused": True})  # a corrected one may replace it
                 raise
             outcome = f"dropped ({str(error).splitlines()[-1]})"
         if stop.received and score is None:
             state, outcome = self._states.FAIL, "stopped"
         self._study.tell(trial, score, state)
+        if self._record.pop("refused", False):
+            write_json(self._path / RECORD, self._record)
         say(f"Trial {trial.number}: {outcome}; {search.describe(settings)}")
 
     def _train(self, config: Config, place: Path, trial: Any, stop: StopRequest) -> bool:
         """Whether the run reached its end."""
         config.save(place / folder.CONFIG)
         flags = ["--config", place / folder.CONFIG, "--env", config.env, "--out", place / "run"]
-        with (place / "log").open("wb") as log:
-            command = [sys.executable, "-m", "tfrl.train", *map(str, flags)]
-            process, reported = subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True), 0
-        try:
+        with closing(Child(flags)) as child:
+            process, reported = child.process, 0
             while not stop.received:
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(0.2)
-                scores = read_metric(place / "run", "eval_return")[1] if folder.is_run(place / "run") else []
+                scores = read_metric(place / "run", "eval_return")[1] if folder.is_run(place / "run") else ()
                 for score in scores[reported : _CHECKS - 1]:
                     trial.report(float(score), reported := reported + 1)
                     if process.poll() is None and trial.should_prune():
                         return False
-                if process.returncode == 0:
+                if process.returncode is not None:
+                    if error := child.finish():
+                        raise error
                     return True
-                if process.returncode:
-                    said = (place / "log").read_text(errors="replace").strip()[-3000:]
-                    raise groups.failure(process.returncode, said)
             return False
-        finally:
-            process.kill()
-            process.wait()
 
     def _config_for(self, settings: Mapping[str, Any]) -> Config:
         start = self._start.settings
@@ -185,16 +184,12 @@ class Study:
         try:
             groups.train(path, None, None, None)
         except TrainingError as error:
-            if "diverged" not in str(error):
+            if not is_divergence(error):
                 raise
             return None
         episodes, runs = config.settings.eval_episodes, groups.members(path).values()
-        scores = np.array([Run(run).evaluate(episodes, _CONFIRMING_SEED)["mean_return"] for run in runs])
-        summary = {
-            "interquartile_mean": float(interquartile_mean(scores)),
-            "interval": list(map(float, interval(scores))),
-        }
-        return {"run": str(path), "returns": scores.tolist(), **summary}
+        scores = [Run(run).evaluate(episodes, _CONFIRMING_SEED)["mean_return"] for run in runs]
+        return {"run": str(path), "returns": scores, **summarize(scores)}
 
 
 def _read(path: Path) -> dict[str, Any]:

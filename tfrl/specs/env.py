@@ -32,6 +32,7 @@ class EnvSpec:
     masked: bool = False
     members: Mapping[str, "EnvSpec"] = field(default_factory=dict)
     global_state_size: int = 0
+    frames: int = 1  # above 1, each observation leaf's own axes start with one of stacked frames
 
     @cached_property
     def observation_leaves(self) -> dict[str, tuple[KeyPath, Leaf]]:

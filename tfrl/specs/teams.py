@@ -67,7 +67,7 @@ def team_of_one(team: EnvSpec, name: str) -> EnvSpec:
         return Leaf(leaf.low[row], leaf.high[row], leaf.dtype, leaf.discrete, counts)
 
     observation, action = spaces.rebuild(team.observation, "", keep), spaces.rebuild(team.action, "", keep)
-    return EnvSpec(observation, action, team.masked, {name: team.members[name]})
+    return EnvSpec(observation, action, team.masked, {name: team.members[name]}, frames=team.frames)
 
 
 def join_inputs(team: EnvSpec, inputs: Mapping[str, Arrays], batch: tuple[int, ...] = ()) -> Arrays:

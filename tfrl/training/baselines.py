@@ -52,4 +52,4 @@ def play_baseline(make_env: Callable[[], HostEnv], name: str, seed: int) -> tupl
         outcomes = [env.baseline_step(name)]
         while not outcomes[-1].last:
             outcomes.append(env.baseline_step(name))
-    return sum(float(outcome.reward) for outcome in outcomes), outcomes[-1].metrics
+    return sum(float(np.sum(outcome.reward)) for outcome in outcomes), outcomes[-1].metrics

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from tfrl.errors import InputError, TrainingError, check_format_version
+from tfrl.errors import InputError, check_format_version, diverged
 from tfrl.files import atomic_file
 from tfrl.text import say
 
@@ -59,7 +59,7 @@ class Checkpoints:
             except InputError:
                 raise
             except (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
-                say(f"The checkpoint {path} is damaged ({error}); trying the one before it.")
+                say(f"warning: the checkpoint {path} is damaged ({error}); trying the one before it.")
                 continue
             absent = set(optional) - {name.partition("/")[0] for name in arrays}
             variables = _named({group: members for group, members in groups.items() if group not in absent})
@@ -83,10 +83,3 @@ def _check_sums(path: Path) -> None:
             raise ValueError(f"{damaged} fails its checksum")
         if any(entry.comment for entry in archive.infolist()):
             raise ValueError("its directory is cut short")
-
-
-def diverged(field: str, step: int) -> TrainingError:
-    return TrainingError(
-        f"Training diverged: {field} is not finite at step {step}. Lower learning_rate, or normalise the "
-        "observations and rewards."
-    )

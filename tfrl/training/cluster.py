@@ -19,8 +19,11 @@ class Cluster:
         if len(set(self._asked)) < len(self._asked):
             raise InputError(f"--device {device} names a device twice. Name each once.")
         self.workers, self.index = _read_tf_config()
-        if self.workers > 1 and len(self._asked) > 1:
-            raise InputError("Under TF_CONFIG each worker uses all its GPUs, or with --device cpu none. Drop the list.")
+        if self.workers > 1 and self._asked not in ([], ["/device:CPU:0"]):
+            raise InputError(
+                "Under TF_CONFIG each worker uses all its GPUs, or with --device cpu none. To choose among them, set "
+                "CUDA_VISIBLE_DEVICES."
+            )
         self.is_chief = self.index == 0
         self.is_replicated = self.workers > 1 or len(self._asked) > 1
 

@@ -32,7 +32,7 @@ class CompiledDriver(Driver):
     def __init__(self, agent: Agent, settings: Settings, seed: int, env: PureEnv) -> None:
         super().__init__(agent, settings, seed)
         self._env = env
-        self._iteration_steps = settings.num_envs * settings.rollout_steps
+        self._iteration_steps = settings.iteration_steps
         self.most_iterations = max(1, min(_MOST_STEPS_PER_CALL // self._iteration_steps, 4096))
         self._episodes = tf.nest.map_structure(tf.Variable, self._fresh_episodes(self._start_seed, 0))
         self.compiled_functions = [compiled(self._iterate, with_xla=not agent.compiles_itself)]

@@ -12,10 +12,10 @@ import numpy as np
 from tfrl import seeds
 from tfrl.agents.base import Agent
 from tfrl.envs.host import HostEnv
-from tfrl.errors import Interrupted
+from tfrl.errors import Interrupted, diverged
 from tfrl.settings import Settings
 from tfrl.text import resume_command, say
-from tfrl.training.checkpoints import Checkpoints, diverged
+from tfrl.training.checkpoints import Checkpoints
 from tfrl.training.driver import EPISODES, Driver
 from tfrl.training.evaluation import evaluate
 from tfrl.training.logs import MetricLog
@@ -44,7 +44,7 @@ class RunLoop:
         self._make_env, self._seed = make_env, seed
         self._checkpoints = Checkpoints(folder)
         self._groups = driver.checkpointed
-        self._iteration_steps = settings.num_envs * settings.rollout_steps
+        self._iteration_steps = settings.iteration_steps
         self._sampled = SampledPolicy(agent) if settings.eval_sampled else None
         self._state = _State(Statistics([0.0] * settings.num_envs))
         self._done = 0

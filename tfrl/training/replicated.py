@@ -32,8 +32,8 @@ class Replica:
         learner = agent.inner if isinstance(agent, StackingAgent) else agent
         assert isinstance(learner, ReplicableAgent)
         self.agent, self.driver, self._learner, self._seed = agent, driver, learner, seeds.root(seed, 2)
-        self.measure, self.plan, self.gradients, self.apply = map(
-            compiled, (self._measure, self._plan, self._gradients, self._apply)
+        self.measure, self.plan, self.gradients, self.apply = (
+            compiled(step) for step in (self._measure, self._plan, self._gradients, self._apply)
         )
 
     def _seen(self, rollout: Rollout) -> Rollout:

@@ -1,9 +1,13 @@
 """Turns Ctrl-C and SIGTERM into a request that the run loop answers between iterations."""
 
+import os
 import signal
 import threading
+import time
 from types import FrameType
 from typing import Any, Self
+
+PARENT_VARIABLE = "TFRL_PARENT"
 
 
 class StopRequest:
@@ -25,3 +29,15 @@ class StopRequest:
     def _note(self, kind: int, _: FrameType | None) -> None:
         self.received = kind
         signal.signal(kind, signal.default_int_handler if kind == signal.SIGINT else signal.SIG_DFL)
+
+
+def stop_with_parent() -> None:
+    """In a command that another one started, turns that one's death into a SIGTERM."""
+
+    def watch(parent: int) -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    if parent := os.environ.pop(PARENT_VARIABLE, None):
+        threading.Thread(target=watch, args=[int(parent)], daemon=True).start()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -62,7 +63,8 @@ def record(path: Path, make_env: Callable[[], HostEnv], play: Callable[[Callable
     play(lambda: filmed)
     frames, rate = [_shown(frame) for frame in filmed.frames], env.frames_per_second
     # Viewers slow a GIF down if a frame lasts under 20 ms.
-    options = {"duration": max(20, 1000 / rate), "loop": 0} if kind == ".gif" else {"fps": rate, "macro_block_size": 2}
+    options: dict[str, Any] = {"duration": max(20, 1000 / rate), "loop": 0}
+    options = options if kind == ".gif" else {"fps": rate, "macro_block_size": 2}
     content = imageio.imwrite("<bytes>", frames, extension=kind, **options)
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_file(path) as file:

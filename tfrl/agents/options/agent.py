@@ -20,8 +20,8 @@ from tfrl.agents.options.slots import Rule, rule_without_function, rules_for
 from tfrl.agents.options.transfer import put_options
 from tfrl.agents.options.views import Viewer, Views
 from tfrl.calls import compiled
-from tfrl.encoding import RunningMoments
 from tfrl.loops import join_leading, scan
+from tfrl.moments import RunningMoments
 from tfrl.policy import Policy
 from tfrl.replay import Lesson, Records
 from tfrl.rollout import Rollout, Tensors, TimeStep

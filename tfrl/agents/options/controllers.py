@@ -13,7 +13,8 @@ from tfrl.agents.dqn.learner import QLearner
 from tfrl.agents.dqn.settings import DQNSettings
 from tfrl.agents.options.settings import OptionsSettings
 from tfrl.agents.options.views import MOST_CELLS, FourierBasis, Viewer, Views
-from tfrl.errors import InputError, check_memory
+from tfrl.capacity import check_memory
+from tfrl.errors import InputError
 from tfrl.kernels import transposed_product
 from tfrl.networks import weights_of
 from tfrl.optimizers import scheduled

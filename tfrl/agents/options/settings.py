@@ -100,10 +100,6 @@ class OptionsSettings(Settings, frozen=True, kw_only=True):
     high_updates_per_step: _Rate = 0.5
     pretrain_updates: Annotated[int, msgspec.Meta(ge=0, le=10**7)] = 10_000
 
-    @property
-    def iteration_steps(self) -> int:
-        return self.num_envs * self.rollout_steps
-
     @classmethod
     def completed(cls, asked: Mapping[str, Any]) -> dict[str, Any]:
         if not isinstance(name := asked.get("load_options"), str):

@@ -12,9 +12,10 @@ import tensorflow as tf
 
 from tfrl.actions import UNBOUNDED
 from tfrl.agents.options.settings import OptionsSettings
-from tfrl.encoding import Encoder, RunningMoments, is_finite
+from tfrl.encoding import Encoder, is_finite
 from tfrl.errors import InputError, unknown
 from tfrl.kernels import cos_pi, weighted_sums
+from tfrl.moments import RunningMoments
 from tfrl.rollout import Tensors
 from tfrl.specs.env import EnvSpec
 from tfrl.specs.spaces import Leaf

@@ -8,8 +8,9 @@ from tfrl import losses, seeds
 from tfrl.actions import ActionCodec, mask_scores
 from tfrl.agents.base import ReplicableAgent, team_refusal
 from tfrl.agents.ppo.settings import PPOSettings
-from tfrl.encoding import Encoder, RewardScaler
+from tfrl.encoding import Encoder
 from tfrl.loops import join_leading, scan, take_rows
+from tfrl.moments import RewardScaler
 from tfrl.networks import mlp, weights_of
 from tfrl.optimizers import Adam, scheduled
 from tfrl.policy import Decision, Head, Policy

@@ -60,7 +60,7 @@ class PPOSettings(Settings, frozen=True, kw_only=True):
     normalize_rewards: bool = True
 
     def __post_init__(self) -> None:
-        samples = self.num_envs * self.rollout_steps
+        samples = self.iteration_steps
         if not 2 <= self.minibatch_size <= samples:
             raise ValueError(
                 f"a minibatch must hold from 2 to num_envs * rollout_steps = {samples} samples, "
@@ -69,7 +69,7 @@ class PPOSettings(Settings, frozen=True, kw_only=True):
 
     @property
     def minibatch_size(self) -> int:
-        return self.batch_size or self.num_envs * self.rollout_steps // self.minibatches
+        return self.batch_size or self.iteration_steps // self.minibatches
 
 
 PRESETS = {

@@ -11,9 +11,10 @@ from tfrl.agents.base import Agent
 from tfrl.agents.qmix.episodes import EpisodeReplay, Episodes
 from tfrl.agents.qmix.networks import MIXERS, AgentNetwork
 from tfrl.agents.qmix.settings import QMIXSettings
-from tfrl.encoding import Encoder, RunningMoments
+from tfrl.encoding import Encoder
 from tfrl.errors import InputError
 from tfrl.loops import scan
+from tfrl.moments import RunningMoments
 from tfrl.networks import move_towards, weights_of
 from tfrl.optimizers import Adam, RMSprop, ramp, scheduled
 from tfrl.policy import Decision, Head, Policy
@@ -101,7 +102,7 @@ class QMIX(Agent):
         self._record(rollout)
         earned = tf.cast(self.replay.episodes.added - settings.batch_size + 1, tf.float64)
         due = tf.cast(tf.maximum(earned, 0) * settings.updates_per_episode, tf.int64) - self.updates
-        most = math.ceil(settings.updates_per_episode * settings.num_envs * settings.rollout_steps)
+        most = math.ceil(settings.updates_per_episode * settings.iteration_steps)
 
         def update(total: tf.Tensor, index: tf.Tensor) -> tuple[tf.Tensor, tuple[()]]:
             batch = self.replay.sample(settings.batch_size, seeds.fold(seed, index))

@@ -8,13 +8,13 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl import seeds
+from tfrl.capacity import check_memory
 from tfrl.envs.pure import PureEnv
 from tfrl.envs.traffic import baselines
 from tfrl.envs.traffic.interface import DECISION_SECONDS, QUEUE_COST, padded
 from tfrl.envs.traffic.phases import HEADING, IS_LEFT, MOVEMENTS
 from tfrl.envs.traffic.simulator import Tracks, tick
 from tfrl.envs.traffic.tasks import HOUR, Arguments, tasks_for
-from tfrl.errors import check_memory
 from tfrl.rollout import Tensors
 from tfrl.settings import convert
 from tfrl.specs.env import MASK

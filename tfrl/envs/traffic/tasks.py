@@ -10,11 +10,12 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from tfrl.capacity import check_memory
 from tfrl.envs.traffic import cityflow
 from tfrl.envs.traffic.counts import read_counts
 from tfrl.envs.traffic.interface import Padding, Seconds
 from tfrl.envs.traffic.phases import MOVEMENTS, SETTINGS, Phases, read_phases
-from tfrl.errors import InputError, check_memory, unknown
+from tfrl.errors import InputError, unknown
 from tfrl.tables import folded, read_table
 from tfrl.text import say
 

@@ -1,0 +1,52 @@
+"""Plays an environment with random legal actions."""
+
+from collections.abc import Callable, Iterator
+from typing import TypeAlias
+
+import numpy as np
+
+from tfrl.envs.batch import Buffers
+from tfrl.envs.host import HostEnv, Outcome
+from tfrl.specs.env import MASK, EnvSpec
+from tfrl.specs.spaces import Arrays
+
+Walk: TypeAlias = Iterator[tuple[Arrays, Outcome | None]]  # a reset has no outcome
+
+
+def play_at_random(env: HostEnv, seed: int = 0, step: Callable[[Arrays], Outcome] | None = None) -> Walk:
+    rng = np.random.default_rng(seed)
+    while True:
+        inputs, outcome = env.reset(int(rng.integers(2**31))), None
+        yield inputs, None
+        while not (outcome and outcome.last):
+            outcome = (step or env.step)(random_action(env.spec, inputs, rng))
+            yield (inputs := outcome.inputs), outcome
+
+
+def choose_at_random(spec: EnvSpec, buffers: Buffers, rng: np.random.Generator) -> None:
+    """Writes an action for each copy of a batch."""
+    for row in range(len(buffers.last)):
+        shown = {name: values[row] for name, values in buffers.inputs.items()}
+        for name, value in random_action(spec, shown, rng).items():
+            buffers.action[name][row] = value
+
+
+def random_action(spec: EnvSpec, inputs: Arrays, rng: np.random.Generator) -> Arrays:
+    """Uniform over what is legal. An element without a bound moves by up to 1 from the value nearest to 0."""
+    action, used = {}, 0
+    for name, leaf in spec.action_leaves.items():
+        if leaf.discrete:
+            picks = []
+            for element, count in enumerate(spec.counts(leaf)):
+                legal = np.arange(count) <= spec.per_agent(leaf.high - leaf.low)[..., element, None]
+                if spec.masked:
+                    legal &= inputs[MASK][..., used : used + count] != 0
+                picks.append(np.where(legal, rng.random(legal.shape), -1).argmax(-1))
+                used += count
+            values = leaf.low + np.stack(picks, -1).reshape(leaf.shape)
+        else:
+            nearest, bounded = np.clip(0, leaf.low, leaf.high), leaf.high - leaf.low < 1e18
+            low, high = np.where(bounded, leaf.low, nearest - 1), np.where(bounded, leaf.high, nearest + 1)
+            values = np.clip(rng.uniform(low, high), leaf.low, leaf.high)
+        action[name] = np.asarray(values).astype(spec.action_outputs[name].dtype)
+    return action

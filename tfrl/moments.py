@@ -1,0 +1,64 @@
+"""Running statistics, by which observations and rewards are scaled."""
+
+import numpy as np
+import tensorflow as tf
+
+
+class RunningMoments:
+    """The mean and spread of everything seen so far, element by element (Chan et al.'s parallel update)."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self._count, self._mean, self._variance = (tf.Variable(np.zeros(shape), trainable=False) for _ in range(3))
+        # float32 copies: all that acting reads, and all that an export holds.
+        self.mean = tf.Variable(tf.zeros(shape), trainable=False)
+        self.inverse_spread = tf.Variable(tf.ones(shape), trainable=False)
+
+    @property
+    def variables(self) -> list[tf.Variable]:
+        return [self._count, self._mean, self._variance, self.mean, self.inverse_spread]
+
+    def inverse_magnitude(self) -> tf.Tensor:
+        """One over the root mean square, or 1 while everything has been zero."""
+        mean_square = self._variance + tf.square(self._mean)
+        return tf.cast(tf.where(mean_square > 1e-40, tf.math.rsqrt(mean_square), 1), tf.float32)
+
+    def standardize(self, values: tf.Tensor, clip: float = 10.0) -> tf.Tensor:
+        return tf.clip_by_value((values - self.mean) * self.inverse_spread, -clip, clip)
+
+    def update(self, values: tf.Tensor, weight: tf.Tensor | None = None) -> None:
+        """`values` are [..., *shape]; `weight` broadcasts to them."""
+        axes = list(range(values.shape.rank - self.mean.shape.rank))
+        values = tf.cast(values, tf.float64)
+        weight = tf.broadcast_to(tf.cast(1.0 if weight is None else weight, tf.float64), values.shape)
+        count = self._count + tf.reduce_sum(weight, axes)
+        divisor = tf.maximum(count, 1)
+        mean = self._mean + tf.reduce_sum(weight * (values - self._mean), axes) / divisor
+        earlier_squares = self._count * (self._variance + tf.square(self._mean - mean))
+        variance = (earlier_squares + tf.reduce_sum(weight * tf.square(values - mean), axes)) / divisor
+        self._count.assign(count)
+        self._mean.assign(mean)
+        self._variance.assign(variance)
+        self.mean.assign(tf.cast(mean, tf.float32))
+        # A fixed epsilon would flatten sensors with tiny units, so only what has never varied is left unscaled.
+        varies = tf.sqrt(variance) > 1e-7 * tf.abs(mean) + 1e-20
+        self.inverse_spread.assign(tf.cast(tf.where(varies, tf.math.rsqrt(variance), 1), tf.float32))
+
+
+class RewardScaler:
+    """Divides rewards by the running spread of the discounted return, so that values have about unit scale."""
+
+    def __init__(self, num_envs: int, gamma: float, clip: float = 10.0) -> None:
+        self._gamma = gamma
+        self._clip = clip
+        self.moments = RunningMoments(())
+        self.running_return = tf.Variable(tf.zeros([num_envs]), trainable=False)
+
+    def returns(self, reward: tf.Tensor, first: tf.Tensor) -> tf.Tensor:
+        """What `moments` learns from. [T, B], [T, B] -> [T, B]."""
+        carried = self._gamma * (1 - tf.cast(first, tf.float32))
+        returns = tf.scan(lambda total, step: total * step[0] + step[1], (carried, reward), self.running_return.value())
+        self.running_return.assign(returns[-1])
+        return returns
+
+    def __call__(self, reward: tf.Tensor) -> tf.Tensor:
+        return tf.clip_by_value(reward * self.moments.inverse_spread, -self._clip, self._clip)
