@@ -85,8 +85,8 @@ def docker_command(models: list[Model], config_folder: Path) -> str:
     return shlex.join(words)
 
 
-def curl_command(model: Model) -> str:
-    """A request with a real observation, for the version that answers by default."""
+def example_request(model: Model) -> str:
+    """A REST body with a real observation, for the version that answers by default."""
     version = [*model.served().values()][-1]
     manifest = Manifest.of_version(version)
     vectors = read_test_vectors(version, manifest)
@@ -95,5 +95,9 @@ def curl_command(model: Model) -> str:
         name: np.char.mod("%.7g", rows).astype(float) if rows.dtype.kind == "f" else rows
         for name, rows in inputs.items()
     }
-    body = json.dumps({"inputs": {name: rows.tolist() for name, rows in rounded.items()}})
-    return shlex.join(["curl", "-d", body, f"http://127.0.0.1:8501/v1/models/{model.name}:predict"])
+    return json.dumps({"inputs": {name: rows.tolist() for name, rows in rounded.items()}})
+
+
+def curl_command(model: Model, body: str | Path) -> str:
+    data = f"@{body.resolve()}" if isinstance(body, Path) else body
+    return shlex.join(["curl", "-d", data, f"http://127.0.0.1:8501/v1/models/{model.name}:predict"])

@@ -18,7 +18,7 @@ from tensorflow_serving.config import model_server_config_pb2
 
 import tfrl
 from tests.python_envs import Relay
-from tests.support import run_python
+from tests.support import ROOT, run_python
 from tfrl.export.savedmodel_format import WARMUP, SessionModel
 from tfrl.export.serving_ops import unsupported_ops
 
@@ -96,6 +96,15 @@ def test_the_config_parses_officially_and_the_printed_request_works(cli, server,
         ours = command.replace("127.0.0.1:8501", server.hosts["http"])
         reply = subprocess.run(ours, shell=True, capture_output=True, check=True)
         assert np.any(json.loads(reply.stdout)["outputs"]["valid"])
+
+
+def test_a_long_request_is_sent_from_a_file(cli, server):
+    radios = ROOT / "saved_models" / "ddpg-power"
+    (command,) = cli("serving-config", radios, "--out", "my 'config'", "--json").json["curl"]
+    assert len(command) < 500
+    server.load(radios.name, 1, radios / "1")
+    reply = subprocess.run(command.replace("127.0.0.1:8501", server.hosts["http"]), shell=True, capture_output=True)
+    assert np.all(json.loads(reply.stdout)["outputs"]["valid"])
 
 
 @pytest.mark.parametrize(

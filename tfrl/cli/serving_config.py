@@ -11,6 +11,8 @@ from tfrl.errors import InputError, unknown
 if TYPE_CHECKING:
     from tfrl.export.serving_config import Model
 
+LONGEST_PRINTED_REQUEST = 500  # characters; an image's would pass the shell's limit on an argument
+
 
 def add_arguments(parser: Parser) -> None:
     parser.add_argument("models", nargs="+", metavar="[NAME=]MODEL_DIR", help="a name defaults to the folder's")
@@ -45,13 +47,19 @@ def run(options: Namespace) -> Report:
     models = list(by_name.values())
     out = Path(options.out) if options.out else models[0].folder.resolve().parent
     if out.is_file():
-        raise InputError(f"{out} is a file. --out names the folder that the two files go in.")
-    docker, curls = serving.docker_command(models, out), [serving.curl_command(model) for model in models]
+        raise InputError(f"{out} is a file. --out names the folder that the files go in.")
+    docker, bodies = serving.docker_command(models, out), [serving.example_request(model) for model in models]
     config, batching = out / serving.MODELS_CONFIG, out / serving.BATCHING_CONFIG
     out.mkdir(parents=True, exist_ok=True)
     write_text(config, serving.models_config(models))
     if not batching.exists():  # it does not depend on the models, and may have been tuned
         write_text(batching, serving.BATCHING)
+    curls = []
+    for model, body in zip(models, bodies, strict=True):
+        file, is_long = out / f"{model.name}.request.json", len(body) > LONGEST_PRINTED_REQUEST
+        if is_long:
+            write_text(file, body)
+        curls.append(serving.curl_command(model, file if is_long else body))
     result = {"models_config": str(config), "batching_config": str(batching), "docker": docker, "curl": curls}
     lines = [f"Wrote {config}, beside {batching.name}.", "", "Start the server:", docker, "", "Query it:", *curls]
     return result, "\n".join(lines)
