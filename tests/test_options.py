@@ -97,7 +97,7 @@ def test_unusable_option_files_are_refused(solved, tmp_path, monkeypatch):
     (tmp_path / "cut.npz").write_bytes((solved.path / storage.FILE_NAME).read_bytes()[:999])
     np.savez(tmp_path / "pickled.npz", header=np.array([print], object))
     with monkeypatch.context() as patch:
-        patch.setattr(storage, "FORMAT_VERSION", 2)
+        patch.setattr(storage, "FORMAT_VERSION", storage.FORMAT_VERSION + 1)
         storage.write(tmp_path / "newer.npz", storage.read(solved.path))
     for name, words in {"cut": "damaged", "pickled": "damaged", "newer": "Upgrade", "absent": "There is no"}.items():
         with pytest.raises(InputError, match=words):

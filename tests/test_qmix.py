@@ -34,9 +34,7 @@ def collected(rollouts=1, **settings):
     settings = QMIXSettings(**{"width": 8, "num_envs": 2, "rollout_steps": 8, "episode_steps": 6} | settings)
     agent = registry.find("qmix").build(RELAY.spec, settings, 0)
     driver = HostDriver(agent, settings, 0, make_batch(RELAY, settings.num_envs, 0, 0))
-    driver._compiled_learn = lambda rollout, _: taken.append(rollout) or {}
-    taken = []
-    driver.advance(0, rollouts, rollouts)
+    taken = [driver.collect(number) for number in range(rollouts)]
     for rollout in taken:
         agent._record(Rollout(*tf.nest.map_structure(tf.constant, tuple(rollout))))
     return agent, taken[-1]

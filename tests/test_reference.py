@@ -17,7 +17,7 @@ REFERENCE = (ROOT / "docs" / "reference.md").read_text()
 def test_the_flags_are_those_listed(command):
     parser = Parser(add_help=False)
     importlib.import_module(f"tfrl.cli.{command.replace('-', '_')}").add_arguments(parser)
-    (flags,) = re.findall(rf"^\| \[?`{command}[` ].*?\|(.*?)\|", REFERENCE, re.MULTILINE)
+    (flags,) = re.findall(rf"^\| \[?`{command}[` ].*?\|(.*?)\|.*\|", REFERENCE, re.MULTILINE)
     assert set(re.findall("--[a-z-]+", flags)) == set(parser._option_string_actions)
 
 

@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import pty
+import re
 import shutil
 import signal
 import subprocess
@@ -204,12 +205,10 @@ def test_an_environment_that_is_named_again_keeps_its_arguments(cli):
 def test_a_newer_format_is_refused(name, cartpole, cli):
     shutil.copytree(cartpole.path, "run")
     if name == "checkpoint":
-        np.savez("run/checkpoints/999999.npz", format_version=2)
+        np.savez("run/checkpoints/999999.npz", format_version=99)
     else:
         path = Path("run", name)
-        path.write_text(
-            path.read_text().replace("format_version: 1", "format_version: 2").replace('_version": 1', '_version": 2')
-        )
+        path.write_text(re.sub(r'(format_version"?: )\d+', r"\g<1>99", path.read_text()))
     finished = cli("evaluate", "run")
     assert finished.status == 2
     assert "Upgrade tfrl" in finished.err

@@ -148,7 +148,7 @@ def plain(value: Any) -> Any:
 
 
 def by_lower_case(values: Mapping[Any, Any], origin: str = "") -> dict[str, Any]:
-    """All of tfrl's own keys are lower case, so another case is no mistake."""
+    """No two of tfrl's own keys differ only in case, so another case is no mistake."""
     lowered: dict[str, Any] = {}
     for key, value in values.items():
         if (name := str(key).strip().lower()) in lowered:
@@ -170,7 +170,8 @@ def _converted(value: Any, kind: Any) -> Any:
 
 def convert(values: Mapping[str, Any], kind: type[_Struct], role: str, origin: str = "") -> _Struct:
     """Checks users' values against a struct's fields, naming the nearest field to a misspelt one."""
-    given = by_lower_case(plain(values), origin)
+    spelling = {name.lower(): name for name in _fields_of(kind)}  # an original's name, as mpe2's N, keeps its case
+    given = {spelling.get(name, name): value for name, value in by_lower_case(plain(values), origin).items()}
     converted = {name: convert_one(name, value, kind, role, origin) for name, value in given.items()}
     try:
         return kind(**converted)
