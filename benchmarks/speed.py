@@ -24,7 +24,7 @@ WORKLOADS = {
     "ppo": (
         "steps/s",
         {
-            "tfrl": "ppo CartPole-v1 500",
+            "tfrl": "ppo CartPole-v1 2000",
             "tfrl, timed from outside": "command",
             "tfrl, host driver": "ppo CartPole-v1 100 host",
             "tfrl, host driver, single copies": "ppo benchmarks.ours:single_cartpole 60",

@@ -98,7 +98,7 @@ CASES = {
     "td3-team": Case(
         "td3", REPLAY, 2000, continuous=True, agents=2, value=ddpg_value, slow=("values", "host", "resume")
     ),
-    "options": Case("options", OPTIONS, 2000, value=options_value, slow=("values", "host")),
+    "options": Case("options", OPTIONS, 2000, value=options_value, slow=("values", "host", "resume")),
     "qmix": Case("qmix", TEAM, 2048, **TEAM_CASE, slow=("values", "host", "resume")),
     "vdn": Case("vdn", TEAM | {"optimizer": "rmsprop"}, 2048, **TEAM_CASE, backends=("compiled",), slow=("compiled",)),
     "frap": Case("frap", FRAP, 3000, **JUNCTION_CASE, slow=("values", "host", "resume")),

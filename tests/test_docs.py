@@ -12,7 +12,8 @@ from tfrl import registry
 from tfrl.runtime.manifest import versions
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-SLOW = ("off-policy", "options", "power", "qmix", "scaling", "traffic", "tuning")  # each trains several agents
+# Each of these trains several agents.
+SLOW = ("off-policy", "options", "power", "qmix", "scaling", "traffic", "training", "tuning")
 BLOCK = re.compile(r"^```(bash|python|yaml|csv)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 

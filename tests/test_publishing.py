@@ -55,6 +55,7 @@ def test_a_kill_at_any_point_leaves_no_incomplete_version(cartpole):
     assert not leftover.exists()
 
 
+@pytest.mark.slow
 def test_two_exporters_at_once_get_two_whole_versions(cartpole):
     processes = [start_python("-m", "tfrl.export", cartpole.path, "--out", "model", "--json") for _ in range(2)]
     outputs = [process.communicate() for process in processes]

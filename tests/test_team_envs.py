@@ -65,6 +65,7 @@ def test_an_aec_environment_is_converted_or_refused():
         EnvSource(in_turns, {})
 
 
+@pytest.mark.slow
 def test_smax_has_its_sizes_its_masks_and_a_win_rate():
     env = parallel_env("tfrl/SMAX-v0")
     assert (env.observation_space("ally_0").shape, env.state_space.shape) == ((75,), (72,))
