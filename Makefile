@@ -7,6 +7,9 @@ TF_AGENTS_VENV := $(VENV)-tf-agents
 TF_AGENTS_PYTHON := $(abspath $(TF_AGENTS_VENV))/bin/python
 SITE_PACKAGES := -c "import sysconfig; print(sysconfig.get_path('purelib'))"
 
+# The tests start many processes, and each would otherwise compile TensorFlow's source again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-all test-tf-agents lint
 
 demo: $(VENV)/installed

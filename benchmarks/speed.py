@@ -6,10 +6,12 @@ counts.
 """
 
 import argparse
+import compileall
 import os
 import statistics
 import subprocess
 import sys
+import sysconfig
 import time
 import venv
 from pathlib import Path
@@ -102,6 +104,8 @@ def main() -> None:
     if unknown := set(options.workloads) - set(WORKLOADS):
         parser.error(f"no workload {', '.join(unknown)}; choose from {', '.join(WORKLOADS)}")
     python = peer_python(options.peers.absolute())
+    for folder in (sysconfig.get_path("purelib"), HERE.parent / "tfrl"):  # as pip does, but `make test` skips
+        compileall.compile_dir(folder, quiet=2, workers=0)
     for name in options.workloads or WORKLOADS:
         rows = compare(name, python, options.repeats, options.without)
         print(table(["workload", "library", "median", "range", "cores", "tfrl's lead"], rows), flush=True)
