@@ -48,6 +48,13 @@ def test_frap_has_1369_parameters_and_all_of_them_matter():
     assert np.count_nonzero(tape.gradient(loss, PARAMETERS)) == 1369
 
 
+def test_the_chosen_phase_alone_has_the_value_it_has_among_all():
+    drawn = lesson(np.random.default_rng(0))
+    stack, junction, action = PARAMETERS * [[1], [0.5], [-1]], drawn["junction"], drawn["step"]["action"]
+    expected = np.take_along_axis(q_values(stack, junction).numpy(), action.numpy()[..., None], -1)
+    np.testing.assert_allclose(q_values(stack, junction, action), expected)
+
+
 @given(st.integers(0, 2**32), st.integers(2, 6), st.integers(2, 9))
 def test_phases_permute_lanes_do_not_matter_and_neither_does_padding(seed, phases, lanes):
     rng = np.random.default_rng(seed)

@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from tfrl import losses
 from tfrl.agents.metalight.network import q_values
 from tfrl.replay import Records
 
@@ -12,7 +11,7 @@ from tfrl.replay import Records
 def task_losses(parameters: tf.Tensor, lesson: Records) -> tf.Tensor:
     """The squared error, averaged over the batch and the junction's phases, as in the original. -> [tasks]."""
     junction, step = lesson["junction"], lesson["step"]
-    error = losses.take(q_values(parameters, junction), step["action"]) - step["target"]
+    error = q_values(parameters, junction, step["action"])[..., 0] - step["target"]
     phases = tf.reduce_sum(tf.reduce_max(junction["phase_lanes"], -1), -1)
     return tf.reduce_mean(tf.square(error) / tf.maximum(phases, 1), -1)
 

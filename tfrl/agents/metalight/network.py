@@ -75,10 +75,14 @@ class FrapHead(Head):
         return Decision(scores=tf.where(scores >= best - _TIE * tf.maximum(tf.abs(best), 1.0), best, scores))
 
 
-def q_values(parameters: tf.Tensor, junction: Tensors) -> tf.Tensor:
-    """[(tasks,) 1369] and entries [(tasks,) B, ...] -> [(tasks,) B, phases]. A phase without lanes takes no part."""
+def q_values(parameters: tf.Tensor, junction: Tensors, chosen: tf.Tensor | None = None) -> tf.Tensor:
+    """[(tasks,) 1369] and entries [(tasks,) B, ...] -> [(tasks,) B, phases]. A phase without lanes takes no part.
+
+    With `chosen` [(tasks,) B], only that phase meets its rivals, which is far less work, and the last axis is 1.
+    """
     tasks, member = parameters.shape[:-1], junction["phase_lanes"]
     phases, lanes = member.shape[-2:]
+    judged = phases if chosen is None else 1
     parts = tf.split(parameters, [math.prod(shape) for shape in _SHAPES.values()], -1)
     w = {name: tf.reshape(part, [*tasks, *shape]) for (name, shape), part in zip(_SHAPES.items(), parts, strict=True)}
 
@@ -91,15 +95,24 @@ def q_values(parameters: tf.Tensor, junction: Tensors) -> tf.Tensor:
     def either(codes: tf.Tensor, bit: tf.Tensor) -> tf.Tensor:
         return tf.where(shaped(bit, 1) > 0.5, codes[..., 1:, :], codes[..., :1, :])
 
+    if chosen is None:
+        is_judged = np.eye(phases, dtype=parameters.dtype.as_numpy_dtype)
+    else:
+        is_judged = tf.one_hot(chosen[..., None], phases, dtype=parameters.dtype)
+
+    def of_judged(values: tf.Tensor) -> tf.Tensor:
+        return values if chosen is None else tf.reduce_sum(is_judged[..., None] * values[..., None, :, :], -2)
+
     count = tf.sigmoid(shaped(junction["count"], 1) * w["count"] + w["count_bias"])
     lane = layer("lane", tf.concat([count, either(tf.sigmoid(w["green_codes"]), junction["green"])], -1))
     sizes = tf.reduce_sum(member, -1, keepdims=True)
-    demand = shaped((member / tf.maximum(sizes, 1)) @ shaped(lane, lanes, 16), 16)
+    demand = (member / tf.maximum(sizes, 1)) @ shaped(lane, lanes, 16)
     # A dense layer over every pair of demands is the sum of two layers over each.
-    own, rival = (product(demand, half) for half in tf.split(w["pair"], 2, -2))
-    pair = tf.nn.leaky_relu(shaped(own + w["pair_bias"], phases, 1, 20) + shaped(rival, 1, phases, 20), 0.2)
-    shared = tf.matmul(member * (1 - junction["right_turn"][..., None, :]), member, transpose_b=True)
+    own_half, rival_half = tf.split(w["pair"], 2, -2)
+    own, rival = product(shaped(of_judged(demand), 16), own_half), product(shaped(demand, 16), rival_half)
+    pair = tf.nn.leaky_relu(shaped(own + w["pair_bias"], judged, 1, 20) + shaped(rival, 1, phases, 20), 0.2)
+    shared = tf.matmul(of_judged(member) * (1 - junction["right_turn"][..., None, :]), member, transpose_b=True)
     contest = layer("contest", shaped(pair, 20) * either(layer("relation", w["relation_codes"]), shared))
-    score = shaped(product(contest, w["score"]) + w["score_bias"], phases, phases)
-    rivals = shaped(tf.minimum(sizes, 1), 1, phases) * (1 - np.eye(phases, dtype=parameters.dtype.as_numpy_dtype))
+    score = shaped(product(contest, w["score"]) + w["score_bias"], judged, phases)
+    rivals = shaped(tf.minimum(sizes, 1), 1, phases) * (1 - is_judged)
     return tf.reduce_sum(score * rivals, -1)
