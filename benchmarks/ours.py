@@ -28,16 +28,21 @@ def ppo(out: Path, env: str, iterations: int, backend: str = "auto") -> float:
     return run.result["steps_per_second"]
 
 
-def command(out: Path) -> float:
+def command(out: Path, iterations: int = 2000) -> float:
     """The real command's rate: a long run less a short one, on the clock of this process."""
     flags = [f"--set={name}={value}" for name, value in PPO_WORKLOAD.items()]
-    short, long, seconds = 2048 * 100, 2048 * 2100, []
-    for steps in (short, long):
+    seconds = []
+    for name, steps in {"short": 2048 * 100, "long": 2048 * (100 + iterations)}.items():
         started = time.perf_counter()
-        train = [sys.executable, "-m", "tfrl.train", *flags, f"--steps={steps}", f"--out={out / str(steps)}"]
+        train = [sys.executable, "-m", "tfrl.train", *flags, f"--steps={steps}", f"--out={out / name}"]
         subprocess.run(train, check=True, capture_output=True)
         seconds.append(time.perf_counter() - started)
-    return (long - short) / (seconds[1] - seconds[0])
+    return 2048 * iterations / (seconds[1] - seconds[0])
+
+
+def agreement(out: Path) -> float:
+    """The rate from outside as a percentage of what the same run reports, which is how `ppo` measures."""
+    return 100 * command(out, 6000) / tfrl.load_run(out / "long").result["steps_per_second"]
 
 
 def solve(out: Path) -> None:

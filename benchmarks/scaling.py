@@ -4,6 +4,7 @@ import argparse
 import math
 import statistics
 import time
+import timeit
 from collections.abc import Callable
 from pathlib import Path
 
@@ -20,15 +21,15 @@ from tfrl.text import table
 from tfrl.training.cluster import Cluster
 
 
-def seconds_of(work: Callable[[], object]) -> float:
-    """The median of the calls that fit in two seconds, after one that compiles."""
-    work()
-    times, deadline = [], time.perf_counter() + 2
-    while len(times) < 3 or time.perf_counter() < deadline:
-        started = time.perf_counter()
+def seconds_of(works: dict[object, Callable[[], object]]) -> dict[object, float]:
+    """Medians over 30 seconds, after calls that compile. The works take turns, so that noise reaches all of them."""
+    for work in works.values():
         work()
-        times.append(time.perf_counter() - started)
-    return statistics.median(times)
+    times, deadline = {name: [] for name in works}, time.perf_counter() + 30
+    while time.perf_counter() < deadline:
+        for name, work in works.items():
+            times[name] += timeit.repeat(work, number=1, repeat=3)
+    return {name: statistics.median(samples) for name, samples in times.items()}
 
 
 def build(**asked):
@@ -36,32 +37,32 @@ def build(**asked):
     return *assemble(config, EnvSource(config.env, config.env_args), Cluster()), config.settings
 
 
-def steps_per_second(**asked) -> float:
+def stretch(**asked) -> tuple[int, Callable[[], object]]:
+    """A number of steps, and the work of training for so many."""
     _, driver, settings = build(**asked)
     count = min(4, driver.most_iterations)
-    return count * settings.iteration_steps / seconds_of(lambda: driver.advance(0, count, 10**6))
+    return count * settings.iteration_steps, lambda: driver.advance(0, count, 10**6)
 
 
-def team(agents: int) -> float:
+def team(agents: int) -> tuple[int, Callable[[], object]]:
     # More users make up for few pairs, so that every observation has 272 values.
     layout = {"pairs": agents, "users": max(4, math.ceil((16 - agents) / 2)), "resource_blocks": 8}
-    return steps_per_second(algo="ddpg", env="tfrl/Power-v0", env_args=layout, settings={"warmup_steps": 0})
+    return stretch(algo="ddpg", env="tfrl/Power-v0", env_args=layout, settings={"warmup_steps": 0})
 
 
 GROWTH = {
-    "PPO, environments": (
-        (4, 16, 64, 256),
-        lambda count: steps_per_second(settings=PPO_WORKLOAD | {"num_envs": count}),
-    ),
-    "PPO, width": ((32, 64, 128, 256), lambda width: steps_per_second(settings=PPO_WORKLOAD | {"hidden": [width] * 2})),
+    "PPO, environments": ((4, 16, 64, 256), lambda count: stretch(settings=PPO_WORKLOAD | {"num_envs": count})),
+    "PPO, width": ((32, 64, 128, 256), lambda width: stretch(settings=PPO_WORKLOAD | {"hidden": [width] * 2})),
     "Independent DDPG, agents": ((1, 10, 40), team),
 }
 
 
 def growth(chart: Path) -> None:
     figure = Figure(figsize=(9, 2.8), dpi=100, layout="constrained")
-    for axes, (title, (sizes, measure)) in zip(figure.subplots(1, len(GROWTH)), GROWTH.items(), strict=True):
-        rates = [measure(size) for size in sizes]
+    stretches = {(title, size): make(size) for title, (sizes, make) in GROWTH.items() for size in sizes}
+    seconds = seconds_of({case: work for case, (_, work) in stretches.items()})
+    for axes, (title, (sizes, _)) in zip(figure.subplots(1, len(GROWTH)), GROWTH.items(), strict=True):
+        rates = [stretches[title, size][0] / seconds[title, size] for size in sizes]
         print(table([title, "steps/s"], [[size, f"{rate:,.0f}"] for size, rate in zip(sizes, rates, strict=True)]))
         bars = axes.bar(list(map(str, sizes)), [rate / 1000 for rate in rates])
         axes.bar_label(bars, fmt="%.3g")
@@ -73,7 +74,6 @@ def breakdown() -> None:
     """The limit is the rate of XLA's own large float32 product, on all cores."""
     square = tf.ones([2048, 2048])
     multiply = compiled(tf.matmul)
-    limit = 2 * 2048**3 / seconds_of(lambda: multiply(square, square).numpy())
     agent, driver, settings = build(settings=PPO_WORKLOAD)
     steps, seed, rollout = settings.iteration_steps, seeds.root(0, 0), driver.collect(0)
     # Multiplications and additions for one row: a forward pass, and a backward one without the input's gradient.
@@ -81,13 +81,19 @@ def breakdown() -> None:
     needed = steps * sum(sum(net) + settings.epochs * (3 * sum(net) - net[0]) for net in kernels)
     plan = LightCall(compiled(lambda rollout: agent.plan(rollout, agent.measurements(rollout), seed)))
     learn = LightCall(compiled(lambda rollout: agent.learn(rollout, tf.constant(0.0), seed), False), is_small=False)
-    whole = seconds_of(lambda: driver.advance(0, 8, 10**6)) / 8
-    parts = {
-        "rollout": seconds_of(lambda: driver.collect(0)),
-        "advantages and shuffling": seconds_of(lambda: plan(rollout)),
-    }
-    parts["updates"] = seconds_of(lambda: learn(rollout)) - parts["advantages and shuffling"]
-    rows = [[name, f"{1000 * seconds:.2f}"] for name, seconds in (parts | {"whole iteration": whole}).items()]
+    parts = seconds_of(
+        {
+            "product": lambda: multiply(square, square).numpy(),
+            "rollout": lambda: driver.collect(0),
+            "advantages and shuffling": lambda: plan(rollout),
+            "updates": lambda: learn(rollout),
+            "whole iteration": lambda: driver.advance(0, 8, 10**6),
+        }
+    )
+    parts["updates"] -= parts["advantages and shuffling"]
+    parts["whole iteration"] /= 8
+    limit, whole = 2 * 2048**3 / parts.pop("product"), parts["whole iteration"]
+    rows = [[name, f"{1000 * seconds:.2f}"] for name, seconds in parts.items()]
     print(table(["part", "ms"], [*rows, ["its products at the limit", f"{1000 * needed / limit:.2f}"]]))
     print(f"The limit is {limit / 1e9:.0f} GFLOP/s, and PPO reaches {needed / limit / whole:.0%} of it")
 

@@ -34,6 +34,7 @@ WORKLOADS = {
             SB3: "sb3_ppo CartPole-v1 15",
         },
     ),
+    "command": ("%", {"tfrl": "agreement"}),
     "cheetah": ("steps/s", {"tfrl": "ppo HalfCheetah-v5 70", SB3: "sb3_ppo HalfCheetah-v5 10"}),
     "solve": ("s", {"tfrl": "solve", "rejax": "rejax_solve", SB3: "sb3_solve"}),
     **{
