@@ -17,8 +17,8 @@ TRAIN = [sys.executable, "-m", "tfrl.train"]
 KILLED = ["--algo", "dqn", "--steps", "300000", "--set", "checkpoint_seconds=0", "--set", "eval_episodes=1"]
 LONG = {
     "ppo": ["--steps", "2000000", "--backend", "host"],
-    "dqn": ["--algo", "dqn", "--steps", "200000", "--backend", "host", "--set", "buffer_size=10000"],
-    "td3": ["--algo", "td3", "--steps", "200000", "--set", "buffer_size=10000"],
+    "dqn": ["--algo", "dqn", "--steps", "3000000"],
+    "td3": ["--algo", "td3", "--steps", "800000"],
     "qmix": ["--algo", "qmix", "--steps", "200000", "--set", "buffer_episodes=200"],
     "options": ["--algo", "options", "--steps", "600000", "--set", "pictures=false"],
     "frap": ["--algo", "frap", "--steps", "90000", "--preset", "default"],
