@@ -7,7 +7,7 @@ import tensorflow as tf
 from tensorflow.python.eager import context, execute
 from tensorflow.python.framework import ops
 
-_HOST = ""  # as a device's name, this leaves a tensor where it is
+_HOST = None  # as a device, this leaves a tensor where it is; an empty name would cost a copy
 
 
 def compiled(function: Callable[..., Any], with_xla: bool = True) -> Any:

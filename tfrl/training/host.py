@@ -24,7 +24,7 @@ class HostDriver(Driver):
     def __init__(self, agent: Agent, settings: Settings, seed: int, envs: EnvBatch) -> None:
         super().__init__(agent, settings, seed)
         self._seed, self._envs, self._started = seed, envs, False
-        self._state = self._fresh_state
+        self._states = [self._fresh_state] if agent.state_size else []  # even an empty tensor costs each call time
         self._moment = np.ones(1 + settings.num_envs, np.int64)  # the step's number, then each copy's `first`
         self.compiled_functions = [compiled(self._act), compiled(self._learn, with_xla=not agent.compiles_itself)]
         self._call_act = LightCall(self.compiled_functions[0])
@@ -53,13 +53,11 @@ class HostDriver(Driver):
         pairs = list(zip(tf.nest.flatten(rollout), tf.nest.flatten(now), strict=True))
         before, after = pairs[: len(buffers.inputs) + 1], pairs[len(buffers.inputs) + 1 :]
         outcome = buffers.next_inputs | {"reward": buffers.reward}
+        outputs = []
         for time, step in enumerate(range(number * steps, (number + 1) * steps)):
             for kept, values in before:
                 kept[time] = values
-            for name, values in self._choose(step).items():
-                if not time:
-                    rollout.extras[name] = history(values)
-                rollout.extras[name][time] = values
+            outputs.append(self._choose(step))
             if cut := sharing is not None and (step + 1) % sharing[1] == 0:
                 self._seed_tasks(step + 1)
             self._envs.step(cut)
@@ -69,6 +67,8 @@ class HostDriver(Driver):
             # Checked at once, since the next action would hand the fault back to the environment.
             self._check(outcome, step)
             self._check(buffers.inputs, step + 1)
+        for name in (name for name in outputs[0] if name.startswith(_EXTRA)):
+            rollout.extras[name.removeprefix(_EXTRA)] = np.array([one[name].numpy() for one in outputs])
         return rollout
 
     def close(self) -> None:
@@ -99,21 +99,22 @@ class HostDriver(Driver):
             if values.dtype.kind == "f" and np.count_nonzero(np.isfinite(values)) < values.size:
                 check_finite({name: values[None] for name, values in fields.items()}, step * len(values))
 
-    def _choose(self, step: int) -> Arrays:
-        """Fills in the actions, and returns the extras."""
+    def _choose(self, step: int) -> Tensors:
+        """Fills in the actions, and returns the outputs that hold the extras."""
         self._moment[0], buffers = step, self._envs.buffers
-        outputs = self._call_act(buffers.inputs, self._moment, self._state)
-        self._state = outputs.pop(NEXT_STATE)
+        outputs = self._call_act(buffers.inputs, self._moment, *self._states)
+        if self._states:
+            self._states = [outputs.pop(NEXT_STATE)]
         for name, values in buffers.action.items():
             values[...] = outputs.pop(name).numpy()
-        return {name.removeprefix(_EXTRA): values.numpy() for name, values in outputs.items()}
+        return outputs
 
-    def _act(self, inputs: Tensors, moment: tf.Tensor, state: tf.Tensor) -> Tensors:
+    def _act(self, inputs: Tensors, moment: tf.Tensor, *states: tf.Tensor) -> Tensors:
         first, seed = moment[1:] > 0, seeds.fold(self._act_seed, moment[0])
-        action, state, extras = self._agent.act(
-            TimeStep(inputs, first), where_rows(first, self._fresh_state, state), seed
-        )
-        return action | {NEXT_STATE: state} | {_EXTRA + name: values for name, values in extras.items()}
+        fresh = tf.zeros(self._fresh_state.shape)
+        state = where_rows(first, fresh, states[0]) if states else fresh
+        action, state, extras = self._agent.act(TimeStep(inputs, first), state, seed)
+        return action | ({NEXT_STATE: state} if states else {}) | {_EXTRA + name: one for name, one in extras.items()}
 
     def _learn(self, rollout: Rollout, counters: tf.Tensor) -> Tensors:
         number, total = tf.unstack(counters)
