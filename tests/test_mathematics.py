@@ -11,6 +11,7 @@ from tfrl import losses, seeds
 from tfrl.calls import compiled
 from tfrl.kernels import convolution, cos_pi
 from tfrl.moments import RewardScaler, RunningMoments
+from tfrl.networks import StackedMLP, weights_of
 from tfrl.optimizers import Adam, scheduled
 from tfrl.training.driver import Experience
 from tfrl.training.statistics import Statistics
@@ -138,6 +139,25 @@ def test_compiled_convolutions_and_their_gradients_equal_tensorflows(side, strid
     assert "Conv2D" not in {op.type for op in fast.get_concrete_function(*given).graph.get_operations()}
     for ours, theirs in zip(fast(*given), results(*given), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
+@pytest.mark.parametrize(("team", "sizes", "activation"), [((), [3, 9, 10, 1], "relu"), ((2,), [8, 5, 2], "tanh")])
+def test_compiled_networks_with_few_inputs_and_their_gradients_equal_plain_ones(team, sizes, activation):
+    rng = np.random.default_rng(0)
+    network = StackedMLP(team, sizes, activation, rng)
+    given = tf.constant(rng.normal(size=(32, *team, sizes[0])), tf.float32)
+
+    def results(inputs):
+        with tf.GradientTape() as tape:
+            tape.watch(inputs)
+            whole, apart = network(inputs), network(inputs[..., :-1], inputs[..., -1:])
+            loss = tf.reduce_sum(tf.square(whole) + tf.sin(apart))
+        return whole, apart, *tape.gradient(loss, [inputs, *weights_of(network)])
+
+    fast = compiled(results)
+    assert "XlaOptimizationBarrier" in {op.type for op in fast.get_concrete_function(given).graph.get_operations()}
+    for ours, theirs in zip(fast(given), results(given), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5)
 
 
 def test_compiled_cosines_equal_numpys():

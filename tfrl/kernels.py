@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,12 @@ import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
 
 _LARGE_BATCH = 32
+_FEW_INPUTS = 8
 
 
 def product(inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
     """`inputs @ kernel`."""
-    if (inputs.shape[-2] or 0) < _LARGE_BATCH or not _is_compiling_for_cpu():
-        return inputs @ kernel
-    return _product(inputs, tf.convert_to_tensor(kernel))
+    return _product(inputs, tf.convert_to_tensor(kernel)) if _is_rearranged(inputs) else inputs @ kernel
 
 
 @tf.custom_gradient
@@ -23,7 +23,38 @@ def _product(inputs: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Any]:
     def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         return tf.matmul(upstream, kernel, transpose_b=True), transposed_product(inputs, upstream)
 
-    return inputs @ kernel, gradients
+    return _multiply(inputs, kernel), gradients
+
+
+def is_thin(inputs: tf.Tensor) -> bool:
+    return _is_rearranged(inputs) and inputs.shape[-1] <= _FEW_INPUTS
+
+
+def two_layers(
+    inputs: tf.Tensor, kernels: Sequence[tf.Tensor], biases: Sequence[tf.Tensor], activate: Callable[..., tf.Tensor]
+) -> tf.Tensor:
+    """Dense, `activate`, dense, for thin inputs.
+
+    The gradients need the hidden layer transposed, and computing it again costs a third of transposing it.
+    """
+    flip, (first, second) = tf.linalg.matrix_transpose, map(tf.convert_to_tensor, kernels)
+    first_bias, second_bias = map(tf.convert_to_tensor, biases)
+    columns = flip(inputs)
+    columns = tf.reshape(_pinned(tf.reshape(columns, [-1])), columns.shape)  # only a flat array has a fixed layout
+    hidden_columns = activate(_multiply(flip(first), columns) + tf.reshape(first_bias, [*first.shape[:-2], -1, 1]))
+    return _dense(activate(_dense(inputs, first, first_bias, columns)), second, second_bias, hidden_columns)
+
+
+@tf.custom_gradient
+def _dense(inputs: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor, columns: tf.Tensor) -> tuple[tf.Tensor, Any]:
+    """`columns` is `inputs` transposed. With a row of ones below it, one product gives the bias's gradient too."""
+
+    def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor | None, ...]:
+        both = tf.concat([columns, tf.ones_like(columns[..., :1, :])], -2) @ upstream
+        of_bias = tf.reshape(both[..., -1, :], bias.shape)
+        return tf.matmul(upstream, kernel, transpose_b=True), both[..., :-1, :], of_bias, None
+
+    return _multiply(inputs, kernel) + bias, gradients
 
 
 def transposed_product(left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
@@ -71,10 +102,21 @@ def weighted_sums(inputs: tf.Tensor, weights: np.ndarray) -> tf.Tensor:
     return tf.add_n([inputs[:, index, None] * column for index, column in enumerate(weights.T)])
 
 
+def _multiply(left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
+    """A thin product is cheapest as a sum, which XLA fuses with the bias and the activation."""
+    if not 0 < left.shape[-1] <= _FEW_INPUTS:
+        return left @ right
+    return tf.add_n([left[..., at : at + 1] * right[..., at : at + 1, :] for at in range(left.shape[-1])])
+
+
 @tf.custom_gradient
 def _pinned(values: tf.Tensor) -> tuple[tf.Tensor, Any]:
     """Keeps XLA from folding a transposition into what reads it."""
     return xla.optimization_barrier(values)[0], lambda upstream: upstream
+
+
+def _is_rearranged(inputs: tf.Tensor) -> bool:
+    return (inputs.shape[-2] or 0) >= _LARGE_BATCH and _is_compiling_for_cpu()
 
 
 def _is_compiling_for_cpu() -> bool:

@@ -18,6 +18,9 @@ def scan(
 
     With `stop`, which may vary without recompiling, only that many steps run and the later outputs are zeros.
     """
+    if length == 1 and stop is None:  # XLA would keep the loop, and its copies of the carry
+        carry, output = step(carry, tf.constant(0))
+        return carry, tf.nest.map_structure(lambda part: tf.expand_dims(part, 0), output)
     # Tracing `step` as a function reveals its outputs, which the loop must allocate, without tracing it twice.
     traced = tf.function(step, autograph=False).get_concrete_function(carry, tf.TensorSpec([], tf.int32))
     structure = traced.structured_outputs[1]

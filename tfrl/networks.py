@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.capacity import check_memory
-from tfrl.kernels import product
+from tfrl.kernels import is_thin, product, two_layers
 from tfrl.vision import Convolutions, Vision
 
 
@@ -74,15 +74,17 @@ class StackedMLP(keras.Model):
     def call(self, inputs: tf.Tensor, more_inputs: tf.Tensor | None = None) -> tf.Tensor:
         """[batch, (agents,) n] -> [batch, (agents,) outputs]. The two inputs act as if joined."""
         values = self._swap_axes(self.eyes(inputs) if self.eyes else inputs)
-        for depth, (kernel, bias) in enumerate(zip(self.kernels, self.biases, strict=True)):
-            if depth:
-                values = product(keras.activations.get(self.activation)(values), kernel) + bias
-            elif more_inputs is None:
-                values = product(values, kernel) + bias
-            else:  # kept apart, so that a gradient for the second input does not cost one for the first
-                width = values.shape[-1]
-                more = product(self._swap_axes(more_inputs), kernel[..., width:, :])
-                values = product(values, kernel[..., :width, :]) + more + bias
+        activate, kernel, bias, done = keras.activations.get(self.activation), self.kernels[0], self.biases[0], 1
+        if more_inputs is not None:  # kept apart, so that its gradient does not cost one for the first input
+            width = values.shape[-1]
+            more = product(self._swap_axes(more_inputs), kernel[..., width:, :])
+            values = product(values, kernel[..., :width, :]) + more + bias
+        elif len(self.kernels) > 1 and is_thin(values):
+            values, done = two_layers(values, self.kernels[:2], self.biases[:2], activate), 2
+        else:
+            values = product(values, kernel) + bias
+        for kernel, bias in zip(self.kernels[done:], self.biases[done:], strict=True):
+            values = product(activate(values), kernel) + bias
         return self._swap_axes(values)
 
     def clone(self) -> "StackedMLP":

@@ -189,7 +189,8 @@ class Replay:
             }
 
         step = read("step", 0)
-        weight, reward, terminated = tf.cast(step["alive"], tf.float32), scale(step["reward"]), step["terminated"]
+        weight = tf.cast(step["alive"], tf.float32) if self._team_shape else tf.ones(shape)
+        reward, terminated = scale(step["reward"]), step["terminated"]
         going, further = ~terminated, tf.zeros(shape, tf.int32)
         for later in range(1, n_step):
             step = read("step", later)
