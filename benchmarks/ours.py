@@ -28,14 +28,18 @@ def ppo(out: Path, env: str, iterations: int, backend: str = "auto") -> float:
     return run.result["steps_per_second"]
 
 
+def _train(out: Path, steps: int, settings: dict[str, object], *flags: str) -> None:
+    sets = [f"--set={name}={value}" for name, value in settings.items()]
+    train = [sys.executable, "-m", "tfrl.train", *flags, *sets, f"--steps={steps}", f"--out={out}"]
+    subprocess.run(train, check=True, capture_output=True)
+
+
 def command(out: Path, iterations: int = 2000) -> float:
     """The real command's rate: a long run less a short one, on the clock of this process."""
-    flags = [f"--set={name}={value}" for name, value in PPO_WORKLOAD.items()]
     seconds = []
     for name, steps in {"short": 2048 * 100, "long": 2048 * (100 + iterations)}.items():
         started = time.perf_counter()
-        train = [sys.executable, "-m", "tfrl.train", *flags, f"--steps={steps}", f"--out={out / name}"]
-        subprocess.run(train, check=True, capture_output=True)
+        _train(out / name, steps, PPO_WORKLOAD)
         seconds.append(time.perf_counter() - started)
     return 2048 * iterations / (seconds[1] - seconds[0])
 
@@ -59,10 +63,22 @@ def act(out: Path) -> float:
     return rate(lambda: [policy.act(observation) for _ in range(calls)], calls)
 
 
+def _ddpg_workload(width: int) -> tuple[int, dict[str, object]]:
+    """Steps for ten seconds or more, and settings."""
+    each_step = {"num_envs": 1, "rollout_steps": 1, "updates_per_step": 1, "batch_size": 256}
+    return 2**27 // width**2 + 4096, each_step | {"hidden": [width, width], "warmup_steps": 0, "eval_episodes": 1}
+
+
 def ddpg(out: Path, width: int) -> float:
-    workload = {"num_envs": 1, "rollout_steps": 1, "updates_per_step": 1, "batch_size": 256, "hidden": [width, width]}
-    run = tfrl.fit("ddpg", "Pendulum-v1", steps=512_000 // width, warmup_steps=0, out=out, eval_episodes=1, **workload)
-    return run.result["steps_per_second"]
+    """By the command, which may choose TensorFlow's threads."""
+    steps, settings = _ddpg_workload(width)
+    _train(out, steps, settings, "--algo=ddpg", "--env=Pendulum-v1")
+    return tfrl.load_run(out).result["steps_per_second"]
+
+
+def ddpg_by_fit(out: Path, width: int) -> float:
+    steps, settings = _ddpg_workload(width)
+    return tfrl.fit("ddpg", "Pendulum-v1", steps=steps, out=out, **settings).result["steps_per_second"]
 
 
 def qmix(out: Path) -> float:

@@ -37,10 +37,8 @@ WORKLOADS = {
     "command": ("%", {"tfrl": "agreement"}),
     "cheetah": ("steps/s", {"tfrl": "ppo HalfCheetah-v5 70", SB3: "sb3_ppo HalfCheetah-v5 10"}),
     "solve": ("s", {"tfrl": "solve", "rejax": "rejax_solve", SB3: "sb3_solve"}),
-    **{
-        f"ddpg-{width}": ("steps/s", {"tfrl": f"ddpg {width}", "SBX": f"sbx_ddpg {width}", SB3: f"sb3_ddpg {width}"})
-        for width in (64, 256)
-    },
+    "ddpg-64": ("steps/s", {"tfrl": "ddpg 64", "tfrl.fit": "ddpg_by_fit 64", "SBX": "sbx_ddpg 64", SB3: "sb3_ddpg 64"}),
+    "ddpg-256": ("steps/s", {"tfrl": "ddpg 256", "SBX": "sbx_ddpg 256", SB3: "sb3_ddpg 256"}),
     "qmix": ("updates/s", {"tfrl": "qmix", "PyTorch, as EPyMARL": "torch_qmix"}),
     "act": ("calls/s", {"tfrl": "act", SB3: "sb3_act"}),
 }

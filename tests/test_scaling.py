@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import time
+from argparse import Namespace
 from contextlib import closing
 from itertools import pairwise
 from pathlib import Path
@@ -19,6 +20,8 @@ import tfrl
 from tests.python_envs import Counter, Masked
 from tests.support import SMALL, differing, final_arrays, run_python, start_python
 from tfrl import registry
+from tfrl.cli import train
+from tfrl.cli.parsing import Parser
 from tfrl.config import Request, resolve
 from tfrl.envs.batch import NO_SEED, LocalBatch
 from tfrl.envs.batching import make_batch
@@ -27,6 +30,8 @@ from tfrl.envs.random_play import choose_at_random
 from tfrl.envs.source import EnvSource
 from tfrl.envs.vector import VectorBatch
 from tfrl.envs.workers import WorkerBatch
+from tfrl.errors import InputError
+from tfrl.run import assembly
 from tfrl.run.assembly import assemble
 from tfrl.run.intervals import interquartile_mean, interval
 from tfrl.text import say_once
@@ -197,6 +202,45 @@ def test_nothing_in_the_compiled_path_belongs_on_the_host(algo):
     ops = {node.op for nodes in (graph.node, *(one.node_def for one in graph.library.function)) for node in nodes}
     assert not {op for op in ops if "PyFunc" in op or "Print" in op} and len(ops) > 30
     assert [variable.name for variable in traced.variables if variable.dtype == tf.int32] == []
+
+
+@pytest.mark.parametrize(
+    ("flags", "owned", "variable", "chosen"),
+    [
+        (["--algo=ddpg"], True, None, [1]),
+        (["--algo=ddpg"], False, None, []),
+        (["--algo=ddpg"], True, "2", []),
+        (["--algo=ddpg", "--set=critic_hidden=[256,256]"], True, None, []),
+        (["--algo=ddpg", "--env=tfrl/Power-v0"], True, None, []),
+        (["--algo=ppo"], True, None, []),
+    ],
+)
+def test_only_a_small_ddpg_in_its_own_process_gets_one_thread(monkeypatch, flags, owned, variable, chosen):
+    def stop(*_):
+        raise InputError("far enough")
+
+    asked, parser = [], Parser()
+    monkeypatch.setattr(tf.config.threading, "set_intra_op_parallelism_threads", asked.append)
+    monkeypatch.setattr(assembly, "_assemble_one", stop)
+    monkeypatch.delenv("TF_NUM_INTRAOP_THREADS", raising=False)
+    if variable:
+        monkeypatch.setenv("TF_NUM_INTRAOP_THREADS", variable)
+    train.add_arguments(parser)
+    with pytest.raises(InputError, match="far enough"):
+        train.run(parser.parse_args(["--env=Pendulum-v1", *flags], Namespace(owns_process=owned)))
+    assert asked == chosen
+
+
+@slow
+def test_one_thread_trains_the_same_weights_as_all():
+    told = "import os, tensorflow as tf; from tfrl.cli import main, streams; streams.end_process = lambda _: "
+    told += "os._exit(10 + tf.config.threading.get_intra_op_parallelism_threads()); main.run_as_process('train')"
+    flags = ["--algo=ddpg", "--env=Pendulum-v1", "--steps=2048", "--set=eval_episodes=1"]
+    for out, variables, status in [("one", {}, 11), ("all", {"TF_NUM_INTRAOP_THREADS": "2"}, 10)]:
+        process = start_python("-c", told, *flags, "--out", out, **variables)
+        _, err = process.communicate(timeout=300)
+        assert process.returncode == status, err
+    assert differing(final_arrays(Path("one")), final_arrays(Path("all"))) == []
 
 
 @slow

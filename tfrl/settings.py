@@ -73,6 +73,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         values = msgspec.structs.asdict(self) | {name: value // replicas for name, value in shares.items()}
         return convert(values, type(self), "replica's setting")
 
+    def suits_one_thread(self, inputs: int, members: int) -> bool:
+        """Whether handing work between cores would cost more than it saves, with so many inputs for each member."""
+        return False
+
     def warning_for(self, steps: int) -> str | None:
         """What is legal but surely not meant, in a run of this length."""
         return None

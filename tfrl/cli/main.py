@@ -68,6 +68,7 @@ def _run(name: str, arguments: Sequence[str], owns_process: bool) -> int:
     parser = Parser(prog=f"tfrl {name}", description=COMMANDS[name], allow_abbrev=False)
     command.add_arguments(parser)
     parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
+    parser.set_defaults(owns_process=owns_process)
     options = parser.parse_args(arguments)
     with streams.result_stream(for_good=owns_process) as stream, watchdog():
         result, text = command.run(options)

@@ -33,7 +33,7 @@ def run(options: Namespace) -> Report:
     from tfrl.export.publishing import check_model_folder
     from tfrl.run import groups
     from tfrl.run.stored import load_run
-    from tfrl.run.training import configure, start
+    from tfrl.run.training import configure, resume, start
     from tfrl.training.cluster import Cluster
     from tfrl.training.signals import stop_with_parent
 
@@ -50,12 +50,12 @@ def run(options: Namespace) -> Report:
         refuse_beside_resume(options, (*CONFIG_FLAGS, "seeds", "init", "out"), "use --init")
         if is_group:
             return groups.train(Path(options.resume), options.env, options.steps, options.device)
-        trained = load_run(options.resume, options.env).resume(options.steps, device=options.device)
+        trained = resume(load_run(options.resume, options.env), options.steps, options.device, options.owns_process)
     else:
         asked = *asked_for(options), options.init
         if is_group:
             return groups.start(*configure(*asked), options.seeds, options.out, options.device)
-        trained = start(*asked, options.out, options.device)
+        trained = start(*asked, options.out, options.device, options.owns_process)
 
     result = {"run": str(trained.path), **trained.result}
     text = f"{trained.path}: {result['env_steps']:,} steps, {describe_evaluation(result)}"

@@ -55,8 +55,9 @@ def start(
     init: str | os.PathLike[str] | Run | None,
     out: str | os.PathLike[str] | None,
     device: str | None = None,
+    owns_process: bool = False,
 ) -> Run:
-    cluster = Cluster(device)
+    cluster = Cluster(device, owns_process)
     config, parent = configure(flags, env, preset, config_file, init)
     check_replicable(config.algo, cluster)
     if cluster.workers > 1 and out is None:
@@ -120,10 +121,10 @@ def train_new(
     return path
 
 
-def resume(run: Run, steps: int | None, device: str | None) -> Run:
+def resume(run: Run, steps: int | None, device: str | None, owns_process: bool = False) -> Run:
     if not run.has_own_env:
         raise InputError(f"{run.path} trains on {run.config.env}. To go on in another environment, use --init.")
-    steps, cluster = request({"steps": steps}).steps or run.config.steps, Cluster(device)
+    steps, cluster = request({"steps": steps}).steps or run.config.steps, Cluster(device, owns_process)
     check_replicable(run.config.algo, cluster)
     with folder.locked(run.path) if cluster.is_chief else nullcontext(), cluster.entered():
         source = run.env_source

@@ -14,7 +14,8 @@ from tfrl.errors import InputError
 class Cluster:
     """Reading the request loads no TensorFlow. `entered` must come before TensorFlow's first operation."""
 
-    def __init__(self, device: str | None = None) -> None:
+    def __init__(self, device: str | None = None, owns_process: bool = False) -> None:
+        self._owns_process = owns_process
         self._asked = [] if device is None else [_device_name(part, device) for part in device.split(",")]
         if len(set(self._asked)) < len(self._asked):
             raise InputError(f"--device {device} names a device twice. Name each once.")
@@ -37,6 +38,14 @@ class Cluster:
         self._configure(tf)
         with nullcontext(self.strategy) if self.is_replicated else tf.device(self._asked[0]):
             yield
+
+    def prefer_one_thread(self) -> None:
+        """TensorFlow cannot undo this, so it is done only in a process that ends with the run."""
+        if self._owns_process and "TF_NUM_INTRAOP_THREADS" not in os.environ:
+            import tensorflow as tf
+
+            with suppress(RuntimeError):  # the environment has started TensorFlow already
+                tf.config.threading.set_intra_op_parallelism_threads(1)
 
     @cached_property
     def strategy(self) -> Any:

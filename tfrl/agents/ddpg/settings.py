@@ -1,9 +1,12 @@
 """DDPG's and TD3's settings and presets."""
 
 from collections.abc import Mapping
+from itertools import chain, pairwise
 from typing import Any, ClassVar, Literal
 
 from tfrl.settings import Count, Fraction, NonNegative, OffPolicySettings, Positive, Preset
+
+_ONE_THREAD_MULTIPLICATIONS = 3e6  # in a pass through actor and critic; two threads draw level at about five million
 
 
 class DDPGSettings(OffPolicySettings, frozen=True, kw_only=True):
@@ -38,6 +41,11 @@ class DDPGSettings(OffPolicySettings, frozen=True, kw_only=True):
     target_noise: NonNegative = 0.0
     target_noise_clip: Positive = 0.5
     policy_delay: Count = 1
+
+    def suits_one_thread(self, inputs: int, members: int) -> bool:
+        layers = (pairwise((inputs, *hidden)) for hidden in (self.hidden, self.critic_hidden or self.hidden))
+        weights = sum(fan_in * fan_out for fan_in, fan_out in chain(*layers))
+        return members * self.batch_size * weights <= _ONE_THREAD_MULTIPLICATIONS
 
 
 class TD3Settings(DDPGSettings, frozen=True, kw_only=True):
