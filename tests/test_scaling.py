@@ -222,13 +222,14 @@ def test_only_a_small_ddpg_in_its_own_process_gets_one_thread(monkeypatch, flags
     asked, parser = [], Parser()
     monkeypatch.setattr(tf.config.threading, "set_intra_op_parallelism_threads", asked.append)
     monkeypatch.setattr(assembly, "_assemble_one", stop)
+    monkeypatch.setenv("XLA_FLAGS", "")
     monkeypatch.delenv("TF_NUM_INTRAOP_THREADS", raising=False)
     if variable:
         monkeypatch.setenv("TF_NUM_INTRAOP_THREADS", variable)
     train.add_arguments(parser)
     with pytest.raises(InputError, match="far enough"):
         train.run(parser.parse_args(["--env=Pendulum-v1", *flags], Namespace(owns_process=owned)))
-    assert asked == chosen
+    assert asked == chosen and os.environ["XLA_FLAGS"] == ""
 
 
 @slow

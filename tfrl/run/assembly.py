@@ -50,7 +50,7 @@ def assemble(
         sum(spec.counts(one)) if one.discrete else flat_size(spec, one) for one in leaves
     )
     if settings.suits_one_thread(inputs, math.prod(spec.team_shape)):
-        cluster.prefer_one_thread()
+        cluster.suit_small_work()
     if not cluster.is_replicated:
         return _assemble_one(config, source, spec, config.seed)
     import tensorflow as tf

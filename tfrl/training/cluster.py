@@ -39,13 +39,14 @@ class Cluster:
         with nullcontext(self.strategy) if self.is_replicated else tf.device(self._asked[0]):
             yield
 
-    def prefer_one_thread(self) -> None:
-        """TensorFlow cannot undo this, so it is done only in a process that ends with the run."""
+    def suit_small_work(self) -> None:
+        """One thread, and fewer copies. TensorFlow cannot undo either, so the process must end with the run."""
         if self._owns_process and "TF_NUM_INTRAOP_THREADS" not in os.environ:
             import tensorflow as tf
 
             with suppress(RuntimeError):  # the environment has started TensorFlow already
                 tf.config.threading.set_intra_op_parallelism_threads(1)
+                os.environ.setdefault("XLA_FLAGS", "--xla_cpu_copy_insertion_use_region_analysis=true")
 
     @cached_property
     def strategy(self) -> Any:
