@@ -144,7 +144,7 @@ def test_compiled_convolutions_and_their_gradients_equal_tensorflows(side, strid
 @pytest.mark.parametrize(("team", "sizes", "activation"), [((), [3, 9, 10, 1], "relu"), ((2,), [8, 5, 2], "tanh")])
 def test_compiled_networks_with_few_inputs_and_their_gradients_equal_plain_ones(team, sizes, activation):
     rng = np.random.default_rng(0)
-    network = StackedMLP(team, sizes, activation, rng)
+    network = StackedMLP(team, sizes, activation, rng, fused=True)
     given = tf.constant(rng.normal(size=(32, *team, sizes[0])), tf.float32)
 
     def results(inputs):

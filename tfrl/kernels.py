@@ -13,17 +13,19 @@ _LARGE_BATCH = 32
 _FEW_INPUTS = 8
 
 
-def product(inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-    """`inputs @ kernel`."""
-    return _product(inputs, tf.convert_to_tensor(kernel)) if _is_rearranged(inputs) else inputs @ kernel
+def product(inputs: tf.Tensor, kernel: tf.Tensor, fused: bool = False) -> tf.Tensor:
+    """`inputs @ kernel`. With `fused`, that of thin inputs is a sum, which may round differently."""
+    if not _is_rearranged(inputs):
+        return inputs @ kernel
 
+    @tf.custom_gradient
+    def multiply(inputs: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Any]:
+        def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            return tf.matmul(upstream, kernel, transpose_b=True), transposed_product(inputs, upstream)
 
-@tf.custom_gradient
-def _product(inputs: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Any]:
-    def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        return tf.matmul(upstream, kernel, transpose_b=True), transposed_product(inputs, upstream)
+        return _multiply(inputs, kernel) if fused else inputs @ kernel, gradients
 
-    return _multiply(inputs, kernel), gradients
+    return multiply(inputs, tf.convert_to_tensor(kernel))
 
 
 def is_thin(inputs: tf.Tensor) -> bool:

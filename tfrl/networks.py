@@ -43,7 +43,8 @@ def mlp(
 class StackedMLP(keras.Model):
     """One MLP for each member of a team, run as batched matrix products. With an empty `team_shape`, a plain MLP.
 
-    Weights start within 1/sqrt(fan-in) of zero, or within `last_bound` in the last layer.
+    Weights start within 1/sqrt(fan-in) of zero, or within `last_bound` in the last layer. `fused` rearranges the
+    first layers if they have few inputs, which pays where an update makes many passes, as DDPG's does.
     """
 
     def __init__(
@@ -54,10 +55,11 @@ class StackedMLP(keras.Model):
         rng: np.random.Generator | None = None,
         last_bound: float | None = None,
         vision: Vision | None = None,
+        fused: bool = False,
     ) -> None:
         super().__init__()
-        self.team_shape, self.activation = team_shape, activation
-        self._alike = partial(StackedMLP, sizes=tuple(sizes), activation=activation, vision=vision)
+        self.team_shape, self.activation, self._fused = team_shape, activation, fused
+        self._alike = partial(StackedMLP, sizes=tuple(sizes), activation=activation, vision=vision, fused=fused)
         self.eyes = Convolutions(team_shape, sizes[0], vision, rng) if vision else None
         sizes = [self.eyes.size if self.eyes else sizes[0], *sizes[1:]]
         _check_size(math.prod(team_shape), sizes)
@@ -77,9 +79,9 @@ class StackedMLP(keras.Model):
         activate, kernel, bias, done = keras.activations.get(self.activation), self.kernels[0], self.biases[0], 1
         if more_inputs is not None:  # kept apart, so that its gradient does not cost one for the first input
             width = values.shape[-1]
-            more = product(self._swap_axes(more_inputs), kernel[..., width:, :])
-            values = product(values, kernel[..., :width, :]) + more + bias
-        elif len(self.kernels) > 1 and is_thin(values):
+            more = product(self._swap_axes(more_inputs), kernel[..., width:, :], self._fused)
+            values = product(values, kernel[..., :width, :], self._fused) + more + bias
+        elif self._fused and len(self.kernels) > 1 and is_thin(values):
             values, done = two_layers(values, self.kernels[:2], self.biases[:2], activate), 2
         else:
             values = product(values, kernel) + bias

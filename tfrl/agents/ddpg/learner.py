@@ -36,7 +36,7 @@ class ActorCritic:
         self.settings = settings
 
         def network(*sizes: int) -> StackedMLP:
-            return StackedMLP(stack, sizes, settings.activation, rng, _LAST_LAYER_BOUND, encoder.vision)
+            return StackedMLP(stack, sizes, settings.activation, rng, _LAST_LAYER_BOUND, encoder.vision, fused=True)
 
         critic_hidden = settings.hidden if settings.critic_hidden is None else settings.critic_hidden
         self.actor = network(encoder.size, *settings.hidden, size)
