@@ -9,6 +9,7 @@ from pathlib import Path
 import gymnasium as gym
 
 import tfrl
+from benchmarks import TRAIN
 from benchmarks.peers import MOST_STRETCHES, SEED, SOLVED, SOLVING_EPISODES, STRETCH, arguments, rate
 from tfrl import registry
 from tfrl.config import Request, resolve
@@ -30,7 +31,7 @@ def ppo(out: Path, env: str, iterations: int, backend: str = "auto") -> float:
 
 def _train(out: Path, steps: int, settings: dict[str, object], *flags: str) -> None:
     sets = [f"--set={name}={value}" for name, value in settings.items()]
-    train = [sys.executable, "-m", "tfrl.train", *flags, *sets, f"--steps={steps}", f"--out={out}"]
+    train = [*TRAIN, *flags, *sets, f"--steps={steps}", f"--out={out}"]
     subprocess.run(train, check=True, capture_output=True)
 
 

@@ -6,7 +6,7 @@ import tensorflow as tf
 from tfrl.actions import UNBOUNDED
 from tfrl.moments import RunningMoments
 from tfrl.rollout import Tensors
-from tfrl.specs.env import ALIVE, EnvSpec, flat_size
+from tfrl.specs.env import ALIVE, EnvSpec, feature_count, flat_size
 from tfrl.specs.spaces import Leaf
 from tfrl.vision import Image, Vision, image_shape
 
@@ -36,7 +36,7 @@ class Encoder:
         # Those of the whole team, which a member that is cut from it must keep.
         self._ranges = {name: (leaves[name].low.min(), leaves[name].high.max()) for name in self._images}
         box_size = sum(flat_size(spec, leaf) for leaf in self._boxes.values())
-        self.size = pixels + box_size + sum(sum(spec.counts(leaf)) for leaf in self._discretes.values())
+        self.size = feature_count(spec)
         self.moments = RunningMoments((*spec.team_shape, box_size)) if normalize and box_size else None
         self.vision = Vision(tuple(self._images.values()), convolutions) if self._images else None
 

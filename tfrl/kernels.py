@@ -29,7 +29,7 @@ def product(inputs: tf.Tensor, kernel: tf.Tensor, fused: bool = False) -> tf.Ten
 
 
 def is_thin(inputs: tf.Tensor) -> bool:
-    return _is_rearranged(inputs) and inputs.shape[-1] <= _FEW_INPUTS
+    return _is_rearranged(inputs) and _has_few_columns(inputs)
 
 
 def two_layers(
@@ -106,7 +106,7 @@ def weighted_sums(inputs: tf.Tensor, weights: np.ndarray) -> tf.Tensor:
 
 def _multiply(left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
     """A thin product is cheapest as a sum, which XLA fuses with the bias and the activation."""
-    if not 0 < left.shape[-1] <= _FEW_INPUTS:
+    if not _has_few_columns(left):
         return left @ right
     return tf.add_n([left[..., at : at + 1] * right[..., at : at + 1, :] for at in range(left.shape[-1])])
 
@@ -115,6 +115,10 @@ def _multiply(left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
 def _pinned(values: tf.Tensor) -> tuple[tf.Tensor, Any]:
     """Keeps XLA from folding a transposition into what reads it."""
     return xla.optimization_barrier(values)[0], lambda upstream: upstream
+
+
+def _has_few_columns(values: tf.Tensor) -> bool:
+    return 0 < values.shape[-1] <= _FEW_INPUTS
 
 
 def _is_rearranged(inputs: tf.Tensor) -> bool:

@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 
 from tfrl.errors import InputError, unknown
+from tfrl.specs.env import EnvSpec
 
 _Struct = TypeVar("_Struct", bound=msgspec.Struct)
 # In 1,000 the comma may separate thousands, so that form is left out.
@@ -73,8 +74,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         values = msgspec.structs.asdict(self) | {name: value // replicas for name, value in shares.items()}
         return convert(values, type(self), "replica's setting")
 
-    def suits_one_thread(self, inputs: int, members: int) -> bool:
-        """Whether handing work between cores would cost more than it saves, with so many inputs for each member."""
+    def suits_one_thread(self, spec: EnvSpec) -> bool:
+        """Whether handing work between cores would cost more than it saves."""
         return False
 
     def warning_for(self, steps: int) -> str | None:

@@ -1,6 +1,5 @@
 """Builds the agent and the driver that a config asks for."""
 
-import math
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,7 +10,7 @@ from tfrl.config import Config
 from tfrl.envs.batching import make_batch
 from tfrl.envs.source import EnvSource
 from tfrl.errors import InputError
-from tfrl.specs.env import EnvSpec, byte_size, flat_size
+from tfrl.specs.env import EnvSpec, byte_size
 from tfrl.training.cluster import Cluster
 
 if TYPE_CHECKING:
@@ -45,11 +44,7 @@ def assemble(
     check_memory(  # both ends of each step, as they came and as float32
         8 * step_size * settings.iteration_steps, "A rollout", "Lower num_envs or rollout_steps."
     )
-    leaves = [leaf for _, leaf in spec.observation_leaves.values()]
-    inputs = settings.frame_stack * sum(
-        sum(spec.counts(one)) if one.discrete else flat_size(spec, one) for one in leaves
-    )
-    if settings.suits_one_thread(inputs, math.prod(spec.team_shape)):
+    if settings.suits_one_thread(spec):
         cluster.suit_small_work()
     if not cluster.is_replicated:
         return _assemble_one(config, source, spec, config.seed)

@@ -200,3 +200,9 @@ def byte_size(tensors: Mapping[str, TensorInfo]) -> int:
 def flat_size(spec: EnvSpec, leaf: Leaf) -> int:
     """The number of elements in one agent's share of a leaf."""
     return math.prod(leaf.shape[len(spec.team_shape) :])
+
+
+def feature_count(spec: EnvSpec) -> int:
+    """The inputs of one agent's network: one for each element of a Box, and for each value of a discrete element."""
+    leaves = (leaf for _, leaf in spec.observation_leaves.values())
+    return sum(sum(spec.counts(leaf)) if leaf.discrete else flat_size(spec, leaf) for leaf in leaves)

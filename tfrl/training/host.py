@@ -111,7 +111,7 @@ class HostDriver(Driver):
 
     def _act(self, inputs: Tensors, moment: tf.Tensor, *states: tf.Tensor) -> Tensors:
         first, seed = moment[1:] > 0, seeds.fold(self._act_seed, moment[0])
-        fresh = tf.zeros(self._fresh_state.shape)
+        fresh = tf.zeros(self._fresh_state.shape)  # capturing the tensor itself would add an argument to each call
         state = where_rows(first, fresh, states[0]) if states else fresh
         action, state, extras = self._agent.act(TimeStep(inputs, first), state, seed)
         return action | ({NEXT_STATE: state} if states else {}) | {_EXTRA + name: one for name, one in extras.items()}

@@ -1,10 +1,12 @@
 """DDPG's and TD3's settings and presets."""
 
+import math
 from collections.abc import Mapping
 from itertools import chain, pairwise
 from typing import Any, ClassVar, Literal
 
 from tfrl.settings import Count, Fraction, NonNegative, OffPolicySettings, Positive, Preset
+from tfrl.specs.env import EnvSpec, feature_count
 
 _ONE_THREAD_MULTIPLICATIONS = 3e6  # in a pass through actor and critic; two threads draw level at about five million
 
@@ -42,7 +44,8 @@ class DDPGSettings(OffPolicySettings, frozen=True, kw_only=True):
     target_noise_clip: Positive = 0.5
     policy_delay: Count = 1
 
-    def suits_one_thread(self, inputs: int, members: int) -> bool:
+    def suits_one_thread(self, spec: EnvSpec) -> bool:
+        inputs, members = self.frame_stack * feature_count(spec), math.prod(spec.team_shape)
         layers = (pairwise((inputs, *hidden)) for hidden in (self.hidden, self.critic_hidden or self.hidden))
         weights = sum(fan_in * fan_out for fan_in, fan_out in chain(*layers))
         return members * self.batch_size * weights <= _ONE_THREAD_MULTIPLICATIONS
