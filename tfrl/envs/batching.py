@@ -19,7 +19,7 @@ from tfrl.specs.spaces import Arrays
 from tfrl.text import say
 
 _SHARED_SECONDS = 200e-6  # one step of all copies must take this long to be worth sharing out
-_STARTING_SECONDS = 5  # and the whole run's steps this long
+_STARTING_SECONDS = 2  # and the whole run's steps this long: a worker starts in half a second, and saves half
 _MOST_WAITING_WORKERS = 15
 
 
