@@ -33,10 +33,11 @@ def frap(folder: Path, _: argparse.Namespace) -> None:
 
 
 def sumo(folder: Path, options: argparse.Namespace) -> None:
-    start = tfrl.fit("metalight", seed=1, out=folder / "start")
-    for name in ("cologne1", "ingolstadt1"):
-        files = {"net": options.resco / name / f"{name}.net.xml", "routes": options.resco / name / f"{name}.rou.xml"}
-        for seed in (1, 2, 3):
+    for seed in (1, 2, 3):  # each with a start of its own, which matters more than the adaptation's draws
+        start = tfrl.fit("metalight", seed=seed, out=folder / f"start{seed}")
+        for name in ("cologne1", "ingolstadt1"):
+            stem = options.resco / name / name
+            files = {"net": stem.with_suffix(".net.xml"), "routes": stem.with_suffix(".rou.xml")}
             print(f"{name}, seed {seed}\n{verdict(start.adapt(files, seed=seed, out=folder / f'{name}{seed}').result)}")
 
 

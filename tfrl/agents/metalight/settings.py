@@ -92,19 +92,12 @@ def suit_frap(env: str, env_args: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     return "varied", {"vary_phases": False, **env_args}
 
 
+_WITH_ADAM = {"batch_size": 60, "optimizer": "adam", "learning_rate": 3e-3, "learning_rate_schedule": "linear"}
 FRAP_PRESETS = {
-    "varied": Preset(
-        120 * _HOUR,
-        {
-            "num_envs": 4,
-            "batch_size": 60,
-            "optimizer": "adam",
-            "learning_rate": 3e-3,
-            "learning_rate_schedule": "linear",
-        },
-    ),
+    "varied": Preset(120 * _HOUR, {**_WITH_ADAM, "num_envs": 4}),
     "default": Preset(25 * _HOUR, {}),
-    "tfrl/Sumo-v0": Preset(30 * _HOUR, {"eval_episodes": 3}),
+    # Shared lanes and turns that give way are new to a start, and plain gradient steps often leave them jammed.
+    "tfrl/Sumo-v0": Preset(30 * _HOUR, {**_WITH_ADAM, "buffer_size": 30 * _HOUR, "eval_episodes": 3}),
     "original": Preset(25 * _HOUR, {"epsilon_decay": 0.95}),
 }
 PRESETS = {
