@@ -191,6 +191,25 @@ def test_what_cannot_be_placed_is_refused(cli, monkeypatch, flags, config, messa
     assert refused.status == 2 and message in refused.err and not Path("runs").exists()
 
 
+def ops_of(traced):
+    graph = traced.graph.as_graph_def()
+    return {node.op for nodes in (graph.node, *(one.node_def for one in graph.library.function)) for node in nodes}
+
+
+def test_with_a_gpu_the_same_rollout_is_played_without_a_branch(monkeypatch):
+    def play():
+        config = resolve(Request(algo="ppo"))
+        _, driver = assemble(config, EnvSource(config.env, config.env_args), Cluster())
+        traced = tf.function(driver._collect, autograph=False).get_concrete_function(tf.constant(0, tf.int64))
+        return driver.collect(0), ops_of(traced) & {"If", "StatelessIf"}
+
+    branching, branches = play()
+    monkeypatch.setattr("tfrl.training.compiled.has_gpu", lambda: True)
+    straight, branches_left = play()
+    assert branches and not branches_left and straight.last.numpy().any()
+    tf.nest.map_structure(np.testing.assert_array_equal, straight, branching)
+
+
 @slow
 @pytest.mark.parametrize("algo", [name for name in registry.ALGORITHMS if name != "latch"])
 def test_nothing_in_the_compiled_path_belongs_on_the_host(algo):
@@ -198,8 +217,7 @@ def test_nothing_in_the_compiled_path_belongs_on_the_host(algo):
     config = resolve(Request(algo=algo))
     _, driver = assemble(config, EnvSource(config.env, config.env_args), Cluster())
     traced = driver.compiled_functions[0].get_concrete_function(tf.constant([0, 1, 1], tf.int64))
-    graph = traced.graph.as_graph_def()
-    ops = {node.op for nodes in (graph.node, *(one.node_def for one in graph.library.function)) for node in nodes}
+    ops = ops_of(traced)
     assert not {op for op in ops if "PyFunc" in op or "Print" in op} and len(ops) > 30
     assert [variable.name for variable in traced.variables if variable.dtype == tf.int32] == []
 

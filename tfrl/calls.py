@@ -7,6 +7,8 @@ import tensorflow as tf
 from tensorflow.python.eager import context, execute
 from tensorflow.python.framework import ops
 
+from tfrl.kernels import has_gpu
+
 _HOST = None  # as a device, this leaves a tensor where it is; an empty name would cost a copy
 
 
@@ -39,7 +41,7 @@ class LightCall:
         traced = self._traced = self._function.get_concrete_function(*arguments)
         self._name, self._count, self._captured = traced.name.decode(), len(traced.outputs), traced.captured_inputs
         options = context.context().function_call_options.as_attrs()
-        if self._is_small and not tf.config.get_visible_devices("GPU"):
+        if self._is_small and not has_gpu():
             options["executor_type"] = "SINGLE_THREADED_EXECUTOR"
         self._options = sum(options.items(), ())
         structure = traced.structured_outputs

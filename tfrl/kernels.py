@@ -104,6 +104,10 @@ def weighted_sums(inputs: tf.Tensor, weights: np.ndarray) -> tf.Tensor:
     return tf.add_n([inputs[:, index, None] * column for index, column in enumerate(weights.T)])
 
 
+def has_gpu() -> bool:
+    return bool(tf.config.get_visible_devices("GPU"))
+
+
 def _multiply(left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
     """A thin product is cheapest as a sum, which XLA fuses with the bias and the activation."""
     if not _has_few_columns(left):
@@ -126,4 +130,4 @@ def _is_rearranged(inputs: tf.Tensor) -> bool:
 
 
 def _is_compiling_for_cpu() -> bool:
-    return tf.__internal__.get_enclosing_xla_context() is not None and not tf.config.get_visible_devices("GPU")
+    return tf.__internal__.get_enclosing_xla_context() is not None and not has_gpu()

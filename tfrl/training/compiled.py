@@ -8,6 +8,7 @@ from tfrl import seeds
 from tfrl.agents.base import Agent
 from tfrl.calls import LightCall, compiled
 from tfrl.envs.pure import PureEnv
+from tfrl.kernels import has_gpu
 from tfrl.loops import assign, scan, where_rows
 from tfrl.rollout import Rollout, Tensors, TimeStep
 from tfrl.settings import Settings
@@ -109,9 +110,10 @@ class CompiledDriver(Driver):
         if sharing := self._settings.task_sharing:
             last |= (number + 1) % sharing[1] == 0
         going_on = _Episodes(state, self._env.observe(state), episodes.elapsed + 1, agent_state)
-        following = tf.cond(
-            tf.reduce_any(last),
-            lambda: where_rows(last, self._fresh_episodes(seeds.fold(seed, 1), number + 1), going_on),
-            lambda: going_on,
-        )
+
+        def restart() -> _Episodes:
+            return where_rows(last, self._fresh_episodes(seeds.fold(seed, 1), number + 1), going_on)
+
+        # To take a branch on a GPU, XLA copies the condition to the host and waits for it.
+        following = restart() if has_gpu() else tf.cond(tf.reduce_any(last), restart, lambda: going_on)
         return following, Rollout(timestep.inputs, timestep.first, extras, reward, terminated, last, going_on.inputs)
