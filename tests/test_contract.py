@@ -46,7 +46,9 @@ def dqn_value(agent, inputs):
 
 
 def ddpg_value(agent, inputs):
-    return agent.learner.target_value(agent.encoder(inputs), seeds.root(0, 0)) / agent.scaled(1.0)
+    features = agent.encoder(inputs)
+    action = agent.learner.target_action(features, seeds.root(0, 0))
+    return agent.learner.target_value(features, action) / agent.scaled(1.0)
 
 
 def options_value(agent, inputs):

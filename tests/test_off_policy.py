@@ -131,7 +131,7 @@ def test_td3_takes_the_lower_critic_at_a_smoothed_action():
         critic.kernels[0].assign(np.eye(6, 1, -4))  # its value is the first action
         critic.biases[0].assign([offset])
     assert value_of(agent.learner.target_critics[0], features, tf.ones([2000, 2]))[0] == 6
-    values = agent.learner.target_value(features, SEED).numpy()
+    values = agent.learner.target_value(features, agent.learner.target_action(features, SEED)).numpy()
     assert [values.min(), values.max()] == pytest.approx([-5.5, -4.5], abs=0.01)
 
 

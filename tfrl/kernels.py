@@ -32,6 +32,10 @@ def is_thin(inputs: tf.Tensor) -> bool:
     return _is_rearranged(inputs) and _has_few_columns(inputs)
 
 
+def thin_layer(inputs: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
+    return _dense(inputs, tf.convert_to_tensor(kernel), tf.convert_to_tensor(bias), transposed(inputs))
+
+
 def two_layers(
     inputs: tf.Tensor, kernels: Sequence[tf.Tensor], biases: Sequence[tf.Tensor], activate: Callable[..., tf.Tensor]
 ) -> tf.Tensor:
@@ -41,8 +45,7 @@ def two_layers(
     """
     flip, (first, second) = tf.linalg.matrix_transpose, map(tf.convert_to_tensor, kernels)
     first_bias, second_bias = map(tf.convert_to_tensor, biases)
-    columns = flip(inputs)
-    columns = tf.reshape(_pinned(tf.reshape(columns, [-1])), columns.shape)  # only a flat array has a fixed layout
+    columns = transposed(inputs)
     hidden_columns = activate(_multiply(flip(first), columns) + tf.reshape(first_bias, [*first.shape[:-2], -1, 1]))
     return _dense(activate(_dense(inputs, first, first_bias, columns)), second, second_bias, hidden_columns)
 
@@ -59,25 +62,31 @@ def _dense(inputs: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor, columns: tf.Te
     return _multiply(inputs, kernel) + bias, gradients
 
 
+def transposed(matrices: tf.Tensor) -> tf.Tensor:
+    """Rearranged in memory, not only in name: only a flat array has a fixed layout."""
+    flipped = tf.linalg.matrix_transpose(matrices)
+    return tf.reshape(pinned(tf.reshape(flipped, [-1])), flipped.shape)
+
+
 def transposed_product(left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
     """`left.T @ right`. The fast kernels take no transposed left side, so what is smallest is transposed beforehand."""
-    if not _is_compiling_for_cpu():
+    if not is_compiling_for_cpu():
         return tf.matmul(left, right, transpose_a=True)
     (batch, rows), columns = left.shape[-2:], right.shape[-1]
     if batch * rows <= (batch + rows) * columns:
-        return _pinned(tf.linalg.matrix_transpose(left)) @ right
-    return tf.linalg.matrix_transpose(_pinned(_pinned(tf.linalg.matrix_transpose(right)) @ left))
+        return pinned(tf.linalg.matrix_transpose(left)) @ right
+    return tf.linalg.matrix_transpose(pinned(pinned(tf.linalg.matrix_transpose(right)) @ left))
 
 
 def convolution(images: tf.Tensor, kernel: tf.Tensor, side: int, stride: int) -> tf.Tensor:
     """Without padding. `kernel` is [side * side * depth, channels], and `stride` divides `side`."""
     batch, height, width, depth = images.shape
-    if not _is_compiling_for_cpu():
+    if not is_compiling_for_cpu():
         return tf.nn.conv2d(images, tf.reshape(kernel, [side, side, depth, -1]), stride, "VALID")
     # XLA's own gradient of a convolution is a hundred times slower. In blocks of one stride, a patch is a few slices.
     reach, rows, columns = side // stride, height // stride, width // stride
     blocks = tf.reshape(images[:, : rows * stride, : columns * stride], [batch, rows, stride, columns, stride * depth])
-    blocks = _pinned(tf.reshape(tf.transpose(blocks, [0, 1, 3, 2, 4]), [batch, rows, columns, -1]))
+    blocks = pinned(tf.reshape(tf.transpose(blocks, [0, 1, 3, 2, 4]), [batch, rows, columns, -1]))
     rows, columns = rows - reach + 1, columns - reach + 1
     shifts = itertools.product(range(reach), repeat=2)
     patches = tf.concat([blocks[:, down : down + rows, right : right + columns] for down, right in shifts], -1)
@@ -88,7 +97,7 @@ def convolution(images: tf.Tensor, kernel: tf.Tensor, side: int, stride: int) ->
 
 def cos_pi(turns: tf.Tensor) -> tf.Tensor:
     """cos(pi * turns). XLA would call the C library once for each element, so this is the sine's series, to 1e-7."""
-    if not _is_compiling_for_cpu():
+    if not is_compiling_for_cpu():
         return tf.cos(math.pi * turns)
     angle = math.pi * (0.5 - tf.abs(turns - 2 * tf.floor(0.5 * turns + 0.5)))
     series = 0.0
@@ -99,9 +108,24 @@ def cos_pi(turns: tf.Tensor) -> tf.Tensor:
 
 def weighted_sums(inputs: tf.Tensor, weights: np.ndarray) -> tf.Tensor:
     """`inputs @ weights.T` for a few inputs, and not as a matrix product, whose input quantisation would round."""
-    if not _is_compiling_for_cpu():
+    if not is_compiling_for_cpu():
         return tf.reduce_sum(inputs[:, None, :] * weights, -1)
     return tf.add_n([inputs[:, index, None] * column for index, column in enumerate(weights.T)])
+
+
+@tf.custom_gradient
+def pinned(values: tf.Tensor) -> tuple[tf.Tensor, Any]:
+    """Keeps XLA from folding the making of these values, such as a transposition, into what reads them."""
+    return xla.optimization_barrier(values)[0], lambda upstream: upstream
+
+
+def is_compiling_for_cpu() -> bool:
+    return tf.__internal__.get_enclosing_xla_context() is not None and not has_gpu()
+
+
+def after(earlier: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+    """`values`, held back until `earlier`, of the same shape, is ready. XLA drops its barriers before it schedules."""
+    return values + 0 * earlier if is_compiling_for_cpu() else values
 
 
 def has_gpu() -> bool:
@@ -115,19 +139,9 @@ def _multiply(left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
     return tf.add_n([left[..., at : at + 1] * right[..., at : at + 1, :] for at in range(left.shape[-1])])
 
 
-@tf.custom_gradient
-def _pinned(values: tf.Tensor) -> tuple[tf.Tensor, Any]:
-    """Keeps XLA from folding a transposition into what reads it."""
-    return xla.optimization_barrier(values)[0], lambda upstream: upstream
-
-
 def _has_few_columns(values: tf.Tensor) -> bool:
     return 0 < values.shape[-1] <= _FEW_INPUTS
 
 
 def _is_rearranged(inputs: tf.Tensor) -> bool:
-    return (inputs.shape[-2] or 0) >= _LARGE_BATCH and _is_compiling_for_cpu()
-
-
-def _is_compiling_for_cpu() -> bool:
-    return tf.__internal__.get_enclosing_xla_context() is not None and not has_gpu()
+    return (inputs.shape[-2] or 0) >= _LARGE_BATCH and is_compiling_for_cpu()

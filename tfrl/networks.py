@@ -10,7 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.capacity import check_memory
-from tfrl.kernels import is_thin, product, two_layers
+from tfrl.kernels import is_thin, product, thin_layer, two_layers
+from tfrl.lookups import lookups_pay, scalar_head
 from tfrl.vision import Convolutions, Vision
 
 
@@ -44,7 +45,8 @@ class StackedMLP(keras.Model):
     """One MLP for each member of a team, run as batched matrix products. With an empty `team_shape`, a plain MLP.
 
     Weights start within 1/sqrt(fan-in) of zero, or within `last_bound` in the last layer. `fused` rearranges the
-    first layers if they have few inputs, which pays where an update makes many passes, as DDPG's does.
+    first layers if they have few inputs, and the last if they have one output. That pays where an update makes many
+    passes, as DDPG's does.
     """
 
     def __init__(
@@ -77,16 +79,21 @@ class StackedMLP(keras.Model):
         """[batch, (agents,) n] -> [batch, (agents,) outputs]. The two inputs act as if joined."""
         values = self._swap_axes(self.eyes(inputs) if self.eyes else inputs)
         activate, kernel, bias, done = keras.activations.get(self.activation), self.kernels[0], self.biases[0], 1
+        end = len(self.kernels) - 2 * self._has_scalar_head(values.shape[-2] or 0)
         if more_inputs is not None:  # kept apart, so that its gradient does not cost one for the first input
             width = values.shape[-1]
             more = product(self._swap_axes(more_inputs), kernel[..., width:, :], self._fused)
             values = product(values, kernel[..., :width, :], self._fused) + more + bias
-        elif self._fused and len(self.kernels) > 1 and is_thin(values):
+        elif not (self._fused and len(self.kernels) > 1 and is_thin(values)):
+            values = product(values, kernel) + bias
+        elif end > 1:
             values, done = two_layers(values, self.kernels[:2], self.biases[:2], activate), 2
         else:
-            values = product(values, kernel) + bias
-        for kernel, bias in zip(self.kernels[done:], self.biases[done:], strict=True):
+            values = thin_layer(values, kernel, bias)
+        for kernel, bias in zip(self.kernels[done:end], self.biases[done:end], strict=True):
             values = product(activate(values), kernel) + bias
+        if head := [*itertools.chain(*zip(self.kernels[end:], self.biases[end:], strict=True))]:
+            values = scalar_head(activate(values), *map(tf.convert_to_tensor, head))
         return self._swap_axes(values)
 
     def clone(self) -> "StackedMLP":
@@ -99,6 +106,11 @@ class StackedMLP(keras.Model):
         copy = self._alike((1,))
         copy.set_weights([weight[index : index + 1] for weight in self.get_weights()])
         return copy
+
+    def _has_scalar_head(self, batch: int) -> bool:
+        if not self._fused or self.team_shape or self.activation != "relu" or len(self.kernels) < 3:
+            return False
+        return self.kernels[-1].shape[-1] == 1 and lookups_pay(batch, *self.kernels[-2].shape)
 
     def _swap_axes(self, values: tf.Tensor) -> tf.Tensor:
         return tf.transpose(values, [1, 0, 2]) if self.team_shape else values

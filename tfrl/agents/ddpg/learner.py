@@ -6,6 +6,7 @@ import tensorflow as tf
 from tfrl import losses, seeds
 from tfrl.agents.ddpg.settings import DDPGSettings
 from tfrl.encoding import Encoder
+from tfrl.kernels import after
 from tfrl.networks import StackedMLP, move_towards, weights_of
 from tfrl.optimizers import Adam, scheduled
 from tfrl.replay import Lesson
@@ -61,9 +62,12 @@ class ActorCritic:
         """One gradient step of the critics, the `count`th, and the actor's if it is due."""
         settings = self.settings
         decay = scheduled(1.0, settings.learning_rate_schedule, progress)
-        next_value = self.target_value(lesson.next_features, seed)
+        next_action = self.target_action(lesson.next_features, seed)
+        next_value = self.target_value(lesson.next_features, next_action)
+        # Critic and target critic then start together, and take a core each instead of sharing both.
+        action = after(next_action, lesson.action)
         with tf.GradientTape() as tape:
-            values = [value_of(critic, lesson.features, lesson.action) for critic in self.critics]
+            values = [value_of(critic, lesson.features, action) for critic in self.critics]
             errors = [losses.td_error(value, lesson.reward, lesson.discount, next_value) for value in values]
             loss = losses.batch_mean(tf.add_n([tf.square(error) for error in errors]), lesson.weight)
         rate = settings.learning_rate if settings.critic_learning_rate is None else settings.critic_learning_rate
@@ -83,13 +87,16 @@ class ActorCritic:
             "q_value": tf.reduce_mean(values[0]),
         }
 
-    def target_value(self, features: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    def target_action(self, features: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         settings = self.settings
         action = squashed(self.target_actor(features), settings.squash)
         if settings.target_noise:
             noise = settings.target_noise * seeds.normal(action.shape, seed)
             action += tf.clip_by_value(noise, -settings.target_noise_clip, settings.target_noise_clip)
             action = tf.clip_by_value(action, -1, 1)
+        return action
+
+    def target_value(self, features: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
         return tf.reduce_min([value_of(critic, features, action) for critic in self.target_critics], 0)
 
     def _update_actor(self, lesson: Lesson, rate: tf.Tensor) -> None:
