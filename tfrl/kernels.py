@@ -124,7 +124,7 @@ def is_compiling_for_cpu() -> bool:
 
 
 def after(earlier: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
-    """`values`, held back until `earlier`, of the same shape, is ready. XLA drops its barriers before it schedules."""
+    """`values`, held back until `earlier`, of the same shape, is ready: XLA must respect a dependence of data."""
     return values + 0 * earlier if is_compiling_for_cpu() else values
 
 

@@ -15,13 +15,13 @@ from tfrl.kernels import is_compiling_for_cpu, pinned, transposed
 
 _GROUP = 4
 _SUBSETS = (np.arange(2**_GROUP)[:, None] >> np.arange(_GROUP) & 1).astype(np.float32)
-_LOOKUPS_PER_PASS = 8  # with more, their addresses no longer fit in registers
+_LOOKUPS_PER_PASS = 8  # few enough for their addresses to fit in the 16 general registers
 _SIZES = range(64, 256 + 1, _GROUP)  # larger tables leave the cache
 _LEAST_MULTIPLICATIONS = 2**20  # below this, a short run would not repay the second of compiling
 
 
 def lookups_pay(batch: int, inputs: int, width: int) -> bool:
-    """For the last hidden layer. AVX-512 doubles the speed of XLA's products, but not that of its loops."""
+    """For the last hidden layer. Lookups were timed only with AVX2, and wider vectors may favour the products."""
     if not all(size in _SIZES for size in (batch, inputs, width)) or batch * inputs * width < _LEAST_MULTIPLICATIONS:
         return False
     return is_compiling_for_cpu() and widest_vectors() == 256

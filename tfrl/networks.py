@@ -78,18 +78,9 @@ class StackedMLP(keras.Model):
     def call(self, inputs: tf.Tensor, more_inputs: tf.Tensor | None = None) -> tf.Tensor:
         """[batch, (agents,) n] -> [batch, (agents,) outputs]. The two inputs act as if joined."""
         values = self._swap_axes(self.eyes(inputs) if self.eyes else inputs)
-        activate, kernel, bias, done = keras.activations.get(self.activation), self.kernels[0], self.biases[0], 1
+        activate = keras.activations.get(self.activation)
         end = len(self.kernels) - 2 * self._has_scalar_head(values.shape[-2] or 0)
-        if more_inputs is not None:  # kept apart, so that its gradient does not cost one for the first input
-            width = values.shape[-1]
-            more = product(self._swap_axes(more_inputs), kernel[..., width:, :], self._fused)
-            values = product(values, kernel[..., :width, :], self._fused) + more + bias
-        elif not (self._fused and len(self.kernels) > 1 and is_thin(values)):
-            values = product(values, kernel) + bias
-        elif end > 1:
-            values, done = two_layers(values, self.kernels[:2], self.biases[:2], activate), 2
-        else:
-            values = thin_layer(values, kernel, bias)
+        values, done = self._first_layers(values, more_inputs, end)
         for kernel, bias in zip(self.kernels[done:end], self.biases[done:end], strict=True):
             values = product(activate(values), kernel) + bias
         if head := [*itertools.chain(*zip(self.kernels[end:], self.biases[end:], strict=True))]:
@@ -106,6 +97,19 @@ class StackedMLP(keras.Model):
         copy = self._alike((1,))
         copy.set_weights([weight[index : index + 1] for weight in self.get_weights()])
         return copy
+
+    def _first_layers(self, values: tf.Tensor, more_inputs: tf.Tensor | None, most: int) -> tuple[tf.Tensor, int]:
+        """The output of the first layer, or of two that are faster together, before its activation; and how many."""
+        kernel, bias = self.kernels[0], self.biases[0]
+        if more_inputs is not None:  # kept apart, so that its gradient does not cost one for the first input
+            width = values.shape[-1]
+            more = product(self._swap_axes(more_inputs), kernel[..., width:, :], self._fused)
+            return product(values, kernel[..., :width, :], self._fused) + more + bias, 1
+        if not (self._fused and len(self.kernels) > 1 and is_thin(values)):
+            return product(values, kernel) + bias, 1
+        if most == 1:
+            return thin_layer(values, kernel, bias), 1
+        return two_layers(values, self.kernels[:2], self.biases[:2], keras.activations.get(self.activation)), 2
 
     def _has_scalar_head(self, batch: int) -> bool:
         if not self._fused or self.team_shape or self.activation != "relu" or len(self.kernels) < 3:
