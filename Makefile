@@ -16,9 +16,10 @@ demo: $(VENV)/installed
 	$(BIN)/python -m tfrl.train --export saved_models/demo
 	$(BIN)/python -m tfrl.evaluate saved_models/demo
 
-test: lint
+# Linting and the TF-Agents tests use one core each, so they run side by side.
+test: $(VENV)/installed-for-tests
+	$(MAKE) -j2 lint test-tf-agents MARKS="not slow"
 	$(PYTEST) -m "not slow"
-	$(MAKE) test-tf-agents MARKS="not slow"
 
 test-all: lint
 	$(PYTEST)
