@@ -1,5 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
+# uv installs the test packages in a third of the time, but ignores pip's configuration.
+INSTALLER ?= pip
 BIN := $(abspath $(VENV))/bin
 TEST_EXTRAS := dev,litert,serving,multiagent,box2d,atari,mujoco,smax,sumo,tune,video
 PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadgroup
@@ -48,7 +50,12 @@ $(VENV)/installed: setup.cfg | $(BIN)/python
 	touch $@
 
 $(VENV)/installed-for-tests: setup.cfg | $(BIN)/python
+ifeq ($(INSTALLER),uv)
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python -e ".[$(TEST_EXTRAS)]"
+else
 	$(BIN)/python -m pip install --quiet --no-compile -e ".[$(TEST_EXTRAS)]"
+endif
 	touch $@ $(VENV)/installed
 
 # tf-agents holds back packages that mypy needs. This environment has only what differs, and borrows the rest.

@@ -95,7 +95,7 @@ CASES = {
         continuous=True,
         value=ddpg_value,
         backends=("compiled",),
-        slow=("values",),
+        slow=("values", "resume"),
     ),
     "td3-team": Case(
         "td3", REPLAY, 2000, continuous=True, agents=2, value=ddpg_value, slow=("values", "host", "resume")

@@ -96,6 +96,7 @@ def test_time_limits_and_metrics_are_read_as_given():
     assert episode_metrics(info) == {"laps": 2, "success_rate": 1}
 
 
+@pytest.mark.slow
 def test_bipedal_walker_runs_with_the_original_settings():
     run = tfrl.fit("ppo", "BipedalWalker-v3", preset="original", steps=2048, eval_episodes=1)
     assert (run.config.backend, run.config.settings.minibatch_size, run.result["env_steps"]) == ("host", 32, 2048)

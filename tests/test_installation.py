@@ -60,7 +60,9 @@ def test_the_wheel_holds_every_module(wheel):
     assert packed >= ours | {f"export/{path.name}" for path in (ROOT / "export").glob("*.py")} | {"py.typed"}
 
 
-@pytest.mark.parametrize(("package", "name"), [("onnxruntime", "onnx"), ("ai-edge-litert", "litert")])
+@pytest.mark.parametrize(
+    ("package", "name"), [("onnxruntime", "onnx"), pytest.param("ai-edge-litert", "litert", marks=pytest.mark.slow)]
+)
 def test_a_device_without_tensorflow_verifies_and_plays(package, name, wheel, cartpole_version):
     python = new_environment(["--no-deps", wheel], ["numpy", package])
     findings = json.loads(run(python.with_name("tfrl"), "verify", cartpole_version, "--json"))["formats"]

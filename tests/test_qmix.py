@@ -156,6 +156,7 @@ def relay(tmp_path_factory):
     return tfrl.fit("qmix", "tests.python_envs:Relay", out=tmp_path_factory.mktemp("relay"), **QUICK)
 
 
+@pytest.mark.slow
 def test_a_memory_task_is_solved_with_the_gru_and_not_without():
     # The previous action is left out, since it could carry the cue too.
     with_gru, without = (

@@ -143,7 +143,7 @@ def test_init_starts_from_the_weights_and_normaliser(cartpole):
         tfrl.fit(env="Pendulum-v1", init=cartpole)
 
 
-@pytest.mark.parametrize("sampled", [False, True])
+@pytest.mark.parametrize("sampled", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_training_stops_at_the_target_return(sampled):
     run = tfrl.fit(target_return=150, eval_every=20_480, eval_episodes=8, eval_sampled=sampled, gae=sampled)
     scores = [float(row["eval_return"]) for row in rows_of(run.path) if row["eval_return"]]
@@ -151,7 +151,7 @@ def test_training_stops_at_the_target_return(sampled):
     assert scores[-1] >= 150 > max(scores[:-1], default=0)
 
 
-@pytest.mark.parametrize("field", ["observation", "reward"])
+@pytest.mark.parametrize("field", ["observation", pytest.param("reward", marks=pytest.mark.slow)])
 def test_non_finite_data_names_the_field_and_step_and_keeps_a_checkpoint(field, cli):
     flags = [f"--set={name}={value}" for name, value in (SMALL | {"checkpoint_seconds": 0}).items()]
     env = ["--env", "tests.python_envs:Counter", "--env-arg", "broken_at=37", "--env-arg", f"broken={field}"]
