@@ -87,7 +87,7 @@ CASES = {
     "ppo-box": Case(
         "ppo", PPO, 6000, continuous=True, value=ppo_value, backends=("compiled",), slow=("values", "resume")
     ),
-    "dqn": Case("dqn", REPLAY | {"target_period": 10, "tau": 1}, 2000, value=dqn_value, slow=("host",)),
+    "dqn": Case("dqn", REPLAY | {"target_period": 10, "tau": 1}, 2000, value=dqn_value, slow=("values", "host")),
     "ddpg": Case(
         "ddpg",
         REPLAY | {"noise": "ou"},

@@ -13,7 +13,7 @@ from tfrl.runtime.manifest import versions
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Each of these trains several agents.
-SLOW = ("off-policy", "options", "power", "qmix", "scaling", "traffic", "training", "tuning")
+SLOW = ("environments", "export", "off-policy", "options", "power", "qmix", "scaling", "traffic", "training", "tuning")
 BLOCK = re.compile(r"^```(bash|python|yaml|csv)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 

@@ -216,6 +216,7 @@ def test_actions_that_an_algorithm_cannot_take_are_refused(algo, space, message)
         tfrl.fit(algo, lambda: Anything(gym_spaces.Discrete(2), space))
 
 
+@pytest.mark.slow
 def test_a_real_pettingzoo_team_of_unequal_agents_trains_and_exports():
     env = "mpe2.simple_speaker_listener_v4:parallel_env"
     run = tfrl.fit(

@@ -191,6 +191,7 @@ def power_run(tmp_path_factory):
     )
 
 
+@pytest.mark.slow
 def test_a_run_learns_and_ends_beside_the_baselines(power_run, cli):
     result = power_run.result
     rates = {"maddpg": result["metrics"]["rate"]} | {
@@ -207,6 +208,7 @@ def test_a_run_learns_and_ends_beside_the_baselines(power_run, cli):
     )
 
 
+@pytest.mark.slow
 def test_ten_transmitters_take_exactly_the_team_files_actions(power_run):
     version, env = power_run.export("team", formats=ALL_FORMATS), parallel_env("tfrl/Power-v0")
     team = tfrl.load_policy(version)

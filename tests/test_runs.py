@@ -168,6 +168,7 @@ def test_divergence_stops_training():
     assert all(np.isfinite(values).all() for values in final_arrays("run").values())
 
 
+@pytest.mark.slow
 def test_endless_episodes_are_capped_and_json_stays_clean(cli):
     flags = [f"--set={name}={value}" for name, value in (SMALL | {"eval_episodes": 100}).items()]
     finished = cli(
