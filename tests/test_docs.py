@@ -12,7 +12,7 @@ from tfrl import registry
 from tfrl.runtime.manifest import versions
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# Each of these trains several agents.
+# These train or export too much for CI.
 SLOW = ("environments", "export", "off-policy", "options", "power", "qmix", "scaling", "traffic", "training", "tuning")
 BLOCK = re.compile(r"^```(bash|python|yaml|csv)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
