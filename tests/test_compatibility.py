@@ -6,12 +6,39 @@ import numpy as np
 import pytest
 
 import tfrl
+from tests.fixtures.runs.record import RESUMED_STEPS, last_row
 from tests.support import ALL_FORMATS, ROOT
 from tfrl import seeds
 from tfrl.agents.options import storage
 from tfrl.envs.power.env import Power
 
 FIXTURES = ROOT / "tests" / "fixtures"
+STORED_RUNS = sorted(path.parent.name for path in FIXTURES.glob("runs/*/run.json"))
+
+
+def recorded(name, group):
+    with np.load(FIXTURES / "runs" / name / "expected.npz") as arrays:
+        return {key.partition("/")[2]: arrays[key] for key in arrays if key.startswith(f"{group}/")}
+
+
+def assert_close(actual, expected, tolerance):
+    for name, values in expected.items():
+        np.testing.assert_allclose(actual[name], values, rtol=tolerance, atol=tolerance, err_msg=name)
+
+
+def test_every_released_algorithm_has_a_stored_run():
+    stored = {tfrl.load_run(FIXTURES / "runs" / name).config.algo for name in STORED_RUNS}
+    assert stored >= {"ppo", "dqn", "ddpg", "td3", "options", "qmix", "vdn", "frap", "metalight"}
+
+
+@pytest.mark.parametrize("name", STORED_RUNS)
+def test_a_stored_run_gives_the_same_outputs_and_resumes_as_its_release_did(name):
+    """The resumed weights and losses depend on every stored array: targets, optimisers, replay and counters."""
+    run, inputs = tfrl.load_run(shutil.copytree(FIXTURES / "runs" / name, "run")), recorded(name, "inputs")
+    assert_close(run.policy(inputs), recorded(name, "outputs"), 1e-5)
+    resumed = run.resume(RESUMED_STEPS)
+    assert_close(resumed.policy(inputs), recorded(name, "resumed"), 5e-4)
+    assert_close(last_row(resumed.path), recorded(name, "log"), 5e-4)
 
 
 def test_a_stored_run_scores_as_it_did_and_trains_on():
