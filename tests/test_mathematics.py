@@ -141,46 +141,23 @@ def test_compiled_convolutions_and_their_gradients_equal_tensorflows(side, strid
         np.testing.assert_allclose(ours, theirs, atol=1e-4)
 
 
-def compare_compiled_with_plain(team, sizes, activation, batch):
-    """Checks a network's outputs and gradients, and returns the kinds of operation in its compiled form."""
+@pytest.mark.parametrize(("team", "sizes", "activation"), [((), [3, 9, 10, 1], "relu"), ((2,), [8, 5, 2], "tanh")])
+def test_compiled_networks_and_their_gradients_equal_plain_ones(team, sizes, activation):
     rng = np.random.default_rng(0)
-    network = StackedMLP(team, sizes, activation, rng, fused=True)
-    given = tf.constant(rng.normal(size=(batch, *team, sizes[0])), tf.float32)
+    network = StackedMLP(team, sizes, activation, rng)
+    given = tf.constant(rng.normal(size=(32, *team, sizes[0])), tf.float32)
 
     def results(inputs):
         with tf.GradientTape() as tape:
             tape.watch(inputs)
-            whole, apart = network(inputs), network(inputs[..., :-1], inputs[..., -1:])
-            loss = tf.reduce_sum(tf.square(whole) + tf.sin(apart))
-        return whole, apart, *tape.gradient(loss, [inputs, *weights_of(network)])
+            outputs = network(inputs)
+            loss = tf.reduce_sum(tf.square(outputs))
+        return outputs, *tape.gradient(loss, [inputs, *weights_of(network)])
 
     fast = compiled(results)
     for ours, theirs in zip(fast(given), results(given), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5)
-    return {op.type for op in fast.get_concrete_function(given).graph.get_operations()}
-
-
-@pytest.mark.parametrize(("team", "sizes", "activation"), [((), [3, 9, 10, 1], "relu"), ((2,), [8, 5, 2], "tanh")])
-def test_compiled_networks_with_few_inputs_and_their_gradients_equal_plain_ones(team, sizes, activation):
-    assert "XlaOptimizationBarrier" in compare_compiled_with_plain(team, sizes, activation, 32)
-
-
-@pytest.mark.parametrize(
-    ("team", "sizes", "activation", "vector_bits", "looked_up"),
-    [
-        ((), [3, 132, 84, 1], "relu", 256, True),
-        ((), [3, 9, 132, 84, 1], "relu", 256, True),
-        ((), [20, 132, 84, 1], "relu", 256, True),
-        ((), [3, 132, 84, 1], "relu", 512, False),
-        ((), [3, 132, 84, 1], "tanh", 256, False),
-        ((), [3, 132, 84, 2], "relu", 256, False),
-        ((), [3, 132, 85, 1], "relu", 256, False),
-        ((2,), [3, 132, 84, 1], "relu", 256, False),
-    ],
-)
-def test_gradients_by_lookups_equal_plain_ones(team, sizes, activation, vector_bits, looked_up, monkeypatch):
-    monkeypatch.setattr("tfrl.lookups.widest_vectors", lambda: vector_bits)
-    assert ("GatherV2" in compare_compiled_with_plain(team, sizes, activation, 100)) == looked_up
+    assert "XlaOptimizationBarrier" in {op.type for op in fast.get_concrete_function(given).graph.get_operations()}
 
 
 def test_compiled_cosines_equal_numpys():

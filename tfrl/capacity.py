@@ -3,7 +3,6 @@
 import math
 import os
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 
 from tfrl.errors import InputError
@@ -11,16 +10,6 @@ from tfrl.errors import InputError
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-@cache
-def widest_vectors() -> int | None:
-    """In bits, for an x86 processor with AVX2 under Linux."""
-    with suppress(OSError):
-        flags = Path("/proc/cpuinfo").read_text().split()
-        if "avx2" in flags:
-            return 512 if "avx512f" in flags else 256
-    return None
 
 
 def check_memory(size: int, what: str, cure: str) -> None:

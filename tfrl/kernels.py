@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,12 +9,11 @@ import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
 
 _LARGE_BATCH = 32
-_FEW_INPUTS = 8
 
 
-def product(inputs: tf.Tensor, kernel: tf.Tensor, fused: bool = False) -> tf.Tensor:
-    """`inputs @ kernel`. With `fused`, that of thin inputs is a sum, which may round differently."""
-    if not _is_rearranged(inputs):
+def product(inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+    """`inputs @ kernel`, with a faster gradient for the kernel."""
+    if (inputs.shape[-2] or 0) < _LARGE_BATCH or not is_compiling_for_cpu():
         return inputs @ kernel
 
     @tf.custom_gradient
@@ -23,49 +21,9 @@ def product(inputs: tf.Tensor, kernel: tf.Tensor, fused: bool = False) -> tf.Ten
         def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             return tf.matmul(upstream, kernel, transpose_b=True), transposed_product(inputs, upstream)
 
-        return _multiply(inputs, kernel) if fused else inputs @ kernel, gradients
+        return inputs @ kernel, gradients
 
     return multiply(inputs, tf.convert_to_tensor(kernel))
-
-
-def is_thin(inputs: tf.Tensor) -> bool:
-    return _is_rearranged(inputs) and _has_few_columns(inputs)
-
-
-def thin_layer(inputs: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
-    return _dense(inputs, tf.convert_to_tensor(kernel), tf.convert_to_tensor(bias), transposed(inputs))
-
-
-def two_layers(
-    inputs: tf.Tensor, kernels: Sequence[tf.Tensor], biases: Sequence[tf.Tensor], activate: Callable[..., tf.Tensor]
-) -> tf.Tensor:
-    """Dense, `activate`, dense, for thin inputs.
-
-    The gradients need the hidden layer transposed, and computing it again costs a third of transposing it.
-    """
-    flip, (first, second) = tf.linalg.matrix_transpose, map(tf.convert_to_tensor, kernels)
-    first_bias, second_bias = map(tf.convert_to_tensor, biases)
-    columns = transposed(inputs)
-    hidden_columns = activate(_multiply(flip(first), columns) + tf.reshape(first_bias, [*first.shape[:-2], -1, 1]))
-    return _dense(activate(_dense(inputs, first, first_bias, columns)), second, second_bias, hidden_columns)
-
-
-@tf.custom_gradient
-def _dense(inputs: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor, columns: tf.Tensor) -> tuple[tf.Tensor, Any]:
-    """`columns` is `inputs` transposed. With a row of ones below it, one product gives the bias's gradient too."""
-
-    def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor | None, ...]:
-        both = tf.concat([columns, tf.ones_like(columns[..., :1, :])], -2) @ upstream
-        of_bias = tf.reshape(both[..., -1, :], bias.shape)
-        return tf.matmul(upstream, kernel, transpose_b=True), both[..., :-1, :], of_bias, None
-
-    return _multiply(inputs, kernel) + bias, gradients
-
-
-def transposed(matrices: tf.Tensor) -> tf.Tensor:
-    """Rearranged in memory, not only in name: only a flat array has a fixed layout."""
-    flipped = tf.linalg.matrix_transpose(matrices)
-    return tf.reshape(pinned(tf.reshape(flipped, [-1])), flipped.shape)
 
 
 def transposed_product(left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
@@ -123,25 +81,5 @@ def is_compiling_for_cpu() -> bool:
     return tf.__internal__.get_enclosing_xla_context() is not None and not has_gpu()
 
 
-def after(earlier: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
-    """`values`, held back until `earlier`, of the same shape, is ready: XLA must respect a dependence of data."""
-    return values + 0 * earlier if is_compiling_for_cpu() else values
-
-
 def has_gpu() -> bool:
     return bool(tf.config.get_visible_devices("GPU"))
-
-
-def _multiply(left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
-    """A thin product is cheapest as a sum, which XLA fuses with the bias and the activation."""
-    if not _has_few_columns(left):
-        return left @ right
-    return tf.add_n([left[..., at : at + 1] * right[..., at : at + 1, :] for at in range(left.shape[-1])])
-
-
-def _has_few_columns(values: tf.Tensor) -> bool:
-    return 0 < values.shape[-1] <= _FEW_INPUTS
-
-
-def _is_rearranged(inputs: tf.Tensor) -> bool:
-    return (inputs.shape[-2] or 0) >= _LARGE_BATCH and is_compiling_for_cpu()

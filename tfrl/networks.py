@@ -10,8 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.capacity import check_memory
-from tfrl.kernels import is_thin, product, thin_layer, two_layers
-from tfrl.lookups import lookups_pay, scalar_head
+from tfrl.kernels import product
 from tfrl.vision import Convolutions, Vision
 
 
@@ -44,9 +43,7 @@ def mlp(
 class StackedMLP(keras.Model):
     """One MLP for each member of a team, run as batched matrix products. With an empty `team_shape`, a plain MLP.
 
-    Weights start within 1/sqrt(fan-in) of zero, or within `last_bound` in the last layer. `fused` rearranges the
-    first layers if they have few inputs, and the last if they have one output. That pays where an update makes many
-    passes, as DDPG's does.
+    Weights start within 1/sqrt(fan-in) of zero, or within `last_bound` in the last layer.
     """
 
     def __init__(
@@ -57,11 +54,10 @@ class StackedMLP(keras.Model):
         rng: np.random.Generator | None = None,
         last_bound: float | None = None,
         vision: Vision | None = None,
-        fused: bool = False,
     ) -> None:
         super().__init__()
-        self.team_shape, self.activation, self._fused = team_shape, activation, fused
-        self._alike = partial(StackedMLP, sizes=tuple(sizes), activation=activation, vision=vision, fused=fused)
+        self.team_shape, self.activation = team_shape, activation
+        self._alike = partial(StackedMLP, sizes=tuple(sizes), activation=activation, vision=vision)
         self.eyes = Convolutions(team_shape, sizes[0], vision, rng) if vision else None
         sizes = [self.eyes.size if self.eyes else sizes[0], *sizes[1:]]
         _check_size(math.prod(team_shape), sizes)
@@ -75,16 +71,12 @@ class StackedMLP(keras.Model):
                 group.append(self.add_weight(shape=shape, initializer=keras.initializers.Constant(start)))
         self.built = True
 
-    def call(self, inputs: tf.Tensor, more_inputs: tf.Tensor | None = None) -> tf.Tensor:
-        """[batch, (agents,) n] -> [batch, (agents,) outputs]. The two inputs act as if joined."""
+    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+        """[batch, (agents,) n] -> [batch, (agents,) outputs]."""
         values = self._swap_axes(self.eyes(inputs) if self.eyes else inputs)
         activate = keras.activations.get(self.activation)
-        end = len(self.kernels) - 2 * self._has_scalar_head(values.shape[-2] or 0)
-        values, done = self._first_layers(values, more_inputs, end)
-        for kernel, bias in zip(self.kernels[done:end], self.biases[done:end], strict=True):
-            values = product(activate(values), kernel) + bias
-        if head := [*itertools.chain(*zip(self.kernels[end:], self.biases[end:], strict=True))]:
-            values = scalar_head(activate(values), *map(tf.convert_to_tensor, head))
+        for depth, (kernel, bias) in enumerate(zip(self.kernels, self.biases, strict=True)):
+            values = product(activate(values) if depth else values, kernel) + bias
         return self._swap_axes(values)
 
     def clone(self) -> "StackedMLP":
@@ -97,24 +89,6 @@ class StackedMLP(keras.Model):
         copy = self._alike((1,))
         copy.set_weights([weight[index : index + 1] for weight in self.get_weights()])
         return copy
-
-    def _first_layers(self, values: tf.Tensor, more_inputs: tf.Tensor | None, most: int) -> tuple[tf.Tensor, int]:
-        """The output of the first layer, or of two that are faster together, before its activation; and how many."""
-        kernel, bias = self.kernels[0], self.biases[0]
-        if more_inputs is not None:  # kept apart, so that its gradient does not cost one for the first input
-            width = values.shape[-1]
-            more = product(self._swap_axes(more_inputs), kernel[..., width:, :], self._fused)
-            return product(values, kernel[..., :width, :], self._fused) + more + bias, 1
-        if not (self._fused and len(self.kernels) > 1 and is_thin(values)):
-            return product(values, kernel) + bias, 1
-        if most == 1:
-            return thin_layer(values, kernel, bias), 1
-        return two_layers(values, self.kernels[:2], self.biases[:2], keras.activations.get(self.activation)), 2
-
-    def _has_scalar_head(self, batch: int) -> bool:
-        if not self._fused or self.team_shape or self.activation != "relu" or len(self.kernels) < 3:
-            return False
-        return self.kernels[-1].shape[-1] == 1 and lookups_pay(batch, *self.kernels[-2].shape)
 
     def _swap_axes(self, values: tf.Tensor) -> tf.Tensor:
         return tf.transpose(values, [1, 0, 2]) if self.team_shape else values

@@ -6,7 +6,6 @@ import tensorflow as tf
 from tfrl import losses, seeds
 from tfrl.agents.ddpg.settings import DDPGSettings
 from tfrl.encoding import Encoder
-from tfrl.kernels import after
 from tfrl.networks import StackedMLP, move_towards, weights_of
 from tfrl.optimizers import Adam, scheduled
 from tfrl.replay import Lesson
@@ -37,7 +36,7 @@ class ActorCritic:
         self.settings = settings
 
         def network(*sizes: int) -> StackedMLP:
-            return StackedMLP(stack, sizes, settings.activation, rng, _LAST_LAYER_BOUND, encoder.vision, fused=True)
+            return StackedMLP(stack, sizes, settings.activation, rng, _LAST_LAYER_BOUND, encoder.vision)
 
         critic_hidden = settings.hidden if settings.critic_hidden is None else settings.critic_hidden
         self.actor = network(encoder.size, *settings.hidden, size)
@@ -64,10 +63,8 @@ class ActorCritic:
         decay = scheduled(1.0, settings.learning_rate_schedule, progress)
         next_action = self.target_action(lesson.next_features, seed)
         next_value = self.target_value(lesson.next_features, next_action)
-        # Critic and target critic then start together, and take a core each instead of sharing both.
-        action = after(next_action, lesson.action)
         with tf.GradientTape() as tape:
-            values = [value_of(critic, lesson.features, action) for critic in self.critics]
+            values = [value_of(critic, lesson.features, lesson.action) for critic in self.critics]
             errors = [losses.td_error(value, lesson.reward, lesson.discount, next_value) for value in values]
             loss = losses.batch_mean(tf.add_n([tf.square(error) for error in errors]), lesson.weight)
         rate = settings.learning_rate if settings.critic_learning_rate is None else settings.critic_learning_rate
@@ -103,7 +100,7 @@ class ActorCritic:
         """Moves the actor up the first critic, and every target after its network."""
         with tf.GradientTape() as tape:
             output = self.actor(lesson.features)
-            cost = -tf.squeeze(self.critics[0](lesson.features, squashed(output, self.settings.squash)), -1)
+            cost = -value_of(self.critics[0], lesson.features, squashed(output, self.settings.squash))
             if self.settings.saturation_penalty:  # deep in the tanh's flat part, no gradient could bring it back
                 cost += self.settings.saturation_penalty * tf.reduce_mean(tf.square(output), -1)
             loss = losses.batch_mean(cost, lesson.weight)
