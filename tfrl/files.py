@@ -1,6 +1,5 @@
 """Reading text as people save it, and writing files that are whole or absent."""
 
-import codecs
 import json
 import os
 import re
@@ -20,6 +19,7 @@ MOST_BYTES = 256 * MIB
 MOST_LEVELS = 100  # of nesting, in JSON, YAML and XML
 TOO_DEEP = f"nested more than {MOST_LEVELS} levels deep"
 _PIPE_SECONDS = 10
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 _OFFICE_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 # What stands at the place where the parser stopped, and the likely cure.
@@ -71,22 +71,15 @@ def _read_pipe(path: Path, most_bytes: int) -> bytes:
 
 
 def read_text(path: Path, most_bytes: int = MOST_BYTES) -> str:
-    """Decodes UTF-8 or UTF-16, with or without a byte-order mark, and falls back on Windows-1252."""
+    import chardet  # a device has only the runtime, which reads no such file
+
     data = read_bytes(path, most_bytes)
     if data.startswith(_OFFICE_SIGNATURES):
         raise InputError(f"{path} is a workbook, document or archive. Save it as CSV or plain text.")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encodings = ["utf-16"]
-    elif 0 in data[:2]:
-        encodings = ["utf-16-le" if data[0] else "utf-16-be"]
-    else:
-        encodings = ["utf-8-sig", "cp1252"]
-    for encoding in encodings:
-        try:
-            return data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-    raise InputError(f"{path} is not a text file. Save it as UTF-8.")
+    try:
+        return data.decode(chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=most_bytes)["encoding"] or "")
+    except (LookupError, UnicodeDecodeError) as error:
+        raise InputError(f"{path} is not a text file. Save it as UTF-8.") from error
 
 
 def parse_json(text: str | bytes, origin: object, respell: Callable[[str], str] | None = None, cure: str = "") -> Any:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tfrl.errors import InputError
-from tfrl.files import levels, parse_versioned_json, read_text
+from tfrl.files import levels, parse_versioned_json, read_bytes
 from tfrl.specs.contract import Contract
 
 FORMAT_VERSION = 1
@@ -47,7 +47,7 @@ class Manifest:
 
     @staticmethod
     def of_version(version: Path) -> "Manifest":
-        return Manifest(read_text(version / MANIFEST), version / MANIFEST)
+        return Manifest(read_bytes(version / MANIFEST), version / MANIFEST)
 
 
 def _check_spaces(stored: Mapping[str, Any]) -> None:
