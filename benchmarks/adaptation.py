@@ -12,13 +12,15 @@ import numpy as np
 import tensorflow as tf
 
 import tfrl
-from tfrl import registry, seeds, yamlfile
-from tfrl.actions import mask_scores
+from tfrl.agents.building import build_agent
 from tfrl.agents.metalight.network import FrapNetwork
 from tfrl.agents.metalight.settings import MetaLightSettings
-from tfrl.envs.traffic.env import Traffic
-from tfrl.tables import read_table
-from tfrl.text import say, table
+from tfrl.config import yamlfile
+from tfrl.policy.actions import mask_scores
+from tfrl.simulators.traffic.env import Traffic
+from tfrl.support.tables import read_table
+from tfrl.support.text import say, table
+from tfrl.tensors import seeds
 from tfrl.training.compiled import CompiledDriver
 from tfrl.training.driver import EPISODES
 
@@ -46,7 +48,7 @@ class Trial:
         rows = [row for _, row in read_table(TASKS, ["split"]) if row["split"].startswith("task") and row["vehicles"]]
         self.groups = np.array([row["split"][:5] for row in rows])
         settings = MetaLightSettings(num_envs=len(rows), warmup_steps=0, round_steps=10**9, global_period=10_000)
-        self.agent = registry.find("metalight").build(self.env.spec, settings, 0)
+        self.agent = build_agent("metalight", self.env.spec, settings, 0)
         self.driver = CompiledDriver(self.agent, settings, 0, self.env)
         self.variables = [*tf.nest.flatten(self.agent.training_state()), *self.driver.checkpointed[EPISODES]]
         self.blank = [variable.numpy() for variable in self.variables]

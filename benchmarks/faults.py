@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import TRAIN
-from tfrl.text import table
+from tfrl.support.text import table
 
 # With a checkpoint after every call, most kills fall during an update or a write.
 KILLED = ["--algo", "dqn", "--steps", "300000", "--set", "checkpoint_seconds=0", "--set", "eval_episodes=1"]

@@ -15,7 +15,7 @@ import onnxruntime
 
 import tfrl
 from benchmarks.learning import FIRST_EPISODE_SEED
-from tfrl.text import say, table
+from tfrl.support.text import say, table
 
 CAR_ARMS = {
     "learned options": {},

@@ -11,18 +11,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfrl import yamlfile
-from tfrl.envs.pinball.maps import read_map
-from tfrl.envs.traffic.cityflow import USUAL_ROUTES, VEHICLE, read_flow, read_roadnet
-from tfrl.envs.traffic.counts import read_counts
-from tfrl.envs.traffic.sumo_files import departure_times, read_signal
-from tfrl.envs.traffic.tasks import HOUR, Arguments, tasks_for
-from tfrl.files import read_text
+from tfrl.config import yamlfile
 from tfrl.runtime.manifest import Manifest, describe
+from tfrl.simulators.pinball.maps import read_map
+from tfrl.simulators.traffic.cityflow import USUAL_ROUTES, VEHICLE, read_flow, read_roadnet
+from tfrl.simulators.traffic.counts import read_counts
+from tfrl.simulators.traffic.sumo_files import departure_times, read_signal
+from tfrl.simulators.traffic.tasks import HOUR, Arguments, tasks_for
 from tfrl.specs import spaces
 from tfrl.specs.contract import Contract
 from tfrl.specs.env import EnvSpec
-from tfrl.text import table
+from tfrl.support.files import read_text
+from tfrl.support.text import table
 
 TASKS_FLOW = "tasks-flow.json"  # what a made-up table of tasks expects beside it
 

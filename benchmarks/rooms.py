@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 
 import tfrl
-from tfrl import registry, seeds
+from tfrl.agents.building import build_agent
 from tfrl.agents.options.settings import OptionsSettings
-from tfrl.envs.four_rooms import MOVES, FourRooms
-from tfrl.text import table
+from tfrl.simulators.four_rooms import MOVES, FourRooms
+from tfrl.support.text import table
+from tfrl.tensors import seeds
 from tfrl.training.checkpoints import Checkpoints
 
 FUNCTIONS = {
@@ -53,7 +54,7 @@ class Walk:
     def fit(self, settings: dict, fit_seeds: list[int], transitions: int = 50_000) -> list[tuple[float, float]]:
         """Judges the agent's function after it is fitted to uniform transitions, once for each seed."""
         given = OptionsSettings(**settings, buffer_size=transitions)
-        agent, verdicts = registry.find("options").build(self.env.spec, given, 0), []
+        agent, verdicts = build_agent("options", self.env.spec, given, 0), []
         model, places = agent.slots.model, self.cells.astype(np.float32)
         for seed in fit_seeds:
             rng = np.random.default_rng(seed)

@@ -12,12 +12,13 @@ import tensorflow as tf
 from matplotlib.figure import Figure
 
 from benchmarks.ours import PPO_WORKLOAD
-from tfrl import pictures, seeds
-from tfrl.calls import LightCall, compiled
-from tfrl.config import request, resolve
+from tfrl.config.resolution import request, resolve
 from tfrl.envs.source import EnvSource
-from tfrl.run.assembly import assemble
-from tfrl.text import table
+from tfrl.experiments.assembly import assemble
+from tfrl.support import pictures
+from tfrl.support.text import table
+from tfrl.tensors import seeds
+from tfrl.tensors.calls import LightCall, compiled
 from tfrl.training.cluster import Cluster
 
 

@@ -6,8 +6,8 @@ import tempfile
 from pathlib import Path
 
 import tfrl
-from tfrl.files import write_json
-from tfrl.run.scoring import score
+from tfrl.experiments.scoring import score
+from tfrl.support.files import write_json
 
 MODELS = Path(__file__).parent.parent / "saved_models"
 EPISODE_SEED = 1  # training ends on seed 0's episodes

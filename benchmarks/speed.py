@@ -16,7 +16,7 @@ import time
 import venv
 from pathlib import Path
 
-from tfrl.text import say, table
+from tfrl.support.text import say, table
 
 HERE = Path(__file__).parent
 SB3 = "Stable-Baselines3"

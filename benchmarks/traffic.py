@@ -15,10 +15,10 @@ import tensorflow as tf
 
 import tfrl
 from benchmarks.adaptation import HOUR, TRAFFIC
-from tfrl import seeds
-from tfrl.envs.traffic.env import Traffic
-from tfrl.envs.traffic.sumo import Sumo
-from tfrl.run.adaptation import verdict
+from tfrl.experiments.adaptation import verdict
+from tfrl.simulators.traffic.env import Traffic
+from tfrl.simulators.traffic.sumo import Sumo
+from tfrl.tensors import seeds
 
 HANGZHOU = {"2159": "hangzhou_tianmushan_xueyuan_1h_8_9_2159", "2231": "hangzhou_1x1_bc-tyc_18041608_1h"}
 THROUGH, LEFT = 360, 90  # vehicles an hour on each approach, for the timings

@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import Any
 
-from tfrl.errors import InputError, VerificationError
-from tfrl.export.audit import open_format
-from tfrl.export.verification import Verifier, paired_change
+from tfrl.export.checks.audit import open_format
+from tfrl.export.checks.verification import Verifier, paired_change
 from tfrl.runtime.local import in_batches_of
 from tfrl.runtime.manifest import FILES, Manifest, find_version
 from tfrl.specs.contract import Contract, PolicyFunction
 from tfrl.specs.env import check_same_interface
 from tfrl.specs.spaces import bounds_text
+from tfrl.support.errors import InputError, VerificationError
 
 _CURE = "Export to another model folder, or pass --force if the clients are ready."
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tfrl.errors import InputError, import_extra, unknown
-from tfrl.legacy_keras import import_tf_agents
 from tfrl.runtime.manifest import FILES
+from tfrl.support.errors import InputError, import_extra, unknown
+from tfrl.support.legacy_keras import import_tf_agents
 
 DEFAULT_FORMATS = ("onnx", "savedmodel")
 TF_AGENTS = "tf-agents"  # no file of its own: it adds functions to the SavedModel

@@ -12,23 +12,24 @@ import numpy as np
 import tensorflow as tf
 
 import tfrl
-from tfrl.boundary import environment_traceback
-from tfrl.errors import VerificationError
-from tfrl.export import litert_format, onnx_format, probes, savedmodel_format
-from tfrl.export.audit import audit, hashes_of, open_format
+from tfrl.export.checks import probes
+from tfrl.export.checks.audit import audit, hashes_of, open_format
+from tfrl.export.checks.verification import Play, Verifier
+from tfrl.export.formats import litert_format, onnx_format, savedmodel_format
 from tfrl.export.guards import Rival, check_successor
 from tfrl.export.options import QUANTIZABLE, TF_AGENTS, ExportOptions
 from tfrl.export.publishing import check_model_folder, publish, staging
 from tfrl.export.quiet import quietly
 from tfrl.export.report import verification_table
-from tfrl.export.verification import Play, Verifier
-from tfrl.files import write_json
-from tfrl.policy import Policy
+from tfrl.policy.model import Policy
 from tfrl.runtime.local import in_batches_of
 from tfrl.runtime.manifest import FILES, MANIFEST, TEST_VECTORS, describe, versions
 from tfrl.specs.contract import PolicyFunction
 from tfrl.specs.spaces import Arrays
-from tfrl.text import say
+from tfrl.support.errors import VerificationError
+from tfrl.support.files import write_json
+from tfrl.support.text import say
+from tfrl.support.user_code import environment_traceback
 
 _WARMUP_SIZES = (1, 2, 4, 8, 16, 32, 64)
 _TEST_ROWS = 32
@@ -134,7 +135,7 @@ class _Build:
         if name == "onnx":
             onnx_format.quantize(path, kind, calibration)
         else:
-            from tfrl.export import litert_quantization
+            from tfrl.export.formats import litert_quantization
 
             litert_quantization.quantize(path, kind, calibration)
 
@@ -149,7 +150,7 @@ class _Build:
 
 def _tf_agents_format() -> ModuleType:
     """Imported only on request, since it needs an extra."""
-    from tfrl.export import tf_agents_format
+    from tfrl.export.formats import tf_agents_format
 
     return tf_agents_format
 

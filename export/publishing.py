@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from tfrl.errors import InputError
 from tfrl.runtime.manifest import MANIFEST, versions
+from tfrl.support.errors import InputError
 
 _STAGING = ".staging-"  # not a number, so TF Serving ignores it
 _ABANDONED_AFTER_SECONDS = 24 * 3600

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tfrl.text import table
+from tfrl.support.text import table
 
 
 def verification_table(manifest: Mapping[str, Any]) -> str:

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tfrl.errors import InputError
-from tfrl.export.audit import read_test_vectors
+from tfrl.export.checks.audit import read_test_vectors
 from tfrl.runtime.manifest import FILES, MANIFEST, Manifest, find_version, versions
+from tfrl.support.errors import InputError
 
 IMAGE = "tensorflow/serving:2.20.0"  # the release whose operations exports are held to
 MODELS_CONFIG, BATCHING_CONFIG = "models.config", "batching.config"

@@ -6,15 +6,14 @@ import pytest
 from hypothesis import settings
 
 import tfrl
-from tests import team_agent
 from tests.model_server import ModelServer
 from tests.support import ALL_FORMATS, SMALL
-from tfrl import registry
 from tfrl.cli.main import main
+from tfrl.config import registry
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
-registry.ALGORITHMS["latch"] = team_agent.ALGORITHM
+registry.ALGORITHMS["latch"] = "tests.team_agent:ALGORITHM"
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -3,11 +3,11 @@
 import numpy as np
 import tensorflow as tf
 
-from tfrl import seeds
-from tfrl.envs.pure import PureEnv
-from tfrl.envs.traffic.interface import Padding
+from tfrl.envs.compiled import PureEnv
+from tfrl.simulators.traffic.interface import Padding
 from tfrl.specs import spaces, teams
 from tfrl.specs.env import ALIVE, MASK, EnvSpec
+from tfrl.tensors import seeds
 
 CENTRE, SPREAD = np.float32([1000, 0.001]), np.float32([50, 1e-4])
 

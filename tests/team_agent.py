@@ -2,15 +2,16 @@
 
 import tensorflow as tf
 
-from tfrl import losses, seeds
-from tfrl.actions import ActionCodec, mask_scores
 from tfrl.agents.base import Agent
-from tfrl.encoding import Encoder
-from tfrl.optimizers import Adam
-from tfrl.policy import Decision, Head, Policy
-from tfrl.registry import Algorithm
-from tfrl.settings import Preset, Settings
+from tfrl.config.registry import Algorithm
+from tfrl.config.settings import Preset, Settings
+from tfrl.learning import losses
+from tfrl.learning.optimizers import Adam
+from tfrl.policy.actions import ActionCodec, mask_scores
+from tfrl.policy.encoding import Encoder
+from tfrl.policy.model import Decision, Head, Policy
 from tfrl.specs.env import ALIVE
+from tfrl.tensors import seeds
 
 
 class LatchSettings(Settings, frozen=True, kw_only=True):

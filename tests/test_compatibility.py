@@ -8,9 +8,9 @@ import pytest
 import tfrl
 from tests.fixtures.runs.record import RESUMED_STEPS, last_row
 from tests.support import ALL_FORMATS, ROOT
-from tfrl import seeds
 from tfrl.agents.options import storage
-from tfrl.envs.power.env import Power
+from tfrl.simulators.power.env import Power
+from tfrl.tensors import seeds
 
 FIXTURES = ROOT / "tests" / "fixtures"
 STORED_RUNS = sorted(path.parent.name for path in FIXTURES.glob("runs/*/run.json"))

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 import tfrl
 from tests.support import run_python
-from tfrl import config, registry, yamlfile
+from tfrl.config import registry, yamlfile
+from tfrl.config import resolution as config
 
 TEXT = "algo: ppo\nenv: Pendulum-v1\nsteps: 1e5\n\n# café\nsettings:\n  learning_rate: 1e-3\n  num_envs: 1_0\n"
 
@@ -111,7 +112,7 @@ def test_a_faulty_file_is_explained(text, message):
 
 
 @pytest.mark.parametrize(
-    ("algo", "preset"), [(a, p) for a, entry in registry.ALGORITHMS.items() for p in entry.presets]
+    ("algo", "preset"), [(algo, preset) for algo in registry.names() for preset in registry.find(algo).presets]
 )
 def test_every_preset_resolves_and_survives_its_own_file(algo, preset):
     resolved = config.resolve(config.request({"algo": algo, "env_args": {"text": "1e3", "size": 1e-7}}), preset)

@@ -9,9 +9,11 @@ import tensorflow as tf
 
 import tfrl
 from tests.support import ALL_FORMATS, SMALL, differing, final_arrays, interrupted
-from tfrl import registry, seeds
-from tfrl.export.audit import open_format
-from tfrl.run import training
+from tfrl.agents.building import build_agent
+from tfrl.config import registry
+from tfrl.experiments import training
+from tfrl.export.checks.audit import open_format
+from tfrl.tensors import seeds
 
 
 @dataclass
@@ -167,7 +169,7 @@ def test_equal_seeds_give_equal_weights(setup, matched):
 @pytest.mark.parametrize("setup", each(CASES))
 def test_another_seed_gives_other_weights(setup, matched):
     run, _ = matched(*setup)
-    first, second = (registry.find(run.config.algo).build(run.spec, run.config.settings, seed) for seed in (1, 2))
+    first, second = (build_agent(run.config.algo, run.spec, run.config.settings, seed) for seed in (1, 2))
     weights = [next(iter(agent.knowledge().values()))[0].numpy() for agent in (first, second)]
     assert not np.array_equal(*weights)
 

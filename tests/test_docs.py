@@ -8,7 +8,7 @@ import msgspec
 import pytest
 
 from tests.support import ROOT
-from tfrl import registry
+from tfrl.config import registry
 from tfrl.runtime.manifest import versions
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -63,7 +63,7 @@ def test_links_lead_somewhere(page):
 
 def test_every_setting_is_documented():
     manual = "".join(page.read_text() for page in PAGES)
-    shipped = [entry.settings for entry in registry.ALGORITHMS.values() if entry.agent.startswith("tfrl.")]
+    shipped = [entry.settings for entry in map(registry.find, registry.names()) if entry.agent.startswith("tfrl.")]
     assert [
         field.name for kind in shipped for field in msgspec.structs.fields(kind) if f"`{field.name}`" not in manual
     ] == []

@@ -9,11 +9,11 @@ import tfrl
 from tests.probe_envs import Constant, Patience
 from tests.python_envs import Counter, Masked
 from tests.team_agent import Latch, LatchSettings
-from tfrl.envs.batch import LocalBatch
-from tfrl.envs.gymnasium_adapter import GymnasiumEnv
-from tfrl.envs.pure import PureHostEnv
-from tfrl.envs.readings import episode_metrics
+from tfrl.envs.adapters.from_gymnasium import GymnasiumEnv
+from tfrl.envs.adapters.readings import episode_metrics
+from tfrl.envs.compiled import PureHostEnv
 from tfrl.envs.source import EnvSource
+from tfrl.envs.stepping.local import LocalBatch
 from tfrl.training.compiled import CompiledDriver
 from tfrl.training.host import HostDriver
 

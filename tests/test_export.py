@@ -12,12 +12,12 @@ from ai_edge_litert.interpreter import Interpreter
 
 import tfrl
 from tests.support import ALL_FORMATS, SMALL
-from tfrl.actions import ActionCodec
-from tfrl.encoding import Encoder
-from tfrl.export import litert_format, onnx_format, savedmodel_format
-from tfrl.export.audit import open_format
-from tfrl.export.comparison import compare
-from tfrl.export.verification import Verifier
+from tfrl.export.checks.audit import open_format
+from tfrl.export.checks.comparison import compare
+from tfrl.export.checks.verification import Verifier
+from tfrl.export.formats import litert_format, onnx_format, savedmodel_format
+from tfrl.policy.actions import ActionCodec
+from tfrl.policy.encoding import Encoder
 from tfrl.specs import spaces
 from tfrl.specs.contract import Contract
 from tfrl.specs.env import EnvSpec

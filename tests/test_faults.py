@@ -14,7 +14,7 @@ import tfrl
 from tests.python_envs import AnyTeam, Anything
 from tests.support import ROOT
 from tests.test_spaces import SMALL_AGENTS
-from tfrl.run import folder
+from tfrl.experiments import folder
 from tfrl.training.checkpoints import Checkpoints
 
 

@@ -15,9 +15,11 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from benchmarks.reading import READERS, TASKS_FLOW, flow
-from tfrl import InputError, files, tables, yamlfile
-from tfrl.envs.traffic import sumo_files
+from tfrl import InputError
+from tfrl.config import yamlfile
 from tfrl.export import serving_config
+from tfrl.simulators.traffic import sumo_files
+from tfrl.support import files, tables
 
 SAMPLES = {kind: reader.make(2) for kind, reader in READERS.items()}
 TYPED = ("config", "map", "roadnet", "flow", "counts", "tasks")

@@ -13,7 +13,7 @@ import pytest
 
 import tfrl
 from tests.support import ALL_FORMATS, ROOT
-from tfrl import registry
+from tfrl.config import registry
 
 PLAY = """
 import importlib.util, sys, gymnasium, tfrl

@@ -7,12 +7,13 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tfrl import losses, seeds
-from tfrl.calls import compiled
-from tfrl.kernels import convolution, cos_pi
-from tfrl.moments import RewardScaler, RunningMoments
-from tfrl.networks import StackedMLP, weights_of
-from tfrl.optimizers import Adam, scheduled
+from tfrl.learning import losses
+from tfrl.learning.moments import RewardScaler, RunningMoments
+from tfrl.learning.optimizers import Adam, scheduled
+from tfrl.networks.mlp import StackedMLP, weights_of
+from tfrl.tensors import seeds
+from tfrl.tensors.calls import compiled
+from tfrl.tensors.kernels import convolution, cos_pi
 from tfrl.training.driver import Experience
 from tfrl.training.statistics import Statistics
 

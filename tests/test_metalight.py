@@ -8,14 +8,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tfrl
-from tfrl import InputError, registry, seeds
+from tfrl import InputError
+from tfrl.agents.building import build_agent
 from tfrl.agents.metalight.gradients import global_gradient, individual_gradient, task_losses
 from tfrl.agents.metalight.network import FrapNetwork, q_values
 from tfrl.agents.metalight.settings import MetaLightSettings
-from tfrl.envs.batch import LocalBatch
-from tfrl.envs.pure import PureHostEnv
-from tfrl.envs.traffic.env import Traffic
-from tfrl.run.adaptation import verdict
+from tfrl.envs.compiled import PureHostEnv
+from tfrl.envs.stepping.local import LocalBatch
+from tfrl.experiments.adaptation import verdict
+from tfrl.simulators.traffic.env import Traffic
+from tfrl.tensors import seeds
 from tfrl.training.compiled import CompiledDriver
 from tfrl.training.host import HostDriver
 
@@ -125,7 +127,7 @@ def test_the_order_of_tasks_does_not_change_the_global_update(second_order):
 
 def driven(host=False, **settings):
     env, settings = Traffic(), MetaLightSettings(**{"warmup_steps": 4, "round_steps": 12, "batch_size": 4} | settings)
-    agent = registry.find("metalight").build(env.spec, settings, 0)
+    agent = build_agent("metalight", env.spec, settings, 0)
     return agent, HostDriver(
         agent, settings, 0, LocalBatch([PureHostEnv(env) for _ in range(settings.num_envs)])
     ) if host else CompiledDriver(agent, settings, 0, env)

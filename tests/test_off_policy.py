@@ -9,15 +9,18 @@ import tfrl
 from tests.probe_envs import Match
 from tests.python_envs import Anything
 from tests.support import differing
-from tfrl import config, losses, registry, seeds
-from tfrl.actions import epsilon_greedy
+from tfrl.agents.building import build_agent
 from tfrl.agents.ddpg.agent import ornstein_uhlenbeck
 from tfrl.agents.ddpg.learner import value_of
-from tfrl.networks import weights_of
-from tfrl.replay import Replay
-from tfrl.rollout import Rollout, TimeStep
+from tfrl.config import resolution as config
+from tfrl.learning import losses
+from tfrl.learning.replay import Replay
+from tfrl.networks.mlp import weights_of
+from tfrl.policy.actions import epsilon_greedy
 from tfrl.specs import spaces
 from tfrl.specs.env import EnvSpec
+from tfrl.tensors import seeds
+from tfrl.tensors.rollout import Rollout, TimeStep
 
 SEED = seeds.root(0, 0)
 
@@ -25,7 +28,7 @@ SEED = seeds.root(0, 0)
 def build(algo, env, **settings):
     small = {"hidden": [8], "batch_size": 16, "buffer_size": 64, "warmup_steps": 0, "updates_per_step": 1 / 32}
     resolved = config.resolve(config.request({"algo": algo, "settings": small | settings}))
-    return registry.find(algo).build(env.spec, resolved.settings, 0)
+    return build_agent(algo, env.spec, resolved.settings, 0)
 
 
 def random_rollout(agent, seed=0):

@@ -7,15 +7,17 @@ import tensorflow as tf
 
 from benchmarks.rooms import Walk
 from tests.probe_envs import Patience
-from tfrl import InputError, registry, seeds
+from tfrl import InputError
+from tfrl.agents.building import build_agent
 from tfrl.agents.options import storage
 from tfrl.agents.options.settings import OptionsSettings
 from tfrl.agents.options.slots import rules_for
 from tfrl.agents.options.transfer import take_options
-from tfrl.config import Config, request, resolve
-from tfrl.replay import Lesson
-from tfrl.rollout import Rollout, TimeStep
+from tfrl.config.resolution import Config, request, resolve
+from tfrl.learning.replay import Lesson
 from tfrl.specs.env import zeros
+from tfrl.tensors import seeds
+from tfrl.tensors.rollout import Rollout, TimeStep
 
 WALK, SEED = Walk(), seeds.root(0, 0)
 SPEC, CELLS = WALK.env.spec, {"observation": tf.constant(WALK.cells, tf.float32)}
@@ -26,7 +28,7 @@ def configured(**settings):
 
 
 def build(spec=SPEC, **settings):
-    return registry.find("options").build(spec, configured(**settings).settings, 0)
+    return build_agent("options", spec, configured(**settings).settings, 0)
 
 
 def explored(**settings):

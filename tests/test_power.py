@@ -10,14 +10,14 @@ from pettingzoo.test import parallel_api_test
 
 import tfrl
 from tests.support import ALL_FORMATS
-from tfrl import seeds
 from tfrl.envs import parallel_env
-from tfrl.envs.power import baselines
-from tfrl.envs.power.env import Power
-from tfrl.envs.power.network import Network, link_rates
-from tfrl.envs.pure import PureHostEnv
-from tfrl.loops import scan
+from tfrl.envs.compiled import PureHostEnv
+from tfrl.simulators.power import baselines
+from tfrl.simulators.power.env import Power
+from tfrl.simulators.power.network import Network, link_rates
 from tfrl.specs.contract import Contract
+from tfrl.tensors import seeds
+from tfrl.tensors.loops import scan
 from tfrl.training.baselines import evaluate_baseline
 from tfrl.training.evaluation import evaluate
 

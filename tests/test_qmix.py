@@ -10,17 +10,20 @@ import tfrl
 from benchmarks.teams import play_two_step
 from tests.python_envs import Relay
 from tests.support import ALL_FORMATS
-from tfrl import InputError, losses, registry, seeds
+from tfrl import InputError
+from tfrl.agents.building import build_agent
 from tfrl.agents.qmix.networks import MonotonicMixer
 from tfrl.agents.qmix.settings import QMIXSettings
-from tfrl.envs.batching import make_batch
 from tfrl.envs.source import EnvSource
-from tfrl.export.audit import open_format
-from tfrl.networks import weights_of
-from tfrl.rollout import Rollout, TimeStep
+from tfrl.envs.stepping.choosing import make_batch
+from tfrl.export.checks.audit import open_format
+from tfrl.learning import losses
+from tfrl.networks.mlp import weights_of
 from tfrl.runtime.manifest import Manifest
 from tfrl.runtime.policy import DeployedPolicy
 from tfrl.specs.env import ALIVE, MASK
+from tfrl.tensors import seeds
+from tfrl.tensors.rollout import Rollout, TimeStep
 from tfrl.training.host import HostDriver
 
 RELAY, SEED = EnvSource("tests.python_envs:Relay", {}), seeds.root(0, 0)
@@ -32,7 +35,7 @@ MIXER = MonotonicMixer(3, 5, QMIXSettings(), np.random.default_rng(0))
 def collected(rollouts=1, **settings):
     """An untrained agent with `Relay`'s episodes in its replay, and the last rollout."""
     settings = QMIXSettings(**{"width": 8, "num_envs": 2, "rollout_steps": 8, "episode_steps": 6} | settings)
-    agent = registry.find("qmix").build(RELAY.spec, settings, 0)
+    agent = build_agent("qmix", RELAY.spec, settings, 0)
     driver = HostDriver(agent, settings, 0, make_batch(RELAY, settings.num_envs, 0, 0))
     taken = [driver.collect(number) for number in range(rollouts)]
     for rollout in taken:

@@ -6,8 +6,8 @@ from gymnasium.utils.env_checker import check_env
 import tfrl.envs  # noqa: F401 - registers the ids
 from tests.support import DATA, needs_data
 from tfrl import InputError
-from tfrl.envs.four_rooms import floor_plan
-from tfrl.envs.pinball.maps import read_map
+from tfrl.simulators.four_rooms import floor_plan
+from tfrl.simulators.pinball.maps import read_map
 
 HEAD = "ball 0.02\ntarget 0.9 0.5 0.04\nstart 0.5 0.5\n"
 

@@ -20,7 +20,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import tfrl
 from tests.python_envs import Counter
 from tests.support import ROOT, SMALL, differing, final_arrays, interrupted, run_python, start_python
-from tfrl.run import folder
+from tfrl.experiments import folder
 from tfrl.runtime.manifest import env_args_of
 from tfrl.training.checkpoints import Checkpoints
 

@@ -19,22 +19,23 @@ from filelock import FileLock
 import tfrl
 from tests.python_envs import Counter, Masked
 from tests.support import SMALL, differing, final_arrays, run_python, start_python
-from tfrl import registry
 from tfrl.cli import train
 from tfrl.cli.parsing import Parser
-from tfrl.config import Request, resolve
-from tfrl.envs.batch import NO_SEED, LocalBatch
-from tfrl.envs.batching import make_batch
+from tfrl.config import registry
+from tfrl.config.resolution import Request, resolve
+from tfrl.envs.adapters.vector import VectorBatch
+from tfrl.envs.batch import NO_SEED
 from tfrl.envs.checking import try_out
 from tfrl.envs.random_play import choose_at_random
 from tfrl.envs.source import EnvSource
-from tfrl.envs.vector import VectorBatch
-from tfrl.envs.workers import WorkerBatch
-from tfrl.errors import InputError
-from tfrl.run import assembly
-from tfrl.run.assembly import assemble
-from tfrl.run.intervals import interquartile_mean, interval
-from tfrl.text import say_once
+from tfrl.envs.stepping.choosing import make_batch
+from tfrl.envs.stepping.local import LocalBatch
+from tfrl.envs.stepping.workers import WorkerBatch
+from tfrl.experiments import assembly
+from tfrl.experiments.assembly import assemble
+from tfrl.experiments.intervals import interquartile_mean, interval
+from tfrl.support.errors import InputError
+from tfrl.support.text import say_once
 from tfrl.training.cluster import Cluster
 
 slow = pytest.mark.slow

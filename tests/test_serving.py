@@ -19,8 +19,8 @@ from tensorflow_serving.config import model_server_config_pb2
 import tfrl
 from tests.python_envs import Relay
 from tests.support import ROOT, run_python
-from tfrl.export.savedmodel_format import WARMUP, SessionModel
-from tfrl.export.serving_ops import unsupported_ops
+from tfrl.export.formats.savedmodel_format import WARMUP, SessionModel
+from tfrl.export.formats.serving_ops import unsupported_ops
 
 both_protocols = pytest.mark.parametrize("scheme", ["http", "grpc"])
 OBSERVATIONS = np.random.default_rng(0).normal(0, 0.05, (9, 4))

@@ -6,9 +6,9 @@ import pytest
 
 import tfrl
 from tests.support import ROOT
-from tfrl.config import Config
-from tfrl.export.audit import audit
-from tfrl.run.scoring import score
+from tfrl.config.resolution import Config
+from tfrl.experiments.scoring import score
+from tfrl.export.checks.audit import audit
 
 MODELS = ROOT / "saved_models"
 FOLDERS = sorted(path.parent for path in MODELS.glob("*/score.json"))

@@ -14,19 +14,19 @@ from hypothesis import strategies as st
 import tfrl
 from tests.python_envs import AnyTeam, Anything, Catch, Recall
 from tests.support import ALL_FORMATS, SMALL, final_arrays
-from tfrl import registry
-from tfrl.config import Request, resolve
-from tfrl.encoding import Encoder
-from tfrl.envs.gymnasium_adapter import agent_spec
+from tfrl.agents.building import build_agent
+from tfrl.config.resolution import Request, resolve
+from tfrl.envs.adapters.from_gymnasium import agent_spec
 from tfrl.envs.source import EnvSource
-from tfrl.export.audit import open_format
+from tfrl.export.checks.audit import open_format
 from tfrl.export.options import ExportOptions
 from tfrl.export.pipeline import export_policy
+from tfrl.networks.vision import image_shape
+from tfrl.policy.encoding import Encoder
+from tfrl.policy.stacking import stacked_spec
 from tfrl.specs import teams
 from tfrl.specs.env import zeros
-from tfrl.stacking import stacked_spec
 from tfrl.training.evaluation import evaluate
-from tfrl.vision import image_shape
 
 slow = pytest.mark.slow
 REPLAY = {"hidden": [8], "batch_size": 8, "buffer_size": 200, "warmup_steps": 32, "eval_episodes": 2}
@@ -127,7 +127,7 @@ TASKS = st.sampled_from(list(ACTIONS)).flatmap(
 def check_random_policy(algo, observation, action, frames):
     source = EnvSource(partial(AnyTeam if algo == "qmix" else Anything, observation, action), {})
     asked = SMALL_AGENTS[algo] | {"frame_stack": 1 if algo == "options" else frames}
-    agent = registry.find(algo).build(source.spec, resolve(Request(algo=algo, settings=asked)).settings, 0)
+    agent = build_agent(algo, source.spec, resolve(Request(algo=algo, settings=asked)).settings, 0)
     rng, policy, spec = np.random.default_rng(0), agent.policy, source.spec
     for weight in (one for name in ("actor", "network", "primitive") for one in agent.knowledge().get(name, [])):
         weight.assign_add(rng.normal(0, 0.1, weight.shape).astype(np.float32))
@@ -247,7 +247,7 @@ def test_stacked_frames_recall_a_cue_and_one_frame_does_not(algo):
 
 def test_stacked_frames_start_as_copies_shift_and_skip_an_invalid_row():
     spec = EnvSource(lambda: Anything(spaces.Box(0, 9, (1,)), CHOICE), {}).spec
-    policy = registry.find("ppo").build(spec, resolve(Request(settings={"frame_stack": 3})).settings, 0).policy
+    policy = build_agent("ppo", spec, resolve(Request(settings={"frame_stack": 3})).settings, 0).policy
     state, seen = np.zeros((1, 3), np.float32), []
     for value in (4, 5, np.nan, 6):
         state = policy({"observation": np.float32([[value]]), "state": state})["next_state"]

@@ -12,12 +12,13 @@ import tensorflow as tf
 from gymnasium.utils.env_checker import check_env
 
 from tests.support import DATA, needs_data
-from tfrl import InputError, seeds
-from tfrl.config import Request, resolve
-from tfrl.envs.traffic.cityflow import USUAL_ROUTES, VEHICLE, read_flow, read_roadnet
-from tfrl.envs.traffic.counts import read_counts
-from tfrl.envs.traffic.env import Traffic
-from tfrl.envs.traffic.phases import MOVEMENTS, read_phases
+from tfrl import InputError
+from tfrl.config.resolution import Request, resolve
+from tfrl.simulators.traffic.cityflow import USUAL_ROUTES, VEHICLE, read_flow, read_roadnet
+from tfrl.simulators.traffic.counts import read_counts
+from tfrl.simulators.traffic.env import Traffic
+from tfrl.simulators.traffic.phases import MOVEMENTS, read_phases
+from tfrl.tensors import seeds
 from tfrl.training.baselines import evaluate_baseline
 
 TRAFFIC, SEED = DATA / "traffic", seeds.root(0, 0)

@@ -13,9 +13,9 @@ from gymnasium.envs.classic_control import CartPoleEnv
 
 import tfrl
 from tests.support import ROOT, start_python
-from tfrl import registry
-from tfrl.config import Request, resolve
-from tfrl.run import plotting, search, tuning
+from tfrl.config import registry
+from tfrl.config.resolution import Request, resolve
+from tfrl.experiments import plotting, search, tuning
 
 FIXTURES = ROOT / "tests" / "fixtures"
 POOR = ["--steps", 20_000, "--set", "learning_rate=1e-7", "--set", "hidden=[16]", "--set", "eval_episodes=20"]

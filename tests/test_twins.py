@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tfrl import seeds
 from tfrl.envs.source import EnvSource
+from tfrl.tensors import seeds
 
 # Each task with a rule that reaches its goal, its walls or its speed limits, which random play does not.
 PUMPS = {

@@ -5,11 +5,10 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tfrl.errors import InputError, ServerError, TfrlError, TrainingError, VerificationError
+from tfrl.support.errors import InputError, ServerError, TfrlError, TrainingError, VerificationError
 
 if TYPE_CHECKING:
-    from tfrl.run.stored import Run, load_run
-    from tfrl.run.training import fit
+    from tfrl.experiments.run import Run, fit, load_run
     from tfrl.runtime.loading import load_policy
 
 __version__ = "0.1.0"
@@ -26,9 +25,9 @@ __all__ = [
 ]
 
 _LAZY = {
-    "Run": "tfrl.run.stored",
-    "fit": "tfrl.run.training",
-    "load_run": "tfrl.run.stored",
+    "Run": "tfrl.experiments.run",
+    "fit": "tfrl.experiments.run",
+    "load_run": "tfrl.experiments.run",
     "load_policy": "tfrl.runtime.loading",
 }
 

@@ -8,14 +8,14 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfrl.errors import InputError
-from tfrl.export.tf_agents_format import Interface, tf_agents
-from tfrl.rollout import Tensors
-from tfrl.run.folder import is_run
-from tfrl.run.stored import Run, load_run
+from tfrl.experiments.folder import is_run
+from tfrl.experiments.run import Run, load_run
+from tfrl.export.formats.tf_agents_format import Interface, tf_agents
 from tfrl.runtime.loading import is_address, load_policy
 from tfrl.runtime.policy import DeployedPolicy
 from tfrl.specs.contract import Contract
+from tfrl.support.errors import InputError
+from tfrl.tensors.rollout import Tensors
 
 __all__ = ["wrap_policy"]
 

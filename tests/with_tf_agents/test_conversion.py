@@ -17,7 +17,7 @@ from tf_agents.policies.q_policy import QPolicy
 import tfrl
 from tests.support import ALL_FORMATS
 from tests.with_tf_agents import envs
-from tfrl.export import saver_policy
+from tfrl.export.importers import saver_policy
 
 Dense = tf_keras.layers.Dense
 

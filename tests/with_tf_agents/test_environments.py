@@ -4,8 +4,8 @@ from tf_agents.specs import ArraySpec, BoundedArraySpec
 
 from tests.with_tf_agents import envs
 from tfrl import InputError
+from tfrl.envs.adapters.from_tf_agents import from_tf_agents
 from tfrl.envs.source import EnvSource
-from tfrl.envs.tf_agents_adapter import from_tf_agents
 from tfrl.specs import spaces
 
 

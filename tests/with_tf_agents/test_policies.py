@@ -14,7 +14,7 @@ import tfrl
 from tests.support import ROOT, SMALL
 from tests.test_docs import run_examples
 from tests.with_tf_agents import envs
-from tfrl.export.tf_agents_format import Interface
+from tfrl.export.formats.tf_agents_format import Interface
 from tfrl.specs.contract import Contract
 from tfrl.specs.env import EnvSpec
 from tfrl.tf_agents import wrap_policy

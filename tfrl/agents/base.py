@@ -5,11 +5,11 @@ from functools import partial
 
 import tensorflow as tf
 
-from tfrl.calls import compiled
-from tfrl.errors import InputError
-from tfrl.loops import scan, take_rows
-from tfrl.policy import Policy
-from tfrl.rollout import Rollout, Tensors, TimeStep
+from tfrl.policy.model import Policy
+from tfrl.support.errors import InputError
+from tfrl.tensors.calls import compiled
+from tfrl.tensors.loops import scan, take_rows
+from tfrl.tensors.rollout import Rollout, Tensors, TimeStep
 
 
 class Agent(ABC):

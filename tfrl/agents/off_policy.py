@@ -5,16 +5,16 @@ from collections.abc import Mapping
 
 import tensorflow as tf
 
-from tfrl import seeds
-from tfrl.actions import ActionCodec
 from tfrl.agents.base import Agent
-from tfrl.encoding import Encoder
-from tfrl.loops import scan
-from tfrl.moments import RunningMoments
-from tfrl.replay import Lesson, Replay, Transitions
-from tfrl.rollout import Rollout, Tensors
-from tfrl.settings import OffPolicySettings
+from tfrl.config.settings import OffPolicySettings
+from tfrl.learning.moments import RunningMoments
+from tfrl.learning.replay import Lesson, Replay, Transitions
+from tfrl.policy.actions import ActionCodec
+from tfrl.policy.encoding import Encoder
 from tfrl.specs.env import ALIVE, EnvSpec, TensorInfo
+from tfrl.tensors import seeds
+from tfrl.tensors.loops import scan
+from tfrl.tensors.rollout import Rollout, Tensors
 
 
 class OffPolicyAgent(Agent):

@@ -3,9 +3,9 @@
 import tensorflow as tf
 
 from tfrl.agents.base import Agent
-from tfrl.rollout import Rollout, Tensors, TimeStep
+from tfrl.policy.stacking import FrameStack, StackingPolicy
 from tfrl.specs.env import ALIVE
-from tfrl.stacking import FrameStack, StackingPolicy
+from tfrl.tensors.rollout import Rollout, Tensors, TimeStep
 
 
 class StackingAgent(Agent):

@@ -25,10 +25,10 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(options: Namespace) -> Report:
-    from tfrl.run.adaptation import adapt, verdict
-    from tfrl.run.stored import load_run
+    from tfrl.experiments.adaptation import adapt, verdict
+    from tfrl.experiments.run import load_run
 
     named = {name: value for name in (*_FILES, "phases") if (value := getattr(options, name)) is not None}
     junction, settings = assignments(options.env_arg, "--env-arg") | named, assignments(options.set, "--set")
-    adapted = adapt(load_run(options.run), junction, options.episodes, options.seed, options.out, settings)
+    adapted = load_run(adapt(load_run(options.run), junction, options.episodes, options.seed, options.out, settings))
     return {"run": str(adapted.path), **adapted.result}, f"{verdict(adapted.result)}\nThe new run is {adapted.path}"

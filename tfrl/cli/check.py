@@ -14,7 +14,7 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(options: Namespace) -> Report:
-    from tfrl.run.checking import check, describe
+    from tfrl.experiments.checking import check, describe
 
     report = check(options.env, assignments(options.env_arg, "--env-arg"), options.steps)
     return report, describe(report)

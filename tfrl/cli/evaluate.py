@@ -19,7 +19,7 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(options: Namespace) -> Report:
-    from tfrl.run.scoring import score, score_baseline
+    from tfrl.experiments.scoring import score, score_baseline
 
     where = options.env, assignments(options.env_arg, "--env-arg"), options.episodes, options.seed, options.video
     summary = score(options.source, *where) if options.baseline is None else score_baseline(options.baseline, *where)

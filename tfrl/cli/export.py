@@ -4,7 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from tfrl.cli.parsing import Parser, Report, add_env_arguments, assignments, whole_number
-from tfrl.errors import InputError
+from tfrl.support.errors import InputError
 
 
 def add_arguments(parser: Parser) -> None:
@@ -32,9 +32,9 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(options: Namespace) -> Report:
+    from tfrl.experiments.conversion import convert, is_foreign_saved_model
+    from tfrl.experiments.run import load_run
     from tfrl.export.options import ExportOptions
-    from tfrl.run.conversion import convert, is_foreign_saved_model
-    from tfrl.run.stored import load_run
 
     chosen = {
         name: getattr(options, name) for name in ("quantize", "agent", "batch_size", "against", "tolerance", "force")

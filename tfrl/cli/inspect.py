@@ -4,7 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from tfrl.cli.parsing import Parser, Report
-from tfrl.errors import InputError
+from tfrl.support.errors import InputError
 
 
 def add_arguments(parser: Parser) -> None:

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import tfrl
-from tfrl.boundary import environment_traceback, watchdog
 from tfrl.cli import streams
 from tfrl.cli.parsing import Parser
-from tfrl.errors import Interrupted, TfrlError, unknown
-from tfrl.text import say, table
+from tfrl.support.errors import Interrupted, TfrlError, unknown
+from tfrl.support.text import say, table
+from tfrl.support.user_code import environment_traceback, watchdog
 
 COMMANDS = {
     "check": "Try an environment, and report its spaces, speed and problems, and the algorithms that fit.",

@@ -5,10 +5,10 @@ import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
-from tfrl.errors import InputError, unknown
+from tfrl.support.errors import InputError, unknown
 
 if TYPE_CHECKING:
-    from tfrl.config import Request
+    from tfrl.config.resolution import Request
 
 Report: TypeAlias = tuple[dict[str, Any], str]  # a command's result, for --json and for people
 CONFIG_FLAGS = ("algo", "env_arg", "seed", "preset", "config", "set", "backend")
@@ -58,7 +58,7 @@ def add_config_arguments(parser: Parser) -> None:
 
 def asked_for(options: argparse.Namespace) -> tuple["Request", str | None, str | None, str | None]:
     """The flags' request, then the environment, the preset and the config file."""
-    from tfrl.config import request
+    from tfrl.config.resolution import request
 
     flags = {name: getattr(options, name) for name in ("algo", "steps", "seed", "backend")}
     flags |= {"env_args": assignments(options.env_arg, "--env-arg"), "settings": assignments(options.set, "--set")}
@@ -82,7 +82,7 @@ def add_env_args(parser: Parser) -> None:
 
 
 def assignments(pairs: Sequence[str], flag: str) -> dict[str, Any]:
-    from tfrl import yamlfile
+    from tfrl.config import yamlfile
 
     values = {}
     for pair in pairs:

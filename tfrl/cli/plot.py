@@ -15,7 +15,7 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(options: Namespace) -> Report:
-    from tfrl.run.plotting import plot
+    from tfrl.experiments.plotting import plot
 
     result = plot(options.runs, options.metric, options.out)
     return result, f"Drew {result['plot']}"

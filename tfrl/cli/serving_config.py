@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tfrl.cli.parsing import Parser, Report
-from tfrl.errors import InputError, unknown
+from tfrl.support.errors import InputError, unknown
 
 if TYPE_CHECKING:
     from tfrl.export.serving_config import Model
@@ -27,7 +27,7 @@ def add_arguments(parser: Parser) -> None:
 
 def run(options: Namespace) -> Report:
     from tfrl.export import serving_config as serving
-    from tfrl.files import write_text
+    from tfrl.support.files import write_text
 
     by_name: dict[str, Model] = {}
     for text in options.models:

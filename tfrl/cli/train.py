@@ -14,7 +14,7 @@ from tfrl.cli.parsing import (
     seed_list,
     whole_number,
 )
-from tfrl.errors import InputError, TfrlError
+from tfrl.support.errors import InputError, TfrlError
 
 
 def add_arguments(parser: Parser) -> None:
@@ -30,10 +30,10 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(options: Namespace) -> Report:
+    from tfrl.experiments import groups
+    from tfrl.experiments.run import load_run
+    from tfrl.experiments.training import configure, resume, start
     from tfrl.export.publishing import check_model_folder
-    from tfrl.run import groups
-    from tfrl.run.stored import load_run
-    from tfrl.run.training import configure, resume, start
     from tfrl.training.cluster import Cluster
     from tfrl.training.signals import stop_with_parent
 
@@ -50,12 +50,13 @@ def run(options: Namespace) -> Report:
         refuse_beside_resume(options, (*CONFIG_FLAGS, "seeds", "init", "out"), "use --init")
         if is_group:
             return groups.train(Path(options.resume), options.env, options.steps, options.device)
-        trained = resume(load_run(options.resume, options.env), options.steps, options.device, options.owns_process)
+        resume(load_run(options.resume, options.env), options.steps, options.device, options.owns_process)
+        trained = load_run(options.resume, options.env)
     else:
         asked = *asked_for(options), options.init
         if is_group:
             return groups.start(*configure(*asked), options.seeds, options.out, options.device)
-        trained = start(*asked, options.out, options.device, options.owns_process)
+        trained = load_run(start(*asked, options.out, options.device, options.owns_process), options.env)
 
     result = {"run": str(trained.path), **trained.result}
     text = f"{trained.path}: {result['env_steps']:,} steps, {describe_evaluation(result)}"

@@ -33,8 +33,8 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(options: Namespace) -> Report:
-    from tfrl.run import search, tuning
-    from tfrl.run.training import configure
+    from tfrl.experiments import search, tuning
+    from tfrl.experiments.training import configure
 
     if options.resume is None:
         config, _ = configure(*asked_for(options), None)

@@ -4,7 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from tfrl.cli.parsing import Parser, Report
-from tfrl.text import table
+from tfrl.support.text import table
 
 _COLUMNS = {"status": "", "max_error": ".1e", "median_microseconds": ".1f", "p99_microseconds": ".1f"}
 
@@ -14,7 +14,7 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(options: Namespace) -> Report:
-    from tfrl.export.audit import audit
+    from tfrl.export.checks.audit import audit
     from tfrl.runtime.manifest import find_version
 
     version = find_version(Path(options.source))

@@ -7,14 +7,14 @@ from typing import Any
 import gymnasium
 
 from tfrl.envs.catalog import OWN, make_pure
-from tfrl.errors import InputError, import_extra
+from tfrl.support.errors import InputError, import_extra
 
 __all__ = ["parallel_env"]
 
 
 def parallel_env(env_id: str, *, render_mode: str | None = None, **arguments: Any) -> Any:
     """One of tfrl's team environments as a PettingZoo `ParallelEnv`."""
-    wrappers = import_extra("tfrl.envs.parallel", "A PettingZoo environment", "multiagent")
+    wrappers = import_extra("tfrl.envs.adapters.to_pettingzoo", "A PettingZoo environment", "multiagent")
     if env_id in OWN and not OWN[env_id].is_team:
         raise InputError(f"{env_id} has a single agent. Make it with gymnasium.make.")
     return wrappers.PureParallelEnv(make_pure(env_id, **arguments), env_id, render_mode)
@@ -23,7 +23,7 @@ def parallel_env(env_id: str, *, render_mode: str | None = None, **arguments: An
 def _register() -> None:
     teams = [env_id for env_id, entry in OWN.items() if entry.is_team]
     for env_id in OWN.keys() - teams:
-        gymnasium.register(env_id, "tfrl.envs.single:PureGymnasiumEnv", kwargs={"env_id": env_id})
+        gymnasium.register(env_id, "tfrl.envs.adapters.to_gymnasium:PureGymnasiumEnv", kwargs={"env_id": env_id})
     if find_spec("pettingzoo"):
         import pettingzoo
 

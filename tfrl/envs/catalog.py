@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tfrl.errors import unknown
+from tfrl.support.errors import unknown
 
 
 class Entry(NamedTuple):
@@ -15,14 +15,22 @@ class Entry(NamedTuple):
 
 
 OWN = {
-    "tfrl/FourRooms-v0": Entry("tfrl.envs.four_rooms:FourRooms"),
-    "tfrl/Pinball-v0": Entry("tfrl.envs.pinball.env:Pinball", files=("map",)),
-    "tfrl/Power-v0": Entry("tfrl.envs.power.env:Power", is_team=True),
-    "tfrl/SMAX-v0": Entry("tfrl.envs.smax:Smax", is_team=True),
-    "tfrl/Spread-v0": Entry("tfrl.envs.spread:Spread", is_team=True),
-    "tfrl/Sumo-v0": Entry("tfrl.envs.traffic.sumo:Sumo", files=("net", "routes")),
-    "tfrl/Traffic-v0": Entry("tfrl.envs.traffic.env:Traffic", files=("roadnet", "flow", "tasks")),
-    "tfrl/TwoStep-v0": Entry("tfrl.envs.two_step:TwoStep", is_team=True),
+    "tfrl/FourRooms-v0": Entry("tfrl.simulators.four_rooms:FourRooms"),
+    "tfrl/Pinball-v0": Entry("tfrl.simulators.pinball.env:Pinball", files=("map",)),
+    "tfrl/Power-v0": Entry("tfrl.simulators.power.env:Power", is_team=True),
+    "tfrl/SMAX-v0": Entry("tfrl.simulators.smax:Smax", is_team=True),
+    "tfrl/Spread-v0": Entry("tfrl.simulators.spread:Spread", is_team=True),
+    "tfrl/Sumo-v0": Entry("tfrl.simulators.traffic.sumo:Sumo", files=("net", "routes")),
+    "tfrl/Traffic-v0": Entry("tfrl.simulators.traffic.env:Traffic", files=("roadnet", "flow", "tasks")),
+    "tfrl/TwoStep-v0": Entry("tfrl.simulators.two_step:TwoStep", is_team=True),
+}
+# Gymnasium's tasks that tfrl has a compiled copy of.
+TWINS = {
+    "CartPole-v1": "tfrl.simulators.classic:CartPole",
+    "Pendulum-v1": "tfrl.simulators.classic:Pendulum",
+    "Acrobot-v1": "tfrl.simulators.classic:Acrobot",
+    "MountainCar-v0": "tfrl.simulators.classic:MountainCar",
+    "MountainCarContinuous-v0": "tfrl.simulators.classic:MountainCarContinuous",
 }
 
 

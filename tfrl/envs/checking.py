@@ -8,14 +8,14 @@ from itertools import islice
 
 import numpy as np
 
+from tfrl.envs.adapters.vector import VectorBatch
 from tfrl.envs.host import HostEnv
 from tfrl.envs.random_play import Walk, choose_at_random, play_at_random
 from tfrl.envs.source import EnvSource
-from tfrl.envs.vector import VectorBatch
-from tfrl.errors import InputError
 from tfrl.specs import spaces
 from tfrl.specs.env import ALIVE, MASK, EnvSpec
 from tfrl.specs.spaces import Arrays
+from tfrl.support.errors import InputError
 
 _SECONDS = 5
 _REPLAYED_STEPS = 50

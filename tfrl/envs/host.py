@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfrl.errors import InputError
 from tfrl.specs.env import EnvSpec
 from tfrl.specs.spaces import Arrays
+from tfrl.support.errors import InputError
 
 NO_PICTURE = "This environment has no picture, so it can neither render nor be recorded."
 

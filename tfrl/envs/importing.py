@@ -11,9 +11,9 @@ from types import ModuleType
 
 import gymnasium as gym
 
-from tfrl.boundary import calls_environment
-from tfrl.errors import InputError, missing_extra
-from tfrl.legacy_keras import prepare_for_tf_agents
+from tfrl.support.errors import InputError, missing_extra
+from tfrl.support.legacy_keras import prepare_for_tf_agents
+from tfrl.support.user_code import calls_environment
 
 EXTRA_OF_PACKAGE = {
     "box2d": "box2d",

@@ -1,6 +1,7 @@
 """Turns what a user calls an environment into Python instances and, where one exists, a compiled form."""
 
 import inspect
+import pkgutil
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import chdir, contextmanager
@@ -10,30 +11,24 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import gymnasium as gym
 
-from tfrl.boundary import calls_environment
-from tfrl.envs import catalog, native_vectors, vector
-from tfrl.envs.gymnasium_adapter import GymnasiumEnv
+from tfrl.envs import catalog
+from tfrl.envs.adapters import native_vectors, vector
+from tfrl.envs.adapters.from_gymnasium import GymnasiumEnv
+from tfrl.envs.adapters.from_pettingzoo import PettingZooEnv
 from tfrl.envs.host import HostEnv, InFolder
 from tfrl.envs.importing import EXTRA_OF_PACKAGE, import_location, not_installed
-from tfrl.envs.pettingzoo_adapter import PettingZooEnv
-from tfrl.errors import InputError, import_extra, unknown
 from tfrl.specs.env import EnvSpec
+from tfrl.support.errors import InputError, import_extra, unknown
+from tfrl.support.user_code import calls_environment
 
 if TYPE_CHECKING:
-    from tfrl.envs.pure import PureEnv
+    from tfrl.envs.compiled import PureEnv
 
 Factory: TypeAlias = Callable[..., Any]
 
 # What a run records for a factory that a later process could not import, such as a lambda.
 UNNAMED_FACTORY = "<python factory>"
 
-_TWINS = {
-    "CartPole-v1": "CartPole",
-    "Pendulum-v1": "Pendulum",
-    "Acrobot-v1": "Acrobot",
-    "MountainCar-v0": "MountainCar",
-    "MountainCarContinuous-v0": "MountainCarContinuous",
-}
 # Ids that exist only once a package is imported.
 _PACKAGE_OF_PREFIX = {"ALE/": "ale_py", "PointMaze_": "gymnasium_robotics", "AntMaze_": "gymnasium_robotics"}
 
@@ -112,7 +107,7 @@ class EnvSource:
         if isinstance(made, type):
             raise InputError(f"{self.name} returned the class {made.__name__}. Return an instance: {made.__name__}().")
         if hasattr(made, "time_step_spec"):
-            from tfrl.envs.tf_agents_adapter import TFAgentsEnv
+            from tfrl.envs.adapters.from_tf_agents import TFAgentsEnv
 
             return TFAgentsEnv(made)
         if hasattr(made, "num_envs") and hasattr(made, "step") and not isinstance(made, gym.Env):
@@ -126,7 +121,7 @@ class EnvSource:
             return PettingZooEnv(made)
         if isinstance(made, gym.Env) or (hasattr(made, "step") and not hasattr(made, "baseline_episode")):
             return GymnasiumEnv(made)
-        from tfrl.envs.pure import PureEnv, PureHostEnv  # loads TensorFlow, which the others do without
+        from tfrl.envs.compiled import PureEnv, PureHostEnv  # loads TensorFlow, which the others do without
 
         if not isinstance(made, PureEnv):
             raise InputError(
@@ -143,10 +138,8 @@ class EnvSource:
     @cached_property
     def compiled(self) -> "PureEnv | None":
         """The environment itself if it is pure, or its twin if it is exactly a classic-control task."""
-        if self.name in _TWINS and not self.args:
-            from tfrl.envs import classic
-
-            return getattr(classic, _TWINS[self.name])(self.spec, self.step_limit)
+        if self.name in catalog.TWINS and not self.args:
+            return pkgutil.resolve_name(catalog.TWINS[self.name])(self.spec, self.step_limit)
         return self._pure
 
 

@@ -6,10 +6,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from tfrl.errors import InputError, unknown
 from tfrl.runtime.local import LiteRTFile, OnnxFile
 from tfrl.runtime.manifest import FILES, RUNTIMES, Manifest, file_hash, find_version
 from tfrl.runtime.policy import DeployedPolicy, OnInvalid
+from tfrl.support.errors import InputError, unknown
 
 _LOCAL_FORMATS = ("onnx", "litert")
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.errors import InputError, import_extra, unknown
 from tfrl.runtime.manifest import MANIFEST, Manifest
 from tfrl.specs.contract import PolicyFunction
 from tfrl.specs.spaces import Arrays, row_count
+from tfrl.support.errors import InputError, import_extra, unknown
 
 ONNX_MANIFEST_KEY = "tfrl_manifest"
 

@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tfrl.errors import InputError
-from tfrl.files import levels, parse_versioned_json, read_bytes
 from tfrl.specs.contract import Contract
+from tfrl.support.errors import InputError
+from tfrl.support.files import levels, parse_versioned_json, read_bytes
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"

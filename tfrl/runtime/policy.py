@@ -7,13 +7,13 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from tfrl.errors import InputError, unknown
 from tfrl.runtime.local import OnnxFile, in_batches_of
 from tfrl.runtime.manifest import Manifest
 from tfrl.specs import spaces, teams
 from tfrl.specs.contract import NEXT_STATE, SCORES, STATE, VALID, Contract, PolicyFunction
 from tfrl.specs.env import ALIVE, MASK, EnvSpec, with_shape, zeros
 from tfrl.specs.spaces import Arrays, row_count
+from tfrl.support.errors import InputError, unknown
 
 OnInvalid = Literal["warn", "raise", "ignore"]
 

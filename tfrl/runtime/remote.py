@@ -7,13 +7,13 @@ from typing import TypeVar
 
 import numpy as np
 
-from tfrl.errors import InputError, ServerError
 from tfrl.runtime.manifest import DESCRIPTION_SIGNATURE, POLICY_SIGNATURE, Manifest, describe
 from tfrl.runtime.transports import Address, Grpc, Rest, Signatures, Unavailable
 from tfrl.specs import spaces
 from tfrl.specs.contract import SCORES, STATE, VALID, Contract
 from tfrl.specs.env import MASK, EnvSpec, TensorInfo
 from tfrl.specs.spaces import Arrays, Space
+from tfrl.support.errors import InputError, ServerError
 
 _Result = TypeVar("_Result")
 

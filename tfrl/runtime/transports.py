@@ -9,9 +9,9 @@ from urllib.parse import quote, unquote, urlsplit
 
 import numpy as np
 
-from tfrl.errors import InputError, ServerError, import_extra
 from tfrl.specs.env import TensorInfo
 from tfrl.specs.spaces import Arrays
+from tfrl.support.errors import InputError, ServerError, import_extra
 
 _PATH = re.compile(r"(?:(.*)/v1/models)?/([^/:]+)(?:/versions/(\d+)|/labels/(\w+))?(?::predict)?/?")
 _REST_DTYPES = {"DT_FLOAT": "float32", "DT_UINT8": "uint8", "DT_INT64": "int64"}

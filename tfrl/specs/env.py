@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfrl.errors import InputError
 from tfrl.specs import spaces
 from tfrl.specs.spaces import Arrays, KeyPath, Leaf, Space
+from tfrl.support.errors import InputError
 
 MASK = "action_mask"
 ALIVE = "alive"  # teams only, and never exported: 1 for each agent that is still in the episode

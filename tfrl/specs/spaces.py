@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from tfrl.errors import InputError
+from tfrl.support.errors import InputError
 
 Arrays: TypeAlias = dict[str, np.ndarray]
 KeyPath: TypeAlias = tuple[str | int, ...]

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.errors import InputError, unknown
 from tfrl.specs import spaces
 from tfrl.specs.contract import NEXT_STATE, STATE, VALID, Contract, PolicyFunction
 from tfrl.specs.env import ALIVE, EnvSpec, zeros
 from tfrl.specs.spaces import Arrays, Leaf, Space
+from tfrl.support.errors import InputError, unknown
 
 
 def corner(shape: tuple[int, ...]) -> tuple[Any, ...]:

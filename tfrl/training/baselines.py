@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from tfrl.envs.compiled import PureEnv, episode_key
 from tfrl.envs.host import HostEnv
-from tfrl.envs.pure import PureEnv, episode_key
 from tfrl.envs.source import EnvSource
-from tfrl.text import say, table
+from tfrl.support.text import say, table
 from tfrl.training.evaluation import FINAL_SEED, Evaluation, episode_seeds
 
 

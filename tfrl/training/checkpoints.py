@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from tfrl.errors import InputError, check_format_version, diverged
-from tfrl.files import atomic_file
-from tfrl.text import say
+from tfrl.support.errors import InputError, check_format_version, diverged
+from tfrl.support.files import atomic_file
+from tfrl.support.text import say
 
 FORMAT_VERSION = 1
 _KEPT = 2  # the one before the newest is the fallback if that is damaged

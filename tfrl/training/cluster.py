@@ -8,7 +8,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property
 from typing import Any
 
-from tfrl.errors import InputError
+from tfrl.support.errors import InputError
 
 
 class Cluster:

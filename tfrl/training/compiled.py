@@ -4,14 +4,14 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfrl import seeds
 from tfrl.agents.base import Agent
-from tfrl.calls import LightCall, compiled
-from tfrl.envs.pure import PureEnv
-from tfrl.kernels import has_gpu
-from tfrl.loops import assign, scan, where_rows
-from tfrl.rollout import Rollout, Tensors, TimeStep
-from tfrl.settings import Settings
+from tfrl.config.settings import Settings
+from tfrl.envs.compiled import PureEnv
+from tfrl.tensors import seeds
+from tfrl.tensors.calls import LightCall, compiled
+from tfrl.tensors.kernels import has_gpu
+from tfrl.tensors.loops import assign, scan, where_rows
+from tfrl.tensors.rollout import Rollout, Tensors, TimeStep
 from tfrl.training.checkpoints import Groups
 from tfrl.training.driver import EPISODES, Driver, Experience, check_finite
 

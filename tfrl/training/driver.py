@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfrl import seeds
 from tfrl.agents.base import Agent
-from tfrl.errors import TrainingError
-from tfrl.rollout import Rollout
-from tfrl.settings import Settings
+from tfrl.config.settings import Settings
 from tfrl.specs.spaces import Arrays
+from tfrl.support.errors import TrainingError
+from tfrl.tensors import seeds
+from tfrl.tensors.rollout import Rollout
 from tfrl.training.checkpoints import Groups
 
 EPISODES = "driver"  # the group of a checkpoint that holds the episodes in progress

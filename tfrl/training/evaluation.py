@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tfrl.envs.host import HostEnv
-from tfrl.errors import TrainingError
 from tfrl.specs.contract import NEXT_STATE, STATE, VALID, Contract, PolicyFunction
 from tfrl.specs.env import ALIVE, zeros
-from tfrl.text import say, say_once
+from tfrl.support.errors import TrainingError
+from tfrl.support.text import say, say_once
 
 FINAL_SEED = 0  # of the evaluation that ends a run
 STEP_CAP = 10_000  # for environments that declare no time limit

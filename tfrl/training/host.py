@@ -3,15 +3,15 @@
 import numpy as np
 import tensorflow as tf
 
-from tfrl import seeds
 from tfrl.agents.base import Agent
-from tfrl.calls import LightCall, compiled
+from tfrl.config.settings import Settings
 from tfrl.envs.batch import NO_SEED, EnvBatch
-from tfrl.loops import where_rows
-from tfrl.rollout import Rollout, Tensors, TimeStep
-from tfrl.settings import Settings
 from tfrl.specs.contract import NEXT_STATE
 from tfrl.specs.spaces import Arrays
+from tfrl.tensors import seeds
+from tfrl.tensors.calls import LightCall, compiled
+from tfrl.tensors.loops import where_rows
+from tfrl.tensors.rollout import Rollout, Tensors, TimeStep
 from tfrl.training.driver import Driver, Experience, check_finite
 
 _EXTRA = "extra/"

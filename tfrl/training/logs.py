@@ -10,8 +10,8 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from tfrl.errors import InputError
-from tfrl.files import write_text
+from tfrl.support.errors import InputError
+from tfrl.support.files import write_text
 
 METRICS = "metrics.csv"
 

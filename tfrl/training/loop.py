@@ -9,12 +9,12 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from tfrl import seeds
 from tfrl.agents.base import Agent
+from tfrl.config.settings import Settings
 from tfrl.envs.host import HostEnv
-from tfrl.errors import Interrupted, diverged
-from tfrl.settings import Settings
-from tfrl.text import resume_command, say
+from tfrl.support.errors import Interrupted, diverged
+from tfrl.support.text import resume_command, say
+from tfrl.tensors import seeds
 from tfrl.training.checkpoints import Checkpoints
 from tfrl.training.driver import EPISODES, Driver
 from tfrl.training.evaluation import evaluate

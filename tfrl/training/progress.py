@@ -10,7 +10,7 @@ from rich.live import Live
 from rich.progress import BarColumn, Progress, TaskProgressColumn
 from rich.text import Text
 
-from tfrl.text import say
+from tfrl.support.text import say
 from tfrl.training.statistics import Statistics
 
 _SECONDS_BETWEEN_LINES = 5

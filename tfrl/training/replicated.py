@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfrl import seeds
 from tfrl.agents.base import Agent, ReplicableAgent
 from tfrl.agents.stacked import StackingAgent
-from tfrl.calls import compiled
-from tfrl.errors import TrainingError
-from tfrl.loops import take_rows
-from tfrl.rollout import Rollout, Tensors
-from tfrl.settings import Settings
-from tfrl.text import say
+from tfrl.config.settings import Settings
+from tfrl.support.errors import TrainingError
+from tfrl.support.text import say
+from tfrl.tensors import seeds
+from tfrl.tensors.calls import compiled
+from tfrl.tensors.loops import take_rows
+from tfrl.tensors.rollout import Rollout, Tensors
 from tfrl.training.checkpoints import Groups
 from tfrl.training.cluster import Cluster
 from tfrl.training.driver import Driver, Experience, check_finite

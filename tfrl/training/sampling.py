@@ -3,12 +3,12 @@
 import numpy as np
 import tensorflow as tf
 
-from tfrl import seeds
 from tfrl.agents.base import Agent
-from tfrl.calls import compiled
-from tfrl.rollout import Tensors, TimeStep
 from tfrl.specs.contract import NEXT_STATE, STATE, Contract
 from tfrl.specs.spaces import Arrays
+from tfrl.tensors import seeds
+from tfrl.tensors.calls import compiled
+from tfrl.tensors.rollout import Tensors, TimeStep
 
 
 class SampledPolicy:

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from tfrl.envs.host import HostEnv, Outcome
-from tfrl.errors import InputError, import_extra
-from tfrl.files import atomic_file
 from tfrl.specs.spaces import Arrays
-from tfrl.text import say
+from tfrl.support.errors import InputError, import_extra
+from tfrl.support.files import atomic_file
+from tfrl.support.text import say
 
 _MOST_FRAMES = 1000
 _LEAST_SIDE = 128  # a smaller picture is enlarged, in whole pixels

@@ -5,18 +5,18 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from tfrl import seeds
-from tfrl.actions import UNBOUNDED, ActionCodec
 from tfrl.agents.ddpg.learner import ActorCritic, squashed
 from tfrl.agents.ddpg.settings import DDPGSettings
 from tfrl.agents.off_policy import OffPolicyAgent
-from tfrl.errors import InputError
-from tfrl.networks import StackedMLP
-from tfrl.optimizers import ramp
-from tfrl.policy import Decision, Head, Policy
-from tfrl.replay import Transitions
-from tfrl.rollout import Tensors, TimeStep
+from tfrl.learning.optimizers import ramp
+from tfrl.learning.replay import Transitions
+from tfrl.networks.mlp import StackedMLP
+from tfrl.policy.actions import UNBOUNDED, ActionCodec
+from tfrl.policy.model import Decision, Head, Policy
 from tfrl.specs.env import EnvSpec, TensorInfo
+from tfrl.support.errors import InputError
+from tfrl.tensors import seeds
+from tfrl.tensors.rollout import Tensors, TimeStep
 
 
 class ActorHead(Head):

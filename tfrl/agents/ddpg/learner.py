@@ -3,13 +3,14 @@
 import numpy as np
 import tensorflow as tf
 
-from tfrl import losses, seeds
 from tfrl.agents.ddpg.settings import DDPGSettings
-from tfrl.encoding import Encoder
-from tfrl.networks import StackedMLP, move_towards, weights_of
-from tfrl.optimizers import Adam, scheduled
-from tfrl.replay import Lesson
-from tfrl.rollout import Tensors
+from tfrl.learning import losses
+from tfrl.learning.optimizers import Adam, scheduled
+from tfrl.learning.replay import Lesson
+from tfrl.networks.mlp import StackedMLP, move_towards, weights_of
+from tfrl.policy.encoding import Encoder
+from tfrl.tensors import seeds
+from tfrl.tensors.rollout import Tensors
 
 _LAST_LAYER_BOUND = 3e-3  # so that the first actions are central and the first values near zero
 

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from itertools import chain, pairwise
 from typing import Any, ClassVar, Literal
 
-from tfrl.settings import Count, Fraction, NonNegative, OffPolicySettings, Positive, Preset
+from tfrl.config.registry import Algorithm
+from tfrl.config.settings import Count, Fraction, NonNegative, OffPolicySettings, Positive, Preset
 from tfrl.specs.env import EnvSpec, feature_count
 
 _ONE_THREAD_MULTIPLICATIONS = 3e6  # in a pass through actor and critic; two threads draw level at about five million
@@ -108,3 +109,6 @@ PRESETS = {
         },
     ),
 }
+
+DDPG = Algorithm("tfrl.agents.ddpg.agent:DDPG", DDPGSettings, PRESETS, "Pendulum-v1")
+TD3 = DDPG._replace(settings=TD3Settings)

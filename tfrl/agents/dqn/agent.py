@@ -3,17 +3,17 @@
 import numpy as np
 import tensorflow as tf
 
-from tfrl.actions import epsilon_greedy
 from tfrl.agents.dqn.learner import QLearner
 from tfrl.agents.dqn.settings import DQNSettings
 from tfrl.agents.off_policy import OffPolicyAgent
-from tfrl.errors import InputError
-from tfrl.networks import StackedMLP, weights_of
-from tfrl.optimizers import ramp
-from tfrl.policy import Decision, Head, Policy
-from tfrl.replay import Transitions
-from tfrl.rollout import Tensors, TimeStep
+from tfrl.learning.optimizers import ramp
+from tfrl.learning.replay import Transitions
+from tfrl.networks.mlp import StackedMLP, weights_of
+from tfrl.policy.actions import epsilon_greedy
+from tfrl.policy.model import Decision, Head, Policy
 from tfrl.specs.env import EnvSpec, TensorInfo
+from tfrl.support.errors import InputError
+from tfrl.tensors.rollout import Tensors, TimeStep
 
 
 class QHead(Head):

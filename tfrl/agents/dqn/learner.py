@@ -3,14 +3,14 @@
 import numpy as np
 import tensorflow as tf
 
-from tfrl import losses
-from tfrl.actions import mask_scores
 from tfrl.agents.dqn.settings import DQNSettings
-from tfrl.encoding import Encoder
-from tfrl.networks import StackedMLP, move_towards, weights_of
-from tfrl.optimizers import Adam, scheduled
-from tfrl.replay import Lesson
-from tfrl.rollout import Tensors
+from tfrl.learning import losses
+from tfrl.learning.optimizers import Adam, scheduled
+from tfrl.learning.replay import Lesson
+from tfrl.networks.mlp import StackedMLP, move_towards, weights_of
+from tfrl.policy.actions import mask_scores
+from tfrl.policy.encoding import Encoder
+from tfrl.tensors.rollout import Tensors
 
 
 class QLearner:

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from tfrl.settings import Count, Fraction, OffPolicySettings, Positive, Preset, StepCount
+from tfrl.config.registry import Algorithm
+from tfrl.config.settings import Count, Fraction, OffPolicySettings, Positive, Preset, StepCount
 
 
 class DQNSettings(OffPolicySettings, frozen=True, kw_only=True):
@@ -44,3 +45,5 @@ PRESETS = {
         },
     ),
 }
+
+DQN = Algorithm("tfrl.agents.dqn.agent:DQN", DQNSettings, PRESETS, "CartPole-v1")

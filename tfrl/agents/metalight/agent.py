@@ -3,18 +3,18 @@
 import numpy as np
 import tensorflow as tf
 
-from tfrl import seeds
-from tfrl.actions import ActionCodec, epsilon_greedy, mask_scores
 from tfrl.agents.base import Agent
 from tfrl.agents.metalight.gradients import global_gradient, individual_gradient
 from tfrl.agents.metalight.network import FrapHead, FrapNetwork, JunctionEncoder, q_values
 from tfrl.agents.metalight.settings import FrapSettings, MetaLightSettings
-from tfrl.loops import join_leading, when
-from tfrl.optimizers import Adam, scheduled
-from tfrl.policy import Policy
-from tfrl.replay import Records, Ring
-from tfrl.rollout import Rollout, Tensors, TimeStep
+from tfrl.learning.optimizers import Adam, scheduled
+from tfrl.learning.replay import Records, Ring
+from tfrl.policy.actions import ActionCodec, epsilon_greedy, mask_scores
+from tfrl.policy.model import Policy
 from tfrl.specs.env import EnvSpec, TensorInfo, zeros
+from tfrl.tensors import seeds
+from tfrl.tensors.loops import join_leading, when
+from tfrl.tensors.rollout import Rollout, Tensors, TimeStep
 
 _FLOAT, _INDEX = TensorInfo((), "float32"), TensorInfo((), "int64")
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from tfrl.agents.metalight.network import q_values
-from tfrl.replay import Records
+from tfrl.learning.replay import Records
 
 
 def task_losses(parameters: tf.Tensor, lesson: Records) -> tf.Tensor:

@@ -6,13 +6,13 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfrl.actions import mask_scores
-from tfrl.encoding import Encoder
-from tfrl.errors import InputError
-from tfrl.kernels import product
-from tfrl.policy import Decision, Head
-from tfrl.rollout import Tensors
+from tfrl.policy.actions import mask_scores
+from tfrl.policy.encoding import Encoder
+from tfrl.policy.model import Decision, Head
 from tfrl.specs.env import EnvSpec
+from tfrl.support.errors import InputError
+from tfrl.tensors.kernels import product
+from tfrl.tensors.rollout import Tensors
 
 _DENSE = {
     "count": (1, 4),

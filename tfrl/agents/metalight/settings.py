@@ -5,7 +5,8 @@ from typing import Annotated, Any, ClassVar, Literal
 
 import msgspec
 
-from tfrl.settings import Count, CountOrZero, Fraction, NonNegative, Positive, Preset, Schedule, Settings
+from tfrl.config.registry import Algorithm
+from tfrl.config.settings import Count, CountOrZero, Fraction, NonNegative, Positive, Preset, Schedule, Settings
 
 _HOUR = 360  # decisions
 
@@ -114,3 +115,15 @@ PRESETS = {
         },
     ),
 }
+
+FRAP = Algorithm(
+    "tfrl.agents.metalight.agent:Frap",
+    FrapSettings,
+    FRAP_PRESETS,
+    "tfrl/Traffic-v0",
+    family="junction",
+    choose_preset=suit_frap,
+)
+METALIGHT = Algorithm(
+    "tfrl.agents.metalight.agent:MetaLight", MetaLightSettings, PRESETS, "tfrl/Traffic-v0", family="junction"
+)

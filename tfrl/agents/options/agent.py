@@ -7,8 +7,6 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from tfrl import seeds
-from tfrl.actions import ActionCodec, epsilon_greedy
 from tfrl.agents.base import Agent, team_refusal
 from tfrl.agents.ddpg.agent import ornstein_uhlenbeck
 from tfrl.agents.options import storage
@@ -19,14 +17,16 @@ from tfrl.agents.options.settings import OptionsSettings
 from tfrl.agents.options.slots import Rule, rule_without_function, rules_for
 from tfrl.agents.options.transfer import put_options
 from tfrl.agents.options.views import Viewer, Views
-from tfrl.calls import compiled
-from tfrl.loops import join_leading, scan
-from tfrl.moments import RunningMoments
-from tfrl.policy import Policy
-from tfrl.replay import Lesson, Records
-from tfrl.rollout import Rollout, Tensors, TimeStep
+from tfrl.learning.moments import RunningMoments
+from tfrl.learning.replay import Lesson, Records
+from tfrl.policy.actions import ActionCodec, epsilon_greedy
+from tfrl.policy.model import Policy
 from tfrl.specs.env import EnvSpec, TensorInfo
-from tfrl.text import say
+from tfrl.support.text import say
+from tfrl.tensors import seeds
+from tfrl.tensors.calls import compiled
+from tfrl.tensors.loops import join_leading, scan
+from tfrl.tensors.rollout import Rollout, Tensors, TimeStep
 
 _MOST_RANKED_ROWS = 100_000
 

@@ -5,20 +5,20 @@ from abc import ABC, abstractmethod
 import numpy as np
 import tensorflow as tf
 
-from tfrl import losses
-from tfrl.actions import epsilon_greedy, mask_scores
 from tfrl.agents.ddpg.learner import ActorCritic, squashed
 from tfrl.agents.ddpg.settings import DDPGSettings
 from tfrl.agents.dqn.learner import QLearner
 from tfrl.agents.dqn.settings import DQNSettings
 from tfrl.agents.options.settings import OptionsSettings
 from tfrl.agents.options.views import MOST_CELLS, FourierBasis, Viewer, Views
-from tfrl.capacity import check_memory
-from tfrl.errors import InputError
-from tfrl.kernels import transposed_product
-from tfrl.networks import weights_of
-from tfrl.optimizers import scheduled
-from tfrl.replay import Lesson
+from tfrl.learning import losses
+from tfrl.learning.optimizers import scheduled
+from tfrl.learning.replay import Lesson
+from tfrl.networks.mlp import weights_of
+from tfrl.policy.actions import epsilon_greedy, mask_scores
+from tfrl.support.errors import InputError
+from tfrl.support.limits import check_memory
+from tfrl.tensors.kernels import transposed_product
 
 
 class Controller(ABC):

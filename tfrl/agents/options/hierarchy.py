@@ -6,16 +6,16 @@ import msgspec
 import numpy as np
 import tensorflow as tf
 
-from tfrl.actions import ActionCodec, mask_scores
 from tfrl.agents.ddpg.agent import check_actions
 from tfrl.agents.options.controllers import CONTROLLERS
 from tfrl.agents.options.settings import OptionsSettings
 from tfrl.agents.options.slots import Slots
 from tfrl.agents.options.spectral import SpectralModel
 from tfrl.agents.options.views import FourierBasis, Viewer, Views
-from tfrl.errors import InputError
-from tfrl.policy import Decision, Head
+from tfrl.policy.actions import ActionCodec, mask_scores
+from tfrl.policy.model import Decision, Head
 from tfrl.specs.env import EnvSpec, zeros
+from tfrl.support.errors import InputError
 
 _TIE = 1e-5  # a later slot must lead by this share of the values, so that every runtime settles a tie alike
 

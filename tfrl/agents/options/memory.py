@@ -5,10 +5,10 @@ from typing import Any
 import tensorflow as tf
 
 from tfrl.agents.options.settings import OptionsSettings
-from tfrl.loops import assign, join_leading, scan, where_rows
-from tfrl.replay import Ring
-from tfrl.rollout import Rollout, Tensors
+from tfrl.learning.replay import Ring
 from tfrl.specs.env import EnvSpec, TensorInfo, zeros
+from tfrl.tensors.loops import assign, join_leading, scan, where_rows
+from tfrl.tensors.rollout import Rollout, Tensors
 
 _FLOAT, _FLAG = TensorInfo((), "float32"), TensorInfo((), "bool")
 

@@ -12,9 +12,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from tfrl import pictures
 from tfrl.agents.options.agent import Options
 from tfrl.specs.spaces import Arrays
+from tfrl.support import pictures
 
 _PATHS, _GRID, _BINS = 6, 120, 30
 _END, _START = "crimson", "white"

@@ -7,7 +7,8 @@ from typing import Annotated, Any, ClassVar, Literal
 import msgspec
 
 from tfrl.agents.options import storage
-from tfrl.settings import (
+from tfrl.config.registry import Algorithm
+from tfrl.config.settings import (
     CONVOLUTIONS,
     GAMMAS,
     Activation,
@@ -238,3 +239,11 @@ PRESETS = {
         },
     ),
 }
+
+OPTIONS = Algorithm(
+    "tfrl.agents.options.agent:Options",
+    OptionsSettings,
+    PRESETS,
+    "tfrl/FourRooms-v0",
+    report="tfrl.experiments.options_report:report",
+)

@@ -6,14 +6,14 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfrl import seeds
 from tfrl.agents.options.settings import OptionsSettings
 from tfrl.agents.options.views import FourierBasis, Viewer
-from tfrl.calls import compiled
-from tfrl.loops import scan
-from tfrl.networks import weights_of
-from tfrl.optimizers import Adam
-from tfrl.replay import Ring
+from tfrl.learning.optimizers import Adam
+from tfrl.learning.replay import Ring
+from tfrl.networks.mlp import weights_of
+from tfrl.tensors import seeds
+from tfrl.tensors.calls import compiled
+from tfrl.tensors.loops import scan
 
 _MOST_SOLVED_ROWS = 100_000
 

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfrl.errors import InputError
-from tfrl.files import atomic_file, parse_versioned_json
 from tfrl.specs.env import EnvSpec
 from tfrl.specs.spaces import Arrays
+from tfrl.support.errors import InputError
+from tfrl.support.files import atomic_file, parse_versioned_json
 
 FORMAT_VERSION = 2
 FILE_NAME = "options.npz"

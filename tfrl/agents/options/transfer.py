@@ -5,9 +5,9 @@ import tensorflow as tf
 from tfrl.agents.options import storage
 from tfrl.agents.options.hierarchy import Hierarchy
 from tfrl.agents.options.views import Viewer
-from tfrl.errors import InputError
-from tfrl.settings import plain
+from tfrl.config.settings import plain
 from tfrl.specs.env import EnvSpec, check_same_interface
+from tfrl.support.errors import InputError
 
 
 def _by_slot(hierarchy: Hierarchy) -> dict[str, tf.Variable]:

@@ -10,16 +10,16 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfrl.actions import UNBOUNDED
 from tfrl.agents.options.settings import OptionsSettings
-from tfrl.encoding import Encoder, is_finite
-from tfrl.errors import InputError, unknown
-from tfrl.kernels import cos_pi, weighted_sums
-from tfrl.moments import RunningMoments
-from tfrl.rollout import Tensors
+from tfrl.learning.moments import RunningMoments
+from tfrl.networks.vision import Image, Vision
+from tfrl.policy.actions import UNBOUNDED
+from tfrl.policy.encoding import Encoder, is_finite
 from tfrl.specs.env import EnvSpec
 from tfrl.specs.spaces import Leaf
-from tfrl.vision import Image, Vision
+from tfrl.support.errors import InputError, unknown
+from tfrl.tensors.kernels import cos_pi, weighted_sums
+from tfrl.tensors.rollout import Tensors
 
 MOST_FOURIER_TERMS = 4096
 MOST_CELLS = 1_000_000

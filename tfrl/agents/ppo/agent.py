@@ -4,18 +4,19 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfrl import losses, seeds
-from tfrl.actions import ActionCodec, mask_scores
 from tfrl.agents.base import ReplicableAgent, team_refusal
 from tfrl.agents.ppo.settings import PPOSettings
-from tfrl.encoding import Encoder
-from tfrl.loops import join_leading, scan, take_rows
-from tfrl.moments import RewardScaler
-from tfrl.networks import mlp, weights_of
-from tfrl.optimizers import Adam, scheduled
-from tfrl.policy import Decision, Head, Policy
-from tfrl.rollout import Rollout, Tensors, TimeStep
+from tfrl.learning import losses
+from tfrl.learning.moments import RewardScaler
+from tfrl.learning.optimizers import Adam, scheduled
+from tfrl.networks.mlp import mlp, weights_of
+from tfrl.policy.actions import ActionCodec, mask_scores
+from tfrl.policy.encoding import Encoder
+from tfrl.policy.model import Decision, Head, Policy
 from tfrl.specs.env import EnvSpec
+from tfrl.tensors import seeds
+from tfrl.tensors.loops import join_leading, scan, take_rows
+from tfrl.tensors.rollout import Rollout, Tensors, TimeStep
 
 
 class _ActorHead(Head):

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
 
-from tfrl.settings import (
+from tfrl.config.registry import Algorithm
+from tfrl.config.settings import (
     CONVOLUTIONS,
     GAMMAS,
     Activation,
@@ -109,3 +110,5 @@ PRESETS = {
         },
     ),
 }
+
+PPO = Algorithm("tfrl.agents.ppo.agent:PPO", PPOSettings, PRESETS, "CartPole-v1", replicable=True)

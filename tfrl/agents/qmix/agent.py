@@ -5,21 +5,22 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from tfrl import losses, seeds
-from tfrl.actions import ActionCodec, epsilon_greedy, mask_scores
 from tfrl.agents.base import Agent
 from tfrl.agents.qmix.episodes import EpisodeReplay, Episodes
 from tfrl.agents.qmix.networks import MIXERS, AgentNetwork
 from tfrl.agents.qmix.settings import QMIXSettings
-from tfrl.encoding import Encoder
-from tfrl.errors import InputError
-from tfrl.loops import scan
-from tfrl.moments import RunningMoments
-from tfrl.networks import move_towards, weights_of
-from tfrl.optimizers import Adam, RMSprop, ramp, scheduled
-from tfrl.policy import Decision, Head, Policy
-from tfrl.rollout import Rollout, Tensors, TimeStep
+from tfrl.learning import losses
+from tfrl.learning.moments import RunningMoments
+from tfrl.learning.optimizers import Adam, RMSprop, ramp, scheduled
+from tfrl.networks.mlp import move_towards, weights_of
+from tfrl.policy.actions import ActionCodec, epsilon_greedy, mask_scores
+from tfrl.policy.encoding import Encoder
+from tfrl.policy.model import Decision, Head, Policy
 from tfrl.specs.env import ALIVE, GLOBAL_STATE, EnvSpec
+from tfrl.support.errors import InputError
+from tfrl.tensors import seeds
+from tfrl.tensors.loops import scan
+from tfrl.tensors.rollout import Rollout, Tensors, TimeStep
 
 _METRICS = ("loss", "td_error", "q_total")
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from tfrl.agents.qmix.settings import QMIXSettings
-from tfrl.loops import join_leading, scan, where_rows
-from tfrl.replay import Ring
-from tfrl.rollout import Rollout, Tensors
+from tfrl.learning.replay import Ring
 from tfrl.specs.env import ALIVE, EnvSpec, TensorInfo
+from tfrl.tensors.loops import join_leading, scan, where_rows
+from tfrl.tensors.rollout import Rollout, Tensors
 
 _CURE = "Lower buffer_episodes or episode_steps."
 

@@ -5,9 +5,9 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.agents.qmix.settings import QMIXSettings
-from tfrl.encoding import Encoder
-from tfrl.losses import one_hot
-from tfrl.networks import StackedMLP
+from tfrl.learning.losses import one_hot
+from tfrl.networks.mlp import StackedMLP
+from tfrl.policy.encoding import Encoder
 
 
 class AgentNetwork(keras.Model):

@@ -5,7 +5,8 @@ from typing import Annotated, Any, ClassVar, Literal
 
 import msgspec
 
-from tfrl.settings import (
+from tfrl.config.registry import Algorithm
+from tfrl.config.settings import (
     CONVOLUTIONS,
     GAMMAS,
     Convolutions,
@@ -119,3 +120,6 @@ PRESETS = {
         },
     ),
 }
+
+QMIX = Algorithm("tfrl.agents.qmix.agent:QMIX", QMIXSettings, PRESETS, "tfrl/Spread-v0")
+VDN = QMIX._replace(settings=VDNSettings)

@@ -1,0 +1,1 @@
+"""Whether a written file is the policy."""

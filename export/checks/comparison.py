@@ -1,0 +1,101 @@
+"""Decides whether a file's outputs are the policy's. Needs only NumPy, so it also runs on a device."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from tfrl.specs.contract import NEXT_STATE, SCORES, VALID, Contract
+from tfrl.specs.env import MASK, EnvSpec
+from tfrl.specs.spaces import Arrays, row_count
+from tfrl.support.errors import VerificationError
+
+# Relative to an output's size. Runtimes differ by about 1e-6, since they round sums in different orders.
+TOLERANCE = 5e-5
+_MASKED_BELOW = -1e29
+
+
+class Agreement(NamedTuple):
+    error: float  # the largest relative difference
+    near_ties: int  # rows where another action was taken, whose score was equal within the tolerance
+
+
+def check_contract(contract: Contract, inputs: Arrays, outputs: Arrays) -> None:
+    """What holds whatever the weights: names, shapes, types, finite numbers, and actions that are allowed."""
+    rows = row_count(inputs)
+    wanted = {name: ((rows, *info.shape), info.dtype) for name, info in contract.outputs.items()}
+    found = {name: (values.shape, values.dtype.name) for name, values in outputs.items()}
+    if found != wanted:
+        raise VerificationError(f"its outputs are {found}, not {wanted}")
+    valid = outputs[VALID] != 0
+    for name, values in outputs.items():
+        if not np.isfinite(values[valid] if name == NEXT_STATE else values).all():  # a bad state is handed back
+            raise VerificationError(f"{name} is not finite")
+    for name, leaf in contract.spec.action_leaves.items():
+        if ((outputs[name] < leaf.low) | (outputs[name] > leaf.high)).any():
+            raise VerificationError(f"{name} is outside its space")
+    if MASK in inputs and not np.take_along_axis(inputs[MASK], _chosen(contract.spec, outputs), -1)[valid].all():
+        raise VerificationError("it takes an action that the mask forbids")
+
+
+def compare(
+    contract: Contract,
+    expected: Arrays,
+    actual: Arrays,
+    tolerance: float = TOLERANCE,
+    slack: Mapping[str, np.ndarray] | None = None,
+) -> Agreement:
+    """Raises unless every row agrees. `slack` is a further absolute allowance for each agent of each row."""
+    spec = contract.spec
+    if not np.array_equal(expected[VALID], actual[VALID]):
+        raise VerificationError("valid differs")
+    sizes = {name: _size(spec, name, _flat(spec, values)) for name, values in expected.items()}
+    allowed = {name: tolerance * size + (slack[name] if slack else 0) for name, size in sizes.items()}
+
+    tied = np.zeros(expected[VALID].shape, bool)
+    if spec.choices:
+        best, taken = (np.take_along_axis(expected[SCORES], _chosen(spec, side), -1) for side in (expected, actual))
+        if (best - taken > 2 * allowed[SCORES]).any():
+            raise VerificationError(f"it takes another action in {(best != taken).any(-1).sum()} of {tied.size} rows")
+        tied = (_chosen(spec, expected) != _chosen(spec, actual)).any(-1)
+
+    worst = 0.0
+    for name in expected:
+        leaf = spec.action_leaves.get(name)
+        if leaf and leaf.discrete:
+            continue
+        gap = difference(spec, expected[name], actual[name])
+        if name == NEXT_STATE:  # it may record the action, which a tie changes
+            gap[tied] = 0
+        elif leaf and expected[name].dtype.kind == "i" and (gap == 1).sum() <= 1 + gap.size // 200:
+            gap[gap == 1] = 0  # a rare value halfway between two integers
+        if not (gap <= allowed[name]).all():
+            raise VerificationError(f"{name} differs by up to {gap.max():.3g}")
+        worst = max(worst, float((gap / sizes[name]).max()))
+    return Agreement(worst, int(tied.sum()))
+
+
+def difference(spec: EnvSpec, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Absolute, as [rows, (agents,) n]. A NaN or an infinity that both sides have is no difference."""
+    left, right = _flat(spec, left), _flat(spec, right)
+    with np.errstate(invalid="ignore"):
+        return np.where((left == right) | (np.isnan(left) & np.isnan(right)), 0, np.abs(left - right))
+
+
+def _flat(spec: EnvSpec, values: np.ndarray) -> np.ndarray:
+    return values.reshape(len(values), *spec.team_shape, -1).astype(np.float64)
+
+
+def _size(spec: EnvSpec, name: str, expected: np.ndarray) -> np.ndarray:
+    """What an error is measured against: an action's half range, and otherwise the row's largest value."""
+    magnitude = np.where(np.isfinite(expected) & (expected > _MASKED_BELOW), np.abs(expected), 0)
+    if leaf := spec.action_leaves.get(name):
+        half_range = spec.per_agent((leaf.high - leaf.low) / 2)
+        return np.maximum(magnitude, np.where((half_range > 0) & (half_range < 1e17), half_range, 1))
+    return np.maximum(magnitude.max(-1, keepdims=True), 1)
+
+
+def _chosen(spec: EnvSpec, outputs: Arrays) -> np.ndarray:
+    """Where in `scores` each discrete decision fell, as [rows, (agents,) decisions]."""
+    discrete = [_flat(spec, outputs[name] - leaf.low) for name, leaf in spec.action_leaves.items() if leaf.discrete]
+    return np.concatenate(discrete, -1).astype(int) + np.cumsum([0, *spec.choices[:-1]])

@@ -1,0 +1,116 @@
+"""The inputs that files are tried on: real ones, recorded from episodes, and extreme ones made from those."""
+
+import numpy as np
+
+from tfrl.export.checks.comparison import difference
+from tfrl.specs.contract import NEXT_STATE, STATE, Contract, PolicyFunction
+from tfrl.specs.env import MASK
+from tfrl.specs.spaces import Arrays, row_count
+
+_MOST_CALLS = 256
+_MAGNITUDES = (0.0, 1.0, 1e3, 1e6, 3e38)
+
+
+def rows_of(arrays: Arrays, index: slice | np.ndarray) -> Arrays:
+    return {name: values[index] for name, values in arrays.items()}
+
+
+def joined(parts: list[Arrays]) -> Arrays:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+class Recorder:
+    """Wraps a policy function and keeps evenly spaced calls, however long the episodes are."""
+
+    def __init__(self, function: PolicyFunction) -> None:
+        self._function = function
+        self._calls: list[tuple[Arrays, Arrays]] = []
+        self._count, self._stride = 0, 1
+
+    def __call__(self, inputs: Arrays) -> Arrays:
+        outputs = self._function(inputs)
+        if self._count % self._stride == 0:
+            self._calls.append(({name: values.copy() for name, values in inputs.items()}, outputs))
+            if len(self._calls) > _MOST_CALLS:
+                self._calls, self._stride = self._calls[::2], self._stride * 2
+        self._count += 1
+        return outputs
+
+    def recording(self) -> tuple[Arrays, Arrays]:
+        inputs, outputs = zip(*self._calls, strict=True)
+        return joined(list(inputs)), joined(list(outputs))
+
+
+def sample(real: Arrays, rows: int, rng: np.random.Generator) -> Arrays:
+    return rows_of(real, rng.choice(row_count(real), rows, replace=rows > row_count(real)))
+
+
+def extreme(contract: Contract, real: Arrays, rng: np.random.Generator) -> Arrays:
+    """Rows that episodes do not reach: wide, huge, oddly masked, and not finite."""
+    parts = [_varied(contract, sample(real, 96, rng), rng)]
+    for magnitude in _MAGNITUDES:
+        part = _varied(contract, sample(real, 8, rng), rng)
+        for name in contract.spec.observation_leaves:
+            if part[name].dtype == np.float32:
+                part[name] = (magnitude * rng.choice([-1, 1], part[name].shape)).astype(np.float32)
+        parts.append(part)
+    for name in (name for name, values in real.items() if values.dtype == np.float32):
+        part = sample(real, 4, rng)  # the last row stays sound, beside the others
+        flat = part[name].reshape(4, -1)
+        flat[[0, 1, 2], rng.integers(flat.shape[1], size=3)] = np.nan, np.inf, -np.inf
+        parts.append(part)
+    if MASK in real:
+        parts.append(sample(real, 2, rng))
+        parts[-1][MASK][:] = 0
+    rows = joined(parts)
+    return rows_of(rows, rng.permutation(row_count(rows)))
+
+
+def _varied(contract: Contract, rows: Arrays, rng: np.random.Generator) -> Arrays:
+    for name, (_, leaf) in contract.spec.observation_leaves.items():
+        values = rows[name]
+        if values.dtype == np.float32:
+            centre, spread = values.mean(0, np.float64), values.std(0, np.float64)
+            spread = np.where(spread > 0, 2 * spread, 1)
+            rows[name] = rng.normal(centre, spread, values.shape).astype(np.float32)
+        else:
+            low, high = leaf.low.astype(np.int64), leaf.high.astype(np.int64)
+            rows[name] = rng.integers(low, high, values.shape, endpoint=True).astype(values.dtype)
+    if MASK in rows:
+        rows[MASK] = rng.choice(np.array([0, 1, 1, -2.5], np.float32), rows[MASK].shape)
+    return rows
+
+
+def _nudged(inputs: Arrays, share: float, rng: np.random.Generator) -> Arrays:
+    names = [name for name, values in inputs.items() if values.dtype == np.float32 and name not in (MASK, STATE)]
+    factors = {name: rng.uniform(1 - share, 1 + share, inputs[name].shape) for name in names}
+    return inputs | {name: (inputs[name] * factors[name]).astype(np.float32) for name in names}
+
+
+def tip_close_calls(policy: PolicyFunction, inputs: Arrays, expected: Arrays, actual: Arrays) -> tuple[Arrays, int]:
+    """Where a file branched otherwise on a knife's edge, the policy's outputs for that branch, and how many rows.
+
+    Only a rare row is excused, and only if the policy itself takes the file's branch within rounding of that input.
+    """
+    same = np.isclose(expected[NEXT_STATE], actual[NEXT_STATE], equal_nan=True)
+    rows = np.flatnonzero(~same.reshape(len(same), -1).all(-1))
+    if not 0 < len(rows) <= 1 + len(same) // 200:
+        return expected, 0
+    expected, rng = {name: values.copy() for name, values in expected.items()}, np.random.default_rng(0)
+    for row in rows:
+        nearby = policy(_nudged(rows_of(inputs, np.full(64, row)), 1e-5, rng))
+        for match in np.flatnonzero((nearby[NEXT_STATE] == actual[NEXT_STATE][row]).reshape(64, -1).all(-1))[:1]:
+            for name, values in expected.items():
+                values[row] = nearby[name][match]
+    return expected, len(rows)
+
+
+def rounding_slack(policy: PolicyFunction, contract: Contract, inputs: Arrays, rng: np.random.Generator) -> Arrays:
+    """How far rounding alone moves each output. Huge inputs can cancel in a sum, and no two runtimes then agree."""
+    spec, expected = contract.spec, policy(inputs)
+    moves: dict[str, list[np.ndarray]] = {name: [] for name in expected}
+    for _ in range(8):
+        outputs = policy(_nudged(inputs, 1e-6, rng))
+        for name, values in outputs.items():
+            moves[name].append(difference(spec, expected[name], values))
+    return {name: 4 * np.concatenate(gaps, -1).max(-1, keepdims=True) for name, gaps in moves.items()}

@@ -1,0 +1,74 @@
+"""Writes, quantises and annotates `model.onnx`."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import tf2onnx
+from onnxruntime import quantization
+
+from tfrl.policy.model import Policy
+from tfrl.runtime.local import ONNX_MANIFEST_KEY
+from tfrl.specs.spaces import Arrays
+
+OPSET = 17
+_WEIGHTED_OPS = ["MatMul", "Gemm", "Conv"]  # all else, normalisation included, stays in float32
+
+
+def write(policy: Policy, path: Path, batch_size: int | None) -> None:
+    function, signature = policy.as_function(batch_size)
+    handlers: dict[str, Any] = {"SelectV2": (_as_where, [])}
+    model, _ = tf2onnx.convert.from_function(function, signature, opset=OPSET, custom_op_handlers=handlers)
+    for value in (*model.graph.input, *model.graph.output):
+        shape = value.type.tensor_type.shape
+        if batch_size is None and shape.dim:
+            shape.dim[0].dim_param = "batch"
+    model.graph.doc_string = ""
+    onnx.save(model, path)
+
+
+def quantize(path: Path, kind: str, calibration: list[Arrays]) -> None:
+    if kind == "float16":
+        onnx.save(_with_half_weights(onnx.load(path)), path)
+        return
+    # Static: dynamic quantisation takes its scale from the whole batch, so rows would affect each other.
+    quantization.quantize_static(
+        path,
+        path,
+        _Calibration(calibration),
+        op_types_to_quantize=_WEIGHTED_OPS,
+        per_channel=all(len(stored.dims) != 3 for stored in onnx.load(path).graph.initializer),  # not a team's stack
+        extra_options={"OpTypesToExcludeOutputQuantization": _WEIGHTED_OPS},
+    )
+
+
+def attach_manifest(path: Path, manifest: str) -> None:
+    model = onnx.load(path)
+    onnx.helper.set_model_props(model, {ONNX_MANIFEST_KEY: manifest})
+    onnx.save(model, path)
+
+
+def _as_where(graph: Any, node: Any, name: str, arguments: Any) -> Any:
+    """tf2onnx would write `tf.where` as a product and a sum, through which the NaN of an invalid row leaks."""
+    node.type = "Where"
+    return node
+
+
+class _Calibration(quantization.CalibrationDataReader):
+    def __init__(self, batches: list[Arrays]) -> None:
+        self._batches = iter(batches)
+
+    def get_next(self) -> Arrays | None:
+        return next(self._batches, None)
+
+
+def _with_half_weights(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Stores kernels as float16, each behind a cast that the runtime folds when it loads the file."""
+    kernels = {name for node in model.graph.node if node.op_type in _WEIGHTED_OPS for name in node.input[:2]}
+    for stored in model.graph.initializer:
+        if (name := stored.name) in kernels:
+            half = onnx.numpy_helper.to_array(stored).astype(np.float16)
+            stored.CopyFrom(onnx.numpy_helper.from_array(half, f"{name}_float16"))
+            model.graph.node.insert(0, onnx.helper.make_node("Cast", [stored.name], [name], to=onnx.TensorProto.FLOAT))
+    return model

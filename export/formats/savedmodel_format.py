@@ -1,0 +1,82 @@
+"""Writes the SavedModel and its warm-up records, and runs it the way TF Serving does."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.export.formats.serving_ops import unsupported_ops
+from tfrl.policy.model import Policy
+from tfrl.runtime import wire
+from tfrl.runtime.manifest import DESCRIPTION_SIGNATURE, POLICY_SIGNATURE
+from tfrl.specs.spaces import Arrays
+from tfrl.support.errors import InputError, VerificationError
+
+WARMUP = Path("assets.extra", "tf_serving_warmup_requests")
+# Adds to the module before it is saved, and to its folder.
+Extension: TypeAlias = Callable[[tf.Module, Policy, Path], None]
+
+
+def save(
+    policy: Policy, folder: Path, batch_size: int | None, description: str = "", extend: Extension | None = None
+) -> None:
+    function, signature = policy.as_function(batch_size)
+    traced = function.get_concrete_function(*signature)
+    text = np.frombuffer(description.encode(), np.uint8)
+
+    @tf.function(input_signature=[tf.TensorSpec([None], tf.int64, "rows")], autograph=False)
+    def describe(rows: tf.Tensor) -> dict[str, tf.Tensor]:
+        # One copy for each row, because a batching server splits every output along the batch.
+        return {DESCRIPTION_SIGNATURE: tf.gather(text[None], tf.zeros_like(rows))}
+
+    module = tf.Module()
+    module.weights = list(traced.variables)  # Keras 3 layers would be saved without their variables
+    if extend:
+        extend(module, policy, folder)
+    tf.saved_model.save(module, str(folder), signatures={POLICY_SIGNATURE: traced, DESCRIPTION_SIGNATURE: describe})
+    for empty in [path for path in folder.iterdir() if path.is_dir() and not any(path.iterdir())]:
+        empty.rmdir()
+
+
+def write(
+    policy: Policy,
+    folder: Path,
+    batch_size: int | None,
+    description: str,
+    warmup: list[Arrays],
+    extend: Extension | None,
+) -> list[str]:
+    """Returns the operations that the model uses."""
+    save(policy, folder, batch_size, description, extend)
+    (folder / WARMUP).parent.mkdir()
+    with tf.io.TFRecordWriter(str(folder / WARMUP)) as records:
+        for inputs in warmup:
+            request = wire.predict_request({"name": folder.parent.name, "signature_name": POLICY_SIGNATURE}, inputs)
+            records.write(wire.message("PredictionLog")(predict_log={"request": request}).SerializeToString())
+    graph = SessionModel(folder).meta_graph.graph_def
+    nodes = [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
+    if problems := unsupported_ops(nodes):
+        raise VerificationError(f"A stock TF Serving cannot run {', '.join(problems)}. Export only to onnx or litert.")
+    return sorted({node.op for node in nodes})
+
+
+class SessionModel:
+    """A SavedModel in a Session, as TF Serving loads it. `tf.saved_model.load` accepts some that it cannot."""
+
+    def __init__(self, folder: Path) -> None:
+        with tf.Graph().as_default():
+            self._session = tf.compat.v1.Session()
+            try:
+                self.meta_graph: Any = tf.compat.v1.saved_model.load(self._session, ["serve"], str(folder))
+            except (OSError, RuntimeError, ValueError, tf.errors.OpError) as error:
+                raise InputError(f"TensorFlow cannot load {folder}: {error}") from error
+
+    def __call__(self, inputs: Arrays, signature_name: str = POLICY_SIGNATURE) -> Arrays:
+        signature = self.meta_graph.signature_def[signature_name]
+        feed = {tensor.name: inputs[name] for name, tensor in signature.inputs.items()}
+        try:
+            return self._session.run({name: tensor.name for name, tensor in signature.outputs.items()}, feed)
+        except tf.errors.OpError as error:
+            raise VerificationError(f"it cannot run in a Session: {' '.join(error.message.split())[:300]}") from error

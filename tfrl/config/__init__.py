@@ -1,0 +1,1 @@
+"""Settings, config files and the registry of algorithms. Nothing here loads TensorFlow."""

@@ -1,0 +1,205 @@
+"""The settings that algorithms share, the types that their own are written in, and the checking of values."""
+
+import os
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, TypeVar
+
+import msgspec
+import numpy as np
+
+from tfrl.specs.env import EnvSpec
+from tfrl.support.errors import InputError, unknown
+
+_Struct = TypeVar("_Struct", bound=msgspec.Struct)
+# In 1,000 the comma may separate thousands, so that form is left out.
+_DECIMAL_COMMA = re.compile(r"[-+]?(?![1-9]\d{0,2},\d{3}$)\d+,\d+([eE][-+]?\d+)?")
+
+Count = Annotated[int, msgspec.Meta(ge=1, le=10**9)]
+CountOrZero = Annotated[int, msgspec.Meta(ge=0, le=10**12)]
+StepCount = Annotated[int, msgspec.Meta(ge=1, le=100)]
+Fraction = Annotated[float, msgspec.Meta(ge=0, le=1)]
+Positive = Annotated[float, msgspec.Meta(gt=0, le=1e30)]
+NonNegative = Annotated[float, msgspec.Meta(ge=0, le=1e30)]
+Finite = Annotated[float, msgspec.Meta(ge=-1e30, le=1e30)]
+Activation = Literal["tanh", "relu", "elu", "silu"]
+Schedule = Literal["constant", "linear", "cosine"]
+Convolutions = Annotated[tuple[Count, ...], msgspec.Meta(max_length=16)]  # each layer's channels
+CONVOLUTIONS = (16, 32, 32)
+GAMMAS = [0.9, 0.95, 0.98, 0.99, 0.995]  # for search spaces
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    """What the drivers and the run loop read. `docs/training.md` explains each."""
+
+    # Settings that give stored weights their meaning. A run started with `--init` inherits them.
+    ARCHITECTURE: ClassVar[tuple[str, ...]] = (
+        *("hidden", "convolutions", "activation", "frame_stack"),
+        *("normalize_observations", "normalize_rewards"),
+    )
+    SEARCH: ClassVar[Mapping[str, Any]] = {}  # what `tfrl tune` varies: a range LOW..HIGH, or a list of choices
+
+    num_envs: Count = 16
+    rollout_steps: Count = 128  # steps of each environment between two calls of `learn`
+    frame_stack: Annotated[int, msgspec.Meta(ge=1, le=64)] = 1
+    workers: Annotated[int, msgspec.Meta(ge=0, le=256)] | None = None  # further processes; None chooses
+    log_every: CountOrZero = 0  # environment steps between log rows; 0 gives about 100 rows
+    checkpoint_seconds: NonNegative = 60.0
+    eval_every: CountOrZero = 0  # environment steps between evaluations; 0 evaluates only at the end
+    eval_episodes: Count = 100
+    eval_sampled: bool = False  # periodic evaluations explore; the final one never does
+    target_return: Finite | None = None  # stop once an evaluation reaches this
+
+    @property
+    def iteration_steps(self) -> int:
+        return self.num_envs * self.rollout_steps
+
+    @property
+    def task_sharing(self) -> tuple[int, int] | None:
+        """For meta-learning: how many environments get the same resets, and for how many steps they stay the same."""
+        return None
+
+    @classmethod
+    def completed(cls, asked: Mapping[str, Any]) -> dict[str, Any]:
+        """What a user asked for, with the settings that follow from it, such as those of a file that it names."""
+        return dict(asked)
+
+    def shared_among(self, replicas: int) -> Self:
+        """One replica's settings."""
+        shares = {name: getattr(self, name) for name in ("num_envs", "batch_size") if getattr(self, name, None)}
+        for name in (name for name, value in shares.items() if value % replicas):
+            raise InputError(f"{name} is {shares[name]}, which {replicas} replicas cannot share equally. Change it.")
+        values = msgspec.structs.asdict(self) | {name: value // replicas for name, value in shares.items()}
+        return convert(values, type(self), "replica's setting")
+
+    def suits_one_thread(self, spec: EnvSpec) -> bool:
+        """Whether handing work between cores would cost more than it saves."""
+        return False
+
+    def warning_for(self, steps: int) -> str | None:
+        """What is legal but surely not meant, in a run of this length."""
+        return None
+
+
+class OffPolicySettings(Settings, frozen=True, kw_only=True):
+    """For agents that learn from replay. `docs/off-policy.md` explains each."""
+
+    SEARCH: ClassVar[Mapping[str, Any]] = {
+        "learning_rate": "1e-4..1e-2",
+        "gamma": GAMMAS,
+        "n_step": [1, 3, 5],
+        "batch_size": [64, 128, 256],
+        "exploration_fraction": "0.1..0.8",
+    }
+
+    num_envs: Count = 4
+    rollout_steps: Count = 8
+    hidden: tuple[Count, ...] = (64, 64)
+    convolutions: Convolutions = CONVOLUTIONS
+    activation: Activation = "relu"
+
+    buffer_size: Count = 100_000
+    warmup_steps: CountOrZero = 1000
+    batch_size: Count = 128
+    updates_per_step: Annotated[float, msgspec.Meta(gt=0, le=1000)] = 0.5
+    gamma: Fraction = 0.99
+    n_step: StepCount = 1
+    learning_rate: NonNegative = 1e-3
+    learning_rate_schedule: Schedule = "linear"
+    exploration_fraction: Fraction = 0.3
+
+    normalize_observations: bool = True
+    normalize_rewards: bool = True
+    center_rewards: bool = False
+
+    @property
+    def updates_per_iteration(self) -> int:
+        return round(self.updates_per_step * self.iteration_steps)
+
+    def warning_for(self, steps: int) -> str | None:
+        if steps > self.warmup_steps:
+            return None
+        return f"the run ends within its warmup_steps of {self.warmup_steps:,}, so it will learn next to nothing."
+
+    def __post_init__(self) -> None:
+        if not self.updates_per_iteration:
+            raise ValueError("updates_per_step * num_envs * rollout_steps rounds to no update at all; raise one")
+        if self.buffer_size < self.batch_size:
+            raise ValueError("buffer_size is smaller than batch_size; raise it")
+
+
+class Preset(NamedTuple):
+    steps: int
+    settings: Mapping[str, Any]
+
+
+def plain(value: Any) -> Any:
+    """`value` in the types that YAML has, so that a resumed run gets exactly what the first process got."""
+    if isinstance(value, msgspec.Struct):
+        value = msgspec.structs.asdict(value)
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    raise InputError(f"{value!r} cannot be stored in a config. Use numbers, text, lists and dicts, or a factory.")
+
+
+def by_lower_case(values: Mapping[Any, Any], origin: str = "") -> dict[str, Any]:
+    """No two of tfrl's own keys differ only in case, so another case is no mistake."""
+    lowered: dict[str, Any] = {}
+    for key, value in values.items():
+        if (name := str(key).strip().lower()) in lowered:
+            raise InputError(f"{origin}{name!r} is given twice, in different letter case. Keep one.")
+        lowered[name] = value
+    return lowered
+
+
+def _converted(value: Any, kind: Any) -> Any:
+    try:
+        return msgspec.convert(value, kind, strict=False)
+    except msgspec.ValidationError:
+        if isinstance(value, str):
+            with suppress(msgspec.ValidationError):
+                meant = value.replace(",", ".") if _DECIMAL_COMMA.fullmatch(value) else value.lower()
+                return msgspec.convert(meant, kind, strict=False)
+        raise
+
+
+def convert(values: Mapping[str, Any], kind: type[_Struct], role: str, origin: str = "") -> _Struct:
+    """Checks users' values against a struct's fields, naming the nearest field to a misspelt one."""
+    spelling = {name.lower(): name for name in _fields_of(kind)}  # an original's name, as mpe2's N, keeps its case
+    given = {spelling.get(name, name): value for name, value in by_lower_case(plain(values), origin).items()}
+    converted = {name: convert_one(name, value, kind, role, origin) for name, value in given.items()}
+    try:
+        return kind(**converted)
+    except ValueError as error:
+        raise InputError(f"The {role}s do not fit together: {error}.") from error
+
+
+def convert_one(name: str, value: Any, kind: type[msgspec.Struct], role: str, origin: str = "") -> Any:
+    fields = _fields_of(kind)
+    if name not in fields:
+        raise InputError(f"{origin}{unknown(role, name, fields)}")
+    try:
+        return _converted(value, fields[name].type)
+    except msgspec.ValidationError as error:
+        choices, default = getattr(fields[name].type, "__args__", ()), fields[name].default
+        cure = f" Choose from: {', '.join(choices)}." if choices and isinstance(choices[0], str) else ""
+        if isinstance(value, str) and re.fullmatch(r"[-+]?\d[\d,. ]*", value) and "," in value:
+            cure = " Write a number with a point for decimals and no commas, and a list as in [64, 64]."
+        if not cure and default not in (None, msgspec.NODEFAULT):
+            cure = f" For example: {msgspec.json.encode(default).decode()}."
+        raise InputError(f"{origin}The {role} {name} cannot be {value!r}. {error}.{cure}") from error
+
+
+@cache
+def _fields_of(kind: type[msgspec.Struct]) -> dict[str, msgspec.structs.FieldInfo]:
+    return {field.name: field for field in msgspec.structs.fields(kind)}

@@ -1,0 +1,159 @@
+"""YAML as users mean it: `1e-3` is a number, `010` is ten, `1:30` is text, and a repeated key is an error."""
+
+import re
+from typing import Any, NamedTuple
+
+import yaml
+
+from tfrl.support.errors import InputError
+from tfrl.support.files import MIB, MOST_LEVELS, TOO_DEEP, check_size
+
+MOST_CHARACTERS = 4 * MIB
+MOST_VALUES = 100_000  # keys included, with every alias written out
+_MOST_DIGITS = 400  # more than any float has, and fewer than Python refuses to print
+
+_INT, _FLOAT, _TEXT = (f"tag:yaml.org,2002:{name}" for name in ("int", "float", "str"))
+_DATE, _EQUALS_SIGN = "tag:yaml.org,2002:timestamp", "tag:yaml.org,2002:value"
+_CURLY = "!curly-quoted"
+_CURLY_QUOTES = "\u2018\u2019\u201a\u201c\u201d\u201e"
+_RESOLVERS = (
+    (_FLOAT, r"[-+]?([0-9][0-9_]*(\.[0-9_]*)?|\.[0-9]+)[eE][-+]?[0-9]+$|[-+]\.[0-9]+$", "-+.0123456789"),
+    (_INT, r"[-+]?[0-9][0-9_]*$", "-+0123456789"),
+    (_CURLY, ".", _CURLY_QUOTES),
+)
+
+
+class _RefusalError(yaml.MarkedYAMLError):
+    """Its problem ends with the cure."""
+
+    def __init__(self, problem: str, mark: Any) -> None:
+        super().__init__(problem=problem, problem_mark=mark)
+
+
+class _Extent(NamedTuple):
+    values: int
+    characters: int
+    levels: int
+
+
+class _Loader(yaml.SafeLoader):
+    """Measures each node as it is composed, so that aliases are counted in full but never written out."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self._extents: dict[yaml.Node, _Extent] = {}
+        self._depth = self._values = self._characters = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        event, values, characters = self.peek_event(), self._values, self._characters
+        if self._depth > MOST_LEVELS:
+            raise _RefusalError(f"this is {TOO_DEEP}. Flatten it.", event.start_mark)
+        self._depth += 1
+        node: Any = super().compose_node(parent, index)
+        self._depth -= 1
+        if not isinstance(event, yaml.AliasEvent):
+            children = _children(node)
+            self._extents[node] = _Extent(
+                1 + self._values - values,
+                len(node.value) if isinstance(node, yaml.ScalarNode) else self._characters - characters,
+                max((1 + self._extents[child].levels for child in children), default=0),
+            )
+        elif node not in self._extents:
+            raise _RefusalError(f"the alias *{event.anchor} is inside its own anchor. Remove it.", event.start_mark)
+        extent = self._extents[node]
+        self._values, self._characters = values + extent.values, characters + extent.characters
+        if self._depth + extent.levels > MOST_LEVELS:
+            raise _RefusalError(f"with its aliases written out, this is {TOO_DEEP}. Flatten it.", event.start_mark)
+        if self._values > MOST_VALUES or self._characters > MOST_CHARACTERS:
+            raise _RefusalError(
+                f"with any aliases written out, there are more than {MOST_VALUES:,} values or "
+                f"{MOST_CHARACTERS // MIB} MiB of text. Keep large data in a file of its own, and give its path.",
+                event.start_mark,
+            )
+        return node
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node, seen = super().compose_mapping_node(anchor), set()
+        for key, value in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                name = _uncurled(self, key) if key.tag == _CURLY else key.value
+                if name in seen:
+                    raise _RefusalError(f"{name!r} is given twice. Keep one.", key.start_mark)
+                if node.flow_style and name.isdigit() and value.value == "":  # {gamma: 0,99}
+                    raise _RefusalError("a comma in braces ends a value. Write decimals with a point.", key.start_mark)
+                seen.add(name)
+        return node
+
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        tag = super().resolve(kind, value, implicit)
+        is_base_60 = tag in (_INT, _FLOAT) and ":" in value
+        return _TEXT if is_base_60 or tag in (_DATE, _EQUALS_SIGN) else tag
+
+    def construct_object(self, node: Any, deep: bool = False) -> Any:
+        if node.tag in (_INT, _FLOAT) and len(node.value) > _MOST_DIGITS:
+            raise _RefusalError(f"a number has over {_MOST_DIGITS} digits. If it is text, quote it.", node.start_mark)
+        try:
+            return super().construct_object(node, deep)
+        except (ValueError, LookupError, AttributeError, TypeError) as error:  # as PyYAML does for `!!bool 7`
+            kind = node.tag.rpartition(":")[2]
+            raise _RefusalError(f"this is no valid {kind}. If it is text, quote it.", node.start_mark) from error
+
+
+def _children(node: yaml.Node) -> list[yaml.Node]:
+    if isinstance(node, yaml.MappingNode):
+        return [child for pair in node.value for child in pair]
+    return node.value if isinstance(node, yaml.SequenceNode) else []
+
+
+def _integer(loader: _Loader, node: Any) -> int:
+    digits = str(loader.construct_scalar(node)).replace("_", "")
+    return int(digits, 0 if re.search("[bx]", digits) else 10)
+
+
+def _uncurled(loader: _Loader, node: Any) -> str:
+    """Word processors curl quotes, which YAML then takes for part of the text."""
+    text = str(loader.construct_scalar(node))
+    if not set(text[1:]) & set(_CURLY_QUOTES):
+        raise _RefusalError('a curly quote is not closed. Use straight quotes (").', node.start_mark)
+    return text[1:-1] if text[-1] in _CURLY_QUOTES else text
+
+
+class _Dumper(yaml.SafeDumper):
+    """Quotes the strings that `_Loader`, or a reader of YAML 1.1, would take for something else."""
+
+
+_Loader.add_constructor(_INT, _integer)
+_Loader.add_constructor(_CURLY, _uncurled)
+for _dialect in (_Loader, _Dumper):
+    for _tag, _pattern, _first_characters in _RESOLVERS:
+        _dialect.add_implicit_resolver(_tag, re.compile(_pattern), list(_first_characters))
+
+
+def parse(text: str, origin: object) -> Any:
+    check_size(len(text), MOST_CHARACTERS, origin)
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        problem = error.problem if isinstance(error, _RefusalError) else f"{error.problem}. {_cure(text, error)}"
+        raise InputError(f"{origin}{line}: {problem}") from error
+    except (yaml.YAMLError, ValueError, OverflowError, RecursionError) as error:
+        raise InputError(f"{origin} is not valid YAML: {str(error).splitlines()[0]}. Save it as plain text.") from error
+
+
+def _cure(text: str, error: yaml.MarkedYAMLError) -> str:
+    if "double-quoted" in (error.context or "") and "\\" in text:
+        return "Put a Windows path in single quotes, or write it with /."
+    if re.search("[\t\xa0]", text):
+        return "Use plain spaces, not tabs or no-break spaces."
+    if "single document" in (error.context or ""):
+        return "Keep one YAML document, or remove the --- between them."
+    if re.match(r"\s*+\w[^:\n]*\n", text):
+        return "If the first line is a title, start it with #. Otherwise write it as KEY: VALUE."
+    return "Correct the YAML there."
+
+
+def dump(content: object) -> str:
+    text = yaml.dump(content, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+    parse(text, "The config")  # a run whose config is past a limit could never be opened again
+    return text

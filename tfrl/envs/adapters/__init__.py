@@ -1,0 +1,1 @@
+"""Other libraries' environments in tfrl's terms, and tfrl's in theirs."""

@@ -1,0 +1,174 @@
+"""Gymnasium environments and spaces, in tfrl's terms."""
+
+import inspect
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from tfrl.envs.adapters import readings
+from tfrl.envs.adapters.wrappers import changing_wrappers
+from tfrl.envs.host import NO_PICTURE, HostEnv, Outcome
+from tfrl.specs import spaces
+from tfrl.specs.env import MASK, EnvSpec, check_sizes
+from tfrl.specs.spaces import Arrays, Leaf, Space
+from tfrl.support.errors import InputError, missing_extra
+from tfrl.support.user_code import calls_environment
+
+_DEEPEST = 32
+
+
+def from_gymnasium(space: gym.Space[Any], role: str, depth: int = 0) -> Space:
+    if depth > _DEEPEST:
+        raise InputError(f"The {role} space is nested more than {_DEEPEST} deep. Flatten it.")
+    if type(space).__module__.startswith("gym."):
+        raise InputError(f"The {role} space comes from the old gym package. Use `import gymnasium as gym`.")
+    if not isinstance(space, gym.Space):
+        raise InputError(f"The environment's {role}_space is {space!r}. Set it to a space from gymnasium.spaces.")
+    match space:
+        case gym.spaces.Box() if space.low.size:
+            return spaces.box(space.low, space.high, space.shape, np.dtype(space.dtype))
+        case gym.spaces.Discrete():
+            return spaces.discrete(space.n, space.start, np.dtype(space.dtype))
+        case gym.spaces.MultiDiscrete() if space.nvec.size:
+            return spaces.discrete(space.nvec, space.start, np.dtype(space.dtype))
+        case gym.spaces.MultiBinary():
+            return spaces.discrete(np.full(space.shape, 2), dtype=np.dtype(space.dtype))
+        case gym.spaces.Dict() if space.spaces and all(isinstance(key, str) for key in space.spaces):
+            return {key: from_gymnasium(child, role, depth + 1) for key, child in space.spaces.items()}
+        case gym.spaces.Tuple() if space.spaces:
+            return tuple(from_gymnasium(child, role, depth + 1) for child in space.spaces)
+    raise InputError(
+        f"The {role} space {space} cannot be a tensor of fixed size. Wrap the environment so that it uses non-empty "
+        "Box, Discrete, MultiDiscrete, MultiBinary, Tuple or Dict spaces, with strings for keys."
+    )
+
+
+def to_gymnasium(space: Space) -> gym.Space[Any]:
+    """For the spaces that tfrl's own environments use."""
+    if isinstance(space, dict):
+        return gym.spaces.Dict({key: to_gymnasium(child) for key, child in space.items()})
+    assert isinstance(space, Leaf)
+    if space.discrete:
+        return gym.spaces.Discrete(int(space.high) + 1)
+    return gym.spaces.Box(space.low.astype(space.dtype), space.high.astype(space.dtype), dtype=space.dtype.type)
+
+
+def agent_spec(observation_space: Any, action_space: Any, mask_elsewhere: bool) -> EnvSpec:
+    observation, mask = spaces.split_mask(from_gymnasium(observation_space, "observation"))
+    action = from_gymnasium(action_space, "action")
+    if observation == {}:
+        raise InputError("The observation holds only an action_mask. Add what the agent should act on.")
+    check_sizes(EnvSpec(observation, action))
+    masked = (mask is not None or mask_elsewhere) and bool(EnvSpec(observation, action).choices)
+    return EnvSpec(observation, action, masked)
+
+
+def _time_limit(env: gym.Env[Any, Any]) -> int | None:
+    while isinstance(env, gym.Wrapper):
+        if isinstance(env, gym.wrappers.TimeLimit):
+            return env._max_episode_steps  # `env.spec` would say, but only a registered environment has one
+        env = env.env
+    return None
+
+
+class GymnasiumEnv(HostEnv):
+    """Finds a mask in the observation's `action_mask` entry, in `info["action_mask"]`, or in `env.action_masks()`."""
+
+    @calls_environment
+    def __init__(self, env: Any) -> None:
+        self._env = env
+        if isinstance(env, gym.Wrapper):
+            self._mask_method = env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
+        else:
+            self._mask_method = getattr(env, "action_masks", None)
+        declared = getattr(env, "observation_space", None), getattr(env, "action_space", None)
+        agent_spec(*declared, False)  # refuse a space before running anything
+        check_takes_seed(getattr(env, "unwrapped", env))
+        observation, info = readings.reset_result(env.reset(seed=0))
+        has_mask = self._mask(info) is not None or spaces.split_mask(observation)[1] is not None
+        self.spec = agent_spec(*declared, has_mask)
+        self._to_action = _action_reader(self.spec)
+        seen = self.spec.observation
+        is_plain = isinstance(seen, Leaf) and seen.dtype.kind == "f" and not (self.spec.masked or self._mask_method)
+        self._plain_shape = seen.shape if isinstance(seen, Leaf) and is_plain else None
+        self.step_limit, self.wrappers = _time_limit(env), changing_wrappers(env)
+        self.frames_per_second = frame_rate(env)
+
+    @calls_environment
+    def reset(self, seed: int | None) -> Arrays:
+        observation, info = readings.reset_result(self._env.reset(seed=seed))
+        return readings.agent_inputs(self.spec, observation, self._mask(info), ended=False)
+
+    @calls_environment
+    def step(self, action: Arrays) -> Outcome:
+        observation, reward, terminated, truncated, info = readings.step_result(self._env.step(self._to_action(action)))
+        if (  # the usual step, where the general checks would cost as much as a light simulator
+            type(observation) is np.ndarray
+            and observation.shape == self._plain_shape
+            and observation.dtype.kind == "f"
+            and isinstance(reward, float)
+            and terminated is truncated is False
+            and type(info) is dict
+            and MASK not in info
+        ):
+            return Outcome({"observation": observation}, reward, False, False, {})
+        terminated, info = bool(readings.number(terminated, "terminated")), readings.info_of(info)
+        last = terminated or bool(readings.number(truncated, "truncated"))
+        inputs = readings.agent_inputs(self.spec, observation, self._mask(info), last)
+        metrics = readings.episode_metrics(info) if last else {}
+        return Outcome(inputs, readings.number(reward, "the reward"), terminated, last, metrics)
+
+    def render(self) -> np.ndarray:
+        return picture_of(self._env)
+
+    @calls_environment
+    def close(self) -> None:
+        getattr(self._env, "close", super().close)()
+
+    def _mask(self, info: Mapping[str, Any]) -> Any:
+        if self._mask_method is None:
+            return info.get(MASK)
+        return self._mask_method() if callable(self._mask_method) else self._env.unwrapped.action_masks
+
+
+def _action_reader(spec: EnvSpec) -> Callable[[Arrays], Any]:
+    """`spec.to_action`, without its walk over the space where that is one leaf."""
+    if not isinstance(leaf := spec.action, Leaf):
+        return spec.to_action
+    if leaf.discrete and not leaf.shape:
+        return lambda action: int(action["action"])
+    return lambda action: np.array(action["action"], leaf.dtype)
+
+
+def frame_rate(env: Any) -> float:
+    return readings.info_of(getattr(env, "metadata", None)).get("render_fps") or HostEnv.frames_per_second
+
+
+@calls_environment
+def picture_of(env: Any) -> np.ndarray:
+    """Switches the mode on late, so that a factory need not take one."""
+    env = getattr(env, "unwrapped", env)
+    env.render_mode = "rgb_array"
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+    try:
+        picture = env.render() if hasattr(env, "render") else None
+    except NotImplementedError:
+        picture = None
+    except gym.error.DependencyNotInstalled as error:
+        raise missing_extra("Drawing this environment", "video") from error
+    if picture is None:
+        raise InputError(f"{NO_PICTURE} Give it a render() that returns uint8 [height, width, 3].")
+    return picture
+
+
+def check_takes_seed(env: Any) -> None:
+    try:
+        inspect.signature(env.reset).bind(seed=0)
+    except TypeError:
+        raise InputError(
+            "reset() takes no seed, as in the old Gym API. Declare it as reset(self, *, seed=None, options=None), "
+            "and return (observation, info)."
+        ) from None

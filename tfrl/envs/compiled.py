@@ -1,0 +1,163 @@
+"""Environments as pure functions over batched tensors, which the compiled driver can put inside XLA."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.envs.host import NO_PICTURE, HostEnv, Outcome
+from tfrl.specs.env import EnvSpec
+from tfrl.specs.spaces import Arrays
+from tfrl.support.errors import InputError
+from tfrl.tensors import seeds
+from tfrl.tensors.calls import LightCall, compiled
+from tfrl.tensors.rollout import Tensors
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class PureEnv(ABC):
+    """The state is any nest of tensors with the batch first. Callers apply the time limit and the resets."""
+
+    spec: EnvSpec
+    step_limit: int
+    baselines: tuple[str, ...] = ()  # the controllers that `baseline_step` knows
+
+    @abstractmethod
+    def reset(self, seed: tf.Tensor, batch: int) -> Any: ...
+
+    @abstractmethod
+    def observe(self, state: Any) -> Tensors:
+        """The tensors of `spec.training_inputs`."""
+
+    @abstractmethod
+    def step(self, state: Any, action: Tensors, seed: tf.Tensor) -> tuple[Any, tf.Tensor, tf.Tensor]:
+        """Returns the next state, the float32 reward, and `terminated`, shaped like the reward."""
+
+    def metrics(self, state: Any) -> Tensors:
+        """A summary [batch] of the episode so far."""
+        return {}
+
+    def info(self, state: Any) -> Tensors:
+        """Facts [batch] about the latest step, for other libraries' `info`."""
+        return {}
+
+    def render(self, state: Any) -> np.ndarray:
+        """An RGB picture of the batch's first environment."""
+        raise InputError(NO_PICTURE)
+
+    def draw_map(self, axes: "Axes") -> None:  # noqa: B027 - optional
+        """Draws the walls over the plane of the observation's first two elements."""
+
+    def baseline_step(self, name: str, state: Any, seed: tf.Tensor) -> tuple[Any, tf.Tensor, tf.Tensor]:
+        """`step` under a controller of the environment's own, which may read the state. Chance must fall alike."""
+        raise NotImplementedError
+
+    def write_comparison(  # noqa: B027 - optional
+        self, run: Path, ours: Mapping[str, Any], baselines: Mapping[str, Mapping[str, Any]]
+    ) -> None:
+        """Adds the environment's own report on a finished run, from the evaluations' summaries."""
+
+    def advance(
+        self, state: Any, elapsed: tf.Tensor, action: Tensors, seed: tf.Tensor
+    ) -> tuple[Any, tf.Tensor, tf.Tensor, tf.Tensor]:
+        """`step`, and whether it is the episode's last, given the steps `elapsed` before it."""
+        state, reward, terminated = self.step(state, action, seed)
+        return state, reward, terminated, self._is_last(terminated, elapsed)
+
+    def baseline_episode(self, name: str) -> Callable[[tf.Tensor], tuple[tf.Tensor, Tensors]]:
+        """A compiled function from an `episode_key` to that episode's return and metrics."""
+
+        def play(key: tf.Tensor) -> tuple[tf.Tensor, Tensors]:
+            def step(state: Any, elapsed: tf.Tensor, total: tf.Tensor, _: tf.Tensor) -> tuple[Any, ...]:
+                state, reward, terminated = self.baseline_step(name, state, seeds.fold(key, elapsed + 1))
+                total += tf.reduce_sum(tf.cast(reward, tf.float64))
+                return state, elapsed + 1, total, self._is_last(terminated, elapsed)[0]
+
+            start = self.reset(seeds.fold(key, 0), 1), np.int64(0), np.float64(0), False
+            state, _, total, _ = tf.while_loop(lambda *carried: ~carried[-1], step, start)
+            return total, {metric: value[0] for metric, value in self.metrics(state).items()}
+
+        return compiled(play)
+
+    def _is_last(self, terminated: tf.Tensor, elapsed: tf.Tensor) -> tf.Tensor:
+        return (tf.reduce_all(terminated, -1) if self.spec.members else terminated) | (elapsed + 1 >= self.step_limit)
+
+    @cached_property
+    def single(self) -> tuple[LightCall, LightCall]:
+        """Compiled `reset` and `step` for a batch of one, shared by all of this environment's `PureHostEnv`s."""
+
+        def reset(seed: tf.Tensor) -> tuple[Any, Tensors]:
+            state = self.reset(seeds.fold(seed, 0), 1)
+            return state, _first(self.observe(state))
+
+        def step(state: Any, action: Tensors, seed: tf.Tensor) -> tuple[Any, tf.Tensor, tf.Tensor]:
+            return self.step(state, {name: value[None] for name, value in action.items()}, seed)
+
+        return LightCall(compiled(reset)), self.alone(step)
+
+    def alone(self, step: Callable[[Any, Tensors, tf.Tensor], tuple[Any, tf.Tensor, tf.Tensor]]) -> LightCall:
+        """From a step for a batch of one to a compiled one that gives the next state and an `Outcome`."""
+
+        def whole_step(state: Any, elapsed: tf.Tensor, action: Tensors, seed: tf.Tensor) -> tuple[Any, Outcome]:
+            state, reward, terminated = step(state, action, seeds.fold(seed, elapsed + 1))
+            last = self._is_last(terminated, elapsed)
+            return state, _first(Outcome(self.observe(state), reward, terminated, last, self.metrics(state)))
+
+        return LightCall(compiled(whole_step))
+
+
+def _first(values: Any) -> Any:
+    return tf.nest.map_structure(lambda part: part[0], values)
+
+
+def episode_key(rng: np.random.Generator) -> tf.Tensor:
+    """The seed behind all that is random in one episode."""
+    return tf.constant(rng.integers(2**63), tf.int64)
+
+
+class PureHostEnv(HostEnv):
+    """Steps a pure environment from Python, one episode at a time."""
+
+    def __init__(self, env: PureEnv) -> None:
+        self.env = env
+        self.spec = env.spec
+        self.step_limit = env.step_limit
+        self._reset, self._step = env.single
+        self._baseline_steps: dict[str, LightCall] = {}
+        self._rng = np.random.default_rng()
+
+    def reset(self, seed: int | None) -> Arrays:
+        if seed is not None:
+            self._rng = np.random.default_rng(seed)
+        self._seed = episode_key(self._rng)
+        self._elapsed = 0
+        self.state, inputs = self._reset(self._seed)
+        return {name: value.numpy() for name, value in inputs.items()}
+
+    def step(self, action: Arrays) -> Outcome:
+        actions = {name: np.asarray(action[name], info.dtype) for name, info in self.spec.action_outputs.items()}
+        return self._advance(self._step, actions)
+
+    def baseline_step(self, name: str) -> Outcome:
+        if name not in self._baseline_steps:
+            self._baseline_steps[name] = self.env.alone(
+                lambda state, _, seed: self.env.baseline_step(name, state, seed)
+            )
+        return self._advance(self._baseline_steps[name], {})
+
+    def _advance(self, step: LightCall, actions: Arrays) -> Outcome:
+        self.state, outcome = step(self.state, np.int64(self._elapsed), actions, self._seed)
+        self._elapsed += 1
+        inputs = {name: value.numpy() for name, value in outcome.inputs.items()}
+        last = bool(outcome.last.numpy())
+        metrics = {name: float(value) for name, value in outcome.metrics.items()} if last else {}
+        return Outcome(inputs, outcome.reward.numpy(), outcome.terminated.numpy(), last, metrics)
+
+    def render(self) -> np.ndarray:
+        return self.env.render(self.state)

@@ -1,0 +1,74 @@
+"""Builds the agent and the driver that a config asks for."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tfrl.config import registry
+from tfrl.config.resolution import Config
+from tfrl.envs.source import EnvSource
+from tfrl.envs.stepping.choosing import make_batch
+from tfrl.specs.env import EnvSpec, byte_size
+from tfrl.support.errors import InputError
+from tfrl.support.limits import check_memory
+from tfrl.training.cluster import Cluster
+
+if TYPE_CHECKING:
+    from tfrl.agents.base import Agent
+    from tfrl.training.driver import Driver
+
+
+def choose_backend(asked: str, source: EnvSource) -> str:
+    if asked == "host":
+        return asked
+    if asked == "compiled" and source.compiled is None:
+        changed = " with changed arguments" if source.args else ""
+        raise InputError(f"{source.name}{changed} has no compiled form. Use --backend auto or host.")
+    return "compiled" if source.compiled else "host"
+
+
+def check_replicable(algo: str, cluster: Cluster) -> None:
+    if cluster.is_replicated and not registry.find(algo).replicable:
+        raise InputError(
+            f"{algo} does not support several devices or workers; only ppo does. Name one --device and unset "
+            "TF_CONFIG. To use more cores, train several --seeds."
+        )
+
+
+def assemble(
+    config: Config, source: EnvSource, cluster: Cluster, spec: EnvSpec | None = None
+) -> tuple["Agent", "Driver"]:
+    """`spec` is a stored run's, whose bounds its weights presume."""
+    settings, spec = config.settings, spec or source.spec
+    step_size = settings.frame_stack * byte_size(source.spec.training_inputs) + 64
+    check_memory(  # both ends of each step, as they came and as float32
+        8 * step_size * settings.iteration_steps, "A rollout", "Lower num_envs or rollout_steps."
+    )
+    if settings.suits_one_thread(spec):
+        cluster.suit_small_work()
+    if not cluster.is_replicated:
+        return _assemble_one(config, source, spec, config.seed)
+    import tensorflow as tf
+
+    from tfrl.training.replicated import Replica, ReplicatedDriver
+
+    share, replicas = config._replace(settings=settings.shared_among(cluster.strategy.num_replicas_in_sync)), []
+    for index, device in enumerate(cluster.devices):
+        own_seed = int(np.random.default_rng([config.seed, cluster.index, index]).integers(2**63))
+        with tf.device(device):
+            replicas.append(Replica(*_assemble_one(share, source, spec, own_seed), own_seed))
+    return replicas[0].agent, ReplicatedDriver(replicas, settings, cluster)
+
+
+def _assemble_one(config: Config, source: EnvSource, spec: EnvSpec, driver_seed: int) -> tuple["Agent", "Driver"]:
+    from tfrl.agents.building import build_agent
+    from tfrl.training.compiled import CompiledDriver
+    from tfrl.training.host import HostDriver
+
+    settings = config.settings
+    agent = build_agent(config.algo, spec, settings, config.seed)
+    if choose_backend(config.backend, source) == "compiled":
+        assert source.compiled
+        return agent, CompiledDriver(agent, settings, driver_seed, source.compiled)
+    envs = make_batch(source, settings.num_envs, config.steps, settings.workers)
+    return agent, HostDriver(agent, settings, driver_seed, envs)

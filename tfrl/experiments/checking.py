@@ -1,0 +1,76 @@
+"""`tfrl check`: an environment's trial, and the algorithms that accept its spaces."""
+
+from typing import Any
+
+import msgspec
+
+from tfrl.config import registry
+from tfrl.config.resolution import Request, resolve
+from tfrl.envs.adapters.wrappers import wrapper_notice
+from tfrl.envs.checking import try_out
+from tfrl.envs.source import EnvSource
+from tfrl.specs import spaces
+from tfrl.support.errors import InputError
+from tfrl.support.text import table
+
+
+def check(env: str, env_args: dict[str, Any], steps: int) -> dict[str, Any]:
+    source = EnvSource(env, env_args)
+    trial = try_out(source, steps)
+    refusals = {} if trial.errors else {algo: _refusal(algo, source) for algo in registry.names()}
+    return {
+        "env": source.name,
+        "usable": not all(refusals.values()),
+        "spaces": source.spec.to_json(),
+        "steps": trial.steps,
+        "steps_per_second": trial.steps_per_second,
+        "episodes": {"terminated": trial.terminated, "truncated": trial.truncated, "time_limit": source.step_limit},
+        "ranges": trial.ranges,
+        "deterministic": trial.deterministic,
+        "compiled": not trial.errors and source.compiled is not None,
+        "problems": [*trial.errors, *trial.warnings, *([wrapper_notice(source.wrappers)] if source.wrappers else [])],
+        "algorithms": [algo for algo, refusal in refusals.items() if not refusal],
+        "refusals": {algo: refusal for algo, refusal in refusals.items() if refusal},
+    }
+
+
+def _refusal(algo: str, source: EnvSource) -> str | None:
+    """The agent's own verdict, since only it knows its needs. Its replay is kept small."""
+    from tfrl.agents.building import build_agent
+
+    settings = resolve(Request(algo=algo, env=source.name)).settings
+    buffers = [name for name in ("buffer_size", "buffer_episodes") if hasattr(settings, name)]
+    small = {name: min(getattr(settings, name), 256 if name == "buffer_size" else 32) for name in buffers}
+    try:
+        build_agent(algo, source.spec, msgspec.structs.replace(settings, **small), 0)
+    except InputError as error:
+        return str(error)
+    return None
+
+
+def describe(report: dict[str, Any]) -> str:
+    stored, episodes = report["spaces"], report["episodes"]
+    rows = []
+    for role in ("observation", "action"):
+        for name, (_, leaf) in spaces.named_leaves(spaces.from_json(stored[role]), role).items():
+            kind = f"{'discrete' if leaf.discrete else leaf.dtype.name}{list(leaf.shape)}"
+            rows.append([name, kind, f"{leaf.low.min():g} to {leaf.high.max():g}"])
+    rows += [[name, "", ""] for name in report["ranges"] if name not in [row[0] for row in rows]]
+    for row in rows:
+        row.append("{:.4g} to {:.4g}".format(*report["ranges"][row[0]]) if row[0] in report["ranges"] else "")
+    lines = [table(["tensor", "type", "declared", "seen"], rows), ""]
+    if "agents" in stored:
+        lines.append(f"Agents: {', '.join(agent['name'] for agent in stored['agents'])}")
+    lines += [
+        f"Trial: {report['steps']:,} random steps at {report['steps_per_second'] or 0:,.0f} a second; "
+        f"{episodes['terminated']} episodes terminated and {episodes['truncated']} were truncated",
+        f"Deterministic: { {True: 'yes', False: 'no', None: 'unknown'}[report['deterministic']] }",
+        f"Driver: {'compiled' if report['compiled'] else 'host'}",
+        "Problems:" if report["problems"] else "Problems: none",
+        *(f"  - {problem}" for problem in report["problems"]),
+        f"Algorithms that fit: {', '.join(report['algorithms']) or 'none'}",
+    ]
+    for refusal in dict.fromkeys(report["refusals"].values()):
+        names = ", ".join(algo for algo, reason in report["refusals"].items() if reason == refusal)
+        lines.append(f"  - not {names}: {refusal}")
+    return "\n".join(lines)

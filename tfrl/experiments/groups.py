@@ -1,0 +1,139 @@
+"""A group of runs that differ only in their seed, each trained by an ordinary command on its share of the cores."""
+
+import os
+import queue
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from tfrl.config.resolution import Config
+from tfrl.envs.source import EnvSource
+from tfrl.experiments import folder
+from tfrl.experiments.children import Child
+from tfrl.experiments.intervals import summarize
+from tfrl.experiments.stored import StoredRun
+from tfrl.support.errors import InputError, Interrupted, TfrlError, TrainingError
+from tfrl.support.files import parse_versioned_json, read_text, write_json
+from tfrl.support.limits import usable_cores
+from tfrl.support.text import resume_command, say, table
+from tfrl.training.signals import StopRequest
+
+FORMAT_VERSION = 1
+RECORD = "seeds.json"
+
+
+def is_group(path: Path) -> bool:
+    return (path / RECORD).is_file()
+
+
+def members(path: Path) -> dict[int, Path]:
+    return {seed: path / f"seed-{seed}" for seed in _read(path)["seeds"]}
+
+
+def create(config: Config, parent: StoredRun | None, seeds: list[int], out: str | os.PathLike[str] | None) -> Path:
+    if out is not None:
+        if is_group(Path(out)):
+            raise InputError(f"{out} already holds seeds. Continue them with --resume, or choose another --out.")
+        folder.check_unused(Path(out))
+    source = EnvSource(config.env, config.env_args)
+    path = folder.create(None if out is None else Path(out), config)
+    config._replace(env=source.name, env_args=source.args).save(path / folder.CONFIG)
+    init = parent and str(parent.path.resolve())
+    write_json(path / RECORD, {"format_version": FORMAT_VERSION, "seeds": seeds, "init": init})
+    return path
+
+
+def start(
+    config: Config, parent: StoredRun | None, seeds: list[int], out: str | None, device: str | None
+) -> tuple[dict[str, Any], str]:
+    path = create(config, parent, seeds, out)
+    try:
+        return train(path, None, None, device)
+    except InputError:
+        if not any(map(folder.is_run, members(path).values())):
+            folder.empty(path)
+        raise
+
+
+def train(path: Path, env: str | None, steps: int | None, device: str | None) -> tuple[dict[str, Any], str]:
+    """Starts or resumes every seed that has not finished. Returns the summary, for programs and for people."""
+    with folder.locked(path):
+        record, config, runs = _read(path), Config.load(path / folder.CONFIG), members(path)
+        if steps and steps < config.steps:
+            raise InputError(f"--steps is each seed's total, and {path} has {config.steps:,}. It can only be raised.")
+        config = config._replace(steps=steps or config.steps)
+        config.save(path / folder.CONFIG)
+        shared = ["--env", env or config.env, "--steps", config.steps, *(["--device", device] if device else [])]
+        fresh = ["--config", path / folder.CONFIG, *(["--init", record["init"]] if record.get("init") else [])]
+        commands = {
+            seed: [*shared, *(["--resume", run] if folder.is_run(run) else [*fresh, "--seed", seed, "--out", run])]
+            for seed, run in runs.items()
+            if not (folder.read_result(run) and StoredRun(run).config.steps >= config.steps)
+        }
+        say(f"Training {len(commands)} seeds of {config.algo} on {config.env}, into {path}")
+        _Trainers(path, commands).run()
+        returns = {seed: folder.read_result(run)["mean_return"] for seed, run in runs.items()}
+        summary = summarize(list(returns.values()))
+        summary["runs"] = [{"seed": seed, "run": str(runs[seed]), "mean_return": one} for seed, one in returns.items()]
+        write_json(path / RECORD, record | summary)
+    listed = table(["run", "mean return"], [[runs[seed], f"{score:.2f}"] for seed, score in returns.items()])
+    low, high = summary["interval"]
+    verdict = f"Interquartile mean {summary['interquartile_mean']:.2f} (95% bootstrap interval {low:.2f} to {high:.2f})"
+    return {"run": str(path), **summary}, f"{listed}\n{verdict} over {len(runs)} seeds"
+
+
+class _Trainers:
+    def __init__(self, path: Path, commands: dict[int, list[Any]]) -> None:
+        self._path, self._commands = path, commands
+        self._width = max(1, min(len(commands), usable_cores()))
+        self._cores: queue.Queue[list[int] | None] = queue.Queue()
+        cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
+        for slot in range(self._width):
+            self._cores.put(cores and cores[slot :: self._width])
+        self._running: set[Child] = set()
+        self._failures: dict[int, TfrlError] = {}
+        self._stopping = False
+
+    def run(self) -> None:
+        with StopRequest() as stop, ThreadPoolExecutor(self._width) as pool:
+            jobs, told = [pool.submit(self._train, seed) for seed in self._commands], set[object]()
+            while wait(jobs, timeout=0.2).not_done:
+                self._stopping |= bool(stop.received)
+                for child in set(self._running) - told if stop.received else ():
+                    told.add(child)
+                    child.process.terminate()
+            for job in jobs:
+                job.result()
+        cure = f"Continue with: {resume_command(self._path)}"
+        if stop.received:
+            raise Interrupted(f"Stopped, with a checkpoint for each seed that had begun. {cure}", stop.received)
+        for seed, error in self._failures.items():
+            if isinstance(error, InputError):
+                raise error
+            raise TrainingError(f"Seeds {sorted(self._failures)} failed. {cure}\nSeed {seed} said:\n{error}")
+
+    def _train(self, seed: int) -> None:
+        cores = self._cores.get()
+        try:
+            if self._stopping:
+                return
+            if cores:  # this thread's, which its child inherits
+                os.sched_setaffinity(0, cores)
+            with closing(Child(self._commands[seed])) as child:
+                self._running.add(child)
+                error = child.finish()
+            if error:
+                self._failures[seed] = error
+                self._stopping |= isinstance(error, InputError)  # every seed would meet it
+            elif not self._stopping:
+                say(f"Seed {seed} has finished")
+        finally:
+            self._cores.put(cores)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    record = parse_versioned_json(read_text(path / RECORD), FORMAT_VERSION, path / RECORD)
+    if not (isinstance(seeds := record.get("seeds"), list) and seeds and all(type(seed) is int for seed in seeds)):
+        raise InputError(f"{path / RECORD} is damaged: it lists no seeds. Restore it from a good copy.")
+    return record

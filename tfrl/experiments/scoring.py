@@ -1,0 +1,82 @@
+"""Evaluates whatever a user names: a run, an exported policy, a served one, or a baseline."""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+from tfrl.envs.source import EnvSource, public_name, runs_code
+from tfrl.experiments.folder import is_run
+from tfrl.experiments.run import load_run
+from tfrl.export.checks.audit import open_format
+from tfrl.runtime.loading import is_address, load_policy
+from tfrl.runtime.manifest import Manifest, env_args_of, find_version
+from tfrl.runtime.policy import DeployedPolicy
+from tfrl.specs.contract import Contract, PolicyFunction
+from tfrl.specs.env import check_same_interface
+from tfrl.support.errors import InputError, unknown
+from tfrl.training.evaluation import episode_seeds, evaluate
+from tfrl.training.video import record
+
+
+def score(
+    source: str, env: str | None, env_args: dict[str, Any], episodes: int, seed: int, video: Path | None = None
+) -> dict[str, Any]:
+    policy, contract, env_source = _player(source, env, env_args)
+    if video:
+        record(video, env_source.make, lambda make_env: evaluate(policy, contract, make_env, 1, seed))
+    return evaluate(policy, contract, env_source.make, episodes, seed).summary()
+
+
+def _player(source: str, env: str | None, env_args: dict[str, Any]) -> tuple[PolicyFunction, Contract, EnvSource]:
+    if not is_address(source) and is_run(Path(source)):
+        run = load_run(source, env, env_args)
+        env_source = run.env_source
+        return run.policy, run.policy.contract, env_source
+    policy = _load(source)
+    env_source = _environment_of(policy.manifest, env, env_args)
+    agent = policy.manifest.get("agent")
+    if agent and env_source.spec.members:
+        raise InputError(
+            f"{source} holds only {agent}, which cannot play alone. Evaluate the team's export or the run."
+        )
+    check_same_interface(policy.contract.spec, env_source.spec, source, "Name the right one with --env.")
+    return policy.function, policy.contract, env_source
+
+
+def score_baseline(
+    name: str, env: str | None, env_args: dict[str, Any], episodes: int, seed: int, video: Path | None = None
+) -> dict[str, Any]:
+    source = EnvSource("tfrl/Power-v0" if env is None else env, env_args)
+    if not source.baselines:
+        raise InputError(f"{source.name} has no baselines. tfrl/Power-v0, tfrl/Traffic-v0 and tfrl/Sumo-v0 do.")
+    if name not in source.baselines:
+        raise unknown("baseline", name, source.baselines)
+    from tfrl.training.baselines import evaluate_baseline, play_baseline
+
+    if video:
+        record(video, source.make, lambda make_env: play_baseline(make_env, name, episode_seeds(seed, 1)[0]))
+    return evaluate_baseline(source, name, episodes, seed).summary()
+
+
+def _load(source: str) -> DeployedPolicy:
+    if not is_address(source) and Path(source).is_dir():
+        version = find_version(Path(source))
+        manifest = Manifest.of_version(version)
+        if manifest.formats == ["savedmodel"]:  # the runtime cannot run this, but the exporter's loader can
+            return DeployedPolicy(open_format(version, "savedmodel"), manifest)
+    return load_policy(source)
+
+
+def _environment_of(manifest: dict[str, Any], env: str | None, env_args: dict[str, Any]) -> EnvSource:
+    recorded = manifest.get("env")
+    if env is None:
+        if not isinstance(recorded, str):
+            raise InputError("This policy does not say what it was trained on. Name the environment with --env.")
+        if runs_code(recorded):
+            raise InputError(
+                f"This policy was trained on {recorded}. An exported file may not choose code to run, so name "
+                f"the environment yourself, as in --env {shlex.quote(recorded)}."
+            )
+    name = recorded if env is None else env
+    recorded_args = env_args_of(manifest) if public_name(str(name)) == recorded else {}
+    return EnvSource(str(name), recorded_args | env_args)

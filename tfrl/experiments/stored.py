@@ -1,0 +1,63 @@
+"""What a run's folder holds. Training, adaptation and `Run` all read it through this."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tfrl.config.resolution import Config
+from tfrl.envs.source import EnvSource, Factory, name_of, runs_code
+from tfrl.experiments import folder
+from tfrl.specs.env import check_same_interface
+from tfrl.support.errors import InputError
+from tfrl.support.text import say
+
+if TYPE_CHECKING:
+    from tfrl.agents.base import Agent
+
+
+class StoredRun:
+    """A run's spaces, config, result and weights. `env` replaces the environment that the config names."""
+
+    def __init__(self, path: Path, env: str | Factory | None = None, env_args: Mapping[str, Any] | None = None) -> None:
+        self.path = path
+        self.spec = folder.read_spec(path)
+        self.config = Config.load(path / folder.CONFIG)
+        self.env = env
+        name = self.config.env if env is None else name_of(env)
+        # Code that is named again, after a move or because it was a lambda, is taken for the run's own.
+        self.has_own_env = name == self.config.env or (runs_code(name) and runs_code(self.config.env))
+        self._env_args = (self.config.env_args if self.has_own_env else {}) | dict(env_args or {})
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({str(self.path)!r})"
+
+    @property
+    def result(self) -> dict[str, Any]:
+        """`env_steps`, `steps_per_second` and the final evaluation. Empty until training has finished."""
+        return {name: value for name, value in folder.read_result(self.path).items() if name != "format_version"}
+
+    @property
+    def mean_return(self) -> float | None:
+        return self.result.get("mean_return")
+
+    @cached_property
+    def env_source(self) -> EnvSource:
+        source = EnvSource(self.config.env if self.env is None else self.env, self._env_args)
+        check_same_interface(self.spec, source.spec, str(self.path), "Use the environment that it was trained on.")
+        return source
+
+    def copy_knowledge_to(self, agent: "Agent") -> int:
+        """Loads the newest checkpoint's weights and normalisers into `agent`, and returns the checkpoint's step."""
+        from tfrl.training.checkpoints import Checkpoints
+
+        step, _ = Checkpoints(self.path).restore(agent.knowledge())
+        final_step = self.result.get("env_steps")
+        if not step or step < (final_step or 0):
+            loss = (
+                f"has lost its final checkpoint, and is back at step {step:,}" if final_step else "has not trained yet"
+            )
+            raise InputError(f"{self.path} {loss}. Train it on with --resume, or restore it from a copy.")
+        if final_step is None:
+            say(f"{self.path} is unfinished: using its checkpoint at step {step:,} of {self.config.steps:,}.")
+        return step

@@ -1,0 +1,163 @@
+"""Puts an agent, a driver and the run loop together, for a new run or a resumed one."""
+
+import os
+import pkgutil
+import shlex
+from contextlib import ExitStack, closing, nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tfrl.config import registry
+from tfrl.config.resolution import Config, Request, read_request, request, resolve
+from tfrl.envs.adapters.wrappers import wrapper_notice
+from tfrl.envs.source import EnvSource, Factory, name_of, runs_code
+from tfrl.experiments import folder
+from tfrl.experiments.assembly import assemble, check_replicable, choose_backend
+from tfrl.experiments.stored import StoredRun
+from tfrl.specs.env import check_same_interface
+from tfrl.support.errors import InputError, TrainingError
+from tfrl.support.text import resume_command, say
+from tfrl.support.user_code import environment_traceback
+from tfrl.training.cluster import Cluster
+from tfrl.training.evaluation import FINAL_SEED, evaluate
+
+if TYPE_CHECKING:
+    from tfrl.agents.base import Agent
+    from tfrl.training.driver import Driver
+    from tfrl.training.loop import RunLoop
+
+
+def start(
+    flags: Request,
+    env: str | Factory | None,
+    preset: str | None,
+    config_file: str | os.PathLike[str] | None,
+    init: str | os.PathLike[str] | StoredRun | None,
+    out: str | os.PathLike[str] | None,
+    device: str | None = None,
+    owns_process: bool = False,
+) -> Path:
+    cluster = Cluster(device, owns_process)
+    config, parent = configure(flags, env, preset, config_file, init)
+    check_replicable(config.algo, cluster)
+    if cluster.workers > 1 and out is None:
+        raise InputError("Under TF_CONFIG, give every worker the same --out, in a folder that they all see.")
+    if out is not None and cluster.is_chief:
+        folder.check_unused(Path(out))
+    with cluster.entered():
+        source = EnvSource(config.env if env is None else env, config.env_args)
+        return train_new(config, source, parent, out, cluster)
+
+
+def configure(
+    flags: Request,
+    env: str | Factory | None,
+    preset: str | None,
+    config_file: str | os.PathLike[str] | None,
+    init: str | os.PathLike[str] | StoredRun | None,
+) -> tuple[Config, StoredRun | None]:
+    """The config of a new run, and the run that it starts from."""
+    asked = Request() if config_file is None else read_request(Path(config_file))
+    if config_file is not None and env is None:
+        _check_asked_for(asked.env, Path(config_file))
+    asked = asked.under(Request(env=asked.env and name_of(asked.env), env_args=asked.env_args))
+    asked = asked.under(flags.under(Request(env=None if env is None else name_of(env))))
+    parent = init if init is None or isinstance(init, StoredRun) else StoredRun(Path(init))
+    return resolve(asked, preset, parent.config if parent else None), parent
+
+
+def _check_asked_for(env: str | None, config_file: Path) -> None:
+    """Naming a run permits importing its environment, also by way of its config. No other file chooses code."""
+    if env and runs_code(env) and not (config_file.name == folder.CONFIG and folder.is_run(config_file.parent)):
+        raise InputError(
+            f"{config_file} would import {env}. A config may not choose code to run, so if you trust it, name the "
+            f"environment yourself too: --env {shlex.quote(env)}"
+        )
+
+
+def train_new(
+    config: Config, source: EnvSource, parent: StoredRun | None, out: str | os.PathLike[str] | None, cluster: Cluster
+) -> Path:
+    config = config._replace(env=source.name, env_args=source.args, backend=choose_backend(config.backend, source))
+    agent, driver = assemble(config, source, cluster)
+    with closing(driver), ExitStack() as stack:
+        if parent:
+            if not registry.find(config.algo).family:
+                cure = "Start from a run with the same spaces."
+                check_same_interface(parent.spec, source.spec, str(parent.path), cure, rescaled=True)
+            parent.copy_knowledge_to(agent)
+        agent.prepare()
+        path = folder.create(None if out is None else Path(out), config)
+        loop = _make_loop(path, config, agent, driver, source)
+        if cluster.is_chief:
+            stack.enter_context(folder.locked(path))
+            folder.check_unused(path)  # again, now that nobody else can take it
+            with folder.beginning(path):
+                config.save(path / folder.CONFIG)
+                loop.save()
+                folder.write_record(path, source.spec, parent.path if parent else None)
+        say(f"Training {config.algo} on {config.env} with the {config.backend} driver, into {path}")
+        _finish(path, config, loop, agent, driver, source, past_target=False)
+    return path
+
+
+def resume(run: StoredRun, steps: int | None, device: str | None, owns_process: bool = False) -> None:
+    if not run.has_own_env:
+        raise InputError(f"{run.path} trains on {run.config.env}. To go on in another environment, use --init.")
+    steps, cluster = request({"steps": steps}).steps or run.config.steps, Cluster(device, owns_process)
+    check_replicable(run.config.algo, cluster)
+    with folder.locked(run.path) if cluster.is_chief else nullcontext(), cluster.entered():
+        source = run.env_source
+        config = run.config._replace(env=source.name, env_args=source.args, steps=steps)
+        agent, driver = assemble(config, source, cluster, run.spec)
+        with closing(driver):
+            loop = _make_loop(run.path, config, agent, driver, source)
+            loop.restore()
+            if steps != run.config.steps and steps < loop.env_steps:
+                raise InputError(f"--steps is the run's total, and {run.path} has done {loop.env_steps:,}. Raise it.")
+            if cluster.is_chief:
+                config.save(run.path / folder.CONFIG)
+                (run.path / folder.RESULT).unlink(missing_ok=True)
+            say(f"Resuming {run.path} from the checkpoint at step {loop.env_steps:,}")
+            _finish(run.path, config, loop, agent, driver, source, past_target=config.steps > run.config.steps)
+
+
+def _make_loop(path: Path, config: Config, agent: "Agent", driver: "Driver", source: EnvSource) -> "RunLoop":
+    from tfrl.training.loop import RunLoop
+
+    return RunLoop(path, agent, driver, config.settings, source.make, config.seed)
+
+
+def _finish(
+    path: Path, config: Config, loop: "RunLoop", agent: "Agent", driver: "Driver", source: EnvSource, past_target: bool
+) -> None:
+    if warning := config.settings.warning_for(config.steps):
+        say(f"warning: {warning}")
+    if source.wrappers:
+        say(f"note: {wrapper_notice(source.wrappers)}")
+    kept = f"The last good checkpoint is kept in {path}."
+    try:
+        loop.train(config.steps, past_target)
+        if driver.is_chief:
+            _report(path, config, loop, agent, source)
+        driver.finish()
+    except TrainingError as error:
+        raise TrainingError(f"{error} {kept}") from error
+    except Exception as error:
+        if isinstance(error, OSError) and not environment_traceback(error):
+            cure = f"Make room, then continue with: {resume_command(path)}"
+            raise TrainingError(f"Cannot write the run: {error}. {kept} {cure}") from error
+        error.add_note(kept)
+        raise
+
+
+def _report(path: Path, config: Config, loop: "RunLoop", agent: "Agent", source: EnvSource) -> None:
+    evaluation = evaluate(agent.policy, agent.policy.contract, source.make, config.settings.eval_episodes, FINAL_SEED)
+    result = {"env_steps": loop.env_steps, "steps_per_second": loop.steps_per_second, **evaluation.summary()}
+    if source.baselines:
+        from tfrl.training.baselines import compare_with_baselines
+
+        result["baselines"] = compare_with_baselines(source, config.algo, evaluation, path)
+    if report := registry.find(config.algo).report:
+        result |= pkgutil.resolve_name(report)(agent, source, path)
+    folder.write_result(path, result)

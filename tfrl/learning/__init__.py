@@ -1,0 +1,1 @@
+"""What agents learn with: losses, distributions, replay, optimisers and running moments."""

@@ -1,0 +1,97 @@
+"""From what networks emit to actions in the environment's own units."""
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.specs.env import MASK, EnvSpec, flat_size
+from tfrl.specs.spaces import Leaf
+from tfrl.tensors import seeds
+from tfrl.tensors.rollout import Tensors
+
+ILLEGAL_SCORE = -1e30  # finite, because JSON has no infinity
+UNBOUNDED = 1e18  # environments often write float32's largest value for "no bound"
+
+
+class ActionCodec:
+    """Sees any action space as `continuous_size` numbers, where [-1, 1] spans the bounds, and discrete `choices`."""
+
+    def __init__(self, spec: EnvSpec) -> None:
+        self._spec = spec
+        self.choices = spec.choices
+        self.score_size = sum(spec.choices)
+        leaves = spec.action_leaves.values()
+        self.continuous_size = sum(flat_size(spec, leaf) for leaf in leaves if not leaf.discrete)
+        # In a team, members with fewer actions than the largest never get the padding.
+        own_counts = [spec.per_agent(leaf.high - leaf.low + 1) for leaf in leaves if leaf.discrete]
+        limits = np.repeat(np.concatenate(own_counts, -1), self.choices, -1) if own_counts else np.zeros(0)
+        self._exists = np.array([index for count in self.choices for index in range(count)]) < limits
+
+    def legal(self, inputs: Tensors) -> tf.Tensor | None:
+        """Bool [..., score_size], or None where every action is always legal."""
+        exists = None if self._exists.all() else tf.constant(self._exists)
+        if MASK not in inputs:
+            return exists
+        allowed = tf.not_equal(inputs[MASK], 0)
+        return allowed if exists is None else allowed & exists
+
+    def split(self, scores: tf.Tensor) -> list[tf.Tensor]:
+        """[..., score_size] -> one tensor for each discrete decision."""
+        return [scores] if len(self.choices) == 1 else tf.split(scores, self.choices, axis=-1) if self.choices else []
+
+    def decode(self, continuous: tf.Tensor | None, chosen: list[tf.Tensor]) -> Tensors:
+        """[batch, (agents,) continuous_size] and an index [batch, (agents)] for each decision -> named actions."""
+        actions, used, indices = {}, 0, iter(chosen)
+        for name, leaf in self._spec.action_leaves.items():
+            size = flat_size(self._spec, leaf)
+            if leaf.discrete:
+                picks = [next(indices) for _ in range(size)]
+                index = picks[0] if leaf.shape == self._spec.team_shape else _shaped(tf.stack(picks, -1), leaf)
+                actions[name] = index + leaf.low.astype(np.int64) if leaf.low.any() else index
+            else:
+                assert continuous is not None
+                unit = continuous if size == self.continuous_size else continuous[..., used : used + size]
+                actions[name] = _rescale(_shaped(unit, leaf), leaf)
+                used += size
+        return actions
+
+
+def mask_scores(scores: tf.Tensor, legal: tf.Tensor | None) -> tf.Tensor:
+    return scores if legal is None else tf.where(legal, scores, ILLEGAL_SCORE)
+
+
+def epsilon_greedy(
+    values: tf.Tensor, legal: tf.Tensor | None, epsilon: tf.Tensor | float, seed: tf.Tensor
+) -> tf.Tensor:
+    """Each row tosses its own coin, and breaks ties at random. [..., N] -> int64 [...]."""
+    explores = seeds.uniform([*values.shape[:-1], 1], seeds.fold(seed, 0)) < epsilon
+    values = mask_scores(values, legal)
+    candidate = explores | (values >= tf.reduce_max(values, -1, keepdims=True))
+    lots = tf.where(candidate, seeds.uniform(values.shape, seeds.fold(seed, 1)), -1.0)
+    return tf.argmax(mask_scores(lots, legal), axis=-1)
+
+
+def _shaped(values: tf.Tensor, leaf: Leaf) -> tf.Tensor:
+    return values if values.shape[1:] == leaf.shape else tf.reshape(values, [-1, *leaf.shape])
+
+
+def _rescale(unit: tf.Tensor, leaf: Leaf) -> tf.Tensor:
+    """Maps [-1, 1] onto the bounds and clips. An element that lacks a bound keeps its scale."""
+    low, high = np.maximum(leaf.low, -UNBOUNDED), np.minimum(leaf.high, UNBOUNDED)
+    bounded = (low > -UNBOUNDED) & (high < UNBOUNDED)
+    centre = np.where(bounded, (low + high) / 2, np.clip(0, low + 1, high - 1))
+    half_range = np.where(bounded, (high - low) / 2, 1)
+    value = unit * _constant(half_range) + _constant(centre)
+    value = tf.maximum(tf.minimum(value, _constant(_inwards(high, low))), _constant(_inwards(low, high)))
+    return value if leaf.dtype.kind == "f" else tf.cast(tf.floor(value + 0.5), tf.int64)
+
+
+def _inwards(bound: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """The nearest float32 that does not lie outside `bound`."""
+    rounded = bound.astype(np.float32)
+    outside = (rounded - bound) * (other - bound) < 0
+    return np.where(outside, np.nextafter(rounded, other.astype(np.float32)), rounded)
+
+
+def _constant(values: np.ndarray) -> tf.Tensor:
+    """A scalar where possible, which lets converters fuse or drop the operation."""
+    return tf.constant(values.flat[0] if (values == values.flat[0]).all() else values, tf.float32)

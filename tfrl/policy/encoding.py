@@ -1,0 +1,124 @@
+"""From raw observations to the features that networks read."""
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.learning.moments import RunningMoments
+from tfrl.networks.vision import Image, Vision, image_shape
+from tfrl.policy.actions import UNBOUNDED
+from tfrl.specs.env import ALIVE, EnvSpec, feature_count, flat_size
+from tfrl.specs.spaces import Leaf
+from tfrl.tensors.rollout import Tensors
+
+# Without normalisation, features are still capped, so that no finite observation can overflow a network.
+_RAW_LIMIT = 1e9
+
+
+class Encoder:
+    """Joins an observation's leaves into one vector for each agent: images, normalised Boxes and one-hot codes.
+
+    Networks that are given `vision` convolve the images. Without `convolutions`, an image is a Box like any other.
+    """
+
+    def __init__(self, spec: EnvSpec, normalize: bool, convolutions: tuple[int, ...] = (), clip: float = 10.0) -> None:
+        self._spec, self._convolutions, self._clip = spec, convolutions, clip
+        leaves = {name: leaf for name, (_, leaf) in spec.observation_leaves.items()}
+        self._discretes = {name: leaf for name, leaf in leaves.items() if leaf.discrete}
+        self._images: dict[str, Image] = {}
+        self._boxes: dict[str, Leaf] = {}
+        pixels = 0
+        for name, leaf in leaves.items():
+            if shape := self._image_shape(leaf, leaf.shape[len(spec.team_shape) :]):
+                self._images[name] = Image(pixels, shape)
+                pixels = self._images[name].stop
+            elif not leaf.discrete:
+                self._boxes[name] = leaf
+        # Those of the whole team, which a member that is cut from it must keep.
+        self._ranges = {name: (leaves[name].low.min(), leaves[name].high.max()) for name in self._images}
+        box_size = sum(flat_size(spec, leaf) for leaf in self._boxes.values())
+        self.size = feature_count(spec)
+        self.moments = RunningMoments((*spec.team_shape, box_size)) if normalize and box_size else None
+        self.vision = Vision(tuple(self._images.values()), convolutions) if self._images else None
+
+    @property
+    def variables(self) -> list[tf.Variable]:
+        return self.moments.variables if self.moments else []
+
+    def __call__(self, inputs: Tensors) -> tf.Tensor:
+        """[..., *leaf shape] for each leaf -> [..., (agents,) size]."""
+        parts = [self._pixels(inputs, name) for name in self._images]
+        parts += [self._normalized(self.box_values(inputs))] if self._boxes else []
+        return tf.concat(
+            parts + [self.one_hot(leaf, self.flat(inputs, name)) for name, leaf in self._discretes.items()], -1
+        )
+
+    def one_hot(self, leaf: Leaf, values: tf.Tensor) -> tf.Tensor:
+        """The codes of a discrete leaf's elements, end to end."""
+        counts = self._spec.counts(leaf)
+        element = np.repeat(np.arange(len(counts)), counts)
+        codes = self._spec.per_agent(leaf.low)[..., element] + np.concatenate([np.arange(n) for n in counts])
+        repeated = tf.gather(values, element.astype(np.int32), axis=-1) if len(counts) > 1 else values
+        return tf.cast(tf.equal(repeated, codes.astype(np.int64)), tf.float32)
+
+    def update(self, inputs: Tensors) -> None:
+        """Adds observations to the running statistics. Only `learn` calls this, so evaluation never moves them."""
+        if self.moments:
+            self.moments.update(self.box_values(inputs), inputs[ALIVE][..., None] if ALIVE in inputs else None)
+
+    def soundness(self, inputs: Tensors) -> list[tf.Tensor]:
+        """Bool tensors [..., (agents,) n] that are false for a non-finite number or a code outside its space."""
+        floats = [name for name in (*self._images, *self._boxes) if inputs[name].dtype == tf.float32]
+        checks = [is_finite(self.flat(inputs, name)) for name in floats]
+        for name, leaf in self._discretes.items():
+            low, high = (self._spec.per_agent(bound).astype(np.int64) for bound in (leaf.low, leaf.high))
+            values = self.flat(inputs, name)
+            checks.append((values >= low) & (values <= high))
+        # With only uint8 inputs nothing can be wrong, but the answer still needs their shape.
+        return checks or [
+            tf.cast(self.flat(inputs, next(iter(self._spec.observation_leaves)))[..., :1], tf.float32) >= 0
+        ]
+
+    def member(self, spec: EnvSpec, index: int) -> "Encoder":
+        """A copy for the team of one `spec`, holding only the statistics of agent `index`."""
+        encoder = Encoder(spec, self.moments is not None, self._convolutions, self._clip)
+        encoder._ranges = self._ranges
+        for own, shared in zip(encoder.variables, self.variables, strict=True):
+            own.assign(shared[index : index + 1])
+        return encoder
+
+    def flat(self, inputs: Tensors, name: str) -> tf.Tensor:
+        """One leaf, with its own axes joined into one."""
+        leaf, values = self._spec.observation_leaves[name][1], inputs[name]
+        own_rank = len(leaf.shape) - len(self._spec.team_shape)
+        if own_rank == 1:
+            return values
+        leading = values.shape[: values.shape.rank - own_rank]
+        return tf.reshape(values, [-1 if size is None else size for size in leading] + [flat_size(self._spec, leaf)])
+
+    def _image_shape(self, leaf: Leaf, shape: tuple[int, ...]) -> tuple[int, int, int, int] | None:
+        bounded = bool(leaf.low.min() > -UNBOUNDED and leaf.high.max() < UNBOUNDED)
+        if not self._convolutions or leaf.discrete:
+            return None
+        # Stacking must not make an image of a vector or a table, so one frame decides.
+        image = image_shape(shape[self._spec.frames > 1 :], leaf.dtype, bounded)
+        return image and (self._spec.frames * image[0], *image[1:])
+
+    def _pixels(self, inputs: Tensors, name: str) -> tf.Tensor:
+        """0 to 1 spans the bounds. Statistics for each pixel would make one thing look different in each place."""
+        values, (low, high) = self.flat(inputs, name), map(float, self._ranges[name])
+        scaled = (tf.cast(values, tf.float32) - low) * (1 / (high - low or 1))
+        return scaled if values.dtype == tf.uint8 else tf.clip_by_value(scaled, -self._clip, self._clip)
+
+    def box_values(self, inputs: Tensors) -> tf.Tensor:
+        values = [self.flat(inputs, name) for name in self._boxes]
+        return tf.concat([tf.cast(part, tf.float32) / 255 if part.dtype == tf.uint8 else part for part in values], -1)
+
+    def _normalized(self, values: tf.Tensor) -> tf.Tensor:
+        if self.moments is None:
+            return tf.clip_by_value(values, -_RAW_LIMIT, _RAW_LIMIT)
+        return self.moments.standardize(values, self._clip)
+
+
+def is_finite(values: tf.Tensor) -> tf.Tensor:
+    """`tf.math.is_finite`, in operations that every export format has."""
+    return tf.abs(values) < np.inf

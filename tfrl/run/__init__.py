@@ -1,1 +1,0 @@
-"""Runs: starting, resuming, loading and exporting them."""

@@ -1,0 +1,1 @@
+"""tfrl's own environments. `envs.catalog` lists them by id."""

@@ -1,0 +1,29 @@
+"""What this machine can hold and run."""
+
+import math
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from tfrl.support.errors import InputError
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def check_memory(size: int, what: str, cure: str) -> None:
+    """Refuses, before it is allocated, what would not fit twice: saving a checkpoint takes a copy."""
+    if 2 * size > (memory := _memory()):
+        raise InputError(
+            f"{what} would take {size / 2**30:,.1f} GiB, over half of this machine's {memory / 2**30:,.1f} GiB. {cure}"
+        )
+
+
+def _memory() -> float:
+    """The machine's, or its container's where that is less."""
+    sizes = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf]
+    for limit in ("memory.max", "memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            sizes.append(int(Path("/sys/fs/cgroup", limit).read_text()))
+    return min(sizes)

@@ -1,0 +1,1 @@
+"""Building blocks for compiled code: rollouts, loops, calls and stateless randomness."""

@@ -1,0 +1,49 @@
+"""Compiling functions, and calling them from a Python loop at a quarter of the usual cost."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.eager import context, execute
+from tensorflow.python.framework import ops
+
+from tfrl.tensors.kernels import has_gpu
+
+_HOST = None  # as a device, this leaves a tensor where it is; an empty name would cost a copy
+
+
+def compiled(function: Callable[..., Any], with_xla: bool = True) -> Any:
+    return tf.function(function, jit_compile=with_xla or None, autograph=False)
+
+
+class LightCall:
+    """Calls a `tf.function` without matching its arguments to a trace each time, which is most of a small call.
+
+    The arguments must keep the structure, the types and, without an input signature, the shapes of the first call's.
+    """
+
+    def __init__(self, function: Any, is_small: bool = True) -> None:
+        """A small function runs in the caller's thread, since waking another would cost more than its work."""
+        self._function, self._is_small = function, is_small
+        self._traced: Any = None
+
+    def __call__(self, *arguments: Any) -> Any:
+        parts = tf.nest.flatten(arguments)
+        tensors = [part if type(part) is ops.EagerTensor else ops.EagerTensor(part, _HOST) for part in parts]
+        if self._traced is None:
+            self._trace(tf.nest.pack_sequence_as(arguments, tensors))
+        outputs = execute.execute(self._name, self._count, tensors + self._captured, self._options, context.context())
+        if self._names:
+            return dict(zip(self._names, outputs, strict=True))
+        return tf.nest.pack_sequence_as(self._traced.structured_outputs, outputs)
+
+    def _trace(self, arguments: tuple[Any, ...]) -> None:
+        traced = self._traced = self._function.get_concrete_function(*arguments)
+        self._name, self._count, self._captured = traced.name.decode(), len(traced.outputs), traced.captured_inputs
+        options = context.context().function_call_options.as_attrs()
+        if self._is_small and not has_gpu():
+            options["executor_type"] = "SINGLE_THREADED_EXECUTOR"
+        self._options = sum(options.items(), ())
+        structure = traced.structured_outputs
+        is_flat = isinstance(structure, dict) and not any(map(tf.nest.is_nested, structure.values()))
+        self._names = sorted(structure) if is_flat else None
