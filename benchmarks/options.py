@@ -68,11 +68,11 @@ def pinball(folder: Path) -> str:
     rows = []
     for discovery, count in [("online", 0), *((kind, n) for kind in ("offline", "online") for n in (1, 2, 3))]:
         period = OFFLINE_STEPS if discovery == "offline" else 2000
-        roaming = count * period if discovery == "offline" else 0
+        discovering_offline = count * period if discovery == "offline" else 0
         settings = {"discovery": discovery, "num_options": 1 + count, "option_min_steps": period, "option_freq": period}
         found = []
         for seed in (1, 2, 3):
-            out, steps = folder / f"{discovery}-{count}-{seed}", roaming + TASK_STEPS
+            out, steps = folder / f"{discovery}-{count}-{seed}", discovering_offline + TASK_STEPS
             given = {"env_args": env_args, "steps": steps, "seed": seed, "log_every": 1000, "preset": "default"}
             run = tfrl.fit("options", "tfrl/Pinball-v0", out=out, **given, **PAPER_LEARNER, **settings)
             found.append([run.mean_return, run.result["metrics"]["success_rate"], _late_return(out, steps)])

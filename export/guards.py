@@ -12,26 +12,26 @@ from tfrl.specs.env import check_same_interface
 from tfrl.specs.spaces import bounds_text
 from tfrl.support.errors import InputError, VerificationError
 
-_CURE = "Export to another model folder, or pass --force if the clients are ready."
+_HINT = "Export to another model folder, or pass --force if the clients are ready."
 
 
 def check_successor(newest: Path, description: dict[str, Any]) -> None:
     """TF Serving switches to a new number within seconds, under clients that were written for `newest`."""
     if (newest / FILES["savedmodel"]).exists() and "savedmodel" not in description["formats"]:
         raise VerificationError(
-            f"{newest} has a SavedModel and this version would not, so a server could not load it. {_CURE}"
+            f"{newest} has a SavedModel and this version would not, so a server could not load it. {_HINT}"
         )
     try:
         earlier = Manifest.of_version(newest)
     except InputError as error:
-        raise VerificationError(f"Cannot compare signatures with {newest}: {error} {_CURE}") from error
+        raise VerificationError(f"Cannot compare signatures with {newest}: {error} {_HINT}") from error
     before, after = _signature(earlier.content), _signature(description)
     if changes := [
         f"{name} from {before.get(name, 'absent')} to {after.get(name, 'absent')}"
         for name in sorted(before.keys() | after.keys())
         if before.get(name) != after.get(name)
     ]:
-        raise VerificationError(f"This version would change the signature of {newest}: {'; '.join(changes)}. {_CURE}")
+        raise VerificationError(f"This version would change the signature of {newest}: {'; '.join(changes)}. {_HINT}")
 
 
 def _signature(manifest: dict[str, Any]) -> dict[str, str]:
@@ -42,7 +42,7 @@ def _signature(manifest: dict[str, Any]) -> dict[str, str]:
     return signature | {"the agents": manifest["agent"] or ", ".join(spec.members) or "none"}
 
 
-class Rival:
+class PreviousVersion:
     """The version that `--against` names."""
 
     def __init__(self, path: Path, contract: Contract) -> None:
@@ -52,7 +52,7 @@ class Rival:
         self._contract = manifest.contract
         self._function = in_batches_of(manifest.batch_size, open_format(self._version, manifest.formats[0]))
 
-    def check_beaten(
+    def check_no_regression(
         self, verifier: Verifier, file: PolicyFunction, contract: Contract, tolerance: float
     ) -> dict[str, Any]:
         """Raises if `file` is clearly worse: by more than the tolerance, and by more than two standard errors."""

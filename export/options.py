@@ -35,8 +35,8 @@ class ExportOptions:
         names = [formats] if isinstance(formats, str) else list(formats)
         if TF_AGENTS in names:
             names.insert(names.index(TF_AGENTS), "savedmodel")
-        rival = None if against is None else Path(against)
-        return ExportOptions(tuple(dict.fromkeys(names)), against=rival, **others)
+        previous = None if against is None else Path(against)
+        return ExportOptions(tuple(dict.fromkeys(names)), against=previous, **others)
 
     def __post_init__(self) -> None:
         for name in self.formats or ("",):

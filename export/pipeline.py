@@ -16,7 +16,7 @@ from tfrl.export.checks import probes
 from tfrl.export.checks.audit import audit, hashes_of, open_format
 from tfrl.export.checks.verification import Play, Verifier
 from tfrl.export.formats import litert_format, onnx_format, savedmodel_format
-from tfrl.export.guards import Rival, check_successor
+from tfrl.export.guards import PreviousVersion, check_successor
 from tfrl.export.options import QUANTIZABLE, TF_AGENTS, ExportOptions
 from tfrl.export.publishing import check_model_folder, publish, staging
 from tfrl.export.quiet import quietly
@@ -29,7 +29,7 @@ from tfrl.specs.spaces import Arrays
 from tfrl.support.errors import VerificationError
 from tfrl.support.files import write_json
 from tfrl.support.text import say
-from tfrl.support.user_code import environment_traceback
+from tfrl.support.user_code import user_traceback
 
 _WARMUP_SIZES = (1, 2, 4, 8, 16, 32, 64)
 _TEST_ROWS = 32
@@ -54,16 +54,16 @@ def export_policy(
         _tf_agents_format().Interface(policy.contract)  # refuses a team
     if existing := versions(model_folder):  # before the slow part; `publish` checks again
         check_successor_of(existing[max(existing)])
-    rival = Rival(options.against, policy.contract) if options.against else None
+    previous = PreviousVersion(options.against, policy.contract) if options.against else None
     verifier = Verifier(policy, policy.contract, play, options.batch_size, policy.head.has_hidden_choices)
     with staging(model_folder) as folder:
         build = _Build(policy, folder, description, options, verifier)
         findings = {name: build.add(name) for name in options.formats}
         manifest = description | {"verification": findings}
-        if rival:  # the quantised file, where there is one, is what will be deployed
+        if previous:  # the quantised file, where there is one, is what will be deployed
             deployed = open_format(folder, min(options.formats, key=lambda name: name not in QUANTIZABLE))
             file = in_batches_of(options.batch_size, deployed)
-            manifest["against"] = rival.check_beaten(verifier, file, policy.contract, options.tolerance)
+            manifest["against"] = previous.check_no_regression(verifier, file, policy.contract, options.tolerance)
         build.seal(manifest)
         version = publish(folder, check_successor_of)
     say(verification_table(manifest))
@@ -162,7 +162,7 @@ def _failures_of(subject: str) -> Iterator[None]:
     except OSError:
         raise
     except Exception as error:  # also a converter or a runtime that refuses the graph; they share no base class
-        if environment_traceback(error) and not isinstance(error, VerificationError):
+        if user_traceback(error) and not isinstance(error, VerificationError):
             raise
         reason = str(error).rstrip(".")
         raise VerificationError(f"The {subject} file failed verification: {reason}. Nothing was published.") from error

@@ -1,9 +1,9 @@
-"""Pure environments whose right answers are known. They run on both drivers, for one agent or a team."""
+"""Compiled environments whose right answers are known. They run on both drivers, for one agent or a team."""
 
 import numpy as np
 import tensorflow as tf
 
-from tfrl.envs.compiled import PureEnv
+from tfrl.envs.compiled import CompiledEnv
 from tfrl.simulators.traffic.interface import Padding
 from tfrl.specs import spaces, teams
 from tfrl.specs.env import ALIVE, MASK, EnvSpec
@@ -12,7 +12,7 @@ from tfrl.tensors import seeds
 CENTRE, SPREAD = np.float32([1000, 0.001]), np.float32([50, 1e-4])
 
 
-class Probe(PureEnv):
+class Probe(CompiledEnv):
     """Shows a sensor and a stage. Actions are -1, 0 or 1, or lie in a lopsided Box."""
 
     masked = False

@@ -49,7 +49,7 @@ class Latch(Agent):
         self.policy = Policy(spec, self.encoder, self.head)
         self.state_size = self.policy.contract.state_size
 
-    def knowledge(self):
+    def model_state(self):
         return {"weights": [self.head.weights], "normalizer": self.encoder.variables}
 
     def training_state(self):

@@ -55,7 +55,7 @@ def ddpg_value(agent, inputs):
 
 def options_value(agent, inputs):
     high = agent.hierarchy.high
-    return np.max(high(high.read(agent.viewer(inputs)))[:, 0, 0], -1) / agent.reward_moments.inverse_magnitude()
+    return np.max(high(high.read(agent.encoder(inputs)))[:, 0, 0], -1) / agent.reward_moments.inverse_magnitude()
 
 
 def team_value(agent, inputs):
@@ -170,7 +170,7 @@ def test_equal_seeds_give_equal_weights(setup, matched):
 def test_another_seed_gives_other_weights(setup, matched):
     run, _ = matched(*setup)
     first, second = (build_agent(run.config.algo, run.spec, run.config.settings, seed) for seed in (1, 2))
-    weights = [next(iter(agent.knowledge().values()))[0].numpy() for agent in (first, second)]
+    weights = [next(iter(agent.model_state().values()))[0].numpy() for agent in (first, second)]
     assert not np.array_equal(*weights)
 
 
@@ -186,7 +186,7 @@ def test_an_interrupted_run_resumes_to_the_unbroken_one(setup, matched):
 @pytest.mark.parametrize("setup", each(CASES))
 def test_evaluation_changes_nothing(setup, matched):
     run, _ = matched(*setup)
-    groups = run.agent.knowledge() | run.agent.training_state()
+    groups = run.agent.model_state() | run.agent.training_state()
 
     def snapshot():
         return {(name, n): variable.numpy() for name, group in groups.items() for n, variable in enumerate(group)}

@@ -11,7 +11,7 @@ from tests.python_envs import Counter, Masked
 from tests.team_agent import Latch, LatchSettings
 from tfrl.envs.adapters.from_gymnasium import GymnasiumEnv
 from tfrl.envs.adapters.readings import episode_metrics
-from tfrl.envs.compiled import PureHostEnv
+from tfrl.envs.compiled import CompiledHostEnv
 from tfrl.envs.source import EnvSource
 from tfrl.envs.stepping.local import LocalBatch
 from tfrl.training.compiled import CompiledDriver
@@ -56,7 +56,7 @@ def test_no_transition_runs_from_a_last_observation_to_a_first():
 def test_both_drivers_tell_the_same_story(env):
     spy = Spy(env.spec, "observation_stage")
     compiled = watch(CompiledDriver(spy, SETTINGS, 0, env))
-    assert compiled == watch(HostDriver(spy, SETTINGS, 0, LocalBatch([PureHostEnv(env), PureHostEnv(env)])))
+    assert compiled == watch(HostDriver(spy, SETTINGS, 0, LocalBatch([CompiledHostEnv(env), CompiledHostEnv(env)])))
     assert compiled["age"][0] == (np.arange(12) % env.step_limit).tolist()
     assert any(compiled["terminated"][0]) == isinstance(env, Patience)
 

@@ -13,7 +13,7 @@ from tfrl.agents.building import build_agent
 from tfrl.agents.metalight.gradients import global_gradient, individual_gradient, task_losses
 from tfrl.agents.metalight.network import FrapNetwork, q_values
 from tfrl.agents.metalight.settings import MetaLightSettings
-from tfrl.envs.compiled import PureHostEnv
+from tfrl.envs.compiled import CompiledHostEnv
 from tfrl.envs.stepping.local import LocalBatch
 from tfrl.experiments.adaptation import verdict
 from tfrl.simulators.traffic.env import Traffic
@@ -37,7 +37,7 @@ def values(junction):
     return q_values(PARAMETERS, tf.nest.map_structure(tf.constant, junction)).numpy()
 
 
-def lesson(rng, tasks=3, size=5):
+def minibatch(rng, tasks=3, size=5):
     step = {"action": rng.integers(4, size=(tasks, size)), "target": rng.normal(0, 3, (tasks, size))}
     return tf.nest.map_structure(tf.constant, {"junction": junctions(rng, (tasks, size)), "step": step})
 
@@ -46,12 +46,12 @@ def test_frap_has_1369_parameters_and_all_of_them_matter():
     assert NETWORK.count_params() == 1369
     with tf.GradientTape() as tape:
         tape.watch(PARAMETERS)
-        loss = task_losses(PARAMETERS[None], lesson(np.random.default_rng(0), 1, 32))
+        loss = task_losses(PARAMETERS[None], minibatch(np.random.default_rng(0), 1, 32))
     assert np.count_nonzero(tape.gradient(loss, PARAMETERS)) == 1369
 
 
 def test_the_chosen_phase_alone_has_the_value_it_has_among_all():
-    drawn = lesson(np.random.default_rng(0))
+    drawn = minibatch(np.random.default_rng(0))
     stack, junction, action = PARAMETERS * [[1], [0.5], [-1]], drawn["junction"], drawn["step"]["action"]
     expected = np.take_along_axis(q_values(stack, junction).numpy(), action.numpy()[..., None], -1)
     np.testing.assert_allclose(q_values(stack, junction, action), expected)
@@ -89,12 +89,12 @@ class Round:
 
     def __init__(self, clip, order=(0, 1, 2)):
         rng, self.clip = np.random.default_rng(1), clip
-        drawn = [lesson(rng) for _ in range(4)]
-        *self.lessons, self.query = tf.nest.map_structure(lambda part: tf.gather(part, order), drawn)
+        drawn = [minibatch(rng) for _ in range(4)]
+        *self.batches, self.query = tf.nest.map_structure(lambda part: tf.gather(part, order), drawn)
 
     def trail(self, start):
         trail = [tf.tile(start[None], [3, 1])]
-        for one in self.lessons:
+        for one in self.batches:
             trail.append(trail[-1] - 0.01 * individual_gradient(trail[-1], one, self.clip)[0])
         return trail
 
@@ -105,7 +105,7 @@ class Round:
         *before, adapted = self.trail(PARAMETERS)
 
         def step_before(count):
-            return before[-1 - int(count)], self.lessons[-1 - int(count)], 0.01
+            return before[-1 - int(count)], self.batches[-1 - int(count)], 0.01
 
         return global_gradient(adapted, self.query, self.clip, 3, step_before if second_order else None)[0].numpy()
 
@@ -129,7 +129,7 @@ def driven(host=False, **settings):
     env, settings = Traffic(), MetaLightSettings(**{"warmup_steps": 4, "round_steps": 12, "batch_size": 4} | settings)
     agent = build_agent("metalight", env.spec, settings, 0)
     return agent, HostDriver(
-        agent, settings, 0, LocalBatch([PureHostEnv(env) for _ in range(settings.num_envs)])
+        agent, settings, 0, LocalBatch([CompiledHostEnv(env) for _ in range(settings.num_envs)])
     ) if host else CompiledDriver(agent, settings, 0, env)
 
 
@@ -148,7 +148,7 @@ def test_a_round_shares_tasks_adapts_each_alone_and_moves_the_shared_start(host)
     driver.advance(7, 17, 24)
     layouts = agent.replay.contents()["inputs"]["observation_phase_lanes"].numpy().reshape(2, 12, 4, 2, -1)
     assert (layouts == layouts[:, :1, :, :1]).all() and (layouts[0] != layouts[1]).any()
-    drawn = agent.lesson(tf.constant(12, tf.int64), seeds.root(0, 0))["junction"]["phase_lanes"].numpy()
+    drawn = agent.sample(tf.constant(12, tf.int64), seeds.root(0, 0))["junction"]["phase_lanes"].numpy()
     assert (drawn.reshape(4, 4, -1) == layouts[1, 0, :, :1]).all()
 
 

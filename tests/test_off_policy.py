@@ -164,7 +164,7 @@ def test_noise_is_uniform_in_warm_up_and_then_follows_its_schedule():
 def test_changing_one_agents_batch_leaves_the_others_bit_equal(algo):
     settings = {"center_rewards": True, "updates_per_step": 1 / 8} | ({"max_grad_norm": 0.01} if algo == "dqn" else {})
     agent = build(algo, Match(continuous=algo != "dqn", agents=3), **settings)
-    groups = agent.knowledge() | agent.training_state()
+    groups = agent.model_state() | agent.training_state()
     start = [(variable, variable.numpy()) for group in groups.values() for variable in group]
     compiled = tf.function(agent.learn, jit_compile=True, autograph=False)
 

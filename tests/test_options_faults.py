@@ -14,7 +14,7 @@ from tfrl.agents.options.settings import OptionsSettings
 from tfrl.agents.options.slots import rules_for
 from tfrl.agents.options.transfer import take_options
 from tfrl.config.resolution import Config, request, resolve
-from tfrl.learning.replay import Lesson
+from tfrl.learning.replay import EncodedBatch
 from tfrl.specs.env import zeros
 from tfrl.tensors import seeds
 from tfrl.tensors.rollout import Rollout, TimeStep
@@ -83,7 +83,7 @@ def test_02_an_option_never_starts_where_it_ends(initiation, share):
 
 def test_03_a_pair_shares_its_function_has_two_names_and_fits_the_slots():
     pair = explored(bidirectional=True)
-    forward, backward = pair.slots.f(pair.viewer(CELLS)).numpy().T
+    forward, backward = pair.slots.f(pair.encoder(CELLS)).numpy().T
     np.testing.assert_array_equal(forward, -backward)
     assert pair.slots.names == ["primitive", "option 1", "option 2, reverse of 1"]
     assert pair.next_pause(0) is None
@@ -100,7 +100,7 @@ def test_05_random_parts_work_and_no_slots_at_all_is_refused(tmp_path):
     aimless = explored(f_func="rand", high_method="rand", epsilon=0.5)
     _, state, _ = aimless.explore(CELLS, tf.zeros([104, 2]), SEED, tf.constant(False))
     assert set(state.numpy()[:, 0]) == {0, 1}
-    storage.write(tmp_path / "o.npz", take_options(aimless.hierarchy, aimless.viewer, SPEC))
+    storage.write(tmp_path / "o.npz", take_options(aimless.hierarchy, aimless.encoder, SPEC))
     assert storage.read(tmp_path / "o.npz").count == 1
     with pytest.raises(InputError, match="num_options cannot be 0"):
         configured(num_options=0)
@@ -110,20 +110,20 @@ def test_05_random_parts_work_and_no_slots_at_all_is_refused(tmp_path):
 def test_06_the_primitive_learns_the_task_and_options_their_function(weight):
     agent = explored(env_reward_weight=weight)
     batch = agent.memory.steps.contents()
-    here, there = (agent.slots.f(agent.viewer(batch[side]))[:, 0] for side in ("inputs", "next_inputs"))
-    np.testing.assert_array_equal(agent.primitive_lesson(batch).reward, 1)
-    np.testing.assert_allclose(agent.option_lesson(batch, agent.slots.filled).reward[:, 0], here - there + weight)
+    here, there = (agent.slots.f(agent.encoder(batch[side]))[:, 0] for side in ("inputs", "next_inputs"))
+    np.testing.assert_array_equal(agent.primitive_batch(batch).reward, 1)
+    np.testing.assert_allclose(agent.option_batch(batch, agent.slots.filled).reward[:, 0], here - there + weight)
 
 
 def test_07_a_new_option_already_arrives_stops_bootstrapping_there_and_is_capped(agent):
-    views = agent.viewer(CELLS)
+    views = agent.encoder(CELLS)
     f, option = agent.slots.f(views), tf.ones([104, 1])
     ends, moves = agent.slots.ends(f).numpy()[:, 0], np.argmax(agent.hierarchy.output_of(option, views), -1)
     cell = 0
     for _ in range(30):
         cell = cell if ends[cell] else WALK.successor[cell, moves[cell]]
     assert ends[cell] and not ends[0]
-    discount = agent.option_lesson(agent.memory.steps.contents(), agent.slots.filled).discount.numpy()[:, 0]
+    discount = agent.option_batch(agent.memory.steps.contents(), agent.slots.filled).discount.numpy()[:, 0]
     np.testing.assert_array_equal(discount == 0, ends[WALK.successor.ravel()])
     assert [bool(agent.slots.goes_on(f, option, option * age)[0, 0]) for age in (29, 30)] == [True, False]
 
@@ -136,8 +136,8 @@ def test_08_exploration_is_on_and_ties_fall_at_random():
 
 def test_09_backups_leave_out_empty_slots_and_options_that_cannot_start(agent):
     step = {"option": tf.zeros([104], tf.int64), "reward": tf.zeros([104]), "discount": tf.ones([104])}
-    legal = agent.high_lesson({"inputs": CELLS, "next_inputs": CELLS, "step": step}).next_legal.numpy()[:, 0]
-    ends = agent.slots.ends(agent.slots.f(agent.viewer(CELLS))).numpy()[:, 0]
+    legal = agent.high_batch({"inputs": CELLS, "next_inputs": CELLS, "step": step}).next_legal.numpy()[:, 0]
+    ends = agent.slots.ends(agent.slots.f(agent.encoder(CELLS))).numpy()[:, 0]
     assert ends.any()
     np.testing.assert_array_equal(legal.T, [np.ones(104), ~ends, np.zeros(104)])
 
@@ -181,13 +181,13 @@ def test_13_tied_quantiles_warn_and_a_quantile_of_one_is_refused(capfd):
 def test_14_a_file_restores_everything_about_its_options(tmp_path):
     unusual = {"initiation": "around_goal", "term_dist": 0.2, "init_dist": 0.7, "max_duration": 7, "f_order": 5}
     first = explored(bidirectional=True, **unusual)
-    storage.write(tmp_path / "o.npz", take_options(first.hierarchy, first.viewer, SPEC))
+    storage.write(tmp_path / "o.npz", take_options(first.hierarchy, first.encoder, SPEC))
     second = build(load_options=str(tmp_path / "o.npz"))
     second.prepare()
     assert {name: getattr(second.settings, name) for name in unusual} == unusual
     assert second.slots.names == first.slots.names
     for group in ("slots", "options"):
-        for ours, theirs in zip(first.knowledge()[group], second.knowledge()[group], strict=True):
+        for ours, theirs in zip(first.model_state()[group], second.model_state()[group], strict=True):
             np.testing.assert_array_equal(ours, theirs)
 
 
@@ -196,7 +196,7 @@ def test_15_settings_reach_their_parts_are_all_reported_and_a_new_agent_is_blank
     narrow = explored(**given)
     assert [weight.shape[-1] for weight in narrow.slots.model.weights[::2]] == [5, 6, 1]
     assert int(narrow.slots.model._optimizer.variables[0]) == 3
-    np.testing.assert_allclose(narrow.primitive_lesson(narrow.memory.steps.contents()).discount, 0.7)
+    np.testing.assert_allclose(narrow.primitive_batch(narrow.memory.steps.contents()).discount, 0.7)
     configured(**given).save(tmp_path / "config.yaml")
     text = (tmp_path / "config.yaml").read_text()
     assert all(f" {field.name}:" in text for field in msgspec.structs.fields(OptionsSettings))
@@ -210,12 +210,12 @@ def high_level_loss(method, reward, discount, **settings):
     high, rows = agent.hierarchy.high, len(reward)
     if method != "dqn":
         high.weights[0].assign(np.random.default_rng(2).normal(size=high.weights[0].shape).astype("f4"))
-    features = high.read(agent.viewer(CELLS))
+    features = high.read(agent.encoder(CELLS))
     values = high(features).numpy()[[0, 103], 0]
     here, there = (tf.repeat(features[cell : cell + 1], rows, 0) for cell in (0, 103))
     reward, discount = (tf.constant(column, tf.float32)[:, None] for column in (reward, discount))
-    lesson = Lesson(here, tf.zeros([rows, 1], tf.int64), reward, discount, there, None, tf.ones([rows, 1]))
-    return float(high.update(lesson, tf.constant(0.0), SEED)), *values
+    batch = EncodedBatch(here, tf.zeros([rows, 1], tf.int64), reward, discount, there, None, tf.ones([rows, 1]))
+    return float(high.update(batch, tf.constant(0.0), SEED)), *values
 
 
 @pytest.mark.parametrize("method", ["dqn", "linear", "sarsa"])

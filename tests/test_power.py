@@ -11,7 +11,7 @@ from pettingzoo.test import parallel_api_test
 import tfrl
 from tests.support import ALL_FORMATS
 from tfrl.envs import parallel_env
-from tfrl.envs.compiled import PureHostEnv
+from tfrl.envs.compiled import CompiledHostEnv
 from tfrl.simulators.power import baselines
 from tfrl.simulators.power.env import Power
 from tfrl.simulators.power.network import Network, link_rates
@@ -140,7 +140,7 @@ def test_fresh_layouts_stay_finite_inside_the_compiled_loop():
 def test_baselines_meet_the_fading_that_a_policy_meets():
     env = Power(layout_seed=None, slots=5)
     full_power = np.tile(np.eye(8, dtype=np.float32)[np.arange(10) % 8], (3, 1, 1))
-    policy = evaluate(lambda _: {"action": full_power}, Contract(env.spec), lambda: PureHostEnv(env), 3, seed=4)
+    policy = evaluate(lambda _: {"action": full_power}, Contract(env.spec), lambda: CompiledHostEnv(env), 3, seed=4)
     baseline = evaluate_baseline(env, "maximum", 3, seed=4)
     np.testing.assert_allclose(policy.returns, baseline.returns, rtol=1e-5)
     assert policy.metrics == pytest.approx(baseline.metrics, rel=1e-5)

@@ -129,7 +129,7 @@ def check_random_policy(algo, observation, action, frames):
     asked = SMALL_AGENTS[algo] | {"frame_stack": 1 if algo == "options" else frames}
     agent = build_agent(algo, source.spec, resolve(Request(algo=algo, settings=asked)).settings, 0)
     rng, policy, spec = np.random.default_rng(0), agent.policy, source.spec
-    for weight in (one for name in ("actor", "network", "primitive") for one in agent.knowledge().get(name, [])):
+    for weight in (one for name in ("actor", "network", "primitive") for one in agent.model_state().get(name, [])):
         weight.assign_add(rng.normal(0, 0.1, weight.shape).astype(np.float32))
 
     def play(function, contract, episodes):  # the environment asserts that each action is in its space

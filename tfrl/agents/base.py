@@ -29,7 +29,7 @@ class Agent(ABC):
         """Updates the variables and returns scalar metrics. `progress` goes from 0 towards 1 over the run."""
 
     @abstractmethod
-    def knowledge(self) -> dict[str, list[tf.Variable]]:
+    def model_state(self) -> dict[str, list[tf.Variable]]:
         """Weights and normalisers: what a policy is loaded from, and what `--init` copies."""
 
     @abstractmethod

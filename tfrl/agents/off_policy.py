@@ -8,7 +8,7 @@ import tensorflow as tf
 from tfrl.agents.base import Agent
 from tfrl.config.settings import OffPolicySettings
 from tfrl.learning.moments import RunningMoments
-from tfrl.learning.replay import Lesson, Replay, Transitions
+from tfrl.learning.replay import EncodedBatch, Replay, Transitions
 from tfrl.policy.actions import ActionCodec
 from tfrl.policy.encoding import Encoder
 from tfrl.specs.env import ALIVE, EnvSpec, TensorInfo
@@ -38,7 +38,7 @@ class OffPolicyAgent(Agent):
     def warming_up(self) -> tf.Tensor:
         return self.replay.steps_added < self._settings.warmup_steps
 
-    def knowledge(self) -> dict[str, list[tf.Variable]]:
+    def model_state(self) -> dict[str, list[tf.Variable]]:
         return {"normalizer": self.encoder.variables, "reward_scale": self.reward_moments.variables}
 
     def training_state(self) -> dict[str, list[tf.Variable]]:
@@ -61,10 +61,10 @@ class OffPolicyAgent(Agent):
         _, metrics = scan(update, (), count, stop=tf.where(self.warming_up, 0, count))
         return {name: tf.reduce_mean(values) for name, values in metrics.items()}
 
-    def lesson(self, batch: Transitions, action: tf.Tensor) -> Lesson:
+    def encoded(self, batch: Transitions, action: tf.Tensor) -> EncodedBatch:
         features, next_features = self.encoder(batch.inputs), self.encoder(batch.next_inputs)
         next_legal = self.codec.legal(batch.next_inputs)
-        return Lesson(features, action, batch.reward, batch.discount, next_features, next_legal, batch.weight)
+        return EncodedBatch(features, action, batch.reward, batch.discount, next_features, next_legal, batch.weight)
 
     def scaled(self, reward: tf.Tensor) -> tf.Tensor:
         """Applied when sampling, so that old and new rewards are always on one scale."""

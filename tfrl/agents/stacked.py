@@ -39,8 +39,8 @@ class StackingAgent(Agent):
         seen = {"inputs": rollout.inputs | stacked, "next_inputs": rollout.next_inputs | successors}
         return rollout._replace(**seen, extras=extras)
 
-    def knowledge(self) -> dict[str, list[tf.Variable]]:
-        return self.inner.knowledge()
+    def model_state(self) -> dict[str, list[tf.Variable]]:
+        return self.inner.model_state()
 
     def training_state(self) -> dict[str, list[tf.Variable]]:
         return self.inner.training_state()

@@ -13,7 +13,7 @@ from tfrl.cli import streams
 from tfrl.cli.parsing import Parser
 from tfrl.support.errors import Interrupted, TfrlError, unknown
 from tfrl.support.text import say, table
-from tfrl.support.user_code import environment_traceback, watchdog
+from tfrl.support.user_code import user_traceback, watchdog
 
 COMMANDS = {
     "check": "Try an environment, and report its spaces, speed and problems, and the algorithms that fit.",
@@ -51,7 +51,7 @@ def main(arguments: Sequence[str] | None = None, owns_process: bool = False) -> 
         say("Interrupted.")
         return 130
     except (Exception, SystemExit) as error:
-        if theirs := environment_traceback(error):
+        if theirs := user_traceback(error):
             traceback.print_exception(type(error), error, theirs)
             say("error: The environment's own code stopped, as shown above.")
         elif isinstance(error, OSError) and error.errno in _DISK_ERRORS:

@@ -65,9 +65,9 @@ def asked_for(options: argparse.Namespace) -> tuple["Request", str | None, str |
     return request(flags), options.env, options.preset, options.config
 
 
-def refuse_beside_resume(options: argparse.Namespace, names: Sequence[str], cure: str) -> None:
+def refuse_beside_resume(options: argparse.Namespace, names: Sequence[str], hint: str) -> None:
     for name in (name for name in names if getattr(options, name) not in (None, [])):
-        raise InputError(f"--resume keeps the config, so it takes no --{name.replace('_', '-')}. To change it, {cure}.")
+        raise InputError(f"--resume keeps the config, so it takes no --{name.replace('_', '-')}. To change it, {hint}.")
 
 
 def add_env_arguments(parser: Parser, default: str) -> None:

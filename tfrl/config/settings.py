@@ -192,12 +192,12 @@ def convert_one(name: str, value: Any, kind: type[msgspec.Struct], role: str, or
         return _converted(value, fields[name].type)
     except msgspec.ValidationError as error:
         choices, default = getattr(fields[name].type, "__args__", ()), fields[name].default
-        cure = f" Choose from: {', '.join(choices)}." if choices and isinstance(choices[0], str) else ""
+        hint = f" Choose from: {', '.join(choices)}." if choices and isinstance(choices[0], str) else ""
         if isinstance(value, str) and re.fullmatch(r"[-+]?\d[\d,. ]*", value) and "," in value:
-            cure = " Write a number with a point for decimals and no commas, and a list as in [64, 64]."
-        if not cure and default not in (None, msgspec.NODEFAULT):
-            cure = f" For example: {msgspec.json.encode(default).decode()}."
-        raise InputError(f"{origin}The {role} {name} cannot be {value!r}. {error}.{cure}") from error
+            hint = " Write a number with a point for decimals and no commas, and a list as in [64, 64]."
+        if not hint and default not in (None, msgspec.NODEFAULT):
+            hint = f" For example: {msgspec.json.encode(default).decode()}."
+        raise InputError(f"{origin}The {role} {name} cannot be {value!r}. {error}.{hint}") from error
 
 
 @cache

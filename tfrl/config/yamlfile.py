@@ -24,7 +24,7 @@ _RESOLVERS = (
 
 
 class _RefusalError(yaml.MarkedYAMLError):
-    """Its problem ends with the cure."""
+    """Its problem ends with the hint."""
 
     def __init__(self, problem: str, mark: Any) -> None:
         super().__init__(problem=problem, problem_mark=mark)
@@ -135,13 +135,13 @@ def parse(text: str, origin: object) -> Any:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        problem = error.problem if isinstance(error, _RefusalError) else f"{error.problem}. {_cure(text, error)}"
+        problem = error.problem if isinstance(error, _RefusalError) else f"{error.problem}. {_hint(text, error)}"
         raise InputError(f"{origin}{line}: {problem}") from error
     except (yaml.YAMLError, ValueError, OverflowError, RecursionError) as error:
         raise InputError(f"{origin} is not valid YAML: {str(error).splitlines()[0]}. Save it as plain text.") from error
 
 
-def _cure(text: str, error: yaml.MarkedYAMLError) -> str:
+def _hint(text: str, error: yaml.MarkedYAMLError) -> str:
     if "double-quoted" in (error.context or "") and "\\" in text:
         return "Put a Windows path in single quotes, or write it with /."
     if re.search("[\t\xa0]", text):

@@ -1,4 +1,4 @@
-"""Environments: adapters for Python ones, and pure ones that compile. Importing this registers our own."""
+"""Interfaces to environments, and finding and checking one. Importing this registers tfrl's own with Gymnasium."""
 
 from functools import partial
 from importlib.util import find_spec
@@ -6,7 +6,7 @@ from typing import Any
 
 import gymnasium
 
-from tfrl.envs.catalog import OWN, make_pure
+from tfrl.envs.catalog import OWN, make_simulator
 from tfrl.support.errors import InputError, import_extra
 
 __all__ = ["parallel_env"]
@@ -17,13 +17,13 @@ def parallel_env(env_id: str, *, render_mode: str | None = None, **arguments: An
     wrappers = import_extra("tfrl.envs.adapters.to_pettingzoo", "A PettingZoo environment", "multiagent")
     if env_id in OWN and not OWN[env_id].is_team:
         raise InputError(f"{env_id} has a single agent. Make it with gymnasium.make.")
-    return wrappers.PureParallelEnv(make_pure(env_id, **arguments), env_id, render_mode)
+    return wrappers.AsParallelEnv(make_simulator(env_id, **arguments), env_id, render_mode)
 
 
 def _register() -> None:
     teams = [env_id for env_id, entry in OWN.items() if entry.is_team]
     for env_id in OWN.keys() - teams:
-        gymnasium.register(env_id, "tfrl.envs.adapters.to_gymnasium:PureGymnasiumEnv", kwargs={"env_id": env_id})
+        gymnasium.register(env_id, "tfrl.envs.adapters.to_gymnasium:AsGymnasiumEnv", kwargs={"env_id": env_id})
     if find_spec("pettingzoo"):
         import pettingzoo
 

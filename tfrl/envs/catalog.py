@@ -43,8 +43,8 @@ def with_absolute_paths(env_id: str, arguments: Mapping[str, Any]) -> dict[str, 
     }
 
 
-def make_pure(env_id: str, /, **arguments: Any) -> Any:
-    """A `PureEnv`, or a `HostEnv` where the simulator is another program."""
+def make_simulator(env_id: str, /, **arguments: Any) -> Any:
+    """A `CompiledEnv`, or a `HostEnv` where the simulator is another program."""
     if env_id not in OWN:
         raise unknown("tfrl environment", env_id, OWN)
     return pkgutil.resolve_name(OWN[env_id].maker)(**arguments)

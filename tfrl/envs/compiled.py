@@ -14,14 +14,14 @@ from tfrl.specs.env import EnvSpec
 from tfrl.specs.spaces import Arrays
 from tfrl.support.errors import InputError
 from tfrl.tensors import seeds
-from tfrl.tensors.calls import LightCall, compiled
+from tfrl.tensors.calls import FastCall, compiled
 from tfrl.tensors.rollout import Tensors
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-class PureEnv(ABC):
+class CompiledEnv(ABC):
     """The state is any nest of tensors with the batch first. Callers apply the time limit and the resets."""
 
     spec: EnvSpec
@@ -89,8 +89,8 @@ class PureEnv(ABC):
         return (tf.reduce_all(terminated, -1) if self.spec.members else terminated) | (elapsed + 1 >= self.step_limit)
 
     @cached_property
-    def single(self) -> tuple[LightCall, LightCall]:
-        """Compiled `reset` and `step` for a batch of one, shared by all of this environment's `PureHostEnv`s."""
+    def single(self) -> tuple[FastCall, FastCall]:
+        """Compiled `reset` and `step` for a batch of one, shared by all of this environment's `CompiledHostEnv`s."""
 
         def reset(seed: tf.Tensor) -> tuple[Any, Tensors]:
             state = self.reset(seeds.fold(seed, 0), 1)
@@ -99,9 +99,9 @@ class PureEnv(ABC):
         def step(state: Any, action: Tensors, seed: tf.Tensor) -> tuple[Any, tf.Tensor, tf.Tensor]:
             return self.step(state, {name: value[None] for name, value in action.items()}, seed)
 
-        return LightCall(compiled(reset)), self.alone(step)
+        return FastCall(compiled(reset)), self.alone(step)
 
-    def alone(self, step: Callable[[Any, Tensors, tf.Tensor], tuple[Any, tf.Tensor, tf.Tensor]]) -> LightCall:
+    def alone(self, step: Callable[[Any, Tensors, tf.Tensor], tuple[Any, tf.Tensor, tf.Tensor]]) -> FastCall:
         """From a step for a batch of one to a compiled one that gives the next state and an `Outcome`."""
 
         def whole_step(state: Any, elapsed: tf.Tensor, action: Tensors, seed: tf.Tensor) -> tuple[Any, Outcome]:
@@ -109,7 +109,7 @@ class PureEnv(ABC):
             last = self._is_last(terminated, elapsed)
             return state, _first(Outcome(self.observe(state), reward, terminated, last, self.metrics(state)))
 
-        return LightCall(compiled(whole_step))
+        return FastCall(compiled(whole_step))
 
 
 def _first(values: Any) -> Any:
@@ -121,15 +121,15 @@ def episode_key(rng: np.random.Generator) -> tf.Tensor:
     return tf.constant(rng.integers(2**63), tf.int64)
 
 
-class PureHostEnv(HostEnv):
-    """Steps a pure environment from Python, one episode at a time."""
+class CompiledHostEnv(HostEnv):
+    """Steps a compiled environment from Python, one episode at a time."""
 
-    def __init__(self, env: PureEnv) -> None:
+    def __init__(self, env: CompiledEnv) -> None:
         self.env = env
         self.spec = env.spec
         self.step_limit = env.step_limit
         self._reset, self._step = env.single
-        self._baseline_steps: dict[str, LightCall] = {}
+        self._baseline_steps: dict[str, FastCall] = {}
         self._rng = np.random.default_rng()
 
     def reset(self, seed: int | None) -> Arrays:
@@ -151,7 +151,7 @@ class PureHostEnv(HostEnv):
             )
         return self._advance(self._baseline_steps[name], {})
 
-    def _advance(self, step: LightCall, actions: Arrays) -> Outcome:
+    def _advance(self, step: FastCall, actions: Arrays) -> Outcome:
         self.state, outcome = step(self.state, np.int64(self._elapsed), actions, self._seed)
         self._elapsed += 1
         inputs = {name: value.numpy() for name, value in outcome.inputs.items()}

@@ -13,7 +13,7 @@ import gymnasium as gym
 
 from tfrl.support.errors import InputError, missing_extra
 from tfrl.support.legacy_keras import prepare_for_tf_agents
-from tfrl.support.user_code import calls_environment
+from tfrl.support.user_code import calls_user_code
 
 EXTRA_OF_PACKAGE = {
     "box2d": "box2d",
@@ -35,7 +35,7 @@ def not_installed(what: str, module: str, error: Exception) -> InputError:
     return InputError(f"Cannot load {what}: {error}")
 
 
-@calls_environment
+@calls_user_code
 def import_location(location: str) -> ModuleType:
     prepare_for_tf_agents()
     with _own_arguments(location):
@@ -69,7 +69,7 @@ def _own_arguments(location: str) -> Iterator[None]:
         sys.argv = ours
 
 
-@calls_environment
+@calls_user_code
 def _import_file(path: Path) -> ModuleType:
     if not path.is_file():
         raise InputError(f"There is no file {path}. Check the path in the environment's name.")

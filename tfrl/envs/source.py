@@ -19,10 +19,10 @@ from tfrl.envs.host import HostEnv, InFolder
 from tfrl.envs.importing import EXTRA_OF_PACKAGE, import_location, not_installed
 from tfrl.specs.env import EnvSpec
 from tfrl.support.errors import InputError, import_extra, unknown
-from tfrl.support.user_code import calls_environment
+from tfrl.support.user_code import calls_user_code
 
 if TYPE_CHECKING:
-    from tfrl.envs.compiled import PureEnv
+    from tfrl.envs.compiled import CompiledEnv
 
 Factory: TypeAlias = Callable[..., Any]
 
@@ -73,17 +73,17 @@ class EnvSource:
         self.make_vector: Callable[[int], Any] | None = None
         if self.name == "CartPole-v1" and not self.args:
             self.make_vector = native_vectors.CartPoles
-        self._pure: PureEnv | None = None
+        self._compiled: CompiledEnv | None = None
         self._latest: object = None
         trial = self.make()
         self.spec: EnvSpec = trial.spec
         self.step_limit, self.wrappers = trial.step_limit, trial.wrappers
-        self.baselines = self._pure.baselines if self._pure else trial.baselines
+        self.baselines = self._compiled.baselines if self._compiled else trial.baselines
         trial.close()
 
     def make(self) -> HostEnv:
         with self._in_own_folder():
-            env = self._adapt(self._pure or self._build())
+            env = self._adapt(self._compiled or self._build())
         return InFolder(env, self._folder) if self._folder else env
 
     @contextmanager
@@ -93,7 +93,7 @@ class EnvSource:
             yield
             self._folder = None if Path.cwd() == home else Path.cwd()
 
-    @calls_environment
+    @calls_user_code
     def _build(self, **count: int) -> Any:
         made = self._factory(**self.args | self._count | count)
         earlier, self._latest = self._latest, getattr(made, "unwrapped", made)
@@ -121,26 +121,26 @@ class EnvSource:
             return PettingZooEnv(made)
         if isinstance(made, gym.Env) or (hasattr(made, "step") and not hasattr(made, "baseline_episode")):
             return GymnasiumEnv(made)
-        from tfrl.envs.compiled import PureEnv, PureHostEnv  # loads TensorFlow, which the others do without
+        from tfrl.envs.compiled import CompiledEnv, CompiledHostEnv  # loads TensorFlow, which the others do without
 
-        if not isinstance(made, PureEnv):
+        if not isinstance(made, CompiledEnv):
             raise InputError(
                 f"{self.name} returned a {type(made).__name__}. It must return a Gymnasium environment, or a "
                 "PettingZoo or TF-Agents one."
             )
-        self._pure = made  # it has no state, so one serves all copies
-        return PureHostEnv(made)
+        self._compiled = made  # it has no state, so one serves all copies
+        return CompiledHostEnv(made)
 
     @property
-    def is_pure(self) -> bool:
-        return self._pure is not None
+    def is_compiled(self) -> bool:
+        return self._compiled is not None
 
     @cached_property
-    def compiled(self) -> "PureEnv | None":
-        """The environment itself if it is pure, or its twin if it is exactly a classic-control task."""
+    def compiled(self) -> "CompiledEnv | None":
+        """The environment itself if it is compiled, or its twin if it is exactly a classic-control task."""
         if self.name in catalog.TWINS and not self.args:
             return pkgutil.resolve_name(catalog.TWINS[self.name])(self.spec, self.step_limit)
-        return self._pure
+        return self._compiled
 
 
 def _find_factory(name: str, args: Mapping[str, Any]) -> Factory:
@@ -150,7 +150,7 @@ def _find_factory(name: str, args: Mapping[str, Any]) -> Factory:
             "--env file.py:factory or tfrl.load_run(path, env=factory)."
         )
     if name in catalog.OWN:
-        return partial(catalog.make_pure, name)
+        return partial(catalog.make_simulator, name)
     location, _, attribute = name.rpartition(":")
     if not location and name.endswith(".py"):
         raise InputError(f"Name the function that makes the environment too, as in {name}:make_env.")

@@ -44,7 +44,7 @@ def adapt(
     from tfrl.agents.building import build_agent
 
     start = build_agent("frap", source.spec, config.settings, seed)
-    parent.copy_knowledge_to(start)
+    parent.load_weights_into(start)
     before = evaluate(start.policy, start.policy.contract, source.make, config.settings.eval_episodes, FINAL_SEED)
     steps = episodes * config.settings.num_envs * (source.step_limit or 0)
     path = train_new(config._replace(steps=steps), source, parent, out, Cluster())

@@ -45,7 +45,7 @@ def assemble(
         8 * step_size * settings.iteration_steps, "A rollout", "Lower num_envs or rollout_steps."
     )
     if settings.suits_one_thread(spec):
-        cluster.suit_small_work()
+        cluster.use_one_thread()
     if not cluster.is_replicated:
         return _assemble_one(config, source, spec, config.seed)
     import tensorflow as tf

@@ -105,13 +105,13 @@ class _Trainers:
                     child.process.terminate()
             for job in jobs:
                 job.result()
-        cure = f"Continue with: {resume_command(self._path)}"
+        hint = f"Continue with: {resume_command(self._path)}"
         if stop.received:
-            raise Interrupted(f"Stopped, with a checkpoint for each seed that had begun. {cure}", stop.received)
+            raise Interrupted(f"Stopped, with a checkpoint for each seed that had begun. {hint}", stop.received)
         for seed, error in self._failures.items():
             if isinstance(error, InputError):
                 raise error
-            raise TrainingError(f"Seeds {sorted(self._failures)} failed. {cure}\nSeed {seed} said:\n{error}")
+            raise TrainingError(f"Seeds {sorted(self._failures)} failed. {hint}\nSeed {seed} said:\n{error}")
 
     def _train(self, seed: int) -> None:
         cores = self._cores.get()

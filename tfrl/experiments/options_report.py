@@ -34,11 +34,11 @@ def report(agent: Options, source: EnvSource, run: Path) -> dict[str, Any]:
     rows = [[one["name"], f"{one['runs']:,}", f"{one['duration']:.1f}", f"{one['share']:.0%}"] for one in usage]
     say(table(["slot", "runs in training", "mean duration", "share of steps"], rows))
     if agent.slots.count:
-        storage.write(run / storage.FILE_NAME, take_options(agent.hierarchy, agent.viewer, source.spec))
+        storage.write(run / storage.FILE_NAME, take_options(agent.hierarchy, agent.encoder, source.spec))
     if agent.slots.count and agent.settings.pictures:
         from tfrl.agents.options.pictures import draw
 
-        draw_map = source.compiled.draw_map if source.compiled and agent.viewer.plane == [0, 1] else None
+        draw_map = source.compiled.draw_map if source.compiled and agent.encoder.plane == [0, 1] else None
         with_options, without = _random_walks(agent, source)
         draw(agent, with_options, without, draw_map, run)
         say(f"Drew {run / 'options.png'} and {run / 'coverage.png'}")

@@ -138,4 +138,4 @@ class Run(StoredRun):
         from tfrl.agents.building import build_agent
 
         agent = build_agent(self.config.algo, self.spec, self.config.settings, self.config.seed)
-        return agent, self.copy_knowledge_to(agent)
+        return agent, self.load_weights_into(agent)

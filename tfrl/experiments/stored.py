@@ -47,11 +47,11 @@ class StoredRun:
         check_same_interface(self.spec, source.spec, str(self.path), "Use the environment that it was trained on.")
         return source
 
-    def copy_knowledge_to(self, agent: "Agent") -> int:
+    def load_weights_into(self, agent: "Agent") -> int:
         """Loads the newest checkpoint's weights and normalisers into `agent`, and returns the checkpoint's step."""
         from tfrl.training.checkpoints import Checkpoints
 
-        step, _ = Checkpoints(self.path).restore(agent.knowledge())
+        step, _ = Checkpoints(self.path).restore(agent.model_state())
         final_step = self.result.get("env_steps")
         if not step or step < (final_step or 0):
             loss = (

@@ -17,7 +17,7 @@ from tfrl.experiments.stored import StoredRun
 from tfrl.specs.env import check_same_interface
 from tfrl.support.errors import InputError, TrainingError
 from tfrl.support.text import resume_command, say
-from tfrl.support.user_code import environment_traceback
+from tfrl.support.user_code import user_traceback
 from tfrl.training.cluster import Cluster
 from tfrl.training.evaluation import FINAL_SEED, evaluate
 
@@ -83,9 +83,9 @@ def train_new(
     with closing(driver), ExitStack() as stack:
         if parent:
             if not registry.find(config.algo).family:
-                cure = "Start from a run with the same spaces."
-                check_same_interface(parent.spec, source.spec, str(parent.path), cure, rescaled=True)
-            parent.copy_knowledge_to(agent)
+                hint = "Start from a run with the same spaces."
+                check_same_interface(parent.spec, source.spec, str(parent.path), hint, rescaled=True)
+            parent.load_weights_into(agent)
         agent.prepare()
         path = folder.create(None if out is None else Path(out), config)
         loop = _make_loop(path, config, agent, driver, source)
@@ -144,9 +144,9 @@ def _finish(
     except TrainingError as error:
         raise TrainingError(f"{error} {kept}") from error
     except Exception as error:
-        if isinstance(error, OSError) and not environment_traceback(error):
-            cure = f"Make room, then continue with: {resume_command(path)}"
-            raise TrainingError(f"Cannot write the run: {error}. {kept} {cure}") from error
+        if isinstance(error, OSError) and not user_traceback(error):
+            hint = f"Make room, then continue with: {resume_command(path)}"
+            raise TrainingError(f"Cannot write the run: {error}. {kept} {hint}") from error
         error.add_note(kept)
         raise
 

@@ -30,7 +30,7 @@ class Transitions(NamedTuple):
     weight: tf.Tensor  # 0 where the agent had left the episode
 
 
-class Lesson(NamedTuple):
+class EncodedBatch(NamedTuple):
     """`Transitions` as a learner reads them."""
 
     features: tf.Tensor
@@ -43,8 +43,8 @@ class Lesson(NamedTuple):
     learning: tf.Tensor | None = None  # bool [members], where some of a stack must stay as they are
 
 
-def _allocate(arrays: Mapping[str, Mapping[str, TensorInfo]], cure: str) -> Records:
-    check_memory(sum(map(byte_size, arrays.values())), "Replay", cure)
+def _allocate(arrays: Mapping[str, Mapping[str, TensorInfo]], hint: str) -> Records:
+    check_memory(sum(map(byte_size, arrays.values())), "Replay", hint)
     return {
         group: {name: tf.Variable(tf.zeros(*info), trainable=False) for name, info in infos.items()}
         for group, infos in arrays.items()
@@ -54,14 +54,14 @@ def _allocate(arrays: Mapping[str, Mapping[str, TensorInfo]], cure: str) -> Reco
 class Ring:
     """Holds the latest `capacity` records, however many arrive at a time. A record is groups of named tensors."""
 
-    def __init__(self, fields: Mapping[str, Mapping[str, TensorInfo]], capacity: int, cure: str) -> None:
+    def __init__(self, fields: Mapping[str, Mapping[str, TensorInfo]], capacity: int, hint: str) -> None:
         self.capacity = capacity
         # Compiled code has fixed shapes, so the rows that are not kept are written too: to one spare place.
         shapes = {
             group: {name: info._replace(shape=(capacity + 1, *info.shape)) for name, info in infos.items()}
             for group, infos in fields.items()
         }
-        self._storage = _allocate(shapes, cure)
+        self._storage = _allocate(shapes, hint)
         self.added = tf.Variable(0, dtype=tf.int64, trainable=False)
 
     @property

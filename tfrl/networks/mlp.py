@@ -33,11 +33,11 @@ def mlp(
     sizes: Sequence[int], activation: str, rng: np.random.Generator, vision: Vision | None, output_gain: float = 1
 ) -> keras.Model:
     inputs, *hidden, outputs = sizes
-    eyes = [Convolutions((), inputs, vision, rng)] if vision else []
-    _check_size(1, [eyes[0].size if eyes else inputs, *hidden, outputs])
+    image_encoder = [Convolutions((), inputs, vision, rng)] if vision else []
+    _check_size(1, [image_encoder[0].size if image_encoder else inputs, *hidden, outputs])
     layers = [_Dense(width, activation, kernel_initializer=_orthogonal(rng, math.sqrt(2))) for width in hidden]
     last = _Dense(outputs, kernel_initializer=_orthogonal(rng, output_gain))
-    return keras.Sequential([keras.Input([inputs]), *eyes, *layers, last])
+    return keras.Sequential([keras.Input([inputs]), *image_encoder, *layers, last])
 
 
 class StackedMLP(keras.Model):
@@ -58,8 +58,8 @@ class StackedMLP(keras.Model):
         super().__init__()
         self.team_shape, self.activation = team_shape, activation
         self._alike = partial(StackedMLP, sizes=tuple(sizes), activation=activation, vision=vision)
-        self.eyes = Convolutions(team_shape, sizes[0], vision, rng) if vision else None
-        sizes = [self.eyes.size if self.eyes else sizes[0], *sizes[1:]]
+        self.image_encoder = Convolutions(team_shape, sizes[0], vision, rng) if vision else None
+        sizes = [self.image_encoder.size if self.image_encoder else sizes[0], *sizes[1:]]
         _check_size(math.prod(team_shape), sizes)
         self.kernels: list[keras.Variable] = []
         self.biases: list[keras.Variable] = []
@@ -73,7 +73,7 @@ class StackedMLP(keras.Model):
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
         """[batch, (agents,) n] -> [batch, (agents,) outputs]."""
-        values = self._swap_axes(self.eyes(inputs) if self.eyes else inputs)
+        values = self._swap_axes(self.image_encoder(inputs) if self.image_encoder else inputs)
         activate = keras.activations.get(self.activation)
         for depth, (kernel, bias) in enumerate(zip(self.kernels, self.biases, strict=True)):
             values = product(activate(values) if depth else values, kernel) + bias

@@ -65,7 +65,7 @@ class Encoder:
         if self.moments:
             self.moments.update(self.box_values(inputs), inputs[ALIVE][..., None] if ALIVE in inputs else None)
 
-    def soundness(self, inputs: Tensors) -> list[tf.Tensor]:
+    def validity_checks(self, inputs: Tensors) -> list[tf.Tensor]:
         """Bool tensors [..., (agents,) n] that are false for a non-finite number or a code outside its space."""
         floats = [name for name in (*self._images, *self._boxes) if inputs[name].dtype == tf.float32]
         checks = [is_finite(self.flat(inputs, name)) for name in floats]

@@ -14,7 +14,7 @@ from tfrl.specs import teams
 from tfrl.specs.contract import NEXT_STATE, SCORES, STATE, VALID, Contract
 from tfrl.specs.env import MASK, EnvSpec
 from tfrl.specs.spaces import Arrays
-from tfrl.tensors.calls import LightCall
+from tfrl.tensors.calls import FastCall
 from tfrl.tensors.rollout import Tensors
 
 
@@ -31,7 +31,7 @@ class Head(ABC):
 
     state_layout: Mapping[str, int] = {}  # the named slices of `state`, and their widths
     has_hidden_choices = False  # it branches on comparisons that no output shows, which rounding may tip
-    unexportable: str | None = None  # why no file could be this head, and the cure
+    unexportable: str | None = None  # why no file could be this head, and the hint
 
     @abstractmethod
     def __call__(self, features: Any, legal: tf.Tensor | None, state: tf.Tensor | None) -> Decision:
@@ -91,12 +91,14 @@ class Policy:
         return _MemberPolicy(self, name)
 
     @cached_property
-    def _graph(self) -> LightCall:
-        return LightCall(self.as_function()[0])
+    def _graph(self) -> FastCall:
+        return FastCall(self.as_function()[0])
 
     def _validity(self, inputs: Tensors, legal: tf.Tensor | None, given: Sequence[tf.Tensor]) -> tf.Tensor:
         """1 or 0, as [batch, (agents,) 1]."""
-        checks = self.encoder.soundness(inputs) + [is_finite(inputs[name]) for name in (MASK, STATE) if name in inputs]
+        checks = self.encoder.validity_checks(inputs) + [
+            is_finite(inputs[name]) for name in (MASK, STATE) if name in inputs
+        ]
         passed = [tf.cast(check, tf.float32) for check in (*checks, *given)]
         if MASK in inputs:
             passed += [tf.reduce_max(part, -1, keepdims=True) for part in self.codec.split(tf.cast(legal, tf.float32))]

@@ -51,8 +51,8 @@ class ServedModel:
             except Unavailable as error:
                 failures += 1
                 if failures > self._retries:
-                    cure = "Check the address, and that the server is running."
-                    raise ServerError(f"{self._url} failed {failures} time(s); last: {error}. {cure}") from error
+                    hint = "Check the address, and that the server is running."
+                    raise ServerError(f"{self._url} failed {failures} time(s); last: {error}. {hint}") from error
                 time.sleep(min(0.1 * 2 ** (failures - 1), 2))
             except ServerError as error:
                 pinned = f" This episode began on version {self._pinned}; reset() moves on." if self._pinned else ""

@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from tfrl.envs.compiled import PureEnv
+from tfrl.envs.compiled import CompiledEnv
 from tfrl.specs.env import EnvSpec
 from tfrl.tensors import seeds
 from tfrl.tensors.rollout import Tensors
@@ -14,7 +14,7 @@ from tfrl.tensors.rollout import Tensors
 _Step: TypeAlias = tuple[tf.Tensor, tf.Tensor, tf.Tensor]
 
 
-class _Twin(PureEnv):
+class _Twin(CompiledEnv):
     """The state is [batch, n], laid out as the original's `state`, and starts uniformly within `start_bounds`."""
 
     start_bounds: tuple[list[float], list[float]]

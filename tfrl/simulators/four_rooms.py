@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.config.settings import Count, convert
-from tfrl.envs.compiled import PureEnv
+from tfrl.envs.compiled import CompiledEnv
 from tfrl.specs import spaces
 from tfrl.specs.env import EnvSpec
 from tfrl.support.errors import InputError
@@ -38,7 +38,7 @@ def floor_plan(layout: str) -> np.ndarray:
     return free
 
 
-class FourRooms(PureEnv):
+class FourRooms(CompiledEnv):
     """Entering the goal pays 1 and ends the episode. Nothing else pays, and nothing is random."""
 
     def __init__(self, **arguments: Any) -> None:

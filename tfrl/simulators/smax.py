@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.config.settings import Count, convert
-from tfrl.envs.compiled import PureEnv
+from tfrl.envs.compiled import CompiledEnv
 from tfrl.specs import spaces, teams
 from tfrl.specs.env import ALIVE, GLOBAL_STATE, MASK, EnvSpec
 from tfrl.support.errors import import_extra, unknown
@@ -24,7 +24,7 @@ class Arguments(msgspec.Struct, frozen=True, kw_only=True):
     max_episode_steps: Count = 100
 
 
-class Smax(PureEnv):
+class Smax(CompiledEnv):
     """Fallen units stay in the team, with one legal action. Each agent gets an equal share of the team's reward."""
 
     def __init__(self, **arguments: Any) -> None:

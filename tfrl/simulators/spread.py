@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.config.settings import Count, Fraction, convert
-from tfrl.envs.compiled import PureEnv
+from tfrl.envs.compiled import CompiledEnv
 from tfrl.specs import spaces, teams
 from tfrl.specs.env import ALIVE, GLOBAL_STATE, EnvSpec
 from tfrl.tensors import seeds
@@ -24,7 +24,7 @@ class Arguments(msgspec.Struct, frozen=True, kw_only=True):
     max_cycles: Count = 25
 
 
-class Spread(PureEnv):
+class Spread(CompiledEnv):
     """The state's tensors are float64 [B, agents, 2]."""
 
     def __init__(self, **arguments: Any) -> None:

@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from tfrl.envs.compiled import PureEnv
+from tfrl.envs.compiled import CompiledEnv
 from tfrl.specs import spaces, teams
 from tfrl.specs.env import ALIVE, GLOBAL_STATE, EnvSpec
 from tfrl.tensors.rollout import Tensors
@@ -12,7 +12,7 @@ from tfrl.tensors.rollout import Tensors
 PAYOFFS = np.array([[[0, 0], [0, 0]], [[7, 7], [7, 7]], [[0, 1], [1, 8]]], np.float32)
 
 
-class TwoStep(PureEnv):
+class TwoStep(CompiledEnv):
     """The first agent's first action picks the second stage. Each agent gets half of the team's reward."""
 
     step_limit = 2

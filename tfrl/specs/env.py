@@ -131,12 +131,12 @@ def _as_array(name: str, value: Any, dtype: str) -> np.ndarray:
             array = given.astype(dtype)
     except (TypeError, ValueError) as error:
         has_info = isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], Mapping)
-        cure = "Leave out the info that reset() returns beside it." if has_info else error
-        raise InputError(f"{name} must be an array of numbers. {cure}") from error
+        hint = "Leave out the info that reset() returns beside it." if has_info else error
+        raise InputError(f"{name} must be an array of numbers. {hint}") from error
     if given.dtype.kind not in "biuf" or (dtype != "float32" and not np.array_equal(array, given)):
         misfit = given[array != given] if given.dtype.kind in "biuf" else given.ravel()
-        cure = "Give whole numbers within that type's range, or declare a float32 Box"
-        raise InputError(f"{name} must hold numbers that fit {dtype}, but got {misfit[:3].tolist()}. {cure}.")
+        hint = "Give whole numbers within that type's range, or declare a float32 Box"
+        raise InputError(f"{name} must hold numbers that fit {dtype}, but got {misfit[:3].tolist()}. {hint}.")
     return array
 
 
@@ -167,25 +167,25 @@ def describe(tensors: Mapping[str, TensorInfo]) -> str:
     return ", ".join(f"{name} {info.dtype}{list(info.shape)}" for name, info in tensors.items())
 
 
-def check_same_interface(expected: EnvSpec, found: EnvSpec, subject: str, cure: str, rescaled: bool = False) -> None:
+def check_same_interface(expected: EnvSpec, found: EnvSpec, subject: str, hint: str, rescaled: bool = False) -> None:
     """Refuses an environment that `subject` was not made for. With `rescaled`, its actions will take new bounds."""
     for wanted, given in (
         (expected.policy_inputs, found.policy_inputs),
         (expected.action_outputs, found.action_outputs),
     ):
         if wanted != given:
-            raise InputError(f"{subject} uses {describe(wanted)}, but the environment has {describe(given)}. {cure}")
+            raise InputError(f"{subject} uses {describe(wanted)}, but the environment has {describe(given)}. {hint}")
     if expected.choices != found.choices:
-        raise InputError(f"{subject} has {expected.choices} actions, but the environment has {found.choices}. {cure}")
+        raise InputError(f"{subject} has {expected.choices} actions, but the environment has {found.choices}. {hint}")
     for name, ours in ({} if rescaled else expected.action_leaves).items():
         theirs = found.action_leaves[name]
         beyond = (ours.low < theirs.low) | (ours.high > theirs.high)
         if (beyond & np.isfinite(ours.high - ours.low)).any():
             own, taken = spaces.bounds_text(ours), spaces.bounds_text(theirs)
-            raise InputError(f"{subject} has {name} from {own}, but the environment takes {taken}. {cure}")
+            raise InputError(f"{subject} has {name} from {own}, but the environment takes {taken}. {hint}")
     if list(expected.members) != list(found.members):
         raise InputError(
-            f"{subject} has the agents {list(expected.members)}, but the environment has {list(found.members)}. {cure}"
+            f"{subject} has the agents {list(expected.members)}, but the environment has {list(found.members)}. {hint}"
         )
 
 

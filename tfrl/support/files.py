@@ -22,8 +22,8 @@ _PIPE_SECONDS = 10
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 _OFFICE_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
-# What stands at the place where the parser stopped, and the likely cure.
-_JSON_CURES = {
+# What stands at the place where the parser stopped, and the likely hint.
+_JSON_HINTS = {
     r"\s*$": "The file is empty or cut short. Copy it again.",
     r"(?<=\d,)\d": "Write decimals with a point, not a comma.",
     r",?\s*[\]}]": "Remove the comma before the closing bracket, or add what is missing.",
@@ -82,7 +82,7 @@ def read_text(path: Path, most_bytes: int = MOST_BYTES) -> str:
         raise InputError(f"{path} is not a text file. Save it as UTF-8.") from error
 
 
-def parse_json(text: str | bytes, origin: object, respell: Callable[[str], str] | None = None, cure: str = "") -> Any:
+def parse_json(text: str | bytes, origin: object, respell: Callable[[str], str] | None = None, hint: str = "") -> Any:
     """JSON in which no key is repeated, once `respell` has given each key its usual spelling."""
 
     def as_dict(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -90,7 +90,7 @@ def parse_json(text: str | bytes, origin: object, respell: Callable[[str], str] 
             pairs = [(respell(key), value) for key, value in pairs]
         if len(entries := dict(pairs)) < len(pairs):
             repeated = Counter(key for key, _ in pairs).most_common(1)[0][0]
-            raise InputError(f"{origin}: {repeated!r} is given twice in one object. {cure or 'Keep one.'}")
+            raise InputError(f"{origin}: {repeated!r} is given twice in one object. {hint or 'Keep one.'}")
         return entries
 
     try:
@@ -102,15 +102,15 @@ def parse_json(text: str | bytes, origin: object, respell: Callable[[str], str] 
     except RecursionError as error:
         raise InputError(f"{origin} is {TOO_DEEP}. Check that it is the right file.") from error
     except ValueError as error:
-        raise InputError(f"{origin} is not valid JSON ({error}). {cure or _json_cure(error)}") from error
+        raise InputError(f"{origin} is not valid JSON ({error}). {hint or _json_hint(error)}") from error
     return content
 
 
-def _json_cure(error: ValueError) -> str:
+def _json_hint(error: ValueError) -> str:
     if isinstance(error, json.JSONDecodeError):
-        for pattern, cure in _JSON_CURES.items():
+        for pattern, hint in _JSON_HINTS.items():
             if re.compile(pattern).match(error.doc, error.pos):
-                return cure
+                return hint
     return "Correct it there."
 
 
@@ -123,7 +123,7 @@ def levels(content: Any) -> Iterator[list[Any]]:
 
 
 def parse_versioned_json(text: str | bytes, supported: int, origin: object) -> dict[str, Any]:
-    content = parse_json(text, origin, cure="Restore it from a good copy.")
+    content = parse_json(text, origin, hint="Restore it from a good copy.")
     check_format_version(content.get("format_version") if isinstance(content, dict) else None, supported, origin)
     return content
 

@@ -1,4 +1,4 @@
-"""What this machine can hold and run."""
+"""The limits of this machine: its cores and its memory."""
 
 import math
 import os
@@ -12,11 +12,11 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def check_memory(size: int, what: str, cure: str) -> None:
+def check_memory(size: int, what: str, hint: str) -> None:
     """Refuses, before it is allocated, what would not fit twice: saving a checkpoint takes a copy."""
     if 2 * size > (memory := _memory()):
         raise InputError(
-            f"{what} would take {size / 2**30:,.1f} GiB, over half of this machine's {memory / 2**30:,.1f} GiB. {cure}"
+            f"{what} would take {size / 2**30:,.1f} GiB, over half of this machine's {memory / 2**30:,.1f} GiB. {hint}"
         )
 
 

@@ -1,4 +1,4 @@
-"""Tells the user's code from ours, in a traceback or in a call that does not return. It costs those calls nothing."""
+"""Detects exceptions and hangs inside the user's own code, such as an environment."""
 
 import math
 import os
@@ -20,12 +20,12 @@ _CALLERS: set[CodeType] = set()
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def calls_environment(function: _Function) -> _Function:
+def calls_user_code(function: _Function) -> _Function:
     _CALLERS.add(function.__code__)
     return function
 
 
-def environment_traceback(error: BaseException) -> TracebackType | None:
+def user_traceback(error: BaseException) -> TracebackType | None:
     """The part of an exception's traceback that lies beyond our innermost call to an environment, if any does."""
     entry, found = error.__traceback__, None
     while entry:

@@ -16,7 +16,7 @@ def compiled(function: Callable[..., Any], with_xla: bool = True) -> Any:
     return tf.function(function, jit_compile=with_xla or None, autograph=False)
 
 
-class LightCall:
+class FastCall:
     """Calls a `tf.function` without matching its arguments to a trace each time, which is most of a small call.
 
     The arguments must keep the structure, the types and, without an input signature, the shapes of the first call's.

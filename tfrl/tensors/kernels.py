@@ -32,8 +32,8 @@ def transposed_product(left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
         return tf.matmul(left, right, transpose_a=True)
     (batch, rows), columns = left.shape[-2:], right.shape[-1]
     if batch * rows <= (batch + rows) * columns:
-        return pinned(tf.linalg.matrix_transpose(left)) @ right
-    return tf.linalg.matrix_transpose(pinned(pinned(tf.linalg.matrix_transpose(right)) @ left))
+        return materialized(tf.linalg.matrix_transpose(left)) @ right
+    return tf.linalg.matrix_transpose(materialized(materialized(tf.linalg.matrix_transpose(right)) @ left))
 
 
 def convolution(images: tf.Tensor, kernel: tf.Tensor, side: int, stride: int) -> tf.Tensor:
@@ -44,7 +44,7 @@ def convolution(images: tf.Tensor, kernel: tf.Tensor, side: int, stride: int) ->
     # XLA's own gradient of a convolution is a hundred times slower. In blocks of one stride, a patch is a few slices.
     reach, rows, columns = side // stride, height // stride, width // stride
     blocks = tf.reshape(images[:, : rows * stride, : columns * stride], [batch, rows, stride, columns, stride * depth])
-    blocks = pinned(tf.reshape(tf.transpose(blocks, [0, 1, 3, 2, 4]), [batch, rows, columns, -1]))
+    blocks = materialized(tf.reshape(tf.transpose(blocks, [0, 1, 3, 2, 4]), [batch, rows, columns, -1]))
     rows, columns = rows - reach + 1, columns - reach + 1
     shifts = itertools.product(range(reach), repeat=2)
     patches = tf.concat([blocks[:, down : down + rows, right : right + columns] for down, right in shifts], -1)
@@ -72,7 +72,7 @@ def weighted_sums(inputs: tf.Tensor, weights: np.ndarray) -> tf.Tensor:
 
 
 @tf.custom_gradient
-def pinned(values: tf.Tensor) -> tuple[tf.Tensor, Any]:
+def materialized(values: tf.Tensor) -> tuple[tf.Tensor, Any]:
     """Keeps XLA from folding the making of these values, such as a transposition, into what reads them."""
     return xla.optimization_barrier(values)[0], lambda upstream: upstream
 

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.envs.compiled import PureEnv, episode_key
+from tfrl.envs.compiled import CompiledEnv, episode_key
 from tfrl.envs.host import HostEnv
 from tfrl.envs.source import EnvSource
 from tfrl.support.text import say, table
 from tfrl.training.evaluation import FINAL_SEED, Evaluation, episode_seeds
 
 
-def evaluate_baseline(env: PureEnv | EnvSource, name: str, episodes: int, seed: int) -> Evaluation:
+def evaluate_baseline(env: CompiledEnv | EnvSource, name: str, episodes: int, seed: int) -> Evaluation:
     if isinstance(env, EnvSource):
         play = _compiled_player(env.compiled, name) if env.compiled else partial(play_baseline, env.make, name)
     else:
@@ -41,7 +41,7 @@ def compare_with_baselines(source: EnvSource, label: str, final: Evaluation, run
     return summaries
 
 
-def _compiled_player(env: PureEnv, name: str) -> Callable[[int], tuple[float, Mapping[str, float]]]:
+def _compiled_player(env: CompiledEnv, name: str) -> Callable[[int], tuple[float, Mapping[str, float]]]:
     play = env.baseline_episode(name)
     return lambda seed: play(episode_key(np.random.default_rng(seed)))
 

@@ -39,7 +39,7 @@ class Cluster:
         with nullcontext(self.strategy) if self.is_replicated else tf.device(self._asked[0]):
             yield
 
-    def suit_small_work(self) -> None:
+    def use_one_thread(self) -> None:
         """One thread, and fewer copies. TensorFlow cannot undo either, so the process must end with the run."""
         if self._owns_process and "TF_NUM_INTRAOP_THREADS" not in os.environ:
             import tensorflow as tf
@@ -89,8 +89,8 @@ class Cluster:
             found = [device.name for device in tf.config.list_logical_devices()]
             for name in (name for name in self._asked if name not in found):
                 listed = ", ".join(_short(one) for one in found)
-                cure = "A GPU needs tensorflow[and-cuda] and a driver" if "GPU" in name else "Use a new process"
-                raise InputError(f"TensorFlow has no device {_short(name)} here, only {listed}. {cure}.")
+                hint = "A GPU needs tensorflow[and-cuda] and a driver" if "GPU" in name else "Use a new process"
+                raise InputError(f"TensorFlow has no device {_short(name)} here, only {listed}. {hint}.")
 
 
 def _short(name: str) -> str:

@@ -6,9 +6,9 @@ import tensorflow as tf
 
 from tfrl.agents.base import Agent
 from tfrl.config.settings import Settings
-from tfrl.envs.compiled import PureEnv
+from tfrl.envs.compiled import CompiledEnv
 from tfrl.tensors import seeds
-from tfrl.tensors.calls import LightCall, compiled
+from tfrl.tensors.calls import FastCall, compiled
 from tfrl.tensors.kernels import has_gpu
 from tfrl.tensors.loops import assign, scan, where_rows
 from tfrl.tensors.rollout import Rollout, Tensors, TimeStep
@@ -30,7 +30,7 @@ class _Episodes(NamedTuple):
 class CompiledDriver(Driver):
     resumes_episodes = True
 
-    def __init__(self, agent: Agent, settings: Settings, seed: int, env: PureEnv) -> None:
+    def __init__(self, agent: Agent, settings: Settings, seed: int, env: CompiledEnv) -> None:
         super().__init__(agent, settings, seed)
         self._env = env
         self._iteration_steps = settings.iteration_steps
@@ -38,8 +38,8 @@ class CompiledDriver(Driver):
         self._episodes = tf.nest.map_structure(tf.Variable, self._fresh_episodes(self._start_seed, 0))
         self.compiled_functions = [compiled(self._iterate, with_xla=not agent.compiles_itself)]
         self._call_iterate, self._call_collect = (
-            LightCall(self.compiled_functions[0], is_small=False),
-            LightCall(compiled(self._collect)),
+            FastCall(self.compiled_functions[0], is_small=False),
+            FastCall(compiled(self._collect)),
         )
 
     @property

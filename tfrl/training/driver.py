@@ -56,7 +56,7 @@ class Driver(ABC):
 
     @property
     def checkpointed(self) -> Groups:
-        return self._agent.knowledge() | self._agent.training_state()
+        return self._agent.model_state() | self._agent.training_state()
 
     def finish(self) -> None:  # noqa: B027 - optional
         """Called on every worker once the run is complete."""

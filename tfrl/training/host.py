@@ -9,7 +9,7 @@ from tfrl.envs.batch import NO_SEED, EnvBatch
 from tfrl.specs.contract import NEXT_STATE
 from tfrl.specs.spaces import Arrays
 from tfrl.tensors import seeds
-from tfrl.tensors.calls import LightCall, compiled
+from tfrl.tensors.calls import FastCall, compiled
 from tfrl.tensors.loops import where_rows
 from tfrl.tensors.rollout import Rollout, Tensors, TimeStep
 from tfrl.training.driver import Driver, Experience, check_finite
@@ -27,8 +27,8 @@ class HostDriver(Driver):
         self._states = [self._fresh_state] if agent.state_size else []  # even an empty tensor costs each call time
         self._moment = np.ones(1 + settings.num_envs, np.int64)  # the step's number, then each copy's `first`
         self.compiled_functions = [compiled(self._act), compiled(self._learn, with_xla=not agent.compiles_itself)]
-        self._call_act = LightCall(self.compiled_functions[0])
-        self._call_learn = LightCall(self.compiled_functions[1], is_small=not agent.compiles_itself)
+        self._call_act = FastCall(self.compiled_functions[0])
+        self._call_learn = FastCall(self.compiled_functions[1], is_small=not agent.compiles_itself)
 
     def advance(self, done: int, count: int, total: int) -> Experience:
         rewards, lasts, metrics = [], [], []

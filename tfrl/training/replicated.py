@@ -43,8 +43,8 @@ class Replica:
         episodes = {"reward": rollout.reward, "last": tf.cast(rollout.last, tf.float32)}
         return self._learner.measurements(self._seen(rollout)) | episodes
 
-    def _plan(self, rollout: Rollout, pooled: Tensors, number: tf.Tensor) -> tuple[Tensors, tf.Tensor]:
-        return self._learner.plan(self._seen(rollout), pooled, seeds.fold(self._seed, number))
+    def _plan(self, rollout: Rollout, gathered: Tensors, number: tf.Tensor) -> tuple[Tensors, tf.Tensor]:
+        return self._learner.plan(self._seen(rollout), gathered, seeds.fold(self._seed, number))
 
     def _gradients(self, plan: tuple[Tensors, tf.Tensor], index: tf.Tensor, progress: tf.Tensor) -> tf.Tensor:
         batch = take_rows(plan[0], take_rows(plan[1], index))
@@ -101,7 +101,7 @@ class ReplicatedDriver(Driver):
         """A digest of the weights, which all replicas must share, as they must `context`."""
         digests = []
         for replica in self._replicas:
-            weights = b"".join(variable.numpy().tobytes() for variable in tf.nest.flatten(replica.agent.knowledge()))
+            weights = b"".join(variable.numpy().tobytes() for variable in tf.nest.flatten(replica.agent.model_state()))
             digests.append(hashlib.sha256(weights + repr(context).encode()).hexdigest()[:15])
         with _collectively():
             everyones = self._everyones(tf.constant([int(digest, 16) for digest in digests], tf.int64)).numpy()
@@ -134,9 +134,9 @@ class ReplicatedDriver(Driver):
 
     def _plan(self, rollouts: list[Rollout], number: tf.Tensor) -> tuple[list[Any], tf.Tensor, tf.Tensor]:
         measured = self._each(lambda replica, rollout: replica.measure(rollout), rollouts)
-        pooled = {name: self._cluster.gather([one[name] for one in measured], axis=1) for name in sorted(measured[0])}
-        plans = self._each(lambda replica, rollout: replica.plan(rollout, pooled, number), rollouts)
-        return plans, pooled["reward"], pooled["last"]
+        gathered = {name: self._cluster.gather([one[name] for one in measured], axis=1) for name in sorted(measured[0])}
+        plans = self._each(lambda replica, rollout: replica.plan(rollout, gathered, number), rollouts)
+        return plans, gathered["reward"], gathered["last"]
 
     def _update(self, plans: list[Any], index: tf.Tensor, progress: tf.Tensor) -> Tensors:
         means = self._cluster.mean(self._each(lambda replica, plan: replica.gradients(plan, index, progress), plans))
@@ -147,7 +147,7 @@ class ReplicatedDriver(Driver):
 
 
 def _shared_groups(agent: Agent) -> Groups:
-    groups = agent.knowledge() | agent.training_state()
+    groups = agent.model_state() | agent.training_state()
     return {name: variables for name, variables in groups.items() if name not in agent.episodic}
 
 

@@ -45,8 +45,8 @@ class DDPG(OffPolicyAgent):
         self.learner = ActorCritic(spec.team_shape, self.encoder, size, settings, rng)
         self.policy = Policy(spec, self.encoder, ActorHead(self.learner.actor, settings.squash))
 
-    def knowledge(self) -> dict[str, list[tf.Variable]]:
-        return self.learner.knowledge() | super().knowledge()
+    def model_state(self) -> dict[str, list[tf.Variable]]:
+        return self.learner.model_state() | super().model_state()
 
     def training_state(self) -> dict[str, list[tf.Variable]]:
         return self.learner.training_state() | super().training_state()
@@ -64,7 +64,7 @@ class DDPG(OffPolicyAgent):
         return self.codec.decode(unit, []), state, {"unit": unit}
 
     def update(self, batch: Transitions, seed: tf.Tensor) -> Tensors:
-        return self.learner.update(self.lesson(batch, batch.extras["unit"]), self.updates, self.progress, seed)
+        return self.learner.update(self.encoded(batch, batch.extras["unit"]), self.updates, self.progress, seed)
 
 
 def check_actions(spec: EnvSpec, algo: str) -> None:

@@ -6,7 +6,7 @@ import tensorflow as tf
 from tfrl.agents.ddpg.settings import DDPGSettings
 from tfrl.learning import losses
 from tfrl.learning.optimizers import Adam, scheduled
-from tfrl.learning.replay import Lesson
+from tfrl.learning.replay import EncodedBatch
 from tfrl.networks.mlp import StackedMLP, move_towards, weights_of
 from tfrl.policy.encoding import Encoder
 from tfrl.tensors import seeds
@@ -47,7 +47,7 @@ class ActorCritic:
         self.critic_optimizer = Adam(weights_of(*self.critics), staggered=staggered)
         self.actor_loss = tf.Variable(0.0, trainable=False)  # the latest, since not every update has one
 
-    def knowledge(self) -> dict[str, list[tf.Variable]]:
+    def model_state(self) -> dict[str, list[tf.Variable]]:
         targets = weights_of(self.target_actor, *self.target_critics)
         return {"actor": weights_of(self.actor), "critic": weights_of(*self.critics), "target": targets}
 
@@ -58,22 +58,22 @@ class ActorCritic:
             "actor_loss": [self.actor_loss],
         }
 
-    def update(self, lesson: Lesson, count: tf.Tensor, progress: tf.Tensor, seed: tf.Tensor) -> Tensors:
+    def update(self, batch: EncodedBatch, count: tf.Tensor, progress: tf.Tensor, seed: tf.Tensor) -> Tensors:
         """One gradient step of the critics, the `count`th, and the actor's if it is due."""
         settings = self.settings
         decay = scheduled(1.0, settings.learning_rate_schedule, progress)
-        next_action = self.target_action(lesson.next_features, seed)
-        next_value = self.target_value(lesson.next_features, next_action)
+        next_action = self.target_action(batch.next_features, seed)
+        next_value = self.target_value(batch.next_features, next_action)
         with tf.GradientTape() as tape:
-            values = [value_of(critic, lesson.features, lesson.action) for critic in self.critics]
-            errors = [losses.td_error(value, lesson.reward, lesson.discount, next_value) for value in values]
-            loss = losses.batch_mean(tf.add_n([tf.square(error) for error in errors]), lesson.weight)
+            values = [value_of(critic, batch.features, batch.action) for critic in self.critics]
+            errors = [losses.td_error(value, batch.reward, batch.discount, next_value) for value in values]
+            loss = losses.batch_mean(tf.add_n([tf.square(error) for error in errors]), batch.weight)
         rate = settings.learning_rate if settings.critic_learning_rate is None else settings.critic_learning_rate
         gradients = tape.gradient(loss, self.critic_optimizer.weights)
-        self.critic_optimizer.apply(gradients, rate * decay, active=lesson.learning)
+        self.critic_optimizer.apply(gradients, rate * decay, active=batch.learning)
 
         def improve() -> None:
-            self._update_actor(lesson, settings.learning_rate * decay)
+            self._update_actor(batch, settings.learning_rate * decay)
 
         if settings.policy_delay == 1:
             improve()
@@ -97,15 +97,15 @@ class ActorCritic:
     def target_value(self, features: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
         return tf.reduce_min([value_of(critic, features, action) for critic in self.target_critics], 0)
 
-    def _update_actor(self, lesson: Lesson, rate: tf.Tensor) -> None:
+    def _update_actor(self, batch: EncodedBatch, rate: tf.Tensor) -> None:
         """Moves the actor up the first critic, and every target after its network."""
         with tf.GradientTape() as tape:
-            output = self.actor(lesson.features)
-            cost = -value_of(self.critics[0], lesson.features, squashed(output, self.settings.squash))
+            output = self.actor(batch.features)
+            cost = -value_of(self.critics[0], batch.features, squashed(output, self.settings.squash))
             if self.settings.saturation_penalty:  # deep in the tanh's flat part, no gradient could bring it back
                 cost += self.settings.saturation_penalty * tf.reduce_mean(tf.square(output), -1)
-            loss = losses.batch_mean(cost, lesson.weight)
-        self.actor_optimizer.apply(tape.gradient(loss, self.actor_optimizer.weights), rate, active=lesson.learning)
+            loss = losses.batch_mean(cost, batch.weight)
+        self.actor_optimizer.apply(tape.gradient(loss, self.actor_optimizer.weights), rate, active=batch.learning)
         self.actor_loss.assign(tf.reduce_mean(loss))
         for target, model in zip((self.target_actor, *self.target_critics), (self.actor, *self.critics), strict=True):
             move_towards(target, model, self.settings.tau)

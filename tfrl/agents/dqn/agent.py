@@ -39,9 +39,9 @@ class DQN(OffPolicyAgent):
         self.learner = QLearner(spec.team_shape, self.encoder, self.codec.score_size, settings, rng)
         self.policy = Policy(spec, self.encoder, QHead(self.learner.network))
 
-    def knowledge(self) -> dict[str, list[tf.Variable]]:
+    def model_state(self) -> dict[str, list[tf.Variable]]:
         networks = {"network": weights_of(self.learner.network), "target": weights_of(self.learner.target)}
-        return networks | super().knowledge()
+        return networks | super().model_state()
 
     def training_state(self) -> dict[str, list[tf.Variable]]:
         return {"optimizer": self.learner.optimizer.variables} | super().training_state()
@@ -52,7 +52,7 @@ class DQN(OffPolicyAgent):
         return self.codec.decode(None, [chosen]), state, {"chosen": chosen}
 
     def update(self, batch: Transitions, seed: tf.Tensor) -> Tensors:
-        metrics = self.learner.update(self.lesson(batch, batch.extras["chosen"]), self.updates, self.progress)
+        metrics = self.learner.update(self.encoded(batch, batch.extras["chosen"]), self.updates, self.progress)
         return metrics | {"epsilon": self._epsilon()}
 
     def _epsilon(self) -> tf.Tensor:

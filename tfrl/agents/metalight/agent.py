@@ -35,7 +35,7 @@ class Frap(Agent):
         self.updates, self.episodes = (tf.Variable(0, dtype=tf.int64, trainable=False) for _ in range(2))
         self.loss = tf.Variable(0.0, trainable=False)  # the latest, since some decisions bring no update
 
-    def knowledge(self) -> dict[str, list[tf.Variable]]:
+    def model_state(self) -> dict[str, list[tf.Variable]]:
         return {"network": [self.shared]}
 
     def training_state(self) -> dict[str, list[tf.Variable]]:
@@ -70,7 +70,7 @@ class Frap(Agent):
         self.shared.assign(self.individual[0])
         return {"loss": self.loss.value(), "epsilon": self.epsilon}
 
-    def lesson(self, newest: tf.Tensor, seed: tf.Tensor) -> Records:
+    def sample(self, newest: tf.Tensor, seed: tf.Tensor) -> Records:
         """Each learner's own draws from its environments' `newest` decisions, with their targets."""
         settings, copies = self.settings, self.settings.num_envs // self.settings.learners
         held = tf.minimum(newest, settings.buffer_size) * copies
@@ -93,10 +93,10 @@ class Frap(Agent):
         settings = self.settings
 
         def update() -> None:
-            before, lesson = self.individual.value(), self.lesson(newest, seed)
+            before, batch = self.individual.value(), self.sample(newest, seed)
             rate = scheduled(settings.learning_rate, settings.learning_rate_schedule, progress)
-            self._remember_step(before, lesson, rate)
-            gradient, loss = individual_gradient(before, lesson, settings.gradient_clip)
+            self._remember_step(before, batch, rate)
+            gradient, loss = individual_gradient(before, batch, settings.gradient_clip)
             if self.adam:
                 self.adam.apply([gradient], rate)
             else:
@@ -107,7 +107,7 @@ class Frap(Agent):
 
         when(is_due, update)
 
-    def _remember_step(self, parameters: tf.Tensor, lesson: Records, rate: tf.Tensor) -> None: ...
+    def _remember_step(self, parameters: tf.Tensor, batch: Records, rate: tf.Tensor) -> None: ...
 
     def _copies(self) -> tf.Tensor:
         return tf.tile(self.shared[None], [self.settings.learners, 1])
@@ -146,16 +146,16 @@ class MetaLight(Frap):
         self._adapt(is_due, taken, progress, seeds.fold(seed, 0))
         when(
             (self.pending >= period) | (taken == length),
-            lambda: self._move_start(self.lesson(fresh, seeds.fold(seed, 1)), progress),
+            lambda: self._move_start(self.sample(fresh, seeds.fold(seed, 1)), progress),
         )
         self.target.assign(tf.where(taken == length, self._copies(), self.target))
         self.updates.assign(tf.where(taken == length, np.int64(0), self.updates))
         return {"loss": self.loss.value(), "global_loss": self.global_loss.value(), "epsilon": self.epsilon}
 
-    def _remember_step(self, parameters: tf.Tensor, lesson: Records, rate: tf.Tensor) -> None:
+    def _remember_step(self, parameters: tf.Tensor, batch: Records, rate: tf.Tensor) -> None:
         self.pending.assign_add(1)
         if self.settings.second_order:
-            record = lesson | {"from": {"parameters": parameters, "rate": rate}}
+            record = batch | {"from": {"parameters": parameters, "rate": rate}}
             self.trail.append(tf.nest.map_structure(lambda part: part[None], record))
 
     def _move_start(self, query: Records, progress: tf.Tensor) -> None:

@@ -1,4 +1,4 @@
-"""The individual and the global gradient, as pure functions. Parameters are [tasks, 1369], lessons [tasks, B, ...]."""
+"""The individual and the global gradient, as pure functions. Parameters are [tasks, 1369], batches [tasks, B, ...]."""
 
 from collections.abc import Callable
 
@@ -8,24 +8,24 @@ from tfrl.agents.metalight.network import q_values
 from tfrl.learning.replay import Records
 
 
-def task_losses(parameters: tf.Tensor, lesson: Records) -> tf.Tensor:
+def task_losses(parameters: tf.Tensor, batch: Records) -> tf.Tensor:
     """The squared error, averaged over the batch and the junction's phases, as in the original. -> [tasks]."""
-    junction, step = lesson["junction"], lesson["step"]
+    junction, step = batch["junction"], batch["step"]
     error = q_values(parameters, junction, step["action"])[..., 0] - step["target"]
     phases = tf.reduce_sum(tf.reduce_max(junction["phase_lanes"], -1), -1)
     return tf.reduce_mean(tf.square(error) / tf.maximum(phases, 1), -1)
 
 
-def task_gradients(parameters: tf.Tensor, lesson: Records) -> tuple[tf.Tensor, tf.Tensor]:
+def task_gradients(parameters: tf.Tensor, batch: Records) -> tuple[tf.Tensor, tf.Tensor]:
     """Each task's gradient, and the mean loss."""
     with tf.GradientTape() as tape:
         tape.watch(parameters)
-        loss = task_losses(parameters, lesson)
+        loss = task_losses(parameters, batch)
     return tape.gradient(loss, parameters), tf.reduce_mean(loss)
 
 
-def individual_gradient(parameters: tf.Tensor, lesson: Records, clip: float) -> tuple[tf.Tensor, tf.Tensor]:
-    gradient, loss = task_gradients(parameters, lesson)
+def individual_gradient(parameters: tf.Tensor, batch: Records, clip: float) -> tuple[tf.Tensor, tf.Tensor]:
+    gradient, loss = task_gradients(parameters, batch)
     return tf.clip_by_value(gradient, -clip, clip), loss
 
 
@@ -38,17 +38,17 @@ def global_gradient(
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """The gradient of the tasks' mean loss on `query` for their shared start, and that loss.
 
-    It is of first order, unless `step_before(n)` gives the parameters, lesson and rate of the `steps` individual
+    It is of first order, unless `step_before(n)` gives the parameters, batch and rate of the `steps` individual
     steps that led to `adapted`, the latest as 0. It then goes back through each of them in turn.
     """
     gradient, loss = task_gradients(adapted, query)
 
     def back(count: tf.Tensor, gradient: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         assert step_before
-        parameters, lesson, rate = step_before(count)
+        parameters, batch, rate = step_before(count)
         with tf.GradientTape() as tape:
             tape.watch(parameters)
-            stepped = parameters - rate * individual_gradient(parameters, lesson, clip)[0]
+            stepped = parameters - rate * individual_gradient(parameters, batch, clip)[0]
         return count + 1, tape.gradient(stepped, parameters, output_gradients=gradient)
 
     if step_before:

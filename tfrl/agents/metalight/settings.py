@@ -86,7 +86,7 @@ class MetaLightSettings(FrapSettings, frozen=True, kw_only=True):
             raise ValueError("every round begins with warmup_steps, so round_steps must be larger")
 
 
-def suit_frap(env: str, env_args: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+def choose_frap_preset(env: str, env_args: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     """A Q-value sums over the rival phases, so FRAP++ learns poorly if their number changes between episodes."""
     if env != "tfrl/Traffic-v0" or env_args.keys() & {"flow", "tasks"}:
         return env, env_args
@@ -122,7 +122,7 @@ FRAP = Algorithm(
     FRAP_PRESETS,
     "tfrl/Traffic-v0",
     family="junction",
-    choose_preset=suit_frap,
+    choose_preset=choose_frap_preset,
 )
 METALIGHT = Algorithm(
     "tfrl.agents.metalight.agent:MetaLight", MetaLightSettings, PRESETS, "tfrl/Traffic-v0", family="junction"

@@ -16,9 +16,9 @@ from tfrl.agents.options.memory import Memory
 from tfrl.agents.options.settings import OptionsSettings
 from tfrl.agents.options.slots import Rule, rule_without_function, rules_for
 from tfrl.agents.options.transfer import put_options
-from tfrl.agents.options.views import Viewer, Views
+from tfrl.agents.options.views import ViewEncoder, Views
 from tfrl.learning.moments import RunningMoments
-from tfrl.learning.replay import Lesson, Records
+from tfrl.learning.replay import EncodedBatch, Records
 from tfrl.policy.actions import ActionCodec, epsilon_greedy
 from tfrl.policy.model import Policy
 from tfrl.specs.env import EnvSpec, TensorInfo
@@ -35,36 +35,36 @@ class Options(Agent):
     def __init__(self, spec: EnvSpec, settings: OptionsSettings, rng: np.random.Generator) -> None:
         if spec.members:
             raise team_refusal("options")
-        self.viewer, self.codec = Viewer(spec, settings), ActionCodec(spec)
-        self.hierarchy = Hierarchy(spec, self.viewer, settings, rng)
+        self.encoder, self.codec = ViewEncoder(spec, settings), ActionCodec(spec)
+        self.hierarchy = Hierarchy(spec, self.encoder, settings, rng)
         self.settings, self.slots = self.hierarchy.settings, self.hierarchy.slots
-        self.policy = Policy(spec, self.viewer, self.hierarchy)
+        self.policy = Policy(spec, self.encoder, self.hierarchy)
         size = self.codec.continuous_size
         self.state_size = 2 + size  # the option, its age, and the exploration noise
         action = TensorInfo((size,), "float32") if size else TensorInfo((), "int64")
         self.memory = Memory(spec, action, settings, 1 + self.slots.size)
         self.reward_moments = RunningMoments(())
         # The steps and decisions that offline discovery took. The task is learned only from later ones.
-        self.roamed = tf.Variable(tf.zeros([2], tf.int64), trainable=False)
+        self.offline_counts = tf.Variable(tf.zeros([2], tf.int64), trainable=False)
         self.pretrain = compiled(self._pretrain)
 
-    def knowledge(self) -> dict[str, list[tf.Variable]]:
+    def model_state(self) -> dict[str, list[tf.Variable]]:
         levels = {name: getattr(self.hierarchy, name).weights for name in ("high", "primitive", "options")}
-        scales = {"scale": self.viewer.variables, "reward_scale": self.reward_moments.variables}
+        scales = {"scale": self.encoder.variables, "reward_scale": self.reward_moments.variables}
         return levels | scales | {"slots": self.slots.variables}
 
     def training_state(self) -> dict[str, list[tf.Variable]]:
         levels = self.hierarchy.high, self.hierarchy.primitive, self.hierarchy.options
         optimizers = [variable for level in levels for variable in level.training_state]
-        return {"optimizers": optimizers, "memory": [*self.memory.variables, self.roamed]}
+        return {"optimizers": optimizers, "memory": [*self.memory.variables, self.offline_counts]}
 
     def prepare(self) -> None:
         if self.settings.load_options:
             saved = storage.read(Path(self.settings.load_options))
-            put_options(saved, self.hierarchy, self.viewer, self.policy.contract.spec)
+            put_options(saved, self.hierarchy, self.encoder, self.policy.contract.spec)
 
     @property
-    def roaming(self) -> tf.Tensor:
+    def discovering_offline(self) -> tf.Tensor:
         """Whether offline discovery is still going on."""
         has_room = tf.reduce_sum(tf.cast(self.slots.filled, tf.int32)) < self.slots.capacity
         return has_room & (self.settings.discovery == "offline")
@@ -74,13 +74,13 @@ class Options(Agent):
         return self.memory.steps.added < self.settings.warmup_steps
 
     def act(self, timestep: TimeStep, state: tf.Tensor, seed: tf.Tensor) -> tuple[Tensors, tf.Tensor, Tensors]:
-        return self.explore(timestep.inputs, state, seed, at_random=self.roaming | self.warming_up)
+        return self.explore(timestep.inputs, state, seed, at_random=self.discovering_offline | self.warming_up)
 
     def explore(
         self, inputs: Tensors, state: tf.Tensor, seed: tf.Tensor, at_random: tf.Tensor, use_options: tf.Tensor = True
     ) -> tuple[Tensors, tf.Tensor, Tensors]:
         """`act`. With `at_random`, the high level and the primitive slot choose uniformly."""
-        settings, views = self.settings, self.viewer(inputs)
+        settings, views = self.settings, self.encoder(inputs)
 
         def choose(values: tf.Tensor, available: tf.Tensor) -> tf.Tensor:
             chosen = epsilon_greedy(values, available, tf.where(at_random, 1.0, settings.epsilon), seeds.fold(seed, 0))
@@ -103,57 +103,57 @@ class Options(Agent):
     def learn(self, rollout: Rollout, progress: tf.Tensor, seed: tf.Tensor) -> Tensors:
         settings, memory, hierarchy = self.settings, self.memory, self.hierarchy
         option, age = (join_leading(rollout.extras[name])[:, None] for name in ("option", "age"))
-        goes_on = self.slots.goes_on(self.slots.f(self.viewer(join_leading(rollout.next_inputs))), option, age)
+        goes_on = self.slots.goes_on(self.slots.f(self.encoder(join_leading(rollout.next_inputs))), option, age)
         memory.add(rollout, tf.reshape(goes_on, rollout.last.shape))
-        self.viewer.measure(join_leading(rollout.inputs), settles=~self.warming_up)
+        self.encoder.measure(join_leading(rollout.inputs), settles=~self.warming_up)
         self.reward_moments.update(rollout.reward)
         added = tf.stack([memory.steps.added, memory.decisions.added])
-        self.roamed.assign(tf.where(self.roaming, added, self.roamed))
-        on_task = tf.minimum(added - self.roamed, settings.recent_steps or settings.buffer_size)
+        self.offline_counts.assign(tf.where(self.discovering_offline, added, self.offline_counts))
+        on_task = tf.minimum(added - self.offline_counts, settings.recent_steps or settings.buffer_size)
 
-        def high_lesson(seed: tf.Tensor) -> Lesson:
-            return self.high_lesson(memory.decisions.sample(settings.batch_size, seed, on_task[1]))
+        def high_batch(seed: tf.Tensor) -> EncodedBatch:
+            return self.high_batch(memory.decisions.sample(settings.batch_size, seed, on_task[1]))
 
-        def primitive_lesson(seed: tf.Tensor) -> Lesson:
-            return self.primitive_lesson(memory.steps.sample(settings.batch_size, seed, on_task[0]))
+        def primitive_batch(seed: tf.Tensor) -> EncodedBatch:
+            return self.primitive_batch(memory.steps.sample(settings.batch_size, seed, on_task[0]))
 
         learning = self.slots.filled & ~self.slots.frozen
         plans = {
-            "high_loss": (hierarchy.high, high_lesson, settings.high_updates_per_step, on_task[1] > 0),
-            "primitive_loss": (hierarchy.primitive, primitive_lesson, settings.updates_per_step, on_task[0] > 0),
+            "high_loss": (hierarchy.high, high_batch, settings.high_updates_per_step, on_task[1] > 0),
+            "primitive_loss": (hierarchy.primitive, primitive_batch, settings.updates_per_step, on_task[0] > 0),
             "option_loss": (
                 hierarchy.options,
-                self._lessons(learning),
+                self._option_sampler(learning),
                 settings.updates_per_step,
                 tf.reduce_any(learning),
             ),
         }
         metrics = {}
-        for use, (name, (controller, lessons, rate, is_due)) in enumerate(plans.items()):
+        for use, (name, (controller, sample, rate, is_due)) in enumerate(plans.items()):
             count = round(rate * settings.iteration_steps)
-            metrics[name] = _teach(
-                controller, lessons, count, is_due & ~self.warming_up, progress, seeds.fold(seed, use)
+            metrics[name] = _run_updates(
+                controller, sample, count, is_due & ~self.warming_up, progress, seeds.fold(seed, use)
             )
         return metrics | self._usage(option)
 
-    def high_lesson(self, batch: Records) -> Lesson:
+    def high_batch(self, batch: Records) -> EncodedBatch:
         step, views = batch["step"], self._views(batch)
         available = self.slots.available(self.slots.f(views[1]))
         reward = self._scaled(step["reward"], self.hierarchy.high)
-        return _lesson(
+        return _encoded(
             self.hierarchy.high, views, step["option"], reward[:, None], step["discount"][:, None], available
         )
 
-    def primitive_lesson(self, batch: Records) -> Lesson:
+    def primitive_batch(self, batch: Records) -> EncodedBatch:
         step, primitive = batch["step"], self.hierarchy.primitive
         reward, discount = (
             self._scaled(step["reward"], primitive),
             tf.where(step["terminated"], 0.0, self.settings.gamma),
         )
         legal = self.codec.legal(batch["next_inputs"])
-        return _lesson(primitive, self._views(batch), step["action"], reward[:, None], discount[:, None], legal)
+        return _encoded(primitive, self._views(batch), step["action"], reward[:, None], discount[:, None], legal)
 
-    def option_lesson(self, batch: Records, learning: tf.Tensor) -> Lesson:
+    def option_batch(self, batch: Records, learning: tf.Tensor) -> EncodedBatch:
         """Every option learns from every step, whichever slot took it."""
         settings, step, views = self.settings, batch["step"], self._views(batch)
         here, there = (self.slots.f(side) for side in views)
@@ -161,8 +161,8 @@ class Options(Agent):
         reward = here - there + share * self._scaled(step["reward"], self.hierarchy.options)[:, None]
         discount = tf.where(step["terminated"][:, None] | self.slots.ends(there), 0.0, settings.option_gamma)
         legal = self.codec.legal(batch["next_inputs"])
-        lesson = _lesson(self.hierarchy.options, views, step["action"], reward, discount, legal)
-        return lesson._replace(weight=lesson.weight * tf.cast(learning, tf.float32), learning=learning)
+        batch = _encoded(self.hierarchy.options, views, step["action"], reward, discount, legal)
+        return batch._replace(weight=batch.weight * tf.cast(learning, tf.float32), learning=learning)
 
     def next_pause(self, done: int) -> int | None:
         if self.slots.count >= self.slots.capacity:
@@ -183,9 +183,9 @@ class Options(Agent):
             self.slots.add(rule | {"discovery": number, "max_duration": float(self.settings.max_duration)})
         is_new = self.slots.rules["discovery"] == number
         if isinstance(options := self.hierarchy.options, Tabular):
-            lesson = self.option_lesson(self.memory.steps.contents(), is_new)
+            batch = self.option_batch(self.memory.steps.contents(), is_new)
             for slot in range(before, self.slots.count):
-                options.iterate(lesson, slot)
+                options.iterate(batch, slot)
         elif self.settings.pretrain_updates:
             self.pretrain(is_new, seeds.fold(seed, 1))
         say(f"Discovered {' and '.join(self.slots.names[1 + before :])} {at}")
@@ -202,13 +202,15 @@ class Options(Agent):
 
     def _pretrain(self, learning: tf.Tensor, seed: tf.Tensor) -> None:
         count = self.settings.pretrain_updates
-        _teach(self.hierarchy.options, self._lessons(learning), count, tf.constant(True), tf.constant(0.0), seed)
+        _run_updates(
+            self.hierarchy.options, self._option_sampler(learning), count, tf.constant(True), tf.constant(0.0), seed
+        )
 
-    def _lessons(self, learning: tf.Tensor) -> Callable[[tf.Tensor], Lesson]:
-        return lambda seed: self.option_lesson(self.memory.steps.sample(self.settings.batch_size, seed), learning)
+    def _option_sampler(self, learning: tf.Tensor) -> Callable[[tf.Tensor], EncodedBatch]:
+        return lambda seed: self.option_batch(self.memory.steps.sample(self.settings.batch_size, seed), learning)
 
     def _views(self, batch: Records) -> tuple[Views, Views]:
-        return self.viewer(batch["inputs"]), self.viewer(batch["next_inputs"])
+        return self.encoder(batch["inputs"]), self.encoder(batch["next_inputs"])
 
     def _scaled(self, reward: tf.Tensor, controller: Controller) -> tf.Tensor:
         is_scaled = controller.wants_unit_rewards and self.settings.normalize_rewards
@@ -224,24 +226,24 @@ class Options(Agent):
         return usage
 
 
-def _lesson(
+def _encoded(
     controller: Controller,
     views: tuple[Views, Views],
     action: tf.Tensor,
     reward: tf.Tensor,
     discount: tf.Tensor,
     next_legal: tf.Tensor | None,
-) -> Lesson:
+) -> EncodedBatch:
     """`reward` and `discount` are [B, slots]. The slots share the rest."""
     action = tf.repeat(action[:, None], reward.shape[1], 1)
     next_legal = None if next_legal is None else next_legal[:, None]
     features, next_features = map(controller.read, views)
-    return Lesson(features, action, reward, discount, next_features, next_legal, tf.ones_like(reward))
+    return EncodedBatch(features, action, reward, discount, next_features, next_legal, tf.ones_like(reward))
 
 
-def _teach(
+def _run_updates(
     controller: Controller,
-    lessons: Callable[[tf.Tensor], Lesson],
+    sample: Callable[[tf.Tensor], EncodedBatch],
     count: int,
     is_due: tf.Tensor,
     progress: tf.Tensor,
@@ -250,7 +252,7 @@ def _teach(
     """Makes `count` updates if they are due, and returns their mean loss."""
 
     def update(total: tf.Tensor, index: tf.Tensor) -> tuple[tf.Tensor, tuple[()]]:
-        lesson_seed, update_seed = (seeds.fold(seeds.fold(seed, index), use) for use in range(2))
-        return total + controller.update(lessons(lesson_seed), progress, update_seed), ()
+        sample_seed, update_seed = (seeds.fold(seeds.fold(seed, index), use) for use in range(2))
+        return total + controller.update(sample(sample_seed), progress, update_seed), ()
 
     return scan(update, tf.constant(0.0), count, stop=tf.where(is_due, count, 0))[0] / count

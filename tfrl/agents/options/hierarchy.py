@@ -11,7 +11,7 @@ from tfrl.agents.options.controllers import CONTROLLERS
 from tfrl.agents.options.settings import OptionsSettings
 from tfrl.agents.options.slots import Slots
 from tfrl.agents.options.spectral import SpectralModel
-from tfrl.agents.options.views import FourierBasis, Viewer, Views
+from tfrl.agents.options.views import FourierBasis, ViewEncoder, Views
 from tfrl.policy.actions import ActionCodec, mask_scores
 from tfrl.policy.model import Decision, Head
 from tfrl.specs.env import EnvSpec, zeros
@@ -24,16 +24,18 @@ class Hierarchy(Head):
     state_layout = {"option": 1, "age": 1}  # noqa: RUF012 - read only
     has_hidden_choices = True
 
-    def __init__(self, spec: EnvSpec, viewer: Viewer, settings: OptionsSettings, rng: np.random.Generator) -> None:
-        self.settings = settings = _with_methods(spec, viewer, settings)
+    def __init__(
+        self, spec: EnvSpec, encoder: ViewEncoder, settings: OptionsSettings, rng: np.random.Generator
+    ) -> None:
+        self.settings = settings = _with_methods(spec, encoder, settings)
         codec = ActionCodec(spec)
         self.continuous, outputs = bool(codec.continuous_size), codec.continuous_size or codec.score_size
-        place_shape = viewer(zeros(spec.policy_inputs, (1,))).place.shape[1:]
-        self.slots = Slots(SpectralModel(viewer, tuple(place_shape), settings), settings.num_options - 1)
+        place_shape = encoder(zeros(spec.policy_inputs, (1,))).place.shape[1:]
+        self.slots = Slots(SpectralModel(encoder, tuple(place_shape), settings), settings.num_options - 1)
         high, low = CONTROLLERS[settings.high_method], CONTROLLERS[settings.low_method]
-        self.high = high(viewer, 1, 1 + self.slots.size, settings.learning_rate, settings, rng)
-        self.primitive = low(viewer, 1, outputs, settings.primitive_learning_rate, settings, rng)
-        self.options = low(viewer, self.slots.size, outputs, settings.option_learning_rate, settings, rng)
+        self.high = high(encoder, 1, 1 + self.slots.size, settings.learning_rate, settings, rng)
+        self.primitive = low(encoder, 1, outputs, settings.primitive_learning_rate, settings, rng)
+        self.options = low(encoder, self.slots.size, outputs, settings.option_learning_rate, settings, rng)
         for level in ("high_method", "low_method"):
             if getattr(settings, level) == "rand":
                 self.unexportable = (
@@ -66,19 +68,19 @@ def _best(values: tf.Tensor, available: tf.Tensor) -> tf.Tensor:
     return tf.argmax(mask_scores(values - handicap, available), -1)
 
 
-def _with_methods(spec: EnvSpec, viewer: Viewer, settings: OptionsSettings) -> OptionsSettings:
+def _with_methods(spec: EnvSpec, encoder: ViewEncoder, settings: OptionsSettings) -> OptionsSettings:
     """Settles each `auto`, and refuses a low level that cannot take these actions."""
     discrete = any(leaf.discrete for leaf in spec.action_leaves.values())
     if discrete and (len(spec.choices) != 1 or len(spec.action_leaves) != 1):
         raise InputError("options needs Discrete actions or Box actions, not several kinds or decisions. Use ppo.")
-    fitted = "linear" if FourierBasis.fits(viewer.dimensions, settings.order, 1024) else "dqn"
+    fitted = "linear" if FourierBasis.fits(encoder.dimensions, settings.order, 1024) else "dqn"
     low: str = settings.low_method
     if low == "auto":
-        low = "ddpg" if not discrete else "tabular" if (viewer.cells or np.inf) <= 10_000 else fitted
+        low = "ddpg" if not discrete else "tabular" if (encoder.cells or np.inf) <= 10_000 else fitted
     if low != "rand" and (low == "ddpg") == discrete:
-        kind, cure = ("Box", "linear, tabular or dqn") if discrete else ("Discrete", "ddpg")
-        raise InputError(f"low_method={low} needs {kind} actions, which this environment does not have. Use {cure}.")
+        kind, hint = ("Box", "linear, tabular or dqn") if discrete else ("Discrete", "ddpg")
+        raise InputError(f"low_method={low} needs {kind} actions, which this environment does not have. Use {hint}.")
     if not discrete:
         check_actions(spec, "options")
     high = fitted if settings.high_method == "auto" else settings.high_method
-    return msgspec.structs.replace(settings, f_func=viewer.f_func, low_method=low, high_method=high)
+    return msgspec.structs.replace(settings, f_func=encoder.f_func, low_method=low, high_method=high)

@@ -24,8 +24,8 @@ class _Plane:
     """Two coordinates for every state: elements of the observation if possible, else of what f reads."""
 
     def __init__(self, agent: Options, walks: list[Arrays]) -> None:
-        self._agent, self._elements = agent, agent.viewer.plane
-        self.is_whole = self._elements is not None and agent.viewer.cells is not None
+        self._agent, self._elements = agent, agent.encoder.plane
+        self.is_whole = self._elements is not None and agent.encoder.cells is not None
         self._spec = agent.policy.contract.spec
         self.f, rows = [], []
         for walk in walks:
@@ -37,10 +37,10 @@ class _Plane:
         self.points = self._project(np.stack(rows)).reshape(len(walks), *walks[0]["age"].shape, 2)
         self.low, self.high = self.points.min((0, 1, 2)), self.points.max((0, 1, 2))
         if self._elements:
-            low, span = (side.numpy()[self._elements] for side in (agent.viewer.low, agent.viewer.span))
-            if agent.viewer.bounded[self._elements].all():
+            low, span = (side.numpy()[self._elements] for side in (agent.encoder.low, agent.encoder.span))
+            if agent.encoder.bounded[self._elements].all():
                 self.low, self.high = np.minimum(self.low, low), np.maximum(self.high, low + span)
-        elif agent.viewer.f_func in ("nnf", "agent"):
+        elif agent.encoder.f_func in ("nnf", "agent"):
             self.low, self.high = np.minimum(self.low, 0), np.maximum(self.high, 160)
         margin = 0.5 if self.is_whole else np.where(self.high > self.low, 0, 1)
         self.low, self.high = self.low - margin, self.high + margin
@@ -51,19 +51,19 @@ class _Plane:
         if not self._elements:
             return None
         x, y = np.meshgrid(*(np.linspace(low, high, _GRID) for low, high in zip(self.low, self.high, strict=True)))
-        raw = np.repeat(self._agent.viewer.raw(self._start).numpy(), x.size, 0)
+        raw = np.repeat(self._agent.encoder.raw(self._start).numpy(), x.size, 0)
         raw[:, self._elements] = np.stack([x.ravel(), y.ravel()], -1)
         if self.is_whole:
-            raw = np.clip(np.round(raw), self._agent.viewer.low, self._agent.viewer.low + self._agent.viewer.span)
-        return x, y, self._agent.slots.f(self._agent.viewer.of_raw(raw)).numpy().reshape(*x.shape, -1)
+            raw = np.clip(np.round(raw), self._agent.encoder.low, self._agent.encoder.low + self._agent.encoder.span)
+        return x, y, self._agent.slots.f(self._agent.encoder.of_raw(raw)).numpy().reshape(*x.shape, -1)
 
     def _read(self, steps: list[Arrays]) -> tuple[np.ndarray, np.ndarray]:
         inputs = {name: np.concatenate([step[name] for step in steps]) for name in steps[0]}
-        views = self._agent.viewer(inputs)
+        views = self._agent.encoder(inputs)
         if self._elements:
-            described = self._agent.viewer.raw(inputs).numpy()[:, self._elements]
+            described = self._agent.encoder.raw(inputs).numpy()[:, self._elements]
         else:
-            described = (views.place if self._agent.viewer.f_func in ("nnf", "agent") else views.features).numpy()
+            described = (views.place if self._agent.encoder.f_func in ("nnf", "agent") else views.features).numpy()
         return self._agent.slots.f(views).numpy(), described
 
     def _project(self, rows: np.ndarray) -> np.ndarray:
@@ -71,7 +71,7 @@ class _Plane:
         if self._elements:
             self.labels = [f"observation element {element}" for element in self._elements]
             return rows
-        if self._agent.viewer.f_func in ("nnf", "agent"):
+        if self._agent.encoder.f_func in ("nnf", "agent"):
             self.labels = ["x", "y"]
             return 80 * (rows + 1)
         self.labels = ["first principal component", "second principal component"]

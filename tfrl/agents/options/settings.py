@@ -31,7 +31,7 @@ _Index = Annotated[int, msgspec.Meta(ge=0)]
 class OptionsSettings(Settings, frozen=True, kw_only=True):
     """`docs/options.md` explains each."""
 
-    ARCHITECTURE: ClassVar[tuple[str, ...]] = (*storage.SHAPING, "num_options", "high_method", "normalize_rewards")
+    ARCHITECTURE: ClassVar[tuple[str, ...]] = (*storage.ARCHITECTURE, "num_options", "high_method", "normalize_rewards")
 
     SEARCH: ClassVar[Mapping[str, Any]] = {
         "term_dist": "0.02..0.3",

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.agents.options.settings import OptionsSettings
-from tfrl.agents.options.views import FourierBasis, Viewer
+from tfrl.agents.options.views import FourierBasis, ViewEncoder
 from tfrl.learning.optimizers import Adam
 from tfrl.learning.replay import Ring
 from tfrl.networks.mlp import weights_of
@@ -44,20 +44,20 @@ def slowest_mode(batches: Iterable[tuple[np.ndarray, np.ndarray]]) -> np.ndarray
 class SpectralModel:
     """One kind of function. Its own weights are scratch space for fitting, and each option keeps a copy."""
 
-    def __init__(self, viewer: Viewer, place_shape: tuple[int, ...], settings: OptionsSettings) -> None:
-        self._viewer, self._settings = viewer, settings
+    def __init__(self, encoder: ViewEncoder, place_shape: tuple[int, ...], settings: OptionsSettings) -> None:
+        self._encoder, self._settings = encoder, settings
         self.basis: Callable[[tf.Tensor], tf.Tensor] = tf.identity
         layers = []
-        if viewer.f_func == "fourier":
+        if encoder.f_func == "fourier":
             fourier = FourierBasis(place_shape[0], settings.f_order, "Lower f_order, or use f_func=nn or nns.")
             self.basis, place_shape = lambda place: fourier(place)[:, 1:], (fourier.size - 1,)
-        elif viewer.f_func == "nnc":
+        elif encoder.f_func == "nnc":
             layers = [
                 keras.layers.Conv2D(32, 8, 4, activation="relu"),
                 keras.layers.Conv2D(64, 4, 2, activation="relu"),
             ]
             layers.append(keras.layers.Flatten())
-        elif viewer.f_func not in ("agent", "rand"):
+        elif encoder.f_func not in ("agent", "rand"):
             layers = [keras.layers.Dense(width, "relu") for width in settings.f_hidden]
         self._solves = not layers and settings.f_solver == "direct"
         self._model = keras.Sequential([keras.Input(place_shape), *layers, keras.layers.Dense(1)])
@@ -88,7 +88,7 @@ class SpectralModel:
             self.descend(transitions, seed)
 
     def features(self, inputs: dict[str, tf.Tensor]) -> tf.Tensor:
-        return self.basis(self._viewer(inputs).place)
+        return self.basis(self._encoder(inputs).place)
 
     def _descend(self, transitions: Ring, seed: tf.Tensor) -> None:
         settings = self._settings

@@ -17,12 +17,12 @@ FORMAT_VERSION = 2
 FILE_NAME = "options.npz"
 
 # The settings that give an option's weights their meaning.
-SHAPING = (
+ARCHITECTURE = (
     *("f_func", "f_key", "f_order", "f_hidden", "f_indices", "f_color"),
     *("low_method", "order", "hidden", "activation", "frame_stride", "convolutions"),
 )
 # Those that it was trained under, and goes on under unless the user says otherwise.
-LEARNING = ("option_gamma", "env_reward_weight", "initiation", "term_dist", "init_dist", "max_duration")
+TRAINING_SETTINGS = ("option_gamma", "env_reward_weight", "initiation", "term_dist", "init_dist", "max_duration")
 
 
 class SavedOptions(NamedTuple):
@@ -51,7 +51,7 @@ def read(path: Path) -> SavedOptions:
         if not all(np.isfinite(array).all() for array in arrays.values()):
             raise ValueError("it holds numbers that are not finite")
         stored = ({"convolutions": []} if header["format_version"] == 1 else {}) | header["settings"]
-        settings = {name: stored[name] for name in (*SHAPING, *LEARNING)}
+        settings = {name: stored[name] for name in (*ARCHITECTURE, *TRAINING_SETTINGS)}
         return SavedOptions(int(header["count"]), EnvSpec.from_json(header["spaces"]), settings, arrays)
     except InputError:
         raise

@@ -31,11 +31,11 @@ _ATARI_INPUTS = {"nnf": ("ram", (128,)), "nnc": ("rgb", _ATARI_FRAME), "agent": 
 class FourierBasis:
     """cos(pi c.z) for every c in {0..order}^d (Konidaris et al. 2011), the constant first."""
 
-    def __init__(self, dimensions: int, order: int, cure: str) -> None:
+    def __init__(self, dimensions: int, order: int, hint: str) -> None:
         if not self.fits(dimensions, order):
             raise InputError(
                 f"A Fourier basis of order {order} over {dimensions:,} values has {order + 1}^{dimensions} terms, and "
-                f"the limit is {MOST_FOURIER_TERMS:,}. {cure}"
+                f"the limit is {MOST_FOURIER_TERMS:,}. {hint}"
             )
         self._waves = np.array(list(itertools.product(range(order + 1), repeat=dimensions)), np.float32)
         self.size = len(self._waves)
@@ -58,7 +58,7 @@ class Views(NamedTuple):
     place: tf.Tensor  # what the spectral function reads
 
 
-class Viewer(Encoder):
+class ViewEncoder(Encoder):
     def __init__(self, spec: EnvSpec, settings: OptionsSettings) -> None:
         super().__init__(spec, normalize=False)
         self._settings, self._convolutions = settings, settings.convolutions

@@ -56,7 +56,7 @@ class PPO(ReplicableAgent):
         self.reward_scaler = RewardScaler(settings.num_envs, settings.gamma)
         self.policy = Policy(spec, self.encoder, _ActorHead(self.actor, self.codec))
 
-    def knowledge(self) -> dict[str, list[tf.Variable]]:
+    def model_state(self) -> dict[str, list[tf.Variable]]:
         scales = {"normalizer": self.encoder.variables, "reward_scale": self.reward_scaler.moments.variables}
         return {part: optimizer.weights for part, optimizer in self.optimizers.items()} | scales
 

@@ -72,7 +72,7 @@ class QMIX(Agent):
         self.updates = tf.Variable(0, dtype=tf.int64, trainable=False)
         self._latest = tf.Variable(tf.zeros([len(_METRICS)]), trainable=False)  # some iterations make no update
 
-    def knowledge(self) -> dict[str, list[tf.Variable]]:
+    def model_state(self) -> dict[str, list[tf.Variable]]:
         return {
             "network": weights_of(self.network),
             "mixer": weights_of(self.mixer),

@@ -11,7 +11,7 @@ from tfrl.specs.env import ALIVE, EnvSpec, TensorInfo
 from tfrl.tensors.loops import join_leading, scan, where_rows
 from tfrl.tensors.rollout import Rollout, Tensors
 
-_CURE = "Lower buffer_episodes or episode_steps."
+_HINT = "Lower buffer_episodes or episode_steps."
 
 
 class Episodes(NamedTuple):
@@ -36,8 +36,8 @@ class EpisodeReplay:
         capacity = max(settings.buffer_episodes, self._envs * settings.rollout_steps)
         # Every environment ends a piece at least once in `episode_steps`, so this many rows hold all that are listed.
         rows = (math.ceil(capacity / self._envs) + 2) * self._longest + settings.rollout_steps
-        self.steps = Ring({"inputs": spec.training_inputs, "step": step}, rows * self._envs, _CURE)
-        self.episodes = Ring({"successor": spec.training_inputs, "facts": facts}, capacity, _CURE)
+        self.steps = Ring({"inputs": spec.training_inputs, "step": step}, rows * self._envs, _HINT)
+        self.episodes = Ring({"successor": spec.training_inputs, "facts": facts}, capacity, _HINT)
         begun = {"length": tf.zeros([self._envs], tf.int64), "state": tf.zeros([self._envs, *state.shape])}
         self._open = {name: tf.Variable(value, trainable=False) for name, value in begun.items()}
 

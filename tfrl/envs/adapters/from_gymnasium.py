@@ -15,7 +15,7 @@ from tfrl.specs import spaces
 from tfrl.specs.env import MASK, EnvSpec, check_sizes
 from tfrl.specs.spaces import Arrays, Leaf, Space
 from tfrl.support.errors import InputError, missing_extra
-from tfrl.support.user_code import calls_environment
+from tfrl.support.user_code import calls_user_code
 
 _DEEPEST = 32
 
@@ -77,7 +77,7 @@ def _time_limit(env: gym.Env[Any, Any]) -> int | None:
 class GymnasiumEnv(HostEnv):
     """Finds a mask in the observation's `action_mask` entry, in `info["action_mask"]`, or in `env.action_masks()`."""
 
-    @calls_environment
+    @calls_user_code
     def __init__(self, env: Any) -> None:
         self._env = env
         if isinstance(env, gym.Wrapper):
@@ -97,12 +97,12 @@ class GymnasiumEnv(HostEnv):
         self.step_limit, self.wrappers = _time_limit(env), changing_wrappers(env)
         self.frames_per_second = frame_rate(env)
 
-    @calls_environment
+    @calls_user_code
     def reset(self, seed: int | None) -> Arrays:
         observation, info = readings.reset_result(self._env.reset(seed=seed))
         return readings.agent_inputs(self.spec, observation, self._mask(info), ended=False)
 
-    @calls_environment
+    @calls_user_code
     def step(self, action: Arrays) -> Outcome:
         observation, reward, terminated, truncated, info = readings.step_result(self._env.step(self._to_action(action)))
         if (  # the usual step, where the general checks would cost as much as a light simulator
@@ -124,7 +124,7 @@ class GymnasiumEnv(HostEnv):
     def render(self) -> np.ndarray:
         return picture_of(self._env)
 
-    @calls_environment
+    @calls_user_code
     def close(self) -> None:
         getattr(self._env, "close", super().close)()
 
@@ -147,7 +147,7 @@ def frame_rate(env: Any) -> float:
     return readings.info_of(getattr(env, "metadata", None)).get("render_fps") or HostEnv.frames_per_second
 
 
-@calls_environment
+@calls_user_code
 def picture_of(env: Any) -> np.ndarray:
     """Switches the mode on late, so that a factory need not take one."""
     env = getattr(env, "unwrapped", env)

@@ -13,13 +13,13 @@ from tfrl.specs import teams
 from tfrl.specs.env import ALIVE, GLOBAL_STATE, MASK
 from tfrl.specs.spaces import Arrays
 from tfrl.support.errors import InputError
-from tfrl.support.user_code import calls_environment
+from tfrl.support.user_code import calls_user_code
 
 
 class PettingZooEnv(HostEnv):
     """An agent is `ALIVE` while it is in `env.agents`, and not done. One that has just left shows what it saw last."""
 
-    @calls_environment
+    @calls_user_code
     def __init__(self, env: Any) -> None:
         self.wrappers, self.frames_per_second = changing_wrappers(env), frame_rate(env)
         self._env = env = _in_parallel(env) if hasattr(env, "agent_iter") else env
@@ -42,14 +42,14 @@ class PettingZooEnv(HostEnv):
             state_size = 0
         self.spec = teams.team_spec(members, state_size)
 
-    @calls_environment
+    @calls_user_code
     def reset(self, seed: int | None) -> Arrays:
         observations, infos = readings.reset_result(self._env.reset(seed=seed))
         if not getattr(self._env, "agents", None):
             raise InputError("After reset(), env.agents is empty. Set it there, to a copy of possible_agents.")
         return self._inputs(self._by_agent(observations, "observations"), infos, set(self._env.agents))
 
-    @calls_environment
+    @calls_user_code
     def step(self, action: Arrays) -> Outcome:
         actions = {agent: teams.member_action(self.spec, action, str(agent)) for agent in self._env.agents}
         observations, rewards, terminations, truncations, infos = readings.step_result(self._env.step(dict(actions)))
@@ -69,7 +69,7 @@ class PettingZooEnv(HostEnv):
     def render(self) -> np.ndarray:
         return picture_of(self._env)
 
-    @calls_environment
+    @calls_user_code
     def close(self) -> None:
         getattr(self._env, "close", super().close)()
 

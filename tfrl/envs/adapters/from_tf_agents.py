@@ -14,7 +14,7 @@ from tfrl.specs.env import EnvSpec, check_sizes
 from tfrl.specs.spaces import Arrays, Space
 from tfrl.support.errors import InputError
 from tfrl.support.text import say_once
-from tfrl.support.user_code import calls_environment
+from tfrl.support.user_code import calls_user_code
 
 _LAST = 2  # of TF-Agents' StepType
 _MOST_CODES = 10_000  # an integer observation with more values than this is a quantity, or a picture
@@ -48,7 +48,7 @@ def from_tf_agents(spec: Any, role: str) -> Space:
 class TFAgentsEnv(HostEnv):
     """A `PyEnvironment` or a `TFEnvironment`. A mask is the observation's `action_mask` entry."""
 
-    @calls_environment
+    @calls_user_code
     def __init__(self, env: Any) -> None:
         if (env.batch_size or 1) != 1:
             raise InputError(
@@ -69,13 +69,13 @@ class TFAgentsEnv(HostEnv):
         )
         self.wrappers = tuple(name for name, _ in wrappers if name not in _NEUTRAL_WRAPPERS)
 
-    @calls_environment
+    @calls_user_code
     def reset(self, seed: int | None) -> Arrays:
         if seed is not None:
             self._seed(seed)
         return self._inputs(self._env.reset(), ended=False)
 
-    @calls_environment
+    @calls_user_code
     def step(self, action: Arrays) -> Outcome:
         leaves = self.spec.action_leaves
         values = [np.array([action[name]] if self._batched else action[name], leaves[name].dtype) for name in leaves]
@@ -87,7 +87,7 @@ class TFAgentsEnv(HostEnv):
         reward = readings.number(step.reward, "the reward")
         return Outcome(inputs, reward, last and discount == 0, last, self._metrics() if last else {})
 
-    @calls_environment
+    @calls_user_code
     def render(self) -> np.ndarray:
         try:
             picture = np.asarray(self._env.render())
@@ -95,7 +95,7 @@ class TFAgentsEnv(HostEnv):
             raise InputError(NO_PICTURE) from None
         return picture[0] if picture.ndim == 4 else picture
 
-    @calls_environment
+    @calls_user_code
     def close(self) -> None:
         getattr(self._outermost, "close", super().close)()
 

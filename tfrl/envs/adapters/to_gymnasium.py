@@ -6,8 +6,8 @@ import gymnasium as gym
 import numpy as np
 
 from tfrl.envs.adapters.from_gymnasium import to_gymnasium
-from tfrl.envs.catalog import make_pure
-from tfrl.envs.compiled import PureHostEnv
+from tfrl.envs.catalog import make_simulator
+from tfrl.envs.compiled import CompiledHostEnv
 from tfrl.envs.host import HostEnv
 from tfrl.specs import spaces
 from tfrl.specs.env import MASK
@@ -15,15 +15,15 @@ from tfrl.specs.spaces import Arrays
 from tfrl.support.errors import InputError, unknown
 
 
-class PureGymnasiumEnv(gym.Env[Any, Any]):
+class AsGymnasiumEnv(gym.Env[Any, Any]):
     metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012 - Gymnasium's own convention
 
     def __init__(self, env_id: str, render_mode: str | None = None, **arguments: Any) -> None:
         if render_mode not in (None, "rgb_array"):
             raise unknown("render_mode", render_mode, ["rgb_array"])
         self.render_mode = render_mode
-        made = make_pure(env_id, **arguments)
-        self._host = made if isinstance(made, HostEnv) else PureHostEnv(made)
+        made = make_simulator(env_id, **arguments)
+        self._host = made if isinstance(made, HostEnv) else CompiledHostEnv(made)
         spec = self._host.spec
         self.observation_space, self.action_space = to_gymnasium(spec.observation), to_gymnasium(spec.action)
         if spec.masked:  # in the observation, which a policy can then take as it comes

@@ -1,4 +1,4 @@
-"""A pure team environment behind PettingZoo's parallel interface, for other libraries."""
+"""A compiled team environment behind PettingZoo's parallel interface, for other libraries."""
 
 from typing import Any
 
@@ -7,20 +7,20 @@ import numpy as np
 from pettingzoo import ParallelEnv
 
 from tfrl.envs.adapters.from_gymnasium import to_gymnasium
-from tfrl.envs.compiled import PureEnv, PureHostEnv
+from tfrl.envs.compiled import CompiledEnv, CompiledHostEnv
 from tfrl.specs.env import GLOBAL_STATE, MASK, zeros
 from tfrl.support.errors import InputError, unknown
 
 
-class PureParallelEnv(ParallelEnv):
+class AsParallelEnv(ParallelEnv):
     """For teams of like agents that all stay to the end."""
 
-    def __init__(self, env: PureEnv, name: str, render_mode: str | None) -> None:
+    def __init__(self, env: CompiledEnv, name: str, render_mode: str | None) -> None:
         self.metadata = {"name": name, "render_modes": ["rgb_array"]}
         if render_mode not in (None, "rgb_array"):
             raise unknown("render_mode", render_mode, self.metadata["render_modes"])
         self.render_mode = render_mode
-        self._host, members = PureHostEnv(env), env.spec.members
+        self._host, members = CompiledHostEnv(env), env.spec.members
         self.possible_agents = list(members)
         self.agents: list[str] = []
         if env.spec.global_state_size:

@@ -16,13 +16,13 @@ from tfrl.specs.env import MASK, EnvSpec
 from tfrl.specs.spaces import Arrays
 from tfrl.support.errors import InputError
 from tfrl.support.text import say_once
-from tfrl.support.user_code import calls_environment
+from tfrl.support.user_code import calls_user_code
 
 
 class VectorBatch(EnvBatch):
     """An episode that ends is reset at once: by the environment in same-step mode, and otherwise by `reset_mask`."""
 
-    @calls_environment
+    @calls_user_code
     def __init__(self, env: Any, spec: EnvSpec | None = None) -> None:
         self._env, self._masks = env, _mask_method(env)
         if spec is None:
@@ -35,12 +35,12 @@ class VectorBatch(EnvBatch):
         if self._resets_itself and type(env) is gym.vector.SyncVectorEnv:
             env.autoreset_mode, self._resets_itself = gym.vector.AutoresetMode.DISABLED, False
 
-    @calls_environment
+    @calls_user_code
     def reset(self) -> None:
         seed = int(self.buffers.seed[0])
         self._show(self.buffers.inputs, *self._env.reset(seed=None if seed == NO_SEED else seed))
 
-    @calls_environment
+    @calls_user_code
     def step(self, cut: bool) -> None:
         if cut:
             raise InputError(
@@ -56,7 +56,7 @@ class VectorBatch(EnvBatch):
         if buffers.last.any():
             self._find_successors(info) if self._resets_itself else self._reset_ended()
 
-    @calls_environment
+    @calls_user_code
     def close(self) -> None:
         self._env.close()
 

@@ -25,7 +25,7 @@ from tfrl.envs.source import EnvSource
 from tfrl.envs.stepping.local import LocalBatch
 from tfrl.specs.env import EnvSpec
 from tfrl.support.errors import InputError, TrainingError
-from tfrl.support.user_code import environment_timeout, environment_traceback, timed_out
+from tfrl.support.user_code import environment_timeout, timed_out, user_traceback
 
 _RESET, _STEP, _STEP_AND_CUT = b"r", b"s", b"c"
 _SPIN_SECONDS = 0.002  # waking a sleeping process costs as much as a light simulator's step
@@ -137,12 +137,12 @@ def serve(job: dict) -> None:
                     break
                 batch.reset() if command == _RESET else batch.step(command == _STEP_AND_CUT)
     except BrokenPipeError as error:
-        if environment_traceback(error):
+        if user_traceback(error):
             raise
     except (Exception, SystemExit) as error:
         answer = True, str(error)[:1000]
         if not isinstance(error, InputError):
-            traceback.print_exception(type(error), error, environment_traceback(error) or error.__traceback__)
+            traceback.print_exception(type(error), error, user_traceback(error) or error.__traceback__)
             answer = False, "The environment's own code stopped in a worker, as shown above."
         os.write(answers, json.dumps(answer).encode())
 

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.config.settings import Count, Finite, convert
-from tfrl.envs.compiled import PureEnv
+from tfrl.envs.compiled import CompiledEnv
 from tfrl.simulators.pinball.maps import DEFAULT_MAP, read_map
 from tfrl.specs import spaces
 from tfrl.specs.env import EnvSpec
@@ -31,7 +31,7 @@ class Arguments(msgspec.Struct, frozen=True, kw_only=True):
     max_episode_steps: Count = 1000
 
 
-class Pinball(PureEnv):
+class Pinball(CompiledEnv):
     def __init__(self, **arguments: Any) -> None:
         self._given = given = convert(arguments, Arguments, "tfrl/Pinball-v0 argument")
         self.map = read_map(DEFAULT_MAP if given.map is None else Path(given.map))

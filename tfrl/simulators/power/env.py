@@ -1,4 +1,4 @@
-"""The power-control task as a pure environment, with one agent for each pair."""
+"""The power-control task as a compiled environment, with one agent for each pair."""
 
 import math
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.config.settings import convert
-from tfrl.envs.compiled import PureEnv
+from tfrl.envs.compiled import CompiledEnv
 from tfrl.simulators.power.baselines import RULES
 from tfrl.simulators.power.network import Network, link_rates
 from tfrl.specs import spaces, teams
@@ -24,7 +24,7 @@ _MEASURES = ("rate", "d2d", "bs", "cue")
 _LOGGED_BASELINES = ("fp", "wmmse", "random", "maximum", "fullrandom", "fullmax")
 
 
-class Power(PureEnv):
+class Power(CompiledEnv):
     """The state holds the layout, the coming slot's fading, and what the slot just played gave."""
 
     baselines = tuple(RULES)

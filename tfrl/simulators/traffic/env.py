@@ -1,4 +1,4 @@
-"""The built-in junction as a pure environment. Each row of a batch may have its own phases and demand."""
+"""The built-in junction as a compiled environment. Each row of a batch may have its own phases and demand."""
 
 import math
 from collections.abc import Callable
@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.config.settings import convert
-from tfrl.envs.compiled import PureEnv
+from tfrl.envs.compiled import CompiledEnv
 from tfrl.simulators.traffic import baselines
 from tfrl.simulators.traffic.interface import DECISION_SECONDS, QUEUE_COST, padded
 from tfrl.simulators.traffic.phases import HEADING, IS_LEFT, MOVEMENTS
@@ -34,7 +34,7 @@ class Junctions(NamedTuple):
 _Step: TypeAlias = tuple[Junctions, tf.Tensor, tf.Tensor]
 
 
-class Traffic(PureEnv):
+class Traffic(CompiledEnv):
     baselines = ("fixed_time", *baselines.RESPONSIVE)
 
     def __init__(self, **arguments: Any) -> None:

@@ -46,8 +46,8 @@ def read_signal(path: Path, name: str | None) -> Signal:
     net = _parse(path, "net")
     programs = {program.get("id", ""): program for program in net.iter("tlLogic")}
     if name is None and len(programs) != 1:
-        cure = f"Choose one with signal=ID, from {', '.join(list(programs)[:12])}" if programs else "Add one in netedit"
-        raise InputError(f"{path} has {len(programs)} traffic lights. {cure}.")
+        hint = f"Choose one with signal=ID, from {', '.join(list(programs)[:12])}" if programs else "Add one in netedit"
+        raise InputError(f"{path} has {len(programs)} traffic lights. {hint}.")
     if (name := name or next(iter(programs), "")) not in programs:
         # YAML reads an id such as 007 or 1_2 as a number.
         if len(alike := [one for one in programs if one.replace("_", "").lstrip("0") == name]) != 1:
