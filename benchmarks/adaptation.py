@@ -16,11 +16,13 @@ from tfrl.agents.building import build_agent
 from tfrl.agents.metalight.network import FrapNetwork
 from tfrl.agents.metalight.settings import MetaLightSettings
 from tfrl.config import yamlfile
+from tfrl.networks.builder import NetworkBuilder
 from tfrl.policy.actions import mask_scores
 from tfrl.simulators.traffic.env import Traffic
 from tfrl.support.tables import read_table
 from tfrl.support.text import say, table
 from tfrl.tensors import seeds
+from tfrl.tensors.variables import named_variables
 from tfrl.training.compiled import CompiledDriver
 from tfrl.training.driver import EPISODES
 
@@ -48,9 +50,12 @@ class Trial:
         rows = [row for _, row in read_table(TASKS, ["split"]) if row["split"].startswith("task") and row["vehicles"]]
         self.groups = np.array([row["split"][:5] for row in rows])
         settings = MetaLightSettings(num_envs=len(rows), warmup_steps=0, round_steps=10**9, global_period=10_000)
-        self.agent = build_agent("metalight", self.env.spec, settings, 0)
+        self.agent = build_agent("metalight", self.env.spec, settings, NetworkBuilder(seed=0))
+        self.agent.start_training()
         self.driver = CompiledDriver(self.agent, settings, 0, self.env)
-        self.variables = [*tf.nest.flatten(self.agent.training_state()), *self.driver.checkpointed[EPISODES]]
+        self.variables = list(
+            named_variables([self.agent.training_state(), self.driver.checkpointed[EPISODES]]).values()
+        )
         self.blank = [variable.numpy() for variable in self.variables]
         self.sotl = self.player(lambda state, seed: self.env.baseline_step("sotl", state, seed))()
         self.greedy = self.player(self.greedy_step)
@@ -83,7 +88,7 @@ class Trial:
 
 def learned_start(name: str, seed: int, settings: dict) -> np.ndarray:
     if STARTS[name] is None:
-        return FrapNetwork(np.random.default_rng(seed)).parameters.numpy()
+        return FrapNetwork().initialize(np.random.default_rng(seed)).parameters.numpy()
     with tempfile.TemporaryDirectory() as folder:
         return tfrl.fit(**STARTS[name], seed=seed, out=folder, eval_episodes=1, **settings).agent.shared.numpy()
 

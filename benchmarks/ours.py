@@ -11,7 +11,6 @@ import gymnasium as gym
 import tfrl
 from benchmarks import TRAIN
 from benchmarks.peers import MOST_STRETCHES, SEED, SOLVED, SOLVING_EPISODES, STRETCH, arguments, rate
-from tfrl.agents.building import build_agent
 from tfrl.config.resolution import Request, resolve
 from tfrl.specs import spaces, teams
 from tfrl.specs.env import EnvSpec
@@ -86,11 +85,14 @@ def qmix(out: Path) -> float:
     """Updates alone, at the sizes of SMAX 3m, with each batch drawn from replay."""
     import tensorflow as tf
 
+    from tfrl.agents.building import build_agent
+    from tfrl.networks.builder import NetworkBuilder
     from tfrl.tensors import seeds
 
     member = EnvSpec(spaces.box(-1, 1, (75,)), spaces.discrete(8), masked=True)
     settings = resolve(Request(algo="qmix", env="tfrl/SMAX-v0")).settings
-    agent = build_agent("qmix", teams.team_spec(dict.fromkeys("abc", member), 72), settings, 0)
+    agent = build_agent("qmix", teams.team_spec(dict.fromkeys("abc", member), 72), settings, NetworkBuilder(seed=0))
+    agent.start_training()
 
     @tf.function(jit_compile=True, autograph=False)
     def update(seed):

@@ -9,6 +9,8 @@ import tempfile
 
 import tfrl
 from tfrl.agents.building import build_agent
+from tfrl.networks.builder import NetworkBuilder
+from tfrl.policy.tracing import TracedPolicy
 from tfrl.support.text import table
 from tfrl.training.evaluation import FINAL_SEED, evaluate
 
@@ -17,7 +19,7 @@ def measure(layout: int | None, preset: str | None) -> list[float]:
     with tempfile.TemporaryDirectory() as folder:
         seed = layout or 0
         run = tfrl.fit("ddpg", "tfrl/Power-v0", env_args={"layout_seed": layout}, seed=seed, preset=preset, out=folder)
-        untrained = build_agent("ddpg", run.spec, run.config.settings, seed).policy
+        untrained = TracedPolicy(build_agent("ddpg", run.spec, run.config.settings, NetworkBuilder(seed)).policy)
         before = evaluate(untrained, untrained.contract, run.env_source.make, 100, FINAL_SEED).metrics["rate"]
         after = run.result["metrics"]["rate"]
         fp, greedy = (run.result["baselines"][name]["metrics"]["rate"] for name in ("fp", "greedy"))

@@ -10,6 +10,7 @@ import numpy as np
 import tfrl
 from tfrl.agents.building import build_agent
 from tfrl.agents.options.settings import OptionsSettings
+from tfrl.networks.builder import NetworkBuilder
 from tfrl.simulators.four_rooms import MOVES, FourRooms
 from tfrl.support.text import table
 from tfrl.tensors import seeds
@@ -54,7 +55,8 @@ class Walk:
     def fit(self, settings: dict, fit_seeds: list[int], transitions: int = 50_000) -> list[tuple[float, float]]:
         """Judges the agent's function after it is fitted to uniform transitions, once for each seed."""
         given = OptionsSettings(**settings, buffer_size=transitions)
-        agent, verdicts = build_agent("options", self.env.spec, given, 0), []
+        agent, verdicts = build_agent("options", self.env.spec, given, NetworkBuilder(seed=0)), []
+        agent.start_training()
         model, places = agent.slots.model, self.cells.astype(np.float32)
         for seed in fit_seeds:
             rng = np.random.default_rng(seed)
@@ -72,7 +74,8 @@ def reach(arm: str, seed: int, out: Path) -> tuple[bool, bool]:
     env_args, settings = {"layout": "large", "goal": None}, REACH | ARMS[arm]
     tfrl.fit("options", "tfrl/FourRooms-v0", env_args=env_args, steps=6 * ROUND, seed=seed, out=out, **settings)
     agent = tfrl.load_run(out).agent
-    Checkpoints(out).restore(agent.training_state())
+    agent.start_training()
+    Checkpoints(out, "options").restore(agent.training_state())
     cells = agent.memory.steps.contents()["next_inputs"]["observation"].numpy().reshape(6, 200, 50, 2)
     return (cells[-1] > 10).all(-1).any(0).mean() >= 0.5, (cells == 20).all(-1).any()
 

@@ -78,7 +78,7 @@ def breakdown() -> None:
     agent, driver, settings = build(settings=PPO_WORKLOAD)
     steps, seed, rollout = settings.iteration_steps, seeds.root(0, 0), driver.collect(0)
     # Multiplications and additions for one row: a forward pass, and a backward one without the input's gradient.
-    kernels = [[2 * math.prod(one.shape) for one in net.weights[::2]] for net in (agent.actor, agent.critic)]
+    kernels = [[2 * math.prod(layer.kernel.shape) for layer in net.dense] for net in (agent.actor, agent.critic)]
     needed = steps * sum(sum(net) + settings.epochs * (3 * sum(net) - net[0]) for net in kernels)
     plan = FastCall(compiled(lambda rollout: agent.plan(rollout, agent.measurements(rollout), seed)))
     learn = FastCall(compiled(lambda rollout: agent.learn(rollout, tf.constant(0.0), seed), False), is_small=False)

@@ -22,6 +22,7 @@ from tfrl.export.publishing import check_model_folder, publish, staging
 from tfrl.export.quiet import quietly
 from tfrl.export.report import verification_table
 from tfrl.policy.model import Policy
+from tfrl.policy.tracing import TracedPolicy
 from tfrl.runtime.local import in_batches_of
 from tfrl.runtime.manifest import FILES, MANIFEST, TEST_VECTORS, describe, versions
 from tfrl.specs.contract import PolicyFunction
@@ -55,7 +56,7 @@ def export_policy(
     if existing := versions(model_folder):  # before the slow part; `publish` checks again
         check_successor_of(existing[max(existing)])
     previous = PreviousVersion(options.against, policy.contract) if options.against else None
-    verifier = Verifier(policy, policy.contract, play, options.batch_size, policy.head.has_hidden_choices)
+    verifier = Verifier(TracedPolicy(policy), policy.contract, play, options.batch_size, policy.head.has_hidden_choices)
     with staging(model_folder) as folder:
         build = _Build(policy, folder, description, options, verifier)
         findings = {name: build.add(name) for name in options.formats}
@@ -80,7 +81,7 @@ class _Build:
         self._options, self._verifier = options, verifier
         self._rng = np.random.default_rng(0)
         self._test_inputs = self._real_batch(_TEST_ROWS)
-        self._test_vectors = self._test_inputs | policy(self._test_inputs)
+        self._test_vectors = self._test_inputs | verifier.policy(self._test_inputs)
 
     def add(self, name: str) -> dict[str, Any]:
         """Writes and verifies one format. A quantised file is first verified in float32."""

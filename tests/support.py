@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tfrl.agents.building import build_agent
+from tfrl.networks.builder import NetworkBuilder
 from tfrl.training.checkpoints import Checkpoints
 from tfrl.training.loop import RunLoop
 
@@ -17,9 +19,20 @@ needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="TFRL_DATA does not na
 SMALL = {"num_envs": 4, "rollout_steps": 32, "hidden": [16], "epochs": 4, "minibatches": 2, "eval_episodes": 16}
 
 
+def ready_agent(algo, spec, settings):
+    agent = build_agent(algo, spec, settings, NetworkBuilder(seed=0))
+    agent.start_training()
+    return agent
+
+
+def checkpoint_paths(run_path):
+    """Newest first."""
+    return Checkpoints(Path(run_path), algo="").paths()
+
+
 def final_arrays(run_path):
     """Everything in the newest checkpoint but the loop's timings."""
-    with np.load(Checkpoints(Path(run_path)).paths()[0]) as archive:
+    with np.load(checkpoint_paths(run_path)[0]) as archive:
         return {name: archive[name] for name in archive if name != "loop"}
 
 

@@ -5,11 +5,10 @@ import tensorflow as tf
 from tfrl.agents.base import Agent
 from tfrl.config.registry import Algorithm
 from tfrl.config.settings import Preset, Settings
+from tfrl.layers import Decision, Encoder, Head, Policy
 from tfrl.learning import losses
 from tfrl.learning.optimizers import Adam
 from tfrl.policy.actions import ActionCodec, mask_scores
-from tfrl.policy.encoding import Encoder
-from tfrl.policy.model import Decision, Head, Policy
 from tfrl.specs.env import ALIVE
 from tfrl.tensors import seeds
 
@@ -24,36 +23,39 @@ class LatchSettings(Settings, frozen=True, kw_only=True):
 
 
 class LatchHead(Head):
-    def __init__(self, weights, remembers):
-        self.weights, self.remembers = tf.Variable(weights), remembers
-        self.state_layout = {"memory": weights.shape[1], "age": 1}
+    def __init__(self, values, width, remembers):
+        super().__init__()
+        self.values, self.remembers = values, remembers
+        self.state_layout = {"memory": width, "age": 1}
 
-    def __call__(self, features, legal, state):
+    def call(self, features, legal, state):
         age = state[..., -1:]
         memory = tf.where(age == 0, features, state[..., :-1]) if self.remembers else features
         return Decision(scores=self.values(memory), next_state=tf.concat([memory, age + 1], -1))
 
-    def values(self, memory):
-        return tf.transpose(tf.transpose(memory, [1, 0, 2]) @ self.weights, [1, 0, 2])
-
     def member(self, index):
-        return LatchHead(self.weights[index : index + 1], self.remembers)
+        return self.with_arguments(values=self.values.member(index))
 
 
 class Latch(Agent):
-    def __init__(self, spec, settings, rng):
+    def __init__(self, spec, settings, builder):
+        super().__init__(spec, settings, builder)
         self.encoder, self.codec = Encoder(spec, normalize=True), ActionCodec(spec)
-        shape = (len(spec.members), self.encoder.size, self.codec.score_size)
-        self.head = LatchHead(rng.normal(0, 0.1, shape).astype("float32"), settings.remembers)
-        self.optimizer = Adam([self.head.weights])
+        values = builder.network(self.encoder.layout, (), self.codec.score_size, "relu", spec.team_shape)
+        self.head = LatchHead(
+            values.initialize_uniformly(builder.rng, 0.1), self.encoder.layout.size, settings.remembers
+        )
         self.policy = Policy(spec, self.encoder, self.head)
-        self.state_size = self.policy.contract.state_size
+        self.state_size = sum(self.head.state_layout.values())
+
+    def start_training(self):
+        self.optimizer = Adam(self.head)
 
     def model_state(self):
-        return {"weights": [self.head.weights], "normalizer": self.encoder.variables}
+        return {"head": self.head, "normalizer": self.encoder}
 
     def training_state(self):
-        return {"optimizer": self.optimizer.variables}
+        return {"optimizer": self.optimizer}
 
     def act(self, timestep, state, seed):
         legal = self.codec.legal(timestep.inputs)
@@ -68,7 +70,7 @@ class Latch(Agent):
         )
         with tf.GradientTape() as tape:
             loss = tf.reduce_mean(alive * tf.square(losses.take(self.head.values(memory), chosen) - reward))
-        self.optimizer.apply(tape.gradient(loss, [self.head.weights]), 0.03 * (1 - progress))
+        self.optimizer.step(self.optimizer.gradients(tape, loss), 0.03 * (1 - progress))
         self.encoder.update(rollout.inputs)
         return {"loss": loss}
 

@@ -7,7 +7,7 @@ import pytest
 
 import tfrl
 from tests.fixtures.runs.record import RESUMED_STEPS, last_row
-from tests.support import ALL_FORMATS, ROOT
+from tests.support import ALL_FORMATS, ROOT, run_python
 from tfrl.agents.options import storage
 from tfrl.simulators.power.env import Power
 from tfrl.tensors import seeds
@@ -39,6 +39,24 @@ def test_a_stored_run_gives_the_same_outputs_and_resumes_as_its_release_did(name
     resumed = run.resume(RESUMED_STEPS)
     assert_close(resumed.policy(inputs), recorded(name, "resumed"), 5e-4)
     assert_close(last_row(resumed.path), recorded(name, "log"), 5e-4)
+
+
+LOAD_KERAS_FILES = """
+import sys, keras, numpy as np, tfrl.layers
+keras.config.set_dtype_policy("mixed_float16")  # which must change nothing
+for name in sys.argv[1:]:
+    np.savez(f"{name}-outputs.npz", **keras.saving.load_model(f"{name}.keras")(dict(np.load(f"{name}-inputs.npz"))))
+"""
+
+
+def test_every_algorithms_model_loads_from_a_keras_file_in_a_new_process():
+    for name in STORED_RUNS:
+        tfrl.load_run(FIXTURES / "runs" / name).model.save(f"{name}.keras")
+        np.savez(f"{name}-inputs.npz", **recorded(name, "inputs"))
+    run_python("-c", LOAD_KERAS_FILES, *STORED_RUNS)
+    for name in STORED_RUNS:
+        with np.load(f"{name}-outputs.npz") as outputs:
+            assert_close(outputs, recorded(name, "outputs"), 1e-5)
 
 
 def test_a_stored_run_scores_as_it_did_and_trains_on():

@@ -13,7 +13,9 @@ from tfrl.agents.building import build_agent
 from tfrl.config import registry
 from tfrl.experiments import training
 from tfrl.export.checks.audit import open_format
+from tfrl.networks.builder import NetworkBuilder
 from tfrl.tensors import seeds
+from tfrl.training.checkpoints import snapshot
 
 
 @dataclass
@@ -169,9 +171,8 @@ def test_equal_seeds_give_equal_weights(setup, matched):
 @pytest.mark.parametrize("setup", each(CASES))
 def test_another_seed_gives_other_weights(setup, matched):
     run, _ = matched(*setup)
-    first, second = (build_agent(run.config.algo, run.spec, run.config.settings, seed) for seed in (1, 2))
-    weights = [next(iter(agent.model_state().values()))[0].numpy() for agent in (first, second)]
-    assert not np.array_equal(*weights)
+    agents = (build_agent(run.config.algo, run.spec, run.config.settings, NetworkBuilder(seed)) for seed in (1, 2))
+    assert differing(*(snapshot(agent.model_state()) for agent in agents))
 
 
 @pytest.mark.parametrize("setup", each(CASES, topic="resume"))
@@ -186,14 +187,9 @@ def test_an_interrupted_run_resumes_to_the_unbroken_one(setup, matched):
 @pytest.mark.parametrize("setup", each(CASES))
 def test_evaluation_changes_nothing(setup, matched):
     run, _ = matched(*setup)
-    groups = run.agent.model_state() | run.agent.training_state()
-
-    def snapshot():
-        return {(name, n): variable.numpy() for name, group in groups.items() for n, variable in enumerate(group)}
-
-    before = snapshot()
+    before = snapshot(run.agent.model_state())
     assert run.evaluate(episodes=16)["mean_return"] == run.mean_return
-    assert differing(before, snapshot()) == []
+    assert differing(before, snapshot(run.agent.model_state())) == []
 
 
 @pytest.mark.parametrize("setup", each(CASES))

@@ -14,6 +14,7 @@ from tfrl.envs.adapters.readings import episode_metrics
 from tfrl.envs.compiled import CompiledHostEnv
 from tfrl.envs.source import EnvSource
 from tfrl.envs.stepping.local import LocalBatch
+from tfrl.networks.builder import NetworkBuilder
 from tfrl.training.compiled import CompiledDriver
 from tfrl.training.host import HostDriver
 
@@ -24,8 +25,9 @@ class Spy(Latch):
     """Reports parts of its rollout as metrics. Its state counts the steps that it has acted."""
 
     def __init__(self, spec, watched):
-        self.policy = type("Policy", (), {"contract": type("Contract", (), {"spec": spec})})
-        self.spec, self.watched, self.state_size = spec, watched, 1
+        super().__init__(spec, SETTINGS, NetworkBuilder(seed=0))
+        self.watched, self.state_size = watched, 1
+        self.start_training()
 
     def act(self, timestep, state, seed):
         return {"action": tf.zeros(state.shape[:-1], tf.int64)}, state + 1, {"age": state}

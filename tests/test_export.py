@@ -18,6 +18,7 @@ from tfrl.export.checks.verification import Verifier
 from tfrl.export.formats import litert_format, onnx_format, savedmodel_format
 from tfrl.policy.actions import ActionCodec
 from tfrl.policy.encoding import Encoder
+from tfrl.policy.tracing import as_function
 from tfrl.specs import spaces
 from tfrl.specs.contract import Contract
 from tfrl.specs.env import EnvSpec
@@ -26,12 +27,11 @@ WRITERS = {"onnx": onnx_format, "savedmodel": savedmodel_format, "litert": liter
 
 
 def corrupt_one_weight(policy, run):
-    other = tfrl.load_run(run.path)
-    kernel = other.agent.actor.weights[2]
+    kernel = policy.head.actor.dense[1].kernel
     values = kernel.numpy()
     values[5, 7] += 0.05
     kernel.assign(values)
-    return other.policy
+    return policy
 
 
 def drop_normaliser(policy, run):
@@ -45,13 +45,11 @@ def drop_rescaling(policy, run):
 
 
 def drop_clipping(policy, run):
-    policy.codec = copy.copy(policy.codec)
     policy.codec.decode = lambda unit, _: {"action": 2 * unit}
     return policy
 
 
 def drop_mask(policy, run):
-    policy.codec = copy.copy(policy.codec)
     policy.codec.legal = lambda inputs: inputs["action_mask"] < np.inf
     return policy
 
@@ -78,7 +76,9 @@ def mix_rows(policy, run):
 )
 def test_a_wrong_file_is_refused_and_nothing_is_published(fixture, fault, name, request, monkeypatch, cli):
     run, write = request.getfixturevalue(fixture), WRITERS[name].write
-    monkeypatch.setattr(WRITERS[name], "write", lambda policy, *rest: write(fault(copy.copy(policy), run), *rest))
+    monkeypatch.setattr(
+        WRITERS[name], "write", lambda _, *rest: write(fault(tfrl.load_run(run.path).model, run), *rest)
+    )
     finished = cli("export", run.path, "--out", "model", "--format", name)
     assert finished.status == 1
     assert f"The {name} file failed verification" in finished.err
@@ -88,8 +88,8 @@ def test_a_wrong_file_is_refused_and_nothing_is_published(fixture, fault, name, 
 def test_a_savedmodel_that_only_python_can_load_is_refused(cartpole, monkeypatch):
     def save_keras_layers(policy, folder, batch_size, description):
         module = tf.Module()
-        module.actor, module.statistics = cartpole.agent.actor, policy.encoder.variables
-        tf.saved_model.save(module, str(folder), signatures=policy.as_function()[0].get_concrete_function())
+        module.actor, module.statistics = cartpole.agent.actor, policy.encoder
+        tf.saved_model.save(module, str(folder), signatures=as_function(policy).get_concrete_function())
 
     monkeypatch.setattr(savedmodel_format, "save", save_keras_layers)
     with pytest.raises(tfrl.VerificationError, match="savedmodel file failed"):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import tfrl
 from tests.python_envs import AnyTeam, Anything
-from tests.support import ROOT
+from tests.support import ROOT, checkpoint_paths
 from tests.test_spaces import SMALL_AGENTS
 from tfrl.experiments import folder
 from tfrl.training.checkpoints import Checkpoints
@@ -31,7 +31,7 @@ def test_a_full_disk_keeps_the_last_checkpoint_and_says_how_to_go_on(cli):
 @settings(max_examples=300, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.data())
 def test_any_damage_to_the_newest_checkpoint_gives_it_or_the_one_before_whole(data):
-    groups, checkpoints = {"weights": [tf.Variable(np.zeros(4)), tf.Variable(np.zeros(2))]}, Checkpoints(Path())
+    groups, checkpoints = {"weights": [tf.Variable(np.zeros(4)), tf.Variable(np.zeros(2))]}, Checkpoints(Path(), "ppo")
     for step in (1, 2):
         for variable in groups["weights"]:
             variable.assign(np.full(variable.shape, float(step)))
@@ -40,7 +40,7 @@ def test_any_damage_to_the_newest_checkpoint_gives_it_or_the_one_before_whole(da
     place = data.draw(st.integers(0, len(content) - 1))
     content[place] ^= data.draw(st.integers(1, 255))
     checkpoints.paths()[0].write_bytes(content[:place] if data.draw(st.booleans()) else content)
-    step, state = checkpoints.restore(groups)
+    step, state, _ = checkpoints.restore(groups)
     assert state == b"%d" % step and all((variable.numpy() == step).all() for variable in groups["weights"])
 
 
@@ -69,4 +69,4 @@ def test_every_agent_stops_at_non_finite_data(algo):
         tfrl.fit(
             algo, lambda: kind(Spiking(0, 1), action), steps=1000, out="run", checkpoint_seconds=0, **SMALL_AGENTS[algo]
         )
-    assert Checkpoints(Path("run")).paths()
+    assert checkpoint_paths("run")

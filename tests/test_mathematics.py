@@ -7,10 +7,11 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tfrl.learning import losses
+from tfrl.learning import distributions, losses
 from tfrl.learning.moments import RewardScaler, RunningMoments
-from tfrl.learning.optimizers import Adam, scheduled
-from tfrl.networks.mlp import StackedMLP, weights_of
+from tfrl.learning.optimizers import Adam, RMSprop, StaggeredAdam
+from tfrl.learning.schedules import scheduled
+from tfrl.networks.dense import Network
 from tfrl.tensors import seeds
 from tfrl.tensors.calls import compiled
 from tfrl.tensors.kernels import convolution, cos_pi
@@ -53,9 +54,9 @@ def test_value_loss_takes_the_worse_of_clipped_and_unclipped():
 
 def test_distributions_on_worked_values():
     log_std = tf.math.log([1.0, 2.0])
-    assert losses.gaussian_log_prob([[1.0, 2.0]], tf.zeros([1, 2]), log_std).numpy() == pytest.approx(-3.531024)
-    assert losses.gaussian_entropy(log_std).numpy() == pytest.approx(3.531024)
-    assert losses.categorical_entropy(tf.nn.log_softmax([0.0, 0.0, -1e30])).numpy() == pytest.approx(np.log(2))
+    assert distributions.gaussian_log_prob([[1.0, 2.0]], tf.zeros([1, 2]), log_std).numpy() == pytest.approx(-3.531024)
+    assert distributions.gaussian_entropy(log_std).numpy() == pytest.approx(3.531024)
+    assert distributions.categorical_entropy(tf.nn.log_softmax([0.0, 0.0, -1e30])).numpy() == pytest.approx(np.log(2))
 
 
 @given(st.lists(st.integers(1, 40), min_size=2, max_size=5))
@@ -75,13 +76,39 @@ def test_rewards_are_scaled_by_the_spread_of_returns_that_restart_with_episodes(
     np.testing.assert_allclose(scaled[:, 0], np.array([2, 2, 7]) / np.std([2, 3, 7]), rtol=1e-6)
 
 
-def test_adam_matches_keras_with_clipping():
-    ours, theirs = tf.Variable([1.0, -2.0]), keras.Variable([1.0, -2.0])
-    adam, reference = Adam([ours], max_grad_norm=0.5), keras.optimizers.Adam(0.1, epsilon=1e-12, global_clipnorm=0.5)
-    for gradient in np.float32([[3, 4], [0.1, -0.2], [-1, 0]]):
-        adam.apply([tf.constant(gradient)], 0.1, 1e-12)
-        reference.apply([tf.constant(gradient)], [theirs])
-    np.testing.assert_allclose(ours, theirs.numpy(), rtol=1e-5)
+GRADIENTS = np.float32([[3, 4], [0.1, -0.2], [-1, 0]])
+
+
+def papers_adam(gradients, epsilon):
+    """From zero, at a rate of 0.1, with norms clipped to 0.5."""
+    weight = mean = square = 0
+    for count, gradient in enumerate(gradients, 1):
+        gradient = gradient * min(1, 0.5 / np.linalg.norm(gradient))
+        mean, square = 0.9 * mean + 0.1 * gradient, 0.999 * square + 0.001 * gradient**2
+        weight -= 0.1 * mean / (1 - 0.9**count) / (np.sqrt(square / (1 - 0.999**count)) + epsilon)
+    return weight
+
+
+def test_adam_places_its_epsilon_as_the_paper_does():
+    weight = keras.Variable([0.0, 0.0])
+    adam = Adam({"weight": weight}, max_grad_norm=0.5)
+    for gradient in GRADIENTS:
+        adam.step([tf.constant(gradient)], 0.1, epsilon=0.3)
+    np.testing.assert_allclose(weight.numpy(), papers_adam(GRADIENTS, 0.3), rtol=1e-4)
+
+
+def test_a_member_that_starts_late_steps_as_if_it_were_alone():
+    stack = keras.Variable(np.zeros((2, 1, 2), np.float32))
+    adam = StaggeredAdam({"stack": stack}, max_grad_norm=0.5)
+    for count, gradient in enumerate(GRADIENTS):
+        adam.step([tf.constant(np.array([[gradient]] * 2))], 0.1, epsilon=0.3, active=tf.constant([True, count > 0]))
+    np.testing.assert_allclose(stack.numpy()[:, 0], [papers_adam(GRADIENTS[start:], 0.3) for start in (0, 1)], 1e-4)
+
+
+def test_rmsprop_steps_as_pymarls():
+    weight = keras.Variable([0.0, 0.0])
+    RMSprop({"weight": weight}).step([tf.constant([3.0, -0.5])], 0.1)
+    np.testing.assert_allclose(weight.numpy(), [-0.3 / (0.3 + 1e-5), 0.05 / (0.05 + 1e-5)], rtol=3e-4)
 
 
 @pytest.mark.parametrize(("schedule", "expected"), [("constant", 2), ("linear", 1.5), ("cosine", 1 + 0.5**0.5)])
@@ -145,7 +172,7 @@ def test_compiled_convolutions_and_their_gradients_equal_tensorflows(side, strid
 @pytest.mark.parametrize(("team", "sizes", "activation"), [((), [3, 9, 10, 1], "relu"), ((2,), [8, 5, 2], "tanh")])
 def test_compiled_networks_and_their_gradients_equal_plain_ones(team, sizes, activation):
     rng = np.random.default_rng(0)
-    network = StackedMLP(team, sizes, activation, rng)
+    network = Network(team, sizes, activation, None, "network").initialize_uniformly(rng)
     given = tf.constant(rng.normal(size=(32, *team, sizes[0])), tf.float32)
 
     def results(inputs):
@@ -153,7 +180,7 @@ def test_compiled_networks_and_their_gradients_equal_plain_ones(team, sizes, act
             tape.watch(inputs)
             outputs = network(inputs)
             loss = tf.reduce_sum(tf.square(outputs))
-        return outputs, *tape.gradient(loss, [inputs, *weights_of(network)])
+        return outputs, *tape.gradient(loss, [inputs, *network.trainable_variables])
 
     fast = compiled(results)
     for ours, theirs in zip(fast(given), results(given), strict=True):

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tfrl
+from tests.support import ready_agent
 from tfrl import InputError
-from tfrl.agents.building import build_agent
 from tfrl.agents.metalight.gradients import global_gradient, individual_gradient, task_losses
 from tfrl.agents.metalight.network import FrapNetwork, q_values
 from tfrl.agents.metalight.settings import MetaLightSettings
@@ -21,7 +21,7 @@ from tfrl.tensors import seeds
 from tfrl.training.compiled import CompiledDriver
 from tfrl.training.host import HostDriver
 
-NETWORK = FrapNetwork(np.random.default_rng(0))
+NETWORK = FrapNetwork()
 # Larger than a fresh network's, so that every input matters.
 PARAMETERS = tf.constant(np.random.default_rng(0).normal(0, 0.3, 1369))
 
@@ -127,7 +127,7 @@ def test_the_order_of_tasks_does_not_change_the_global_update(second_order):
 
 def driven(host=False, **settings):
     env, settings = Traffic(), MetaLightSettings(**{"warmup_steps": 4, "round_steps": 12, "batch_size": 4} | settings)
-    agent = build_agent("metalight", env.spec, settings, 0)
+    agent = ready_agent("metalight", env.spec, settings)
     return agent, HostDriver(
         agent, settings, 0, LocalBatch([CompiledHostEnv(env) for _ in range(settings.num_envs)])
     ) if host else CompiledDriver(agent, settings, 0, env)

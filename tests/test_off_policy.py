@@ -8,19 +8,18 @@ from gymnasium import spaces as gym_spaces
 import tfrl
 from tests.probe_envs import Match
 from tests.python_envs import Anything
-from tests.support import differing
-from tfrl.agents.building import build_agent
-from tfrl.agents.ddpg.agent import ornstein_uhlenbeck
+from tests.support import differing, ready_agent
 from tfrl.agents.ddpg.learner import value_of
 from tfrl.config import resolution as config
 from tfrl.learning import losses
+from tfrl.learning.distributions import ornstein_uhlenbeck
 from tfrl.learning.replay import Replay
-from tfrl.networks.mlp import weights_of
 from tfrl.policy.actions import epsilon_greedy
 from tfrl.specs import spaces
 from tfrl.specs.env import EnvSpec
 from tfrl.tensors import seeds
 from tfrl.tensors.rollout import Rollout, TimeStep
+from tfrl.training import checkpoints
 
 SEED = seeds.root(0, 0)
 
@@ -28,7 +27,7 @@ SEED = seeds.root(0, 0)
 def build(algo, env, **settings):
     small = {"hidden": [8], "batch_size": 16, "buffer_size": 64, "warmup_steps": 0, "updates_per_step": 1 / 32}
     resolved = config.resolve(config.request({"algo": algo, "settings": small | settings}))
-    return build_agent(algo, env.spec, resolved.settings, 0)
+    return ready_agent(algo, env.spec, resolved.settings)
 
 
 def random_rollout(agent, seed=0):
@@ -91,8 +90,8 @@ def test_double_q_and_where_td_gradients_flow():
 def test_dqn_never_bootstraps_from_an_illegal_action():
     agent = build("dqn", Match(), gamma=0.5, n_step=1, normalize_rewards=False)
     for network in (agent.learner.network, agent.learner.target):
-        network.kernels[-1].assign(tf.zeros([8, 3]))
-        network.biases[-1].assign([0, 100, 2])
+        network.dense[-1].kernel.assign(tf.zeros([8, 3]))
+        network.dense[-1].bias.assign([0, 100, 2])
     rollout = random_rollout(agent)
     rollout.reward[:], rollout.extras["chosen"][:], rollout.next_inputs["action_mask"][..., 1] = 3, 0, 0
     assert learn(agent, rollout)["q_loss"].numpy() == pytest.approx((3 + 0.5 * 2) ** 2)
@@ -119,20 +118,20 @@ def test_targets_start_as_copies_and_follow_hard_soft_or_delayed(algo, settings,
         if algo == "dqn"
         else (agent.learner.actor, agent.learner.target_actor)
     )
-    expected = network.kernels[0].numpy()
+    expected = network.dense[0].kernel.numpy()
     for rate in rates:
-        before = network.kernels[0].numpy()
+        before = network.dense[0].kernel.numpy()
         learn(agent, random_rollout(agent))
-        expected = (1 - rate) * expected + rate * network.kernels[0].numpy()
-        np.testing.assert_allclose(target.kernels[0].numpy(), expected, atol=1e-7)
-        assert np.array_equal(before, network.kernels[0].numpy()) == (algo == "td3" and not rate)
+        expected = (1 - rate) * expected + rate * network.dense[0].kernel.numpy()
+        np.testing.assert_allclose(target.dense[0].kernel.numpy(), expected, atol=1e-7)
+        assert np.array_equal(before, network.dense[0].kernel.numpy()) == (algo == "td3" and not rate)
 
 
 def test_td3_takes_the_lower_critic_at_a_smoothed_action():
     agent, features = build("td3", Match(continuous=True), hidden=[], target_noise=1.0), tf.zeros([2000, 4])
     for critic, offset in zip(agent.learner.target_critics, (5, -5), strict=True):
-        critic.kernels[0].assign(np.eye(6, 1, -4))  # its value is the first action
-        critic.biases[0].assign([offset])
+        critic.dense[0].kernel.assign(np.eye(6, 1, -4))  # its value is the first action
+        critic.dense[0].bias.assign([offset])
     assert value_of(agent.learner.target_critics[0], features, tf.ones([2000, 2]))[0] == 6
     values = agent.learner.target_value(features, agent.learner.target_action(features, SEED)).numpy()
     assert [values.min(), values.max()] == pytest.approx([-5.5, -4.5], abs=0.01)
@@ -164,22 +163,16 @@ def test_noise_is_uniform_in_warm_up_and_then_follows_its_schedule():
 def test_changing_one_agents_batch_leaves_the_others_bit_equal(algo):
     settings = {"center_rewards": True, "updates_per_step": 1 / 8} | ({"max_grad_norm": 0.01} if algo == "dqn" else {})
     agent = build(algo, Match(continuous=algo != "dqn", agents=3), **settings)
-    groups = agent.model_state() | agent.training_state()
-    start = [(variable, variable.numpy()) for group in groups.values() for variable in group]
+    state = agent.model_state() | agent.training_state()
+    start = checkpoints.snapshot(state)
     compiled = tf.function(agent.learn, jit_compile=True, autograph=False)
 
     def after(rollout):
-        for variable, value in start:
-            variable.assign(value)
+        checkpoints.assign(state, start)
         compiled(rollout, tf.constant(0.0), SEED)
         # All but replay and the scalar counters have the agent axis first.
-        stacked = {
-            (name, n): one
-            for name in groups.keys() - {"replay"}
-            for n, one in enumerate(groups[name])
-            if one.shape.rank
-        }
-        return [{key: variable[member].numpy() for key, variable in stacked.items()} for member in range(3)]
+        stacked = {name: one for name, one in checkpoints.snapshot(state | {"replay": None}).items() if one.ndim}
+        return [{name: values[member] for name, values in stacked.items()} for member in range(3)]
 
     def mix(usual, other):
         if usual.ndim > 2:
@@ -189,14 +182,14 @@ def test_changing_one_agents_batch_leaves_the_others_bit_equal(algo):
     plain = after(random_rollout(agent))
     changed = after(tf.nest.map_structure(mix, random_rollout(agent), random_rollout(agent, seed=1)))
     assert differing(plain[0], changed[0]) == differing(plain[2], changed[2]) == []
-    moved = {name for name, _ in differing(plain[1], changed[1])}
+    moved = {name.partition("/")[0] for name in differing(plain[1], changed[1])}
     assert moved >= ({"network", "optimizer"} if algo == "dqn" else {"actor", "critic", "actor_optimizer", "target"})
     assert moved >= {"normalizer", "reward_scale"}
 
 
 def test_an_agent_that_has_left_learns_nothing():
     agent = build("ddpg", Match(continuous=True, agents=2))
-    variables = weights_of(agent.learner.actor, *agent.learner.critics) + agent.encoder.variables[:2]
+    variables = [*agent.learner.actor.weights, *agent.learner.critics[0].weights, *agent.encoder.weights[:2]]
     before, rollout = [variable.numpy() for variable in variables], random_rollout(agent)
     rollout.inputs["alive"][..., 1] = 0
     learn(agent, rollout)

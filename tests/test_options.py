@@ -14,7 +14,7 @@ import tfrl
 from benchmarks import rooms
 from tests.support import ALL_FORMATS, differing, final_arrays, interrupted
 from tfrl import InputError
-from tfrl.agents.options import spectral, storage
+from tfrl.agents.options import covering, storage
 from tfrl.agents.options.views import find_color, montezuma_position
 from tfrl.export.checks.audit import open_format
 from tfrl.runtime.manifest import Manifest
@@ -48,7 +48,7 @@ def test_the_originals_loss_fails_that_test(monkeypatch):
         b = tf.stop_gradient(b)
         return tf.reduce_mean((a - b) ** 2 + 2 * (a - 0.05) * (b - 0.05) + 2 * a**2 * b**2 + 2 * (a - b))
 
-    monkeypatch.setattr(spectral, "spectral_loss", original)
+    monkeypatch.setattr(covering, "spectral_loss", original)
     assert not passes_spectral_test(rooms.FUNCTIONS["nn"])
 
 
@@ -58,7 +58,7 @@ def test_the_loss_prefers_the_fiedler_vector_to_any_constant_and_to_the_next_mod
 
     def loss(f):
         f = np.float32(f)
-        return float(spectral.spectral_loss(f[cell], f[walk.successor.ravel()], *f[pairs], eta=0.05))
+        return float(covering.spectral_loss(f[cell], f[walk.successor.ravel()], *f[pairs], eta=0.05))
 
     fiedler, following = np.sqrt(104) * walk.eigenvectors.T[1:3]
     assert loss(fiedler) == pytest.approx(walk.eigenvalues[1], rel=1e-3)

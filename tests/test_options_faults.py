@@ -7,17 +7,19 @@ import tensorflow as tf
 
 from benchmarks.rooms import Walk
 from tests.probe_envs import Patience
+from tests.support import ready_agent
 from tfrl import InputError
-from tfrl.agents.building import build_agent
 from tfrl.agents.options import storage
+from tfrl.agents.options.covering import rules_for
 from tfrl.agents.options.settings import OptionsSettings
-from tfrl.agents.options.slots import rules_for
 from tfrl.agents.options.transfer import take_options
 from tfrl.config.resolution import Config, request, resolve
 from tfrl.learning.replay import EncodedBatch
+from tfrl.policy.tracing import as_function
 from tfrl.specs.env import zeros
 from tfrl.tensors import seeds
 from tfrl.tensors.rollout import Rollout, TimeStep
+from tfrl.training.checkpoints import snapshot
 
 WALK, SEED = Walk(), seeds.root(0, 0)
 SPEC, CELLS = WALK.env.spec, {"observation": tf.constant(WALK.cells, tf.float32)}
@@ -28,7 +30,7 @@ def configured(**settings):
 
 
 def build(spec=SPEC, **settings):
-    return build_agent("options", spec, configured(**settings).settings, 0)
+    return ready_agent("options", spec, configured(**settings).settings)
 
 
 def explored(**settings):
@@ -100,7 +102,7 @@ def test_05_random_parts_work_and_no_slots_at_all_is_refused(tmp_path):
     aimless = explored(f_func="rand", high_method="rand", epsilon=0.5)
     _, state, _ = aimless.explore(CELLS, tf.zeros([104, 2]), SEED, tf.constant(False))
     assert set(state.numpy()[:, 0]) == {0, 1}
-    storage.write(tmp_path / "o.npz", take_options(aimless.hierarchy, aimless.encoder, SPEC))
+    storage.write(tmp_path / "o.npz", take_options(aimless.policy, aimless.options))
     assert storage.read(tmp_path / "o.npz").count == 1
     with pytest.raises(InputError, match="num_options cannot be 0"):
         configured(num_options=0)
@@ -160,7 +162,7 @@ def test_11_an_episodes_end_counts_its_option_once_and_carries_nothing_over():
 
 
 def test_12_the_policy_cannot_discover_or_change_anything(agent):
-    graph = agent.policy.as_function()[0].get_concrete_function().graph
+    graph = as_function(agent.policy).get_concrete_function().graph
     operations = {operation.type for operation in graph.get_operations()}
     assert "ReadVariableOp" in operations
     assert [name for name in operations if any(word in name for word in ("Assign", "Scatter", "Random"))] == []
@@ -181,21 +183,20 @@ def test_13_tied_quantiles_warn_and_a_quantile_of_one_is_refused(capfd):
 def test_14_a_file_restores_everything_about_its_options(tmp_path):
     unusual = {"initiation": "around_goal", "term_dist": 0.2, "init_dist": 0.7, "max_duration": 7, "f_order": 5}
     first = explored(bidirectional=True, **unusual)
-    storage.write(tmp_path / "o.npz", take_options(first.hierarchy, first.encoder, SPEC))
+    storage.write(tmp_path / "o.npz", take_options(first.policy, first.options))
     second = build(load_options=str(tmp_path / "o.npz"))
     second.prepare()
     assert {name: getattr(second.settings, name) for name in unusual} == unusual
     assert second.slots.names == first.slots.names
     for group in ("slots", "options"):
-        for ours, theirs in zip(first.model_state()[group], second.model_state()[group], strict=True):
-            np.testing.assert_array_equal(ours, theirs)
+        np.testing.assert_equal(*(snapshot({group: one.model_state()[group]}) for one in (first, second)))
 
 
 def test_15_settings_reach_their_parts_are_all_reported_and_a_new_agent_is_blank(agent, tmp_path):
     given = {"f_func": "nn", "f_hidden": [5, 6], "f_steps": 3, "f_batch_size": 8, "gamma": 0.7}
     narrow = explored(**given)
     assert [weight.shape[-1] for weight in narrow.slots.model.weights[::2]] == [5, 6, 1]
-    assert int(narrow.slots.model._optimizer.variables[0]) == 3
+    assert int(narrow.slots.model._optimizer.iterations) == 3
     np.testing.assert_allclose(narrow.primitive_batch(narrow.memory.steps.contents()).discount, 0.7)
     configured(**given).save(tmp_path / "config.yaml")
     text = (tmp_path / "config.yaml").read_text()
@@ -209,13 +210,13 @@ def high_level_loss(method, reward, discount, **settings):
     agent = build(high_method=method, **settings)
     high, rows = agent.hierarchy.high, len(reward)
     if method != "dqn":
-        high.weights[0].assign(np.random.default_rng(2).normal(size=high.weights[0].shape).astype("f4"))
+        high.values.assign(np.random.default_rng(2).normal(size=high.values.shape).astype("f4"))
     features = high.read(agent.encoder(CELLS))
     values = high(features).numpy()[[0, 103], 0]
     here, there = (tf.repeat(features[cell : cell + 1], rows, 0) for cell in (0, 103))
     reward, discount = (tf.constant(column, tf.float32)[:, None] for column in (reward, discount))
     batch = EncodedBatch(here, tf.zeros([rows, 1], tf.int64), reward, discount, there, None, tf.ones([rows, 1]))
-    return float(high.update(batch, tf.constant(0.0), SEED)), *values
+    return float(agent.high.update(batch, tf.constant(0.0), SEED)), *values
 
 
 @pytest.mark.parametrize("method", ["dqn", "linear", "sarsa"])

@@ -9,16 +9,14 @@ from hypothesis import strategies as st
 import tfrl
 from benchmarks.teams import play_two_step
 from tests.python_envs import Relay
-from tests.support import ALL_FORMATS
+from tests.support import ALL_FORMATS, ready_agent
 from tfrl import InputError
-from tfrl.agents.building import build_agent
 from tfrl.agents.qmix.networks import MonotonicMixer
 from tfrl.agents.qmix.settings import QMIXSettings
 from tfrl.envs.source import EnvSource
 from tfrl.envs.stepping.choosing import make_batch
 from tfrl.export.checks.audit import open_format
 from tfrl.learning import losses
-from tfrl.networks.mlp import weights_of
 from tfrl.runtime.manifest import Manifest
 from tfrl.runtime.policy import DeployedPolicy
 from tfrl.specs.env import ALIVE, MASK
@@ -35,7 +33,7 @@ MIXER = MonotonicMixer(3, 5, QMIXSettings(), np.random.default_rng(0))
 def collected(rollouts=1, **settings):
     """An untrained agent with `Relay`'s episodes in its replay, and the last rollout."""
     settings = QMIXSettings(**{"width": 8, "num_envs": 2, "rollout_steps": 8, "episode_steps": 6} | settings)
-    agent = build_agent("qmix", RELAY.spec, settings, 0)
+    agent = ready_agent("qmix", RELAY.spec, settings)
     driver = HostDriver(agent, settings, 0, make_batch(RELAY, settings.num_envs, 0, 0))
     taken = [driver.collect(number) for number in range(rollouts)]
     for rollout in taken:
@@ -60,7 +58,7 @@ def test_the_total_never_falls_when_one_value_rises(seed, scale):
 def test_every_weight_of_the_agent_network_gets_a_gradient(agent):
     with tf.GradientTape() as tape:
         loss = agent.measure(agent.replay.sample(8, SEED))[0]
-    gradients = tape.gradient(loss, weights_of(agent.network))
+    gradients = tape.gradient(loss, agent.network.trainable_variables)
     assert len(gradients) == 8 and all(np.abs(gradient).max() > 0 for gradient in gradients)
 
 
@@ -109,7 +107,10 @@ def test_long_episodes_are_kept_in_pieces_that_go_on_from_the_actors_state():
 
 
 def test_an_agent_that_returns_is_trained_as_it_acts(agent):
-    features, chosen = tf.random.stateless_normal([4, 1, 2, agent.encoder.size], [0, 0]), tf.ones([3, 1, 2], tf.int64)
+    features, chosen = (
+        tf.random.stateless_normal([4, 1, 2, agent.encoder.layout.size], [0, 0]),
+        tf.ones([3, 1, 2], tf.int64),
+    )
     present, start = tf.constant([1.0, 0, 0, 1])[:, None, None] * [1, 1], tf.zeros([1, 2, agent.state_size])
     away = agent.network.unroll(features, chosen, present, start)
     unbroken = agent.network.unroll(features[::3], chosen[:1], present[::3], start)

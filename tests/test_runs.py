@@ -19,10 +19,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import tfrl
 from tests.python_envs import Counter
-from tests.support import ROOT, SMALL, differing, final_arrays, interrupted, run_python, start_python
+from tests.support import ROOT, SMALL, checkpoint_paths, differing, final_arrays, interrupted, run_python, start_python
 from tfrl.experiments import folder
 from tfrl.runtime.manifest import env_args_of
-from tfrl.training.checkpoints import Checkpoints
 
 
 def rows_of(run_path):
@@ -64,7 +63,7 @@ def test_sigterm_halfway_then_a_new_process_equals_the_unbroken_run():
     _, err = process.communicate()
     assert process.returncode == 143
     assert "--resume 'brök en'" in err
-    assert 50_000 < int(Checkpoints(Path("brök en")).paths()[0].stem) < 190_000
+    assert 50_000 < int(checkpoint_paths("brök en")[0].stem) < 190_000
 
     out, err = run_python("-m", "tfrl.train", "--resume", "brök en", "--json")
     whole = tfrl.fit("ppo", "Pendulum-v1", steps=200_000, eval_episodes=2)
@@ -105,7 +104,7 @@ def test_a_host_run_resumes_and_a_finished_one_extends():
 def test_a_damaged_newest_checkpoint_falls_back_on_the_one_before(capfd):
     run = tfrl.fit(steps=1280, checkpoint_seconds=1e9, **SMALL)
     whole, rows = final_arrays(run.path), len(rows_of(run.path))
-    newest = Checkpoints(run.path).paths()[0]
+    newest = checkpoint_paths(run.path)[0]
     newest.write_bytes(newest.read_bytes()[:-100])
     with pytest.raises(tfrl.InputError, match="lost its final checkpoint"):
         run.export()
@@ -134,8 +133,8 @@ def test_init_starts_from_the_weights_and_normaliser(cartpole):
     tuned = tfrl.fit(init=cartpole, steps=2048, learning_rate=0.0, eval_episodes=4)
     before, after = final_arrays(cartpole.path), final_arrays(tuned.path)
     assert not [name for name in differing(before, after) if name.startswith(("actor/", "critic/"))]
-    assert (after["normalizer/0"] == before["normalizer/0"] + 2048).all()
-    assert after["actor_optimizer/0"] == 16
+    assert (after["normalizer/count"] == before["normalizer/count"] + 2048).all()
+    assert after["actor_optimizer/steps"] == 16
     assert tuned.mean_return == 500
     with pytest.raises(tfrl.InputError, match="does not fit"):
         tfrl.fit(init=cartpole, hidden=[8])
@@ -158,7 +157,7 @@ def test_non_finite_data_names_the_field_and_step_and_keeps_a_checkpoint(field, 
     finished = cli("train", *env, *flags, "--steps", 1000, "--out", "run")
     assert finished.status == 1
     assert f"inf in {field} at step 37" in finished.err
-    assert Checkpoints(Path("run")).paths()[0].stem == "128"
+    assert checkpoint_paths("run")[0].stem == "128"
     assert all(np.isfinite(values).all() for values in final_arrays("run").values())
 
 

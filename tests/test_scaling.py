@@ -267,7 +267,7 @@ def test_one_thread_trains_the_same_weights_as_all():
 def test_mirrored_replicas_solve_cartpole_and_one_process_can_go_on():
     out, err = run_python("-m", "tfrl.train", "--device", "cpu:0,cpu:1", "--seed", 1, "--out", "run", "--json")
     assert json.loads(out)["mean_return"] >= 475 and "same weights" in err
-    assert final_arrays("run")["normalizer/0"][0] == json.loads(out)["env_steps"]  # it saw both replicas' steps
+    assert final_arrays("run")["normalizer/count"][0] == json.loads(out)["env_steps"]  # it saw both replicas' steps
     assert tfrl.load_run("run").resume(210_000).mean_return >= 475
 
 

@@ -13,8 +13,7 @@ from hypothesis import strategies as st
 
 import tfrl
 from tests.python_envs import AnyTeam, Anything, Catch, Recall
-from tests.support import ALL_FORMATS, SMALL, final_arrays
-from tfrl.agents.building import build_agent
+from tests.support import ALL_FORMATS, SMALL, final_arrays, ready_agent
 from tfrl.config.resolution import Request, resolve
 from tfrl.envs.adapters.from_gymnasium import agent_spec
 from tfrl.envs.source import EnvSource
@@ -23,9 +22,11 @@ from tfrl.export.options import ExportOptions
 from tfrl.export.pipeline import export_policy
 from tfrl.networks.vision import image_shape
 from tfrl.policy.encoding import Encoder
-from tfrl.policy.stacking import stacked_spec
+from tfrl.policy.tracing import TracedPolicy
 from tfrl.specs import teams
 from tfrl.specs.env import zeros
+from tfrl.specs.frames import stacked_spec
+from tfrl.tensors.variables import named_variables
 from tfrl.training.evaluation import evaluate
 
 slow = pytest.mark.slow
@@ -127,9 +128,11 @@ TASKS = st.sampled_from(list(ACTIONS)).flatmap(
 def check_random_policy(algo, observation, action, frames):
     source = EnvSource(partial(AnyTeam if algo == "qmix" else Anything, observation, action), {})
     asked = SMALL_AGENTS[algo] | {"frame_stack": 1 if algo == "options" else frames}
-    agent = build_agent(algo, source.spec, resolve(Request(algo=algo, settings=asked)).settings, 0)
+    agent = ready_agent(algo, source.spec, resolve(Request(algo=algo, settings=asked)).settings)
     rng, policy, spec = np.random.default_rng(0), agent.policy, source.spec
-    for weight in (one for name in ("actor", "network", "primitive") for one in agent.model_state().get(name, [])):
+    for weight in named_variables(
+        [agent.model_state().get(name) for name in ("actor", "network", "primitive")]
+    ).values():
         weight.assign_add(rng.normal(0, 0.1, weight.shape).astype(np.float32))
 
     def play(function, contract, episodes):  # the environment asserts that each action is in its space
@@ -140,7 +143,7 @@ def check_random_policy(algo, observation, action, frames):
     inputs = zeros(policy.contract.inputs, (1,))
     shown = source.make().reset(99)
     inputs |= {name: shown[name][None] for name in spec.policy_inputs}
-    expected = policy(inputs)
+    expected = TracedPolicy(policy)(inputs)
     for name in ALL_FORMATS:
         outputs = {key: values[0] for key, values in open_format(version, name)(inputs).items()}
         assert action.contains(
@@ -247,11 +250,11 @@ def test_stacked_frames_recall_a_cue_and_one_frame_does_not(algo):
 
 def test_stacked_frames_start_as_copies_shift_and_skip_an_invalid_row():
     spec = EnvSource(lambda: Anything(spaces.Box(0, 9, (1,)), CHOICE), {}).spec
-    policy = build_agent("ppo", spec, resolve(Request(settings={"frame_stack": 3})).settings, 0).policy
+    policy = ready_agent("ppo", spec, resolve(Request(settings={"frame_stack": 3})).settings).policy
     state, seen = np.zeros((1, 3), np.float32), []
     for value in (4, 5, np.nan, 6):
         state = policy({"observation": np.float32([[value]]), "state": state})["next_state"]
-        seen.append(state[0].tolist())
+        seen.append(state.numpy()[0].tolist())
     assert seen == [[4, 4, 1], [4, 5, 1], [4, 5, 1], [5, 6, 1]]
 
 
@@ -261,5 +264,4 @@ def test_stacked_frames_start_as_copies_shift_and_skip_an_invalid_row():
 )
 def test_one_frame_decides_what_is_an_image(shape, dtype, image):
     spec = stacked_spec(agent_spec(spaces.Box(0, 9, shape, dtype), spaces.Discrete(2), False), 8)
-    vision = Encoder(spec, True, (4,)).vision
-    assert (vision and vision.images[0].shape) == image
+    assert [found.shape for found in Encoder(spec, True, (4,)).layout.images] == [image] * bool(image)

@@ -28,7 +28,7 @@ def wrap_policy(source: Run | DeployedPolicy | str | os.PathLike[str], env: Any 
     if isinstance(source, str | os.PathLike):
         source = load_run(source) if not is_address(source) and is_run(Path(source)) else load_policy(source)
     if isinstance(source, Run):
-        return _WrappedPolicy(source.policy.contract, source.policy.outputs, env)
+        return _WrappedPolicy(source.model.contract, source.model, env)
     return _WrappedPolicy(source.contract, partial(_outputs_in_graph, source), env)
 
 

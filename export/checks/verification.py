@@ -29,7 +29,7 @@ class Verifier:
         self, policy: PolicyFunction, contract: Contract, play: Play, batch_size: int | None, hidden_choices: bool
     ) -> None:
         self._hidden_choices = hidden_choices
-        self._policy, self._contract, self._play, self._batch_size = policy, contract, play, batch_size
+        self.policy, self._contract, self._play, self._batch_size = policy, contract, play, batch_size
         rng = np.random.default_rng(0)
         recorder = Recorder(policy)
         self.returns = play(recorder, contract, EPISODES)
@@ -46,7 +46,7 @@ class Verifier:
 
     @cached_property
     def scored_returns(self) -> np.ndarray:
-        return self.score(self._policy, self._contract)
+        return self.score(self.policy, self._contract)
 
     def score(self, function: PolicyFunction, contract: Contract) -> np.ndarray:
         return self._play(function, contract, SCORED_EPISODES)
@@ -62,7 +62,7 @@ class Verifier:
         recorder = Recorder(in_batches_of(self._batch_size, file))
         returns = self._play(recorder, self._contract, EPISODES)
         met, answered = recorder.recording()
-        agreements.append(self._agree(met, self._policy(met), answered, "in its own episodes"))
+        agreements.append(self._agree(met, self.policy(met), answered, "in its own episodes"))
         change, standard_error = paired_change(self.returns, returns)
         if abs(change) > 0.01 * np.abs(self.returns).mean() + 5 * standard_error + 1e-6:
             raise VerificationError(f"it scores {returns.mean():.6g} where the policy scores {self.returns.mean():.6g}")
@@ -77,7 +77,7 @@ class Verifier:
     def check_quantized(self, file: PolicyFunction, tolerance: float) -> dict[str, Any]:
         """Raises unless the file keeps the contract, treats rows independently and loses little return."""
         inputs = probes.joined([self.real, self._extreme])
-        expected = self._policy(inputs)
+        expected = self.policy(inputs)
         alone = in_batches_of(self._sizes[0], file)(inputs)
         check_contract(self._contract, inputs, alone)
         if not np.array_equal(alone[VALID], expected[VALID]):
@@ -104,7 +104,7 @@ class Verifier:
             check_contract(self._contract, inputs, outputs)
             tipped = 0
             if self._hidden_choices:
-                expected, tipped = probes.tip_close_calls(self._policy, inputs, expected, outputs)
+                expected, tipped = probes.tip_close_calls(self.policy, inputs, expected, outputs)
             agreement = compare(self._contract, expected, outputs, slack=slack)
             return agreement._replace(near_ties=agreement.near_ties + tipped)
         except VerificationError as error:

@@ -9,6 +9,7 @@ import tf2onnx
 from onnxruntime import quantization
 
 from tfrl.policy.model import Policy
+from tfrl.policy.tracing import as_function
 from tfrl.runtime.local import ONNX_MANIFEST_KEY
 from tfrl.specs.spaces import Arrays
 
@@ -17,9 +18,11 @@ _WEIGHTED_OPS = ["MatMul", "Gemm", "Conv"]  # all else, normalisation included, 
 
 
 def write(policy: Policy, path: Path, batch_size: int | None) -> None:
-    function, signature = policy.as_function(batch_size)
+    function = as_function(policy, batch_size)
     handlers: dict[str, Any] = {"SelectV2": (_as_where, [])}
-    model, _ = tf2onnx.convert.from_function(function, signature, opset=OPSET, custom_op_handlers=handlers)
+    model, _ = tf2onnx.convert.from_function(
+        function, function.input_signature, opset=OPSET, custom_op_handlers=handlers
+    )
     for value in (*model.graph.input, *model.graph.output):
         shape = value.type.tensor_type.shape
         if batch_size is None and shape.dim:

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tfrl.export.formats.serving_ops import unsupported_ops
 from tfrl.policy.model import Policy
+from tfrl.policy.tracing import as_function
 from tfrl.runtime import wire
 from tfrl.runtime.manifest import DESCRIPTION_SIGNATURE, POLICY_SIGNATURE
 from tfrl.specs.spaces import Arrays
@@ -22,8 +23,7 @@ Extension: TypeAlias = Callable[[tf.Module, Policy, Path], None]
 def save(
     policy: Policy, folder: Path, batch_size: int | None, description: str = "", extend: Extension | None = None
 ) -> None:
-    function, signature = policy.as_function(batch_size)
-    traced = function.get_concrete_function(*signature)
+    traced = as_function(policy, batch_size).get_concrete_function()
     text = np.frombuffer(description.encode(), np.uint8)
 
     @tf.function(input_signature=[tf.TensorSpec([None], tf.int64, "rows")], autograph=False)

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.policy.model import Policy
+from tfrl.policy.tracing import as_function
 from tfrl.specs import spaces
 from tfrl.specs.contract import NEXT_STATE, SCORES, STATE, VALID, Contract
 from tfrl.specs.env import MASK
@@ -84,7 +85,7 @@ def _batched(specs: Any) -> Any:
 
 def extend(module: tf.Module, policy: Policy, folder: Path) -> None:
     """Gives `module` what a `PolicySaver` would, and writes the specs."""
-    interface, (function, signature) = Interface(policy.contract), policy.as_function()
+    interface, function = Interface(policy.contract), as_function(policy)
 
     def outputs_of(inputs: Tensors) -> Tensors:
         return function(*inputs.values())
@@ -99,7 +100,7 @@ def extend(module: tf.Module, policy: Policy, folder: Path) -> None:
         return tf.nest.map_structure(lambda spec: tf.zeros([rows, *spec.shape]), interface.state_spec)
 
     in_contract_types = interface.observation_of(
-        {spec.name: tf.TensorSpec(spec.shape[1:], spec.dtype) for spec in signature}
+        {spec.name: tf.TensorSpec(spec.shape[1:], spec.dtype) for spec in function.input_signature}
     )
     for step_spec in (*interface.time_step_specs(), _steps.time_step_spec(in_contract_types)):
         action.get_concrete_function(_batched(step_spec), _batched(interface.state_spec))

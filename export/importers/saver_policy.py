@@ -13,6 +13,7 @@ from tfrl.export.importers.saver_graph import Value, read_actions, rebuild
 from tfrl.policy.actions import ILLEGAL_SCORE, ActionCodec
 from tfrl.policy.encoding import Encoder
 from tfrl.policy.model import Decision, Head, Policy
+from tfrl.policy.tracing import TracedPolicy
 from tfrl.specs import spaces
 from tfrl.specs.contract import VALID
 from tfrl.specs.env import MASK, EnvSpec, describe, flat_size
@@ -26,16 +27,19 @@ _LARGEST_INPUT = 1e9  # so that no finite observation overflows the network
 
 class ConvertedPolicy(Policy):
     def __init__(self, folder: SaverFolder, spec: EnvSpec) -> None:
-        self._folder = folder
         super().__init__(spec, _AsTimeStep(folder, spec), _SavedHead(folder, spec))
-        self.as_function()[0].get_concrete_function()  # refuses, now, an operation that cannot be rebuilt
+        self._folder = folder
+        # Refuses, now, an operation that cannot be rebuilt. Through `__call__`, Keras would rewrite the message.
+        inputs = {name: tf.TensorSpec([None, *info.shape], info.dtype) for name, info in self.contract.inputs.items()}
+        scores_of = tf.function(lambda given: self.head.call(self.encoder(given), None, None), autograph=False)
+        scores_of.get_concrete_function(inputs)
 
     def check_acts_as_original(self, play: Play) -> dict[str, Any]:
         """Compares the actions at every step of whole episodes."""
-        time_step_of = tf.function(self.encoder, autograph=False)
+        time_step_of, converted = tf.function(self.encoder.call, autograph=False), TracedPolicy(self)
 
         def both(inputs: Arrays) -> Arrays:
-            ours, infos = self(inputs), self.contract.spec.action_outputs
+            ours, infos = converted(inputs), self.contract.spec.action_outputs
             actions = self._folder([tensor.numpy() for tensor in time_step_of(inputs)])
             usable = ours[VALID] != 0
             theirs = {name: ours[name].copy() for name in infos}
@@ -63,7 +67,7 @@ class _AsTimeStep(Encoder):
         super().__init__(spec, normalize=False)
         self._arguments, self._names = folder.arguments, _input_names(folder, spec)
 
-    def __call__(self, inputs: Tensors) -> list[tf.Tensor]:
+    def call(self, inputs: Tensors) -> list[tf.Tensor]:
         rows = tf.shape(inputs[self._names[0]])[0]
         tensors = [tf.ones([rows, *spec.shape[1:]], spec.dtype) for spec in self._arguments[:_BEFORE_OBSERVATION]]
         for name, spec in zip(self._names, self._arguments[_BEFORE_OBSERVATION:], strict=True):
@@ -98,6 +102,7 @@ class _SavedHead(Head):
     """A discrete action is cut off at its argmax, so that the export has scores and honours masks."""
 
     def __init__(self, folder: SaverFolder, spec: EnvSpec) -> None:
+        super().__init__()
         leaves = list(spec.action_leaves.values())
         saved = [(entry.shape[1:].num_elements(), not entry.dtype.is_floating) for entry in folder.actions]
         if saved != [(flat_size(spec, leaf), leaf.discrete) for leaf in leaves]:
@@ -111,7 +116,7 @@ class _SavedHead(Head):
             raise _misfit(f"has {count} actions", str(sum(spec.choices)))
         self._centre, self._half_range = _action_scale(spec)
 
-    def __call__(self, features: Any, legal: tf.Tensor | None, state: tf.Tensor | None) -> Decision:
+    def call(self, features: Any, legal: tf.Tensor | None, state: tf.Tensor | None) -> Decision:
         def joined(values: Sequence[Value]) -> tf.Tensor:
             tensors = zip(rebuild(values, features), values, strict=True)
             return tf.concat(

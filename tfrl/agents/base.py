@@ -3,22 +3,43 @@
 from abc import ABC, abstractmethod
 from functools import partial
 
+import keras
 import tensorflow as tf
 
+from tfrl.config.settings import Settings
+from tfrl.networks.builder import NetworkBuilder
 from tfrl.policy.model import Policy
+from tfrl.specs.env import ALIVE, EnvSpec
 from tfrl.support.errors import InputError
 from tfrl.tensors.calls import compiled
 from tfrl.tensors.loops import scan, take_rows
 from tfrl.tensors.rollout import Rollout, Tensors, TimeStep
+from tfrl.tensors.variables import State
 
 
-class Agent(ABC):
-    """Built as `Agent(spec, settings, rng)`. It never calls an environment, and keeps all it knows in variables."""
+class Agent(keras.Model, ABC):
+    """A policy, and all that trains it. It never calls an environment, and keeps all that changes in variables.
+
+    A subclass builds its networks and `policy` in `__init__`, and what only training needs in `start_training`.
+    """
 
     policy: Policy
     state_size = 0  # the width of the state that `act` carries for each agent; zeros start an episode
     compiles_itself = False  # `learn` is traced without XLA, and compiles its own pieces
     episodic: tuple[str, ...] = ()  # the groups of `training_state` that belong to the episodes in progress
+
+    def __init__(self, spec: EnvSpec, settings: Settings, builder: NetworkBuilder) -> None:
+        """With `frame_stack`, `spec` and the observations that the agent is given already hold the frames."""
+        super().__init__(dtype="float32", autocast=False)
+        self.spec, self.settings = spec, settings
+        self.built = True
+
+    def call(self, inputs: Tensors) -> Tensors:
+        return self.policy(inputs)
+
+    @abstractmethod
+    def start_training(self) -> None:
+        """Allocates optimisers, replay and counters. A run that is only evaluated or exported does without them."""
 
     @abstractmethod
     def act(self, timestep: TimeStep, state: tf.Tensor, seed: tf.Tensor) -> tuple[Tensors, tf.Tensor, Tensors]:
@@ -29,26 +50,46 @@ class Agent(ABC):
         """Updates the variables and returns scalar metrics. `progress` goes from 0 towards 1 over the run."""
 
     @abstractmethod
-    def model_state(self) -> dict[str, list[tf.Variable]]:
-        """Weights and normalisers: what a policy is loaded from, and what `--init` copies."""
+    def model_state(self) -> State:
+        """Networks and normalisers, under their names in checkpoints: what `load_run` and `--init` load."""
 
     @abstractmethod
-    def training_state(self) -> dict[str, list[tf.Variable]]:
-        """Everything else that an exact resume needs, such as optimisers and replay."""
+    def training_state(self) -> State:
+        """What `start_training` allocated: everything else that an exact resume needs."""
 
-    def prepare(self) -> None:  # noqa: B027 - optional
+    @property
+    def carried_size(self) -> int:
+        """The width of the state that `step` carries: `act`'s own, then any earlier frames."""
+        return self.state_size + (self.policy.frames.size if self.policy.frames else 0)
+
+    def step(self, timestep: TimeStep, state: tf.Tensor, seed: tf.Tensor) -> tuple[Tensors, tf.Tensor, Tensors]:
+        """What drivers call: `act`, on the frames that the policy stacks."""
+        if not (frames := self.policy.frames):
+            return self.act(timestep, state, seed)
+        state, history = tf.split(state, [self.state_size, frames.size], -1)
+        stacked, following = frames(timestep.inputs, history)
+        if ALIVE in timestep.inputs:
+            following = tf.where(timestep.inputs[ALIVE][..., None] > 0, following, history)
+        action, state, extras = self.act(timestep._replace(inputs=timestep.inputs | stacked), state, seed)
+        return action, tf.concat([state, following], -1), extras | stacked
+
+    def as_seen(self, rollout: Rollout) -> Rollout:
+        """A rollout of `step`s with the observations that `act` saw, for `learn`."""
+        return self.policy.frames.stacked(rollout) if self.policy.frames else rollout
+
+    def prepare(self) -> None:
         """Called once for a new run, after `--init`. It may read files, which a checkpoint must then not need."""
 
     def next_pause(self, done: int) -> int | None:
         """For an agent with a slower clock: the iteration, later than `done`, after which `pause` is due."""
         return None
 
-    def pause(self, seed: tf.Tensor) -> None:  # noqa: B027 - optional
+    def pause(self, seed: tf.Tensor) -> None:
         """Work in Python between two iterations, such as discovering an option. Its results go into variables."""
 
 
 class ReplicableAgent(Agent):
-    """Learns from each rollout in minibatches, by steps between which replicas can pool what they have."""
+    """Learns from each rollout in minibatches, in steps between which replicas can average their gradients."""
 
     compiles_itself = True
     parts: tuple[str, ...]  # groups of weights, none of which is read by another's loss
@@ -66,7 +107,11 @@ class ReplicableAgent(Agent):
         """One part's gradients on a minibatch, and scalar metrics."""
 
     @abstractmethod
-    def apply(self, part: str, gradients: list[tf.Tensor], progress: tf.Tensor) -> None: ...
+    def apply_gradients(self, part: str, gradients: list[tf.Tensor], progress: tf.Tensor) -> None: ...
+
+    @abstractmethod
+    def batch_statistics(self) -> list[tf.Variable]:
+        """What `gradients` itself updates, such as batch normalisation's moving means. Replicas average these too."""
 
     def learn(self, rollout: Rollout, progress: tf.Tensor, seed: tf.Tensor) -> Tensors:
         """Each part has an XLA program of its own, which TensorFlow runs on a core of its own."""
@@ -77,7 +122,7 @@ class ReplicableAgent(Agent):
     def _improve(self, part: str, samples: Tensors, minibatches: tf.Tensor, progress: tf.Tensor) -> Tensors:
         def update(_: tuple[()], index: tf.Tensor) -> tuple[tuple[()], Tensors]:
             gradients, metrics = self.gradients(part, take_rows(samples, minibatches[index]), progress)
-            self.apply(part, gradients, progress)
+            self.apply_gradients(part, gradients, progress)
             return (), metrics
 
         return tf.nest.map_structure(tf.reduce_mean, scan(update, (), minibatches.shape[0])[1])

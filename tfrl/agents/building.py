@@ -2,22 +2,15 @@
 
 import pkgutil
 
-import numpy as np
-
 from tfrl.agents.base import Agent
-from tfrl.agents.stacked import StackingAgent
 from tfrl.config import registry
 from tfrl.config.settings import Settings
-from tfrl.policy.stacking import FrameStack, stacked_spec
+from tfrl.networks.builder import NetworkBuilder
 from tfrl.specs.env import EnvSpec
+from tfrl.specs.frames import stacked_spec
 
 
-def build_agent(algo: str, spec: EnvSpec, settings: Settings, seed: int) -> Agent:
-    make, rng, frames = (
-        pkgutil.resolve_name(registry.find(algo).agent),
-        np.random.default_rng(seed),
-        settings.frame_stack,
-    )
-    if frames == 1:
-        return make(spec, settings, rng)
-    return StackingAgent(make(stacked_spec(spec, frames), settings, rng), FrameStack(spec, frames))
+def build_agent(algo: str, spec: EnvSpec, settings: Settings, builder: NetworkBuilder) -> Agent:
+    """Enough to load weights into and to act. Training needs `start_training` too."""
+    make = pkgutil.resolve_name(registry.find(algo).agent)
+    return make(stacked_spec(spec, settings.frame_stack), settings, builder)

@@ -9,24 +9,31 @@ from tfrl.agents.base import Agent
 from tfrl.config.settings import OffPolicySettings
 from tfrl.learning.moments import RunningMoments
 from tfrl.learning.replay import EncodedBatch, Replay, Transitions
+from tfrl.networks.builder import NetworkBuilder
 from tfrl.policy.actions import ActionCodec
 from tfrl.policy.encoding import Encoder
 from tfrl.specs.env import ALIVE, EnvSpec, TensorInfo
 from tfrl.tensors import seeds
 from tfrl.tensors.loops import scan
 from tfrl.tensors.rollout import Rollout, Tensors
+from tfrl.tensors.variables import State
 
 
 class OffPolicyAgent(Agent):
     """For a team, every variable has an agent axis and no sum crosses it: the members learn independently."""
 
-    def __init__(self, spec: EnvSpec, settings: OffPolicySettings, stored: Mapping[str, TensorInfo]) -> None:
-        """`stored` describes the extras that `act` returns."""
-        self._settings = settings
+    settings: OffPolicySettings
+    stored_extras: Mapping[str, TensorInfo]  # describes the extras that `act` returns
+
+    def __init__(self, spec: EnvSpec, settings: OffPolicySettings, builder: NetworkBuilder) -> None:
+        super().__init__(spec, settings, builder)
         self.encoder = Encoder(spec, settings.normalize_observations, settings.convolutions)
         self.codec = ActionCodec(spec)
         self.reward_moments = RunningMoments(spec.team_shape)
-        self.replay = Replay(spec, stored, settings.buffer_size, settings.num_envs, settings.rollout_steps)
+
+    def start_training(self) -> None:
+        settings, extras = self.settings, dict(self.stored_extras)
+        self.replay = Replay(self.spec, extras, settings.buffer_size, settings.num_envs, settings.rollout_steps)
         self.progress = tf.Variable(0.0, trainable=False)  # for the schedules that `act` follows
         self.updates = tf.Variable(0, dtype=tf.int64, trainable=False)
 
@@ -36,16 +43,16 @@ class OffPolicyAgent(Agent):
 
     @property
     def warming_up(self) -> tf.Tensor:
-        return self.replay.steps_added < self._settings.warmup_steps
+        return self.replay.steps_added < self.settings.warmup_steps
 
-    def model_state(self) -> dict[str, list[tf.Variable]]:
-        return {"normalizer": self.encoder.variables, "reward_scale": self.reward_moments.variables}
+    def model_state(self) -> State:
+        return {"normalizer": self.encoder.moments, "reward_scale": self.reward_moments}
 
-    def training_state(self) -> dict[str, list[tf.Variable]]:
-        return {"replay": self.replay.variables, "counters": [self.progress, self.updates]}
+    def training_state(self) -> State:
+        return {"replay": self.replay, "counters": {"progress": self.progress, "updates": self.updates}}
 
     def learn(self, rollout: Rollout, progress: tf.Tensor, seed: tf.Tensor) -> Tensors:
-        settings = self._settings
+        settings = self.settings
         self.progress.assign(progress)
         self.replay.add(rollout)
         self.encoder.update(rollout.inputs)
@@ -69,7 +76,7 @@ class OffPolicyAgent(Agent):
     def scaled(self, reward: tf.Tensor) -> tf.Tensor:
         """Applied when sampling, so that old and new rewards are always on one scale."""
         moments = self.reward_moments
-        if self._settings.center_rewards:
+        if self.settings.center_rewards:
             centred = reward - moments.mean
-            return centred * moments.inverse_spread if self._settings.normalize_rewards else centred
-        return reward * moments.inverse_magnitude() if self._settings.normalize_rewards else reward
+            return centred * moments.inverse_spread if self.settings.normalize_rewards else centred
+        return reward * moments.inverse_magnitude() if self.settings.normalize_rewards else reward

@@ -42,10 +42,14 @@ def adapt(
         folder.check_unused(Path(out))
     source = EnvSource(env, config.env_args)
     from tfrl.agents.building import build_agent
+    from tfrl.networks.builder import NetworkBuilder
+    from tfrl.policy.tracing import TracedPolicy
 
-    start = build_agent("frap", source.spec, config.settings, seed)
+    start = build_agent("frap", source.spec, config.settings, NetworkBuilder(seed))
     parent.load_weights_into(start)
-    before = evaluate(start.policy, start.policy.contract, source.make, config.settings.eval_episodes, FINAL_SEED)
+    before = evaluate(
+        TracedPolicy(start.policy), start.policy.contract, source.make, config.settings.eval_episodes, FINAL_SEED
+    )
     steps = episodes * config.settings.num_envs * (source.step_limit or 0)
     path = train_new(config._replace(steps=steps), source, parent, out, Cluster())
     folder.write_result(path, folder.read_result(path) | {"before": before.summary()})

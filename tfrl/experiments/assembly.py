@@ -62,11 +62,13 @@ def assemble(
 
 def _assemble_one(config: Config, source: EnvSource, spec: EnvSpec, driver_seed: int) -> tuple["Agent", "Driver"]:
     from tfrl.agents.building import build_agent
+    from tfrl.networks.builder import NetworkBuilder
     from tfrl.training.compiled import CompiledDriver
     from tfrl.training.host import HostDriver
 
     settings = config.settings
-    agent = build_agent(config.algo, spec, settings, config.seed)
+    agent = build_agent(config.algo, spec, settings, NetworkBuilder(config.seed))
+    agent.start_training()
     if choose_backend(config.backend, source) == "compiled":
         assert source.compiled
         return agent, CompiledDriver(agent, settings, driver_seed, source.compiled)

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import msgspec
-
 from tfrl.config import registry
 from tfrl.config.resolution import Request, resolve
 from tfrl.envs.adapters.wrappers import wrapper_notice
@@ -35,14 +33,12 @@ def check(env: str, env_args: dict[str, Any], steps: int) -> dict[str, Any]:
 
 
 def _refusal(algo: str, source: EnvSource) -> str | None:
-    """The agent's own verdict, since only it knows its needs. Its replay is kept small."""
+    """The agent's own verdict, since only it knows its needs."""
     from tfrl.agents.building import build_agent
+    from tfrl.networks.builder import NetworkBuilder
 
-    settings = resolve(Request(algo=algo, env=source.name)).settings
-    buffers = [name for name in ("buffer_size", "buffer_episodes") if hasattr(settings, name)]
-    small = {name: min(getattr(settings, name), 256 if name == "buffer_size" else 32) for name in buffers}
     try:
-        build_agent(algo, source.spec, msgspec.structs.replace(settings, **small), 0)
+        build_agent(algo, source.spec, resolve(Request(algo=algo, env=source.name)).settings, NetworkBuilder(seed=0))
     except InputError as error:
         return str(error)
     return None

@@ -34,7 +34,7 @@ def report(agent: Options, source: EnvSource, run: Path) -> dict[str, Any]:
     rows = [[one["name"], f"{one['runs']:,}", f"{one['duration']:.1f}", f"{one['share']:.0%}"] for one in usage]
     say(table(["slot", "runs in training", "mean duration", "share of steps"], rows))
     if agent.slots.count:
-        storage.write(run / storage.FILE_NAME, take_options(agent.hierarchy, agent.encoder, source.spec))
+        storage.write(run / storage.FILE_NAME, take_options(agent.policy, agent.options))
     if agent.slots.count and agent.settings.pictures:
         from tfrl.agents.options.pictures import draw
 

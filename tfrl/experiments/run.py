@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
     from tfrl.agents.base import Agent
     from tfrl.policy.model import Policy
+    from tfrl.policy.tracing import TracedPolicy
 
 
 def fit(
@@ -107,8 +108,8 @@ class Run(StoredRun):
         if agent is not None:
             teams.member_index(self.spec, agent)
         source = self.env_source
-        if self.policy.head.unexportable:
-            raise InputError(self.policy.head.unexportable)
+        if self.model.head.unexportable:
+            raise InputError(self.model.head.unexportable)
         from tfrl.export.pipeline import export_policy
 
         def play(function: PolicyFunction, contract: Contract, episodes: int) -> "np.ndarray":
@@ -116,7 +117,7 @@ class Run(StoredRun):
                 function, contract = teams.substitute(self.policy, self.policy.contract, agent, function, contract)
             return evaluate(function, contract, source.make, episodes, seed=0).returns
 
-        policy = self.policy if agent is None else self.policy.for_agent(agent)
+        policy = self.model if agent is None else self.model.for_agent(agent)
         trained_on = describe_env(public_name(self.config.env), self.config.env_args)
         played_on = describe_env(public_name(source.name), source.args)
         origin: dict[str, Any] = {"algo": self.config.algo, **trained_on, "agent": agent, "seed": self.config.seed}
@@ -130,12 +131,20 @@ class Run(StoredRun):
         return self._trained[0]
 
     @property
-    def policy(self) -> "Policy":
+    def model(self) -> "Policy":
+        """The whole policy as a `keras.Model`: a dict of the exported inputs in, and of the exported outputs out."""
         return self.agent.policy
+
+    @cached_property
+    def policy(self) -> "TracedPolicy":
+        from tfrl.policy.tracing import TracedPolicy
+
+        return TracedPolicy(self.model)
 
     @cached_property
     def _trained(self) -> tuple["Agent", int]:
         from tfrl.agents.building import build_agent
+        from tfrl.networks.builder import NetworkBuilder
 
-        agent = build_agent(self.config.algo, self.spec, self.config.settings, self.config.seed)
+        agent = build_agent(self.config.algo, self.spec, self.config.settings, NetworkBuilder(self.config.seed))
         return agent, self.load_weights_into(agent)

@@ -51,7 +51,7 @@ class StoredRun:
         """Loads the newest checkpoint's weights and normalisers into `agent`, and returns the checkpoint's step."""
         from tfrl.training.checkpoints import Checkpoints
 
-        step, _ = Checkpoints(self.path).restore(agent.model_state())
+        step = Checkpoints(self.path, self.config.algo).restore(agent.model_state()).step
         final_step = self.result.get("env_steps")
         if not step or step < (final_step or 0):
             loss = (

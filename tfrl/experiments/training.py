@@ -125,7 +125,7 @@ def resume(run: StoredRun, steps: int | None, device: str | None, owns_process: 
 def _make_loop(path: Path, config: Config, agent: "Agent", driver: "Driver", source: EnvSource) -> "RunLoop":
     from tfrl.training.loop import RunLoop
 
-    return RunLoop(path, agent, driver, config.settings, source.make, config.seed)
+    return RunLoop(path, config, agent, driver, source.make)
 
 
 def _finish(
@@ -152,7 +152,11 @@ def _finish(
 
 
 def _report(path: Path, config: Config, loop: "RunLoop", agent: "Agent", source: EnvSource) -> None:
-    evaluation = evaluate(agent.policy, agent.policy.contract, source.make, config.settings.eval_episodes, FINAL_SEED)
+    from tfrl.policy.tracing import TracedPolicy
+
+    evaluation = evaluate(
+        TracedPolicy(agent.policy), agent.policy.contract, source.make, config.settings.eval_episodes, FINAL_SEED
+    )
     result = {"env_steps": loop.env_steps, "steps_per_second": loop.steps_per_second, **evaluation.summary()}
     if source.baselines:
         from tfrl.training.baselines import compare_with_baselines

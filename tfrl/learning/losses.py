@@ -1,10 +1,6 @@
 """Losses and targets as pure functions. T is time, B the batch, N a number of actions."""
 
-import math
-
 import tensorflow as tf
-
-_HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)
 
 
 def generalized_advantage(
@@ -57,16 +53,6 @@ def clipped_value_loss(value: tf.Tensor, old_value: tf.Tensor, target: tf.Tensor
     return 0.5 * tf.reduce_mean(error)
 
 
-def gaussian_log_prob(sample: tf.Tensor, mean: tf.Tensor, log_std: tf.Tensor) -> tf.Tensor:
-    """Summed over dimensions. [B, N], [B, N], [N] -> [B]."""
-    return -tf.reduce_sum(0.5 * tf.square((sample - mean) * tf.exp(-log_std)) + log_std + _HALF_LOG_TAU, -1)
-
-
-def gaussian_entropy(log_std: tf.Tensor) -> tf.Tensor:
-    """[N] -> scalar."""
-    return tf.reduce_sum(log_std + _HALF_LOG_TAU + 0.5)
-
-
 def take(values: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
     """Each row's value at its index; unlike a gather, its gradient needs no scatter. [..., N], [...] -> [...]."""
     chosen = tf.equal(index[..., None], tf.range(values.shape[-1], dtype=index.dtype))
@@ -76,11 +62,6 @@ def take(values: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
 def one_hot(index: tf.Tensor, count: int) -> tf.Tensor:
     """In operations that every export format has. [...] -> [..., count]."""
     return tf.cast(tf.equal(index[..., None], tf.range(count, dtype=index.dtype)), tf.float32)
-
-
-def categorical_entropy(log_probs: tf.Tensor) -> tf.Tensor:
-    """[B, N] -> [B]."""
-    return -tf.reduce_sum(tf.exp(log_probs) * log_probs, -1)
 
 
 def double_q_value(chooser: tf.Tensor, values: tf.Tensor) -> tf.Tensor:

@@ -3,26 +3,29 @@
 import numpy as np
 import tensorflow as tf
 
+from tfrl.networks.base import Layer
 
-class RunningMoments:
+
+class RunningMoments(Layer):
     """The mean and spread of everything seen so far, element by element (Chan et al.'s parallel update)."""
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
-        self._count, self._mean, self._variance = (tf.Variable(np.zeros(shape), trainable=False) for _ in range(3))
+    def __init__(self, shape: tuple[int, ...], name: str = "moments") -> None:
+        super().__init__(name)
+        self.output_shape = (None, *shape)
+        self._count, self._mean, self._variance = (
+            self.add_state(exact, np.zeros(shape), "float64") for exact in ("count", "exact_mean", "variance")
+        )
         # float32 copies: all that acting reads, and all that an export holds.
-        self.mean = tf.Variable(tf.zeros(shape), trainable=False)
-        self.inverse_spread = tf.Variable(tf.ones(shape), trainable=False)
-
-    @property
-    def variables(self) -> list[tf.Variable]:
-        return [self._count, self._mean, self._variance, self.mean, self.inverse_spread]
+        self.mean = self.add_state("mean", np.zeros(shape))
+        self.inverse_spread = self.add_state("inverse_spread", np.ones(shape))
 
     def inverse_magnitude(self) -> tf.Tensor:
         """One over the root mean square, or 1 while everything has been zero."""
         mean_square = self._variance + tf.square(self._mean)
         return tf.cast(tf.where(mean_square > 1e-40, tf.math.rsqrt(mean_square), 1), tf.float32)
 
-    def standardize(self, values: tf.Tensor, clip: float = 10.0) -> tf.Tensor:
+    def call(self, values: tf.Tensor, clip: float = 10.0) -> tf.Tensor:
+        """Standardises, and leaves the statistics as they are."""
         return tf.clip_by_value((values - self.mean) * self.inverse_spread, -clip, clip)
 
     def update(self, values: tf.Tensor, weight: tf.Tensor | None = None) -> None:

@@ -1,101 +1,139 @@
-"""Optimisers and schedules. Keras's Adam cannot schedule its epsilon, and counts steps where a run counts progress."""
+"""Keras's optimisers, with the learning rate as an argument of each step and names for their slots."""
 
-import math
 from collections.abc import Sequence
+from typing import Any
 
+import keras
 import tensorflow as tf
 
-from tfrl.config.settings import Schedule
-
-_BETA_1, _BETA_2 = 0.9, 0.999
+from tfrl.tensors.variables import State, Variable, named_variables
 
 
-def scheduled(start: float, schedule: Schedule, progress: tf.Tensor) -> tf.Tensor:
-    """A value that holds, or falls to zero as `progress` goes from 0 to 1."""
-    if schedule == "linear":
-        return start * (1 - progress)
-    if schedule == "cosine":
-        return start * tf.square(tf.cos(math.pi / 2 * progress))
-    return tf.constant(start, tf.float32)
+class _ForWeights(keras.Optimizer):
+    """Is built for the trainable variables in some layers or other state, and names its slots after them."""
 
-
-def ramp(start: float, end: float, fraction: float, progress: tf.Tensor) -> tf.Tensor:
-    """A straight line from `start` to `end` over the first `fraction` of the run, and `end` from then on."""
-    return start + (end - start) * (tf.minimum(progress / fraction, 1.0) if fraction else tf.ones_like(progress))
-
-
-class Adam:
-    """Kingma and Ba (2015), algorithm 1, after clipping the gradients' joint norm.
-
-    With `stacked`, the first axis of every weight is a team's, and each member's norm is clipped on its own.
-    With `staggered`, each member also counts its own steps, without which a late starter would step far too far.
-    """
-
-    def __init__(
-        self,
-        weights: Sequence[tf.Variable],
-        max_grad_norm: float | None = None,
-        stacked: bool = False,
-        staggered: bool = False,
-    ) -> None:
-        self.weights = list(weights)
-        self._max_grad_norm, self._stacked = max_grad_norm, stacked
-        self._steps = tf.Variable(tf.zeros([weights[0].shape[0], 1, 1] if staggered else [], tf.int64), trainable=False)
-        self._means = [tf.Variable(tf.zeros_like(weight), trainable=False) for weight in weights]
-        self._squares = [tf.Variable(tf.zeros_like(weight), trainable=False) for weight in weights]
+    def _build_for(self, state: Any) -> None:
+        named = {name: weight for name, weight in named_variables(state).items() if weight.trainable}
+        self._names = tuple(named)
+        self.build(list(named.values()))
 
     @property
-    def variables(self) -> list[tf.Variable]:
-        return [self._steps, *self._means, *self._squares]
+    def optimized(self) -> list[Variable]:
+        return list(self._trainable_variables)
 
-    def apply(
+    def gradients(self, tape: tf.GradientTape, loss: tf.Tensor) -> list[tf.Tensor]:
+        gradients = tape.gradient(loss, self.optimized, unconnected_gradients="zero")
+        return [tf.convert_to_tensor(gradient) for gradient in gradients]
+
+    def _by_name(self, slots: Sequence[Variable]) -> State:
+        return dict(zip(self._names, slots, strict=True))
+
+
+class Adam(_ForWeights, keras.optimizers.Adam):
+    """Kingma and Ba (2015), algorithm 1, after clipping the gradients' joint norm."""
+
+    def __init__(self, weights: Any, max_grad_norm: float | None = None) -> None:
+        super().__init__(global_clipnorm=max_grad_norm)
+        self._build_for(weights)
+
+    def named_variables(self) -> State:
+        slots = {"momentum": self._by_name(self._momentums), "velocity": self._by_name(self._velocities)}
+        return {"steps": self._steps, **slots}
+
+    def step(
         self,
         gradients: Sequence[tf.Tensor],
         learning_rate: tf.Tensor | float,
         epsilon: tf.Tensor | float = 1e-8,
         active: tf.Tensor | None = None,
     ) -> None:
-        """Of a staggered stack, only the members that are `active` move."""
-        if self._max_grad_norm is not None:
-            gradients = _clipped(gradients, self._max_grad_norm, self._stacked)
-        beta_1, beta_2 = _BETA_1, _BETA_2
-        if active is None:
-            steps = tf.cast(self._steps.assign_add(tf.ones_like(self._steps)), tf.float32)
-        else:
-            active = active[:, None, None]
-            steps = tf.cast(tf.maximum(self._steps.assign_add(tf.cast(active, tf.int64)), 1), tf.float32)
-            beta_1, beta_2 = tf.where(active, beta_1, 1.0), tf.where(active, beta_2, 1.0)
-            learning_rate = tf.where(active, learning_rate, 0.0)
-        # The bias corrections are folded into two scalars, to keep them out of the loops over weights.
-        correction = tf.sqrt(1 - _BETA_2**steps)
-        step_size, epsilon = learning_rate * correction / (1 - _BETA_1**steps), epsilon * correction
-        for weight, gradient, mean, square in zip(self.weights, gradients, self._means, self._squares, strict=True):
-            new_mean = beta_1 * mean + (1 - beta_1) * gradient
-            new_square = beta_2 * square + (1 - beta_2) * tf.square(gradient)
-            mean.assign(new_mean)
-            square.assign(new_square)
-            weight.assign_sub(step_size * new_mean / (tf.sqrt(new_square) + epsilon))
+        assert active is None, "only StaggeredAdam can leave members out"
+        # Keras adds its epsilon before the second moment's bias is corrected, and the paper adds it after.
+        count = tf.cast(self.iterations + 1, tf.float32)
+        self.learning_rate, self.epsilon = learning_rate, epsilon * tf.sqrt(1 - self.beta_2**count)
+        self.apply(gradients)
+
+    @property
+    def _steps(self) -> Variable:
+        return self._iterations
 
 
-class RMSprop:
+class StackedAdam(Adam):
+    """For weights that start with an axis of members, each of whose gradient norms is clipped on its own.
+
+    `unstacked` lists, for each member, any weights that it has alone and that lack the axis.
+    """
+
+    def __init__(
+        self, weights: Any, max_grad_norm: float | None = None, unstacked: Sequence[Sequence[Variable]] = ()
+    ) -> None:
+        super().__init__(weights)
+        owners = {id(weight): member for member, own in enumerate(unstacked) for weight in own}
+        self._owners = tuple(owners.get(id(weight)) for weight in self.optimized)
+        self._members = len(unstacked) or self.optimized[0].shape[0]
+        self._max_grad_norm = max_grad_norm
+
+    def apply(self, grads: Sequence[tf.Tensor], trainable_variables: Any = None) -> None:
+        if (limit := self._max_grad_norm) is not None:
+            owned = list(zip(grads, self._owners, strict=True))
+            norm = tf.sqrt(tf.add_n([self._squares_by_member(gradient, owner) for gradient, owner in owned]))
+            shrink = limit / tf.maximum(norm, limit)
+            grads = [
+                gradient * (shrink[:, None, None] if owner is None else shrink[owner]) for gradient, owner in owned
+            ]
+        super().apply(grads, trainable_variables)
+
+    def _squares_by_member(self, gradient: tf.Tensor, owner: int | None) -> tf.Tensor:
+        if owner is None:
+            return tf.reduce_sum(tf.square(gradient), [1, 2])
+        return tf.where(tf.range(self._members) == owner, tf.reduce_sum(tf.square(gradient)), 0.0)
+
+
+class StaggeredAdam(StackedAdam):
+    """For members that begin learning at different times. With a shared count, a late one would step far too far."""
+
+    def build(self, var_list: Sequence[Variable]) -> None:
+        super().build(var_list)
+        self._counts = self.add_variable((var_list[0].shape[0], 1, 1), dtype="int64", name="counts")
+
+    def step(
+        self,
+        gradients: Sequence[tf.Tensor],
+        learning_rate: tf.Tensor | float,
+        epsilon: tf.Tensor | float = 1e-8,
+        active: tf.Tensor | None = None,
+    ) -> None:
+        """Only the members that are `active` move; by default, all."""
+        self._active = tf.ones(self._counts.shape, tf.bool) if active is None else active[:, None, None]
+        self._counts.assign_add(tf.cast(self._active, tf.int64))
+        self.learning_rate, self.epsilon = learning_rate, epsilon
+        self.apply(gradients)
+
+    def update_step(self, gradient: tf.Tensor, variable: Variable, learning_rate: tf.Tensor) -> None:
+        index, count = self._get_variable_index(variable), tf.cast(tf.maximum(self._counts.value, 1), tf.float32)
+        momentum, velocity = self._momentums[index].value, self._velocities[index].value
+        momentum.assign_add(tf.where(self._active, (1 - self.beta_1) * (gradient - momentum), 0.0))
+        velocity.assign_add(tf.where(self._active, (1 - self.beta_2) * (tf.square(gradient) - velocity), 0.0))
+        correction = tf.sqrt(1 - self.beta_2**count)
+        rate = tf.where(self._active, learning_rate, 0.0) * correction / (1 - self.beta_1**count)
+        self.assign_sub(variable, rate * momentum / (tf.sqrt(velocity) + self.epsilon * correction))
+
+    @property
+    def _steps(self) -> Variable:
+        return self._counts
+
+
+class RMSprop(_ForWeights, keras.optimizers.RMSprop):
     """With PyMARL's constants, after clipping the gradients' joint norm."""
 
-    def __init__(self, weights: Sequence[tf.Variable], max_grad_norm: float | None = None) -> None:
-        self.weights, self._max_grad_norm = list(weights), max_grad_norm
-        self.variables = [tf.Variable(tf.zeros_like(weight), trainable=False) for weight in weights]
+    def __init__(self, weights: Any, max_grad_norm: float | None = None) -> None:
+        # Keras adds its epsilon under the square root, so PyMARL's 1e-5 is squared.
+        super().__init__(rho=0.99, epsilon=1e-10, global_clipnorm=max_grad_norm)
+        self._build_for(weights)
 
-    def apply(self, gradients: Sequence[tf.Tensor], learning_rate: tf.Tensor | float) -> None:
-        if self._max_grad_norm is not None:
-            gradients = _clipped(gradients, self._max_grad_norm, stacked=False)
-        for weight, gradient, square in zip(self.weights, gradients, self.variables, strict=True):
-            new_square = square.assign(0.99 * square + 0.01 * tf.square(gradient))
-            weight.assign_sub(learning_rate * gradient / (tf.sqrt(new_square) + 1e-5))
+    def named_variables(self) -> State:
+        return {"velocity": self._by_name(self._velocities)}
 
-
-def _clipped(gradients: Sequence[tf.Tensor], limit: float, stacked: bool) -> list[tf.Tensor]:
-    if stacked:
-        norm = tf.sqrt(tf.add_n([tf.reduce_sum(tf.square(part), [1, 2], keepdims=True) for part in gradients]))
-    else:
-        norm = tf.linalg.global_norm(gradients)
-    shrink = limit / tf.maximum(norm, limit)
-    return [gradient * shrink for gradient in gradients]
+    def step(self, gradients: Sequence[tf.Tensor], learning_rate: tf.Tensor | float) -> None:
+        self.learning_rate = learning_rate
+        self.apply(gradients)

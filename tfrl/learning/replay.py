@@ -13,6 +13,7 @@ from tfrl.support.limits import check_memory
 from tfrl.tensors import seeds
 from tfrl.tensors.loops import where_rows
 from tfrl.tensors.rollout import Rollout, Tensors
+from tfrl.tensors.variables import State
 
 Records: TypeAlias = dict[str, Tensors]
 
@@ -64,9 +65,8 @@ class Ring:
         self._storage = _allocate(shapes, hint)
         self.added = tf.Variable(0, dtype=tf.int64, trainable=False)
 
-    @property
-    def variables(self) -> list[tf.Variable]:
-        return [self.added, *tf.nest.flatten(self._storage)]
+    def named_variables(self) -> State:
+        return {"added": self.added, "storage": self._storage}
 
     def append(self, records: Records, keep: tf.Tensor | None = None) -> None:
         """Adds the rows where `keep` holds, or all. There must be no more rows than `capacity`."""
@@ -142,9 +142,8 @@ class Replay:
             raise InputError("Replay can index about two billion entries, over all agents. Lower buffer_size.")
         self._rollouts = tf.Variable(0, dtype=tf.int64, trainable=False)
 
-    @property
-    def variables(self) -> list[tf.Variable]:
-        return [self._rollouts, *tf.nest.flatten(self._storage)]
+    def named_variables(self) -> State:
+        return {"added": self._rollouts, "storage": self._storage}
 
     @property
     def steps_added(self) -> tf.Tensor:

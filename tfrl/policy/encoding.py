@@ -4,9 +4,11 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.learning.moments import RunningMoments
-from tfrl.networks.vision import Image, Vision, image_shape
+from tfrl.networks.base import Layer
+from tfrl.networks.features import FeatureLayout, Image
+from tfrl.networks.vision import image_shape
 from tfrl.policy.actions import UNBOUNDED
-from tfrl.specs.env import ALIVE, EnvSpec, feature_count, flat_size
+from tfrl.specs.env import ALIVE, EnvSpec, flat_size
 from tfrl.specs.spaces import Leaf
 from tfrl.tensors.rollout import Tensors
 
@@ -14,13 +16,14 @@ from tfrl.tensors.rollout import Tensors
 _RAW_LIMIT = 1e9
 
 
-class Encoder:
+class Encoder(Layer):
     """Joins an observation's leaves into one vector for each agent: images, normalised Boxes and one-hot codes.
 
-    Networks that are given `vision` convolve the images. Without `convolutions`, an image is a Box like any other.
+    `layout` tells networks where each lies. Without `convolutions`, an image is a Box like any other.
     """
 
     def __init__(self, spec: EnvSpec, normalize: bool, convolutions: tuple[int, ...] = (), clip: float = 10.0) -> None:
+        super().__init__("encoder")
         self._spec, self._convolutions, self._clip = spec, convolutions, clip
         leaves = {name: leaf for name, (_, leaf) in spec.observation_leaves.items()}
         self._discretes = {name: leaf for name, leaf in leaves.items() if leaf.discrete}
@@ -36,15 +39,12 @@ class Encoder:
         # Those of the whole team, which a member that is cut from it must keep.
         self._ranges = {name: (leaves[name].low.min(), leaves[name].high.max()) for name in self._images}
         box_size = sum(flat_size(spec, leaf) for leaf in self._boxes.values())
-        self.size = feature_count(spec)
-        self.moments = RunningMoments((*spec.team_shape, box_size)) if normalize and box_size else None
-        self.vision = Vision(tuple(self._images.values()), convolutions) if self._images else None
+        self.moments = RunningMoments((*spec.team_shape, box_size), "normalizer") if normalize and box_size else None
+        shapes = {name: self._encoded_shape(leaves[name]) for name in (*self._images, *self._boxes, *self._discretes)}
+        self.layout = FeatureLayout(shapes, tuple(self._images.values()), tuple(convolutions))
+        self.output_shape = (None, *spec.team_shape, self.layout.size)
 
-    @property
-    def variables(self) -> list[tf.Variable]:
-        return self.moments.variables if self.moments else []
-
-    def __call__(self, inputs: Tensors) -> tf.Tensor:
+    def call(self, inputs: Tensors) -> tf.Tensor:
         """[..., *leaf shape] for each leaf -> [..., (agents,) size]."""
         parts = [self._pixels(inputs, name) for name in self._images]
         parts += [self._normalized(self.box_values(inputs))] if self._boxes else []
@@ -80,10 +80,9 @@ class Encoder:
 
     def member(self, spec: EnvSpec, index: int) -> "Encoder":
         """A copy for the team of one `spec`, holding only the statistics of agent `index`."""
-        encoder = Encoder(spec, self.moments is not None, self._convolutions, self._clip)
+        encoder = self.with_arguments(spec=spec)
         encoder._ranges = self._ranges
-        for own, shared in zip(encoder.variables, self.variables, strict=True):
-            own.assign(shared[index : index + 1])
+        encoder.set_weights([weight[index : index + 1] for weight in self.get_weights()])
         return encoder
 
     def flat(self, inputs: Tensors, name: str) -> tf.Tensor:
@@ -94,6 +93,14 @@ class Encoder:
             return values
         leading = values.shape[: values.shape.rank - own_rank]
         return tf.reshape(values, [-1 if size is None else size for size in leading] + [flat_size(self._spec, leaf)])
+
+    def _encoded_shape(self, leaf: Leaf) -> tuple[int, ...]:
+        """One agent's. Codes get an axis of their own where all have one length."""
+        own = leaf.shape[len(self._spec.team_shape) :]
+        if not leaf.discrete:
+            return own or (1,)
+        counts = self._spec.counts(leaf)
+        return (*own, counts[0]) if len(set(counts)) == 1 else (sum(counts),)
 
     def _image_shape(self, leaf: Leaf, shape: tuple[int, ...]) -> tuple[int, int, int, int] | None:
         bounded = bool(leaf.low.min() > -UNBOUNDED and leaf.high.max() < UNBOUNDED)
@@ -116,7 +123,7 @@ class Encoder:
     def _normalized(self, values: tf.Tensor) -> tf.Tensor:
         if self.moments is None:
             return tf.clip_by_value(values, -_RAW_LIMIT, _RAW_LIMIT)
-        return self.moments.standardize(values, self._clip)
+        return self.moments(values, clip=self._clip)
 
 
 def is_finite(values: tf.Tensor) -> tf.Tensor:

@@ -1,20 +1,20 @@
 """The deterministic policy, from raw observation to legal action. What is evaluated is what is exported."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
-import numpy as np
+import keras
 import tensorflow as tf
 
+from tfrl.networks.base import Layer, SavedByArguments, all_layers
 from tfrl.policy.actions import ActionCodec, mask_scores
 from tfrl.policy.encoding import Encoder, is_finite
+from tfrl.policy.stacking import FrameStack
 from tfrl.specs import teams
 from tfrl.specs.contract import NEXT_STATE, SCORES, STATE, VALID, Contract
-from tfrl.specs.env import MASK, EnvSpec
-from tfrl.specs.spaces import Arrays
-from tfrl.tensors.calls import FastCall
+from tfrl.specs.env import MASK, EnvSpec, describe
+from tfrl.specs.frames import unstacked_spec
+from tfrl.support.errors import InputError
 from tfrl.tensors.rollout import Tensors
 
 
@@ -26,33 +26,70 @@ class Decision(NamedTuple):
     next_state: tf.Tensor | None = None
 
 
-class Head(ABC):
+class Head(Layer):
     """The part of a policy that an algorithm supplies."""
 
     state_layout: Mapping[str, int] = {}  # the named slices of `state`, and their widths
     has_hidden_choices = False  # it branches on comparisons that no output shows, which rounding may tip
-    unexportable: str | None = None  # why no file could be this head, and the hint
+    unexportable: str | None = None  # why no file could be this head, and what to do
 
-    @abstractmethod
-    def __call__(self, features: Any, legal: tf.Tensor | None, state: tf.Tensor | None) -> Decision:
+    def __init__(self) -> None:
+        super().__init__("head")
+
+    def call(self, features: Any, legal: tf.Tensor | None, state: tf.Tensor | None) -> Decision:
         """`features` are what the policy's encoder gives."""
+        raise NotImplementedError
 
     def member(self, index: int) -> "Head":
         """A team's head for agent `index` alone, on an agent axis of size one."""
         raise NotImplementedError
 
 
-class Policy:
-    """Wraps a head in encoding, masking, action decoding and the handling of unusable input."""
+class Policy(SavedByArguments, keras.Model):
+    """Wraps a head in frame stacking, encoding, masking, action decoding and the handling of unusable input.
+
+    `spec` is the agent's. If that has stacked frames, the policy takes one observation and keeps the others in `state`.
+    """
 
     def __init__(self, spec: EnvSpec, encoder: Encoder, head: Head) -> None:
-        self.contract = Contract(spec, head.state_layout)
-        self.encoder = encoder
-        self.head = head
-        self.codec = ActionCodec(spec)
+        keras.Model.__init__(self, name="policy", dtype="float32", autocast=False)
+        self.frames = FrameStack(unstacked_spec(spec), spec.frames) if spec.frames > 1 else None
+        self.encoder, self.head, self.codec, self.spec = encoder, head, ActionCodec(spec), spec
+        history = {"frames": self.frames.size} if self.frames else {}
+        self.contract = Contract(unstacked_spec(spec), {**head.state_layout, **history})
+        head.output_shape = (None, *spec.team_shape, self.codec.continuous_size + self.codec.score_size)
+        self.built = True
 
-    def outputs(self, inputs: Tensors, checks: Sequence[tf.Tensor] = ()) -> Tensors:
-        """The contract's outputs for its inputs. A row is also invalid where a wrapper's `checks` are false.
+    def call(self, inputs: Tensors) -> Tensors:
+        """The contract's outputs for its inputs, both by name."""
+        infos = self.contract.inputs
+        if not isinstance(inputs, Mapping):
+            inputs = {next(iter(infos)): inputs}
+        if not inputs.keys() >= infos.keys():
+            raise InputError(f"The policy takes a dict of {describe(infos)}, each with a batch axis first.")
+        inputs = {name: tf.cast(inputs[name], info.dtype) for name, info in infos.items()}
+        if not self.frames:
+            return self._decide(inputs, [])
+        width = self.contract.state_size - self.frames.size
+        history = inputs[STATE][..., width:] if width else inputs[STATE]
+        stacked, following = self.frames(inputs, history)
+        own = {name: inputs[name] for name in self.spec.policy_inputs} | stacked
+        outputs = self._decide(own | ({STATE: inputs[STATE][..., :width]} if width else {}), [is_finite(history)])
+        following = tf.where(outputs[VALID][..., None] > 0, following, history)
+        return outputs | {NEXT_STATE: tf.concat([outputs[NEXT_STATE], following], -1) if width else following}
+
+    def summary(self, *, expand_nested: bool = True, **options: Any) -> None:
+        for layer in all_layers(self):
+            if isinstance(layer, Layer):
+                layer.build(None)  # Keras shows a shape only for a layer that it has seen built
+        super().summary(expand_nested=expand_nested, **options)
+
+    def for_agent(self, name: str) -> "Policy":
+        """One member's policy, with its own spaces, no agent axis and none of the others' weights."""
+        return _MemberPolicy(self, name)
+
+    def _decide(self, inputs: Tensors, checks: Sequence[tf.Tensor]) -> Tensors:
+        """A row is also invalid where `checks` are false.
 
         An invalid row acts as if the head had emitted zeros: the first legal action, or the middle of the bounds.
         Nothing mixes rows, so such a row's NaNs can run through the network and be dropped at the end.
@@ -72,33 +109,10 @@ class Policy:
             outputs[NEXT_STATE] = tf.where(keep, decision.next_state, inputs[STATE])
         return outputs | self.codec.decode(continuous, chosen)
 
-    def as_function(self, batch_size: int | None = None) -> tuple[Any, list[tf.TensorSpec]]:
-        """`outputs` as a `tf.function` without XLA, and its signature of named tensors."""
-        inputs = self.contract.inputs
-        signature = [tf.TensorSpec([batch_size, *info.shape], info.dtype, name) for name, info in inputs.items()]
-
-        def policy(*tensors: tf.Tensor) -> Tensors:
-            return self.outputs(dict(zip(inputs, tensors, strict=True)))
-
-        return tf.function(policy, input_signature=signature, autograph=False), signature
-
-    def __call__(self, inputs: Arrays) -> Arrays:
-        outputs = self._graph(*(np.asarray(inputs[name], info.dtype) for name, info in self.contract.inputs.items()))
-        return {name: value.numpy() for name, value in outputs.items()}
-
-    def for_agent(self, name: str) -> "Policy":
-        """One member's policy, with its own spaces, no agent axis and none of the others' weights."""
-        return _MemberPolicy(self, name)
-
-    @cached_property
-    def _graph(self) -> FastCall:
-        return FastCall(self.as_function()[0])
-
     def _validity(self, inputs: Tensors, legal: tf.Tensor | None, given: Sequence[tf.Tensor]) -> tf.Tensor:
         """1 or 0, as [batch, (agents,) 1]."""
-        checks = self.encoder.validity_checks(inputs) + [
-            is_finite(inputs[name]) for name in (MASK, STATE) if name in inputs
-        ]
+        checks = self.encoder.validity_checks(inputs)
+        checks += [is_finite(inputs[name]) for name in (MASK, STATE) if name in inputs]
         passed = [tf.cast(check, tf.float32) for check in (*checks, *given)]
         if MASK in inputs:
             passed += [tf.reduce_max(part, -1, keepdims=True) for part in self.codec.split(tf.cast(legal, tf.float32))]
@@ -106,26 +120,25 @@ class Policy:
 
 
 class _MemberPolicy(Policy):
-    """Pads a member's inputs to a team of one, runs that team's policy, and crops the outputs."""
+    """Pads a member's inputs to a team of one, decides as that team, and crops the outputs."""
 
     def __init__(self, team: Policy, name: str) -> None:
-        index = teams.member_index(team.contract.spec, name)
-        alone = teams.team_of_one(team.contract.spec, name)
-        self._alone = Policy(alone, team.encoder.member(alone, index), team.head.member(index))
-        self.head = self._alone.head
-        self.contract = Contract(alone.members[name], team.head.state_layout)
+        index, alone = teams.member_index(team.spec, name), teams.team_of_one(team.spec, name)
+        super().__init__(alone.members[name], team.encoder.member(alone, index), team.head.member(index))
+        self.codec = ActionCodec(alone)
+        self._padded, self._own = (Contract(spec, dict(self.head.state_layout)) for spec in (alone, self.spec))
 
-    def outputs(self, inputs: Tensors, checks: Sequence[tf.Tensor] = ()) -> Tensors:
+    def _decide(self, inputs: Tensors, checks: Sequence[tf.Tensor]) -> Tensors:
         padded = {}
-        for name, info in self._alone.contract.inputs.items():
+        for name, info in self._padded.inputs.items():
             padding = [[0, full - own] for full, own in zip(info.shape[1:], inputs[name].shape[1:], strict=True)]
             value = tf.pad(inputs[name], [[0, 0], *padding]) if any(extra for _, extra in padding) else inputs[name]
             padded[name] = tf.expand_dims(value, 1)
-        outputs = self._alone.outputs(padded, [tf.expand_dims(check, 1) for check in checks])
+        outputs = super()._decide(padded, [tf.expand_dims(check, 1) for check in checks])
         outputs = {name: tf.squeeze(value, 1) for name, value in outputs.items()}
         return {
             name: outputs[name]
             if outputs[name].shape[1:] == info.shape
             else outputs[name][:, *teams.corner(info.shape)]
-            for name, info in self.contract.outputs.items()
+            for name, info in self._own.outputs.items()
         }

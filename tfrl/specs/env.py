@@ -1,8 +1,9 @@
 """An environment's interface, and the conversion between its values and named arrays."""
 
+import json
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -120,6 +121,16 @@ class EnvSpec:
             {member["name"]: EnvSpec.from_json(member) for member in stored.get("agents", [])},
             stored.get("global_state_size", 0),
         )
+
+    def get_config(self) -> dict[str, Any]:
+        """For Keras, as text, in which it takes no key of the user's for one of its own."""
+        return {"spaces": json.dumps(self.to_json()), "frames": self.frames}
+
+    @staticmethod
+    def from_config(config: Mapping[str, Any]) -> "EnvSpec":
+        spec, frames = EnvSpec.from_json(json.loads(config["spaces"])), config["frames"]
+        members = {name: replace(member, frames=frames) for name, member in spec.members.items()}
+        return replace(spec, members=members, frames=frames)
 
 
 def _as_array(name: str, value: Any, dtype: str) -> np.ndarray:

@@ -12,7 +12,7 @@ from tfrl.tensors.calls import FastCall, compiled
 from tfrl.tensors.kernels import has_gpu
 from tfrl.tensors.loops import assign, scan, where_rows
 from tfrl.tensors.rollout import Rollout, Tensors, TimeStep
-from tfrl.training.checkpoints import Groups
+from tfrl.tensors.variables import State
 from tfrl.training.driver import EPISODES, Driver, Experience, check_finite
 
 _MOST_STEPS_PER_CALL = 2**16
@@ -43,8 +43,8 @@ class CompiledDriver(Driver):
         )
 
     @property
-    def checkpointed(self) -> Groups:
-        return {**super().checkpointed, EPISODES: tf.nest.flatten(self._episodes)}
+    def checkpointed(self) -> State:
+        return {**super().checkpointed, EPISODES: self._episodes}
 
     def collect(self, number: int) -> Rollout:
         return self._call_collect(tf.constant(number, tf.int64))
@@ -77,7 +77,7 @@ class CompiledDriver(Driver):
             number = done + tf.cast(index, tf.int64)
             episodes, rollout = play(episodes, number)
             metrics = self._agent.learn(
-                rollout, tf.cast(number / total, tf.float32), seeds.fold(self._learn_seed, number)
+                self._agent.as_seen(rollout), tf.cast(number / total, tf.float32), seeds.fold(self._learn_seed, number)
             )
             reward = tf.reduce_sum(rollout.reward, -1) if self._env.spec.members else rollout.reward
             return episodes, (reward, rollout.last, metrics)
@@ -100,7 +100,7 @@ class CompiledDriver(Driver):
 
     def _step(self, episodes: _Episodes, number: tf.Tensor) -> tuple[_Episodes, Rollout]:
         timestep = TimeStep(episodes.inputs, episodes.elapsed == 0)
-        action, agent_state, extras = self._agent.act(
+        action, agent_state, extras = self._agent.step(
             timestep, episodes.agent_state, seeds.fold(self._act_seed, number)
         )
         seed = seeds.fold(self._env_seed, number)

@@ -12,7 +12,7 @@ from tfrl.specs.spaces import Arrays
 from tfrl.support.errors import TrainingError
 from tfrl.tensors import seeds
 from tfrl.tensors.rollout import Rollout
-from tfrl.training.checkpoints import Groups
+from tfrl.tensors.variables import State
 
 EPISODES = "driver"  # the group of a checkpoint that holds the episodes in progress
 
@@ -39,8 +39,7 @@ class Driver(ABC):
         self._agent = agent
         self._settings = settings
         self._act_seed, self._env_seed, self._learn_seed, self._start_seed = (seeds.root(seed, use) for use in range(4))
-        team_shape = agent.policy.contract.spec.team_shape
-        self._fresh_state = tf.zeros([settings.num_envs, *team_shape, agent.state_size])
+        self._fresh_state = tf.zeros([settings.num_envs, *agent.spec.team_shape, agent.carried_size])
 
     @abstractmethod
     def advance(self, done: int, count: int, total: int) -> Experience:
@@ -55,7 +54,7 @@ class Driver(ABC):
         return reason
 
     @property
-    def checkpointed(self) -> Groups:
+    def checkpointed(self) -> State:
         return self._agent.model_state() | self._agent.training_state()
 
     def finish(self) -> None:  # noqa: B027 - optional

@@ -24,7 +24,7 @@ class HostDriver(Driver):
     def __init__(self, agent: Agent, settings: Settings, seed: int, envs: EnvBatch) -> None:
         super().__init__(agent, settings, seed)
         self._seed, self._envs, self._started = seed, envs, False
-        self._states = [self._fresh_state] if agent.state_size else []  # even an empty tensor costs each call time
+        self._states = [self._fresh_state] if agent.carried_size else []  # even an empty tensor costs each call time
         self._moment = np.ones(1 + settings.num_envs, np.int64)  # the step's number, then each copy's `first`
         self.compiled_functions = [compiled(self._act), compiled(self._learn, with_xla=not agent.compiles_itself)]
         self._call_act = FastCall(self.compiled_functions[0])
@@ -113,9 +113,11 @@ class HostDriver(Driver):
         first, seed = moment[1:] > 0, seeds.fold(self._act_seed, moment[0])
         fresh = tf.zeros(self._fresh_state.shape)  # capturing the tensor itself would add an argument to each call
         state = where_rows(first, fresh, states[0]) if states else fresh
-        action, state, extras = self._agent.act(TimeStep(inputs, first), state, seed)
+        action, state, extras = self._agent.step(TimeStep(inputs, first), state, seed)
         return action | ({NEXT_STATE: state} if states else {}) | {_EXTRA + name: one for name, one in extras.items()}
 
     def _learn(self, rollout: Rollout, counters: tf.Tensor) -> Tensors:
         number, total = tf.unstack(counters)
-        return self._agent.learn(rollout, tf.cast(number / total, tf.float32), seeds.fold(self._learn_seed, number))
+        return self._agent.learn(
+            self._agent.as_seen(rollout), tf.cast(number / total, tf.float32), seeds.fold(self._learn_seed, number)
+        )

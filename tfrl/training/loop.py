@@ -10,8 +10,9 @@ import msgspec
 import numpy as np
 
 from tfrl.agents.base import Agent
-from tfrl.config.settings import Settings
+from tfrl.config.resolution import Config
 from tfrl.envs.host import HostEnv
+from tfrl.policy.tracing import TracedPolicy
 from tfrl.support.errors import Interrupted, diverged
 from tfrl.support.text import resume_command, say
 from tfrl.tensors import seeds
@@ -38,14 +39,15 @@ class _State(msgspec.Struct):
 
 class RunLoop:
     def __init__(
-        self, folder: Path, agent: Agent, driver: Driver, settings: Settings, make_env: Callable[[], HostEnv], seed: int
+        self, folder: Path, config: Config, agent: Agent, driver: Driver, make_env: Callable[[], HostEnv]
     ) -> None:
+        settings = config.settings
         self._folder, self._agent, self._driver, self._settings = folder, agent, driver, settings
-        self._make_env, self._seed = make_env, seed
-        self._checkpoints = Checkpoints(folder)
+        self._make_env, self._seed = make_env, config.seed
+        self._checkpoints = Checkpoints(folder, config.algo)
         self._groups = driver.checkpointed
         self._iteration_steps = settings.iteration_steps
-        self._sampled = SampledPolicy(agent) if settings.eval_sampled else None
+        self._policy = SampledPolicy(agent) if settings.eval_sampled else TracedPolicy(agent.policy)
         self._state = _State(Statistics([0.0] * settings.num_envs))
         self._done = 0
 
@@ -59,7 +61,7 @@ class RunLoop:
         return self._state.timed_steps / self._state.timed_seconds if self._state.timed_steps else None
 
     def restore(self) -> None:
-        step, state = self._checkpoints.restore(self._groups, optional=[EPISODES, *self._agent.episodic])
+        step, state, _ = self._checkpoints.restore(self._groups, optional=[EPISODES, *self._agent.episodic])
         self._done, self._state = step // self._iteration_steps, msgspec.json.decode(state, type=_State)
         if not self._driver.resumes_episodes:
             self._state.statistics.open_returns = [0.0] * self._settings.num_envs
@@ -144,9 +146,9 @@ class RunLoop:
         return has_new_episodes and target is not None and statistics.episodes >= 10 and (recent or 0) >= target
 
     def _evaluate(self) -> float:
-        policy = self._sampled or self._agent.policy
-        if self._sampled:
-            self._sampled.reseed(self._seed, self._done)
+        policy = self._policy
+        if isinstance(policy, SampledPolicy):
+            policy.reseed(self._seed, self._done)
         evaluation = evaluate(policy, policy.contract, self._make_env, self._settings.eval_episodes, _PERIODIC_SEED)
         score, target = float(evaluation.returns.mean()), self._settings.target_return
         self._state.reached_target = target is not None and score >= target

@@ -1,4 +1,4 @@
-"""One agent on several devices or machines. Replicas play their own episodes, and pool gradients and statistics.
+"""One agent on several devices or machines. Replicas play their own episodes, and average their gradients.
 
 A collective operation inside XLA aborts a CPU worker, so only the steps between them are compiled.
 """
@@ -12,15 +12,15 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.agents.base import Agent, ReplicableAgent
-from tfrl.agents.stacked import StackingAgent
 from tfrl.config.settings import Settings
 from tfrl.support.errors import TrainingError
 from tfrl.support.text import say
 from tfrl.tensors import seeds
 from tfrl.tensors.calls import compiled
-from tfrl.tensors.loops import take_rows
+from tfrl.tensors.loops import assign, take_rows
 from tfrl.tensors.rollout import Rollout, Tensors
-from tfrl.training.checkpoints import Groups
+from tfrl.tensors.variables import State
+from tfrl.training import checkpoints
 from tfrl.training.cluster import Cluster
 from tfrl.training.driver import Driver, Experience, check_finite
 
@@ -29,35 +29,34 @@ class Replica:
     """`driver` only collects. Gradients and metrics travel as one vector, to need one collective operation."""
 
     def __init__(self, agent: Agent, driver: Driver, seed: int) -> None:
-        learner = agent.inner if isinstance(agent, StackingAgent) else agent
-        assert isinstance(learner, ReplicableAgent)
-        self.agent, self.driver, self._learner, self._seed = agent, driver, learner, seeds.root(seed, 2)
+        assert isinstance(agent, ReplicableAgent)
+        self.agent, self.driver, self._seed = agent, driver, seeds.root(seed, 2)
         self.measure, self.plan, self.gradients, self.apply = (
             compiled(step) for step in (self._measure, self._plan, self._gradients, self._apply)
         )
 
-    def _seen(self, rollout: Rollout) -> Rollout:
-        return self.agent.stacked(rollout) if isinstance(self.agent, StackingAgent) else rollout
-
     def _measure(self, rollout: Rollout) -> Tensors:
         episodes = {"reward": rollout.reward, "last": tf.cast(rollout.last, tf.float32)}
-        return self._learner.measurements(self._seen(rollout)) | episodes
+        return self.agent.measurements(self.agent.as_seen(rollout)) | episodes
 
     def _plan(self, rollout: Rollout, gathered: Tensors, number: tf.Tensor) -> tuple[Tensors, tf.Tensor]:
-        return self._learner.plan(self._seen(rollout), gathered, seeds.fold(self._seed, number))
+        return self.agent.plan(self.agent.as_seen(rollout), gathered, seeds.fold(self._seed, number))
 
     def _gradients(self, plan: tuple[Tensors, tf.Tensor], index: tf.Tensor, progress: tf.Tensor) -> tf.Tensor:
         batch = take_rows(plan[0], take_rows(plan[1], index))
-        results = {part: self._learner.gradients(part, batch, progress) for part in self._learner.parts}
-        self._layout = tf.nest.map_structure(tf.TensorSpec.from_tensor, results)
-        return tf.concat([tf.reshape(part, [-1]) for part in tf.nest.flatten(results)], 0)
+        results = {part: self.agent.gradients(part, batch, progress) for part in self.agent.parts}
+        sent = results, [variable.read_value() for variable in self.agent.batch_statistics()]
+        self._layout = tf.nest.map_structure(tf.TensorSpec.from_tensor, sent)
+        return tf.concat([tf.reshape(part, [-1]) for part in tf.nest.flatten(sent)], 0)
 
     def _apply(self, vector: tf.Tensor, progress: tf.Tensor) -> Tensors:
         shapes = [spec.shape for spec in tf.nest.flatten(self._layout)]
         pieces = map(tf.reshape, tf.split(vector, [shape.num_elements() for shape in shapes]), shapes)
         metrics: Tensors = {}
-        for part, (gradients, own) in tf.nest.pack_sequence_as(self._layout, list(pieces)).items():
-            self._learner.apply(part, gradients, progress)
+        results, statistics = tf.nest.pack_sequence_as(self._layout, list(pieces))
+        assign(self.agent.batch_statistics(), statistics)
+        for part, (gradients, own) in results.items():
+            self.agent.apply_gradients(part, gradients, progress)
             metrics |= own
         return metrics
 
@@ -75,7 +74,7 @@ class ReplicatedDriver(Driver):
         )
 
     @property
-    def checkpointed(self) -> Groups:
+    def checkpointed(self) -> State:
         return _shared_groups(self._agent)
 
     def advance(self, done: int, count: int, total: int) -> Experience:
@@ -101,7 +100,7 @@ class ReplicatedDriver(Driver):
         """A digest of the weights, which all replicas must share, as they must `context`."""
         digests = []
         for replica in self._replicas:
-            weights = b"".join(variable.numpy().tobytes() for variable in tf.nest.flatten(replica.agent.model_state()))
+            weights = b"".join(array.tobytes() for array in checkpoints.snapshot(replica.agent.model_state()).values())
             digests.append(hashlib.sha256(weights + repr(context).encode()).hexdigest()[:15])
         with _collectively():
             everyones = self._everyones(tf.constant([int(digest, 16) for digest in digests], tf.int64)).numpy()
@@ -118,10 +117,9 @@ class ReplicatedDriver(Driver):
 
     def _start(self, done: int, total: int) -> None:
         """Only the first replica was restored, or given another run's weights."""
-        first, *others = (tf.nest.flatten(_shared_groups(replica.agent)) for replica in self._replicas)
-        for variables in others:
-            for own, given in zip(variables, first, strict=True):
-                own.assign(given)
+        first = checkpoints.snapshot(self.checkpointed)
+        for replica in self._replicas[1:]:
+            checkpoints.assign(_shared_groups(replica.agent), first)
         self._check_identical((done, total, self._settings))
         self._started = True
 
@@ -146,7 +144,7 @@ class ReplicatedDriver(Driver):
         return self._cluster.gather(self._each(lambda _, value: value[None], tf.unstack(values)), axis=0)
 
 
-def _shared_groups(agent: Agent) -> Groups:
+def _shared_groups(agent: Agent) -> State:
     groups = agent.model_state() | agent.training_state()
     return {name: variables for name, variables in groups.items() if name not in agent.episodic}
 

@@ -13,7 +13,7 @@ from tfrl.tensors.rollout import Tensors, TimeStep
 
 class SampledPolicy:
     def __init__(self, agent: Agent) -> None:
-        self.contract = Contract(agent.policy.contract.spec, {"acting": agent.state_size + 1})
+        self.contract = Contract(agent.policy.contract.spec, {"acting": agent.carried_size + 1})
         self._agent = agent
         self._act = compiled(self._outputs)
         self._seed = seeds.root(0, 0)
@@ -29,5 +29,5 @@ class SampledPolicy:
         # The state's last element is 0 only at the start of an episode, which tells the agent `first`.
         state, started = inputs[STATE][..., :-1], inputs[STATE][..., -1:]
         first = tf.reshape(started, [started.shape[0], -1])[:, 0] == 0
-        action, state, _ = self._agent.act(TimeStep(inputs, first), state, seed)
+        action, state, _ = self._agent.step(TimeStep(inputs, first), state, seed)
         return action | {NEXT_STATE: tf.concat([state, tf.ones_like(started)], -1)}

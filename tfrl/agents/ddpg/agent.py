@@ -1,54 +1,58 @@
 """DDPG. With twin critics, target noise and a policy delay, it is TD3. Actions here are on the scale of -1 to 1."""
 
-import math
-
 import numpy as np
 import tensorflow as tf
 
-from tfrl.agents.ddpg.learner import ActorCritic, squashed
+from tfrl.agents.ddpg.learner import ActorCritic, make_actor, squashed
 from tfrl.agents.ddpg.settings import DDPGSettings
 from tfrl.agents.off_policy import OffPolicyAgent
-from tfrl.learning.optimizers import ramp
+from tfrl.learning.distributions import ornstein_uhlenbeck
 from tfrl.learning.replay import Transitions
-from tfrl.networks.mlp import StackedMLP
-from tfrl.policy.actions import UNBOUNDED, ActionCodec
+from tfrl.learning.schedules import ramp
+from tfrl.networks.builder import NetworkBuilder
+from tfrl.networks.dense import Network
+from tfrl.policy.actions import UNBOUNDED
 from tfrl.policy.model import Decision, Head, Policy
 from tfrl.specs.env import EnvSpec, TensorInfo
 from tfrl.support.errors import InputError
 from tfrl.tensors import seeds
 from tfrl.tensors.rollout import Tensors, TimeStep
+from tfrl.tensors.variables import State
 
 
 class ActorHead(Head):
-    def __init__(self, actor: StackedMLP, squash: str) -> None:
-        self._actor, self._squash = actor, squash
+    def __init__(self, actor: Network, squash: str) -> None:
+        super().__init__()
+        self.actor, self._squash = actor, squash
 
-    def __call__(self, features: tf.Tensor, legal: tf.Tensor | None, state: tf.Tensor | None) -> Decision:
-        return Decision(continuous=squashed(self._actor(features), self._squash))
+    def call(self, features: tf.Tensor, legal: tf.Tensor | None, state: tf.Tensor | None) -> Decision:
+        return Decision(continuous=squashed(self.actor(features), self._squash))
 
     def member(self, index: int) -> "ActorHead":
-        return ActorHead(self._actor.member(index), self._squash)
-
-
-def ornstein_uhlenbeck(previous: tf.Tensor, theta: float, dt: float, seed: tf.Tensor) -> tf.Tensor:
-    """One step of the process with unit sigma."""
-    return (1 - theta * dt) * previous + math.sqrt(dt) * seeds.normal(previous.shape, seed)
+        return ActorHead(self.actor.member(index), self._squash)
 
 
 class DDPG(OffPolicyAgent):
-    def __init__(self, spec: EnvSpec, settings: DDPGSettings, rng: np.random.Generator) -> None:
-        check_actions(spec, "ddpg and td3")
-        size = ActionCodec(spec).continuous_size
-        super().__init__(spec, settings, {"unit": TensorInfo((*spec.team_shape, size), "float32")})
-        self.settings = settings
-        self.state_size = size if settings.noise == "ou" else 0
-        self.learner = ActorCritic(spec.team_shape, self.encoder, size, settings, rng)
-        self.policy = Policy(spec, self.encoder, ActorHead(self.learner.actor, settings.squash))
+    settings: DDPGSettings
 
-    def model_state(self) -> dict[str, list[tf.Variable]]:
+    def __init__(self, spec: EnvSpec, settings: DDPGSettings, builder: NetworkBuilder) -> None:
+        check_actions(spec, "ddpg and td3")
+        super().__init__(spec, settings, builder)
+        size = self.codec.continuous_size
+        self.stored_extras = {"unit": TensorInfo((*spec.team_shape, size), "float32")}
+        self.state_size = size if settings.noise == "ou" else 0
+        actor = make_actor(builder, self.encoder.layout, size, settings, spec.team_shape)
+        self.learner = ActorCritic(actor, builder, self.encoder.layout, settings)
+        self.policy = Policy(spec, self.encoder, ActorHead(actor, settings.squash))
+
+    def start_training(self) -> None:
+        super().start_training()
+        self.learner.start_training()
+
+    def model_state(self) -> State:
         return self.learner.model_state() | super().model_state()
 
-    def training_state(self) -> dict[str, list[tf.Variable]]:
+    def training_state(self) -> State:
         return self.learner.training_state() | super().training_state()
 
     def act(self, timestep: TimeStep, state: tf.Tensor, seed: tf.Tensor) -> tuple[Tensors, tf.Tensor, Tensors]:

@@ -1,16 +1,19 @@
 """DDPG's and TD3's updates on encoded transitions, for one actor or a stack of them. Actions span -1 to 1."""
 
-import numpy as np
 import tensorflow as tf
 
 from tfrl.agents.ddpg.settings import DDPGSettings
 from tfrl.learning import losses
-from tfrl.learning.optimizers import Adam, scheduled
+from tfrl.learning.optimizers import Adam, StaggeredAdam
 from tfrl.learning.replay import EncodedBatch
-from tfrl.networks.mlp import StackedMLP, move_towards, weights_of
-from tfrl.policy.encoding import Encoder
+from tfrl.learning.schedules import scheduled
+from tfrl.networks.base import Layer, clone, move_towards, regularization
+from tfrl.networks.builder import NetworkBuilder
+from tfrl.networks.dense import Network
+from tfrl.networks.features import FeatureLayout
 from tfrl.tensors import seeds
 from tfrl.tensors.rollout import Tensors
+from tfrl.tensors.variables import State
 
 _LAST_LAYER_BOUND = 3e-3  # so that the first actions are central and the first values near zero
 
@@ -19,44 +22,45 @@ def squashed(output: tf.Tensor, squash: str) -> tf.Tensor:
     return tf.tanh(output if squash == "tanh" else output / 2)  # 2 sigmoid(x) - 1 = tanh(x / 2)
 
 
-def value_of(critic: StackedMLP, features: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
-    return tf.squeeze(critic(tf.concat([features, action], -1)), -1)
+def value_of(critic: Network, features: tf.Tensor, action: tf.Tensor, training: bool = False) -> tf.Tensor:
+    return tf.squeeze(critic(tf.concat([features, action], -1), training=training), -1)
 
 
-class ActorCritic:
-    def __init__(
-        self,
-        stack: tuple[int, ...],
-        encoder: Encoder,
-        size: int,
-        settings: DDPGSettings,
-        rng: np.random.Generator,
-        staggered: bool = False,
-    ) -> None:
-        """With `staggered`, members may begin learning at different times: see `Adam`."""
-        self.settings = settings
+def make_actor(
+    builder: NetworkBuilder, layout: FeatureLayout, size: int, settings: DDPGSettings, team_shape: tuple[int, ...]
+) -> Network:
+    actor = builder.network(layout, settings.hidden, size, settings.activation, team_shape, name="actor")
+    return actor.initialize_uniformly(builder.rng, _LAST_LAYER_BOUND)
 
-        def network(*sizes: int) -> StackedMLP:
-            return StackedMLP(stack, sizes, settings.activation, rng, _LAST_LAYER_BOUND, encoder.vision)
 
-        critic_hidden = settings.hidden if settings.critic_hidden is None else settings.critic_hidden
-        self.actor = network(encoder.size, *settings.hidden, size)
-        self.critics = [network(encoder.size + size, *critic_hidden, 1) for _ in range(1 + settings.twin_critics)]
-        self.target_actor, *self.target_critics = (model.clone() for model in (self.actor, *self.critics))
-        self.actor_optimizer = Adam(weights_of(self.actor), staggered=staggered)
-        self.critic_optimizer = Adam(weights_of(*self.critics), staggered=staggered)
+class ActorCritic(Layer):
+    """Gives an actor its critics, and trains both."""
+
+    def __init__(self, actor: Network, builder: NetworkBuilder, layout: FeatureLayout, settings: DDPGSettings) -> None:
+        super().__init__("learner")
+        self.actor, self.settings = actor, settings
+        hidden = settings.hidden if settings.critic_hidden is None else settings.critic_hidden
+
+        def make_critic() -> Network:
+            critic = builder.critic(layout, hidden, settings.activation, actor.team_shape, actor.output_shape[-1])
+            return critic.initialize_uniformly(builder.rng, _LAST_LAYER_BOUND)
+
+        self.critics = [make_critic() for _ in range(1 + settings.twin_critics)]
+        self.target_actor, self.target_critics = clone(actor), [clone(critic) for critic in self.critics]
+
+    def start_training(self, staggered: bool = False) -> None:
+        """With `staggered`, members may begin learning at different times."""
+        optimizer = StaggeredAdam if staggered else Adam
+        self.actor_optimizer, self.critic_optimizer = optimizer(self.actor), optimizer(self.critics)
         self.actor_loss = tf.Variable(0.0, trainable=False)  # the latest, since not every update has one
 
-    def model_state(self) -> dict[str, list[tf.Variable]]:
-        targets = weights_of(self.target_actor, *self.target_critics)
-        return {"actor": weights_of(self.actor), "critic": weights_of(*self.critics), "target": targets}
+    def model_state(self) -> State:
+        targets = {"actor": self.target_actor, "critic": self.target_critics}
+        return {"actor": self.actor, "critic": self.critics, "target": targets}
 
-    def training_state(self) -> dict[str, list[tf.Variable]]:
-        return {
-            "actor_optimizer": self.actor_optimizer.variables,
-            "critic_optimizer": self.critic_optimizer.variables,
-            "actor_loss": [self.actor_loss],
-        }
+    def training_state(self) -> State:
+        optimizers = {"actor_optimizer": self.actor_optimizer, "critic_optimizer": self.critic_optimizer}
+        return optimizers | {"actor_loss": self.actor_loss}
 
     def update(self, batch: EncodedBatch, count: tf.Tensor, progress: tf.Tensor, seed: tf.Tensor) -> Tensors:
         """One gradient step of the critics, the `count`th, and the actor's if it is due."""
@@ -65,12 +69,13 @@ class ActorCritic:
         next_action = self.target_action(batch.next_features, seed)
         next_value = self.target_value(batch.next_features, next_action)
         with tf.GradientTape() as tape:
-            values = [value_of(critic, batch.features, batch.action) for critic in self.critics]
+            values = [value_of(critic, batch.features, batch.action, training=True) for critic in self.critics]
             errors = [losses.td_error(value, batch.reward, batch.discount, next_value) for value in values]
             loss = losses.batch_mean(tf.add_n([tf.square(error) for error in errors]), batch.weight)
+            total = tf.reduce_sum(loss) + regularization(*self.critics)
         rate = settings.learning_rate if settings.critic_learning_rate is None else settings.critic_learning_rate
-        gradients = tape.gradient(loss, self.critic_optimizer.weights)
-        self.critic_optimizer.apply(gradients, rate * decay, active=batch.learning)
+        gradients = self.critic_optimizer.gradients(tape, total)
+        self.critic_optimizer.step(gradients, rate * decay, active=batch.learning)
 
         def improve() -> None:
             self._update_actor(batch, settings.learning_rate * decay)
@@ -100,12 +105,13 @@ class ActorCritic:
     def _update_actor(self, batch: EncodedBatch, rate: tf.Tensor) -> None:
         """Moves the actor up the first critic, and every target after its network."""
         with tf.GradientTape() as tape:
-            output = self.actor(batch.features)
+            output = self.actor(batch.features, training=True)
             cost = -value_of(self.critics[0], batch.features, squashed(output, self.settings.squash))
             if self.settings.saturation_penalty:  # deep in the tanh's flat part, no gradient could bring it back
                 cost += self.settings.saturation_penalty * tf.reduce_mean(tf.square(output), -1)
             loss = losses.batch_mean(cost, batch.weight)
-        self.actor_optimizer.apply(tape.gradient(loss, self.actor_optimizer.weights), rate, active=batch.learning)
+            total = tf.reduce_sum(loss) + regularization(self.actor)
+        self.actor_optimizer.step(self.actor_optimizer.gradients(tape, total), rate, active=batch.learning)
         self.actor_loss.assign(tf.reduce_mean(loss))
         for target, model in zip((self.target_actor, *self.target_critics), (self.actor, *self.critics), strict=True):
             move_towards(target, model, self.settings.tau)

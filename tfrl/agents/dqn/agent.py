@@ -1,50 +1,60 @@
 """DQN: one Q-value for each action, explored ε-greedily over the legal ones."""
 
-import numpy as np
 import tensorflow as tf
 
 from tfrl.agents.dqn.learner import QLearner
 from tfrl.agents.dqn.settings import DQNSettings
 from tfrl.agents.off_policy import OffPolicyAgent
-from tfrl.learning.optimizers import ramp
 from tfrl.learning.replay import Transitions
-from tfrl.networks.mlp import StackedMLP, weights_of
+from tfrl.learning.schedules import ramp
+from tfrl.networks.builder import NetworkBuilder
+from tfrl.networks.dense import Network
 from tfrl.policy.actions import epsilon_greedy
 from tfrl.policy.model import Decision, Head, Policy
 from tfrl.specs.env import EnvSpec, TensorInfo
 from tfrl.support.errors import InputError
 from tfrl.tensors.rollout import Tensors, TimeStep
+from tfrl.tensors.variables import State
 
 
 class QHead(Head):
-    def __init__(self, network: StackedMLP) -> None:
-        self._network = network
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network = network
 
-    def __call__(self, features: tf.Tensor, legal: tf.Tensor | None, state: tf.Tensor | None) -> Decision:
-        return Decision(scores=self._network(features))
+    def call(self, features: tf.Tensor, legal: tf.Tensor | None, state: tf.Tensor | None) -> Decision:
+        return Decision(scores=self.network(features))
 
     def member(self, index: int) -> "QHead":
-        return QHead(self._network.member(index))
+        return QHead(self.network.member(index))
 
 
 class DQN(OffPolicyAgent):
-    def __init__(self, spec: EnvSpec, settings: DQNSettings, rng: np.random.Generator) -> None:
+    settings: DQNSettings
+
+    def __init__(self, spec: EnvSpec, settings: DQNSettings, builder: NetworkBuilder) -> None:
         if len(spec.choices) != 1 or len(spec.action_leaves) != 1:
             raise InputError(
                 "dqn needs a Discrete action space. Use td3, ddpg or ppo, or the environment's discrete form if it has "
                 "one (--env-arg actions=discrete for tfrl/Power-v0)."
             )
-        super().__init__(spec, settings, {"chosen": TensorInfo(spec.team_shape, "int64")})
-        self.settings = settings
-        self.learner = QLearner(spec.team_shape, self.encoder, self.codec.score_size, settings, rng)
-        self.policy = Policy(spec, self.encoder, QHead(self.learner.network))
+        super().__init__(spec, settings, builder)
+        self.stored_extras = {"chosen": TensorInfo(spec.team_shape, "int64")}
+        network = builder.network(
+            self.encoder.layout, settings.hidden, self.codec.score_size, settings.activation, spec.team_shape
+        )
+        self.learner = QLearner(network.initialize_uniformly(builder.rng), settings)
+        self.policy = Policy(spec, self.encoder, QHead(network))
 
-    def model_state(self) -> dict[str, list[tf.Variable]]:
-        networks = {"network": weights_of(self.learner.network), "target": weights_of(self.learner.target)}
-        return networks | super().model_state()
+    def start_training(self) -> None:
+        super().start_training()
+        self.learner.start_training()
 
-    def training_state(self) -> dict[str, list[tf.Variable]]:
-        return {"optimizer": self.learner.optimizer.variables} | super().training_state()
+    def model_state(self) -> State:
+        return self.learner.model_state() | super().model_state()
+
+    def training_state(self) -> State:
+        return self.learner.training_state() | super().training_state()
 
     def act(self, timestep: TimeStep, state: tf.Tensor, seed: tf.Tensor) -> tuple[Tensors, tf.Tensor, Tensors]:
         values = self.learner.network(self.encoder(timestep.inputs))

@@ -7,14 +7,17 @@ from tfrl.agents.base import Agent
 from tfrl.agents.metalight.gradients import global_gradient, individual_gradient
 from tfrl.agents.metalight.network import FrapHead, FrapNetwork, JunctionEncoder, q_values
 from tfrl.agents.metalight.settings import FrapSettings, MetaLightSettings
-from tfrl.learning.optimizers import Adam, scheduled
+from tfrl.learning.optimizers import Adam
 from tfrl.learning.replay import Records, Ring
+from tfrl.learning.schedules import scheduled
+from tfrl.networks.builder import NetworkBuilder
 from tfrl.policy.actions import ActionCodec, epsilon_greedy, mask_scores
 from tfrl.policy.model import Policy
 from tfrl.specs.env import EnvSpec, TensorInfo, zeros
 from tfrl.tensors import seeds
 from tfrl.tensors.loops import join_leading, when
 from tfrl.tensors.rollout import Rollout, Tensors, TimeStep
+from tfrl.tensors.variables import State
 
 _FLOAT, _INDEX = TensorInfo((), "float32"), TensorInfo((), "int64")
 
@@ -22,26 +25,34 @@ _FLOAT, _INDEX = TensorInfo((), "float32"), TensorInfo((), "int64")
 class Frap(Agent):
     """`learners` sets of parameters, each with an equal share of the environments. Alone, FRAP++ has one."""
 
-    def __init__(self, spec: EnvSpec, settings: FrapSettings, rng: np.random.Generator) -> None:
-        self.settings, self.encoder, self.codec = settings, JunctionEncoder(spec), ActionCodec(spec)
-        self.network = FrapNetwork(rng)
+    settings: FrapSettings
+
+    def __init__(self, spec: EnvSpec, settings: FrapSettings, builder: NetworkBuilder) -> None:
+        super().__init__(spec, settings, builder)
+        self.encoder, self.codec = JunctionEncoder(spec), ActionCodec(spec)
+        self.network = FrapNetwork().initialize(builder.rng)
         self.policy = Policy(spec, self.encoder, FrapHead(self.network))
         self.shared = self.network.parameters.value
-        self.individual, self.target = (tf.Variable(self._copies(), trainable=False) for _ in range(2))
-        self.adam = Adam([self.individual]) if settings.optimizer == "adam" else None
+
+    def start_training(self) -> None:
+        spec, settings = self.spec, self.settings
+        self.individual, self.target = tf.Variable(self._copies()), tf.Variable(self._copies(), trainable=False)
+        self.adam = Adam({"individual": self.individual}) if settings.optimizer == "adam" else None
         step = {"action": _INDEX, "reward": _FLOAT, "terminated": TensorInfo((), "bool")}
         fields = {"inputs": spec.policy_inputs, "next_inputs": spec.policy_inputs, "step": step}
         self.replay = Ring(fields, settings.buffer_size * settings.num_envs, "Lower buffer_size.")
         self.updates, self.episodes = (tf.Variable(0, dtype=tf.int64, trainable=False) for _ in range(2))
-        self.loss = tf.Variable(0.0, trainable=False)  # the latest, since some decisions bring no update
+        self.latest_loss = tf.Variable(0.0, trainable=False)  # the latest, since some decisions bring no update
 
-    def model_state(self) -> dict[str, list[tf.Variable]]:
-        return {"network": [self.shared]}
+    def model_state(self) -> State:
+        return {"network": self.network}
 
-    def training_state(self) -> dict[str, list[tf.Variable]]:
-        counters = [self.updates, self.episodes, self.loss]
-        learners = [self.individual, self.target, *(self.adam.variables if self.adam else [])]
-        return {"learners": learners, "replay": self.replay.variables, "counters": counters}
+    def training_state(self) -> State:
+        return {
+            "learners": {"individual": self.individual, "target": self.target, "optimizer": self.adam},
+            "replay": self.replay,
+            "counters": {"updates": self.updates, "episodes": self.episodes, "loss": self.latest_loss},
+        }
 
     def prepare(self) -> None:
         self.individual.assign(self._copies())
@@ -68,7 +79,7 @@ class Frap(Agent):
         decisions = self._record(rollout)
         self._adapt(decisions > self.settings.warmup_steps, decisions, progress, seed)
         self.shared.assign(self.individual[0])
-        return {"loss": self.loss.value(), "epsilon": self.epsilon}
+        return {"loss": self.latest_loss.value(), "epsilon": self.epsilon}
 
     def sample(self, newest: tf.Tensor, seed: tf.Tensor) -> Records:
         """Each learner's own draws from its environments' `newest` decisions, with their targets."""
@@ -98,10 +109,10 @@ class Frap(Agent):
             self._remember_step(before, batch, rate)
             gradient, loss = individual_gradient(before, batch, settings.gradient_clip)
             if self.adam:
-                self.adam.apply([gradient], rate)
+                self.adam.step([gradient], rate)
             else:
                 self.individual.assign_sub(rate * gradient)
-            self.loss.assign(loss)
+            self.latest_loss.assign(loss)
             is_copied = self.updates.assign_add(1) % settings.target_period == 0
             self.target.assign(tf.where(is_copied, self.individual, self.target))
 
@@ -118,9 +129,10 @@ class MetaLight(Frap):
 
     settings: MetaLightSettings
 
-    def __init__(self, spec: EnvSpec, settings: MetaLightSettings, rng: np.random.Generator) -> None:
-        super().__init__(spec, settings, rng)
-        self.optimizer = Adam([self.shared])
+    def start_training(self) -> None:
+        super().start_training()
+        spec, settings = self.spec, self.settings
+        self.optimizer = Adam(self.network)
         self.pending = tf.Variable(0, dtype=tf.int64, trainable=False)  # individual steps since the start was copied
         self.global_loss = tf.Variable(0.0, trainable=False)
         batch = settings.learners, settings.batch_size
@@ -132,8 +144,8 @@ class MetaLight(Frap):
         }
         self.trail = Ring(fields if settings.second_order else {}, settings.global_period, "Lower global_period.")
 
-    def training_state(self) -> dict[str, list[tf.Variable]]:
-        held = [*self.optimizer.variables, self.pending, self.global_loss, *self.trail.variables]
+    def training_state(self) -> State:
+        held = {"optimizer": self.optimizer, "pending": self.pending, "loss": self.global_loss, "trail": self.trail}
         return super().training_state() | {"global": held}
 
     def learn(self, rollout: Rollout, progress: tf.Tensor, seed: tf.Tensor) -> Tensors:
@@ -150,7 +162,7 @@ class MetaLight(Frap):
         )
         self.target.assign(tf.where(taken == length, self._copies(), self.target))
         self.updates.assign(tf.where(taken == length, np.int64(0), self.updates))
-        return {"loss": self.loss.value(), "global_loss": self.global_loss.value(), "epsilon": self.epsilon}
+        return {"loss": self.latest_loss.value(), "global_loss": self.global_loss.value(), "epsilon": self.epsilon}
 
     def _remember_step(self, parameters: tf.Tensor, batch: Records, rate: tf.Tensor) -> None:
         self.pending.assign_add(1)
@@ -170,7 +182,7 @@ class MetaLight(Frap):
         gradient = tf.clip_by_value(gradient, -clip, clip)
         rate = scheduled(settings.global_learning_rate, settings.global_schedule, progress)
         if settings.global_optimizer == "adam":
-            self.optimizer.apply([gradient], rate)
+            self.optimizer.step([gradient], rate)
         else:
             self.shared.assign_sub(rate * gradient)
         self.individual.assign(self._copies())

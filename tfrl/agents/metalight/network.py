@@ -2,10 +2,10 @@
 
 import math
 
-import keras
 import numpy as np
 import tensorflow as tf
 
+from tfrl.networks.base import Layer
 from tfrl.policy.actions import mask_scores
 from tfrl.policy.encoding import Encoder
 from tfrl.policy.model import Decision, Head
@@ -42,23 +42,25 @@ class JunctionEncoder(Encoder):
             )
         super().__init__(spec, normalize=False)
 
-    def __call__(self, inputs: Tensors) -> Tensors:
+    def call(self, inputs: Tensors) -> Tensors:
         seen = {name: tf.cast(inputs[f"observation_{name}"], tf.float32) for name in _ENTRIES}
         flags = {name: tf.cast(values > 0.5, tf.float32) for name, values in seen.items()}
         return flags | {"count": tf.clip_by_value(seen["count"], 0.0, 1e6)}
 
 
-class FrapNetwork(keras.Model):
+class FrapNetwork(Layer):
     """Its 1,369 parameters are one vector, so that a stack of tasks' copies is one matrix."""
 
-    def __init__(self, rng: np.random.Generator) -> None:
-        super().__init__()
+    def __init__(self) -> None:
+        super().__init__("network")
+        self.parameters = self.add_weight((sum(map(math.prod, _SHAPES.values())),), "zeros", name="parameters")
+
+    def initialize(self, rng: np.random.Generator) -> "FrapNetwork":
         bounds = {name: math.sqrt(6 / sum(shape)) for name, shape in _DENSE.items()}
         bounds |= {"green_codes": 0.05, "relation_codes": 0.05}
         parts = [rng.uniform(-1, 1, math.prod(shape)) * bounds.get(name, 0) for name, shape in _SHAPES.items()]
-        start = np.concatenate(parts)
-        self.parameters = self.add_weight(shape=start.shape, initializer=keras.initializers.Constant(start))
-        self.built = True
+        self.parameters.assign(np.concatenate(parts).astype(np.float32))
+        return self
 
     def call(self, junction: Tensors) -> tf.Tensor:
         return q_values(self.parameters.value, junction)
@@ -66,11 +68,12 @@ class FrapNetwork(keras.Model):
 
 class FrapHead(Head):
     def __init__(self, network: FrapNetwork) -> None:
-        self._network = network
+        super().__init__()
+        self.network = network
 
-    def __call__(self, features: Tensors, legal: tf.Tensor | None, state: tf.Tensor | None) -> Decision:
+    def call(self, features: Tensors, legal: tf.Tensor | None, state: tf.Tensor | None) -> Decision:
         # Phases with equal lanes tie, but rounding would break the tie, and differently in each runtime.
-        scores = self._network(features)
+        scores = self.network(features)
         best = tf.reduce_max(mask_scores(scores, legal), -1, keepdims=True)
         return Decision(scores=tf.where(scores >= best - _TIE * tf.maximum(tf.abs(best), 1.0), best, scores))
 

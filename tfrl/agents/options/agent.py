@@ -8,60 +8,76 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.agents.base import Agent, team_refusal
-from tfrl.agents.ddpg.agent import ornstein_uhlenbeck
-from tfrl.agents.options import storage
-from tfrl.agents.options.controllers import Controller, Tabular
-from tfrl.agents.options.hierarchy import Hierarchy
+from tfrl.agents.options import covering, storage
+from tfrl.agents.options.controllers import Controller
+from tfrl.agents.options.hierarchy import OptionsPolicy
+from tfrl.agents.options.learners import LEARNERS, Learner, TabularQ
 from tfrl.agents.options.memory import Memory
 from tfrl.agents.options.settings import OptionsSettings
-from tfrl.agents.options.slots import Rule, rule_without_function, rules_for
 from tfrl.agents.options.transfer import put_options
-from tfrl.agents.options.views import ViewEncoder, Views
+from tfrl.agents.options.views import Views
+from tfrl.learning.distributions import ornstein_uhlenbeck
 from tfrl.learning.moments import RunningMoments
 from tfrl.learning.replay import EncodedBatch, Records
-from tfrl.policy.actions import ActionCodec, epsilon_greedy
-from tfrl.policy.model import Policy
+from tfrl.networks.builder import NetworkBuilder
+from tfrl.policy.actions import epsilon_greedy
 from tfrl.specs.env import EnvSpec, TensorInfo
 from tfrl.support.text import say
 from tfrl.tensors import seeds
 from tfrl.tensors.calls import compiled
 from tfrl.tensors.loops import join_leading, scan
 from tfrl.tensors.rollout import Rollout, Tensors, TimeStep
+from tfrl.tensors.variables import State
 
 _MOST_RANKED_ROWS = 100_000
+_LEVELS = ("high", "primitive", "options")
 
 
 class Options(Agent):
-    def __init__(self, spec: EnvSpec, settings: OptionsSettings, rng: np.random.Generator) -> None:
+    settings: OptionsSettings
+
+    def __init__(self, spec: EnvSpec, settings: OptionsSettings, builder: NetworkBuilder) -> None:
+        super().__init__(spec, settings, builder)
         if spec.members:
             raise team_refusal("options")
-        self.encoder, self.codec = ViewEncoder(spec, settings), ActionCodec(spec)
-        self.hierarchy = Hierarchy(spec, self.encoder, settings, rng)
-        self.settings, self.slots = self.hierarchy.settings, self.hierarchy.slots
-        self.policy = Policy(spec, self.encoder, self.hierarchy)
-        size = self.codec.continuous_size
-        self.state_size = 2 + size  # the option, its age, and the exploration noise
-        action = TensorInfo((size,), "float32") if size else TensorInfo((), "int64")
-        self.memory = Memory(spec, action, settings, 1 + self.slots.size)
+        self.policy = OptionsPolicy(spec, settings, builder)
+        self.encoder, self.hierarchy, self.codec = self.policy.encoder, self.policy.head, self.policy.codec
+        self.settings, self.slots = self.hierarchy.settings, self.hierarchy.slots  # with each `auto` settled
+        self.state_size = 2 + self.codec.continuous_size  # the option, its age, and the exploration noise
         self.reward_moments = RunningMoments(())
+
+        def learner(method: str, controller: Controller, rate: float | None) -> Learner:
+            return LEARNERS[method](controller, rate, self.settings, self.encoder.layout, builder)
+
+        high_method, low_method = self.settings.high_method, self.settings.low_method
+        self.high = learner(high_method, self.hierarchy.high, settings.learning_rate)
+        self.primitive = learner(low_method, self.hierarchy.primitive, settings.primitive_learning_rate)
+        self.options = learner(low_method, self.hierarchy.options, settings.option_learning_rate)
+
+    def start_training(self) -> None:
+        for level in _LEVELS:
+            getattr(self, level).start_training()
+        size = self.codec.continuous_size
+        action = TensorInfo((size,), "float32") if size else TensorInfo((), "int64")
+        self.memory = Memory(self.spec, action, self.settings, 1 + self.slots.size)
         # The steps and decisions that offline discovery took. The task is learned only from later ones.
         self.offline_counts = tf.Variable(tf.zeros([2], tf.int64), trainable=False)
         self.pretrain = compiled(self._pretrain)
 
-    def model_state(self) -> dict[str, list[tf.Variable]]:
-        levels = {name: getattr(self.hierarchy, name).weights for name in ("high", "primitive", "options")}
-        scales = {"scale": self.encoder.variables, "reward_scale": self.reward_moments.variables}
-        return levels | scales | {"slots": self.slots.variables}
+    def model_state(self) -> State:
+        levels = {level: getattr(self, level).model_state() for level in _LEVELS}
+        return levels | {"scale": self.encoder, "reward_scale": self.reward_moments, "slots": self.slots}
 
-    def training_state(self) -> dict[str, list[tf.Variable]]:
-        levels = self.hierarchy.high, self.hierarchy.primitive, self.hierarchy.options
-        optimizers = [variable for level in levels for variable in level.training_state]
-        return {"optimizers": optimizers, "memory": [*self.memory.variables, self.offline_counts]}
+    def training_state(self) -> State:
+        return {
+            "optimizers": {level: getattr(self, level).training_state() for level in _LEVELS},
+            "memory": self.memory.named_variables() | {"offline_counts": self.offline_counts},
+        }
 
     def prepare(self) -> None:
         if self.settings.load_options:
             saved = storage.read(Path(self.settings.load_options))
-            put_options(saved, self.hierarchy, self.encoder, self.policy.contract.spec)
+            put_options(saved, self.policy, self.options)
 
     @property
     def discovering_offline(self) -> tf.Tensor:
@@ -101,7 +117,7 @@ class Options(Agent):
         return named, tf.concat([option, age, noise], -1), {"action": action, "option": option[:, 0], "age": age[:, 0]}
 
     def learn(self, rollout: Rollout, progress: tf.Tensor, seed: tf.Tensor) -> Tensors:
-        settings, memory, hierarchy = self.settings, self.memory, self.hierarchy
+        settings, memory = self.settings, self.memory
         option, age = (join_leading(rollout.extras[name])[:, None] for name in ("option", "age"))
         goes_on = self.slots.goes_on(self.slots.f(self.encoder(join_leading(rollout.next_inputs))), option, age)
         memory.add(rollout, tf.reshape(goes_on, rollout.last.shape))
@@ -119,33 +135,31 @@ class Options(Agent):
 
         learning = self.slots.filled & ~self.slots.frozen
         plans = {
-            "high_loss": (hierarchy.high, high_batch, settings.high_updates_per_step, on_task[1] > 0),
-            "primitive_loss": (hierarchy.primitive, primitive_batch, settings.updates_per_step, on_task[0] > 0),
+            "high_loss": (self.high, high_batch, settings.high_updates_per_step, on_task[1] > 0),
+            "primitive_loss": (self.primitive, primitive_batch, settings.updates_per_step, on_task[0] > 0),
             "option_loss": (
-                hierarchy.options,
+                self.options,
                 self._option_sampler(learning),
                 settings.updates_per_step,
                 tf.reduce_any(learning),
             ),
         }
         metrics = {}
-        for use, (name, (controller, sample, rate, is_due)) in enumerate(plans.items()):
+        for use, (name, (learner, sample, rate, is_due)) in enumerate(plans.items()):
             count = round(rate * settings.iteration_steps)
             metrics[name] = _run_updates(
-                controller, sample, count, is_due & ~self.warming_up, progress, seeds.fold(seed, use)
+                learner, sample, count, is_due & ~self.warming_up, progress, seeds.fold(seed, use)
             )
         return metrics | self._usage(option)
 
     def high_batch(self, batch: Records) -> EncodedBatch:
         step, views = batch["step"], self._views(batch)
         available = self.slots.available(self.slots.f(views[1]))
-        reward = self._scaled(step["reward"], self.hierarchy.high)
-        return _encoded(
-            self.hierarchy.high, views, step["option"], reward[:, None], step["discount"][:, None], available
-        )
+        reward = self._scaled(step["reward"], self.high)
+        return _encoded(self.high, views, step["option"], reward[:, None], step["discount"][:, None], available)
 
     def primitive_batch(self, batch: Records) -> EncodedBatch:
-        step, primitive = batch["step"], self.hierarchy.primitive
+        step, primitive = batch["step"], self.primitive
         reward, discount = (
             self._scaled(step["reward"], primitive),
             tf.where(step["terminated"], 0.0, self.settings.gamma),
@@ -158,10 +172,10 @@ class Options(Agent):
         settings, step, views = self.settings, batch["step"], self._views(batch)
         here, there = (self.slots.f(side) for side in views)
         share = 1.0 if settings.f_func == "rand" else settings.env_reward_weight
-        reward = here - there + share * self._scaled(step["reward"], self.hierarchy.options)[:, None]
+        reward = covering.option_reward(here, there) + share * self._scaled(step["reward"], self.options)[:, None]
         discount = tf.where(step["terminated"][:, None] | self.slots.ends(there), 0.0, settings.option_gamma)
         legal = self.codec.legal(batch["next_inputs"])
-        batch = _encoded(self.hierarchy.options, views, step["action"], reward, discount, legal)
+        batch = _encoded(self.options, views, step["action"], reward, discount, legal)
         return batch._replace(weight=batch.weight * tf.cast(learning, tf.float32), learning=learning)
 
     def next_pause(self, done: int) -> int | None:
@@ -173,7 +187,7 @@ class Options(Agent):
 
     def pause(self, seed: tf.Tensor) -> None:
         """Discovers one option, or a pair, and trains its policy on the steps already taken."""
-        rules = [rule_without_function()] if self.settings.f_func == "rand" else self._fit(seeds.fold(seed, 0))
+        rules = [covering.rule_without_function()] if self.settings.f_func == "rand" else self._fit(seeds.fold(seed, 0))
         at = f"at step {int(self.memory.steps.added):,}"
         if not rules:
             say(f"warning: no option was added {at}: the states seen are too alike to tell its start from its end.")
@@ -182,7 +196,7 @@ class Options(Agent):
         for rule in rules:
             self.slots.add(rule | {"discovery": number, "max_duration": float(self.settings.max_duration)})
         is_new = self.slots.rules["discovery"] == number
-        if isinstance(options := self.hierarchy.options, Tabular):
+        if isinstance(options := self.options, TabularQ):
             batch = self.option_batch(self.memory.steps.contents(), is_new)
             for slot in range(before, self.slots.count):
                 options.iterate(batch, slot)
@@ -190,7 +204,7 @@ class Options(Agent):
             self.pretrain(is_new, seeds.fold(seed, 1))
         say(f"Discovered {' and '.join(self.slots.names[1 + before :])} {at}")
 
-    def _fit(self, seed: tf.Tensor) -> list[Rule]:
+    def _fit(self, seed: tf.Tensor) -> list[covering.Rule]:
         model, memory = self.slots.model, self.memory
         model.fit(memory.steps if self.settings.f_transitions == "primitive" else memory.decisions, seed)
 
@@ -198,13 +212,11 @@ class Options(Agent):
             return model(model.weights, model.features(inputs)).numpy()
 
         seen = np.concatenate([values(part["inputs"]) for part in memory.steps.parts(_MOST_RANKED_ROWS)])
-        return rules_for(seen.astype(np.float64), float(values(memory.episode_starts).mean()), self.settings)
+        return covering.rules_for(seen.astype(np.float64), float(values(memory.episode_starts).mean()), self.settings)
 
     def _pretrain(self, learning: tf.Tensor, seed: tf.Tensor) -> None:
         count = self.settings.pretrain_updates
-        _run_updates(
-            self.hierarchy.options, self._option_sampler(learning), count, tf.constant(True), tf.constant(0.0), seed
-        )
+        _run_updates(self.options, self._option_sampler(learning), count, tf.constant(True), tf.constant(0.0), seed)
 
     def _option_sampler(self, learning: tf.Tensor) -> Callable[[tf.Tensor], EncodedBatch]:
         return lambda seed: self.option_batch(self.memory.steps.sample(self.settings.batch_size, seed), learning)
@@ -212,8 +224,8 @@ class Options(Agent):
     def _views(self, batch: Records) -> tuple[Views, Views]:
         return self.encoder(batch["inputs"]), self.encoder(batch["next_inputs"])
 
-    def _scaled(self, reward: tf.Tensor, controller: Controller) -> tf.Tensor:
-        is_scaled = controller.wants_unit_rewards and self.settings.normalize_rewards
+    def _scaled(self, reward: tf.Tensor, learner: Learner) -> tf.Tensor:
+        is_scaled = learner.wants_unit_rewards and self.settings.normalize_rewards
         return reward * self.reward_moments.inverse_magnitude() if is_scaled else reward
 
     def _usage(self, option: tf.Tensor) -> Tensors:
@@ -227,7 +239,7 @@ class Options(Agent):
 
 
 def _encoded(
-    controller: Controller,
+    learner: Learner,
     views: tuple[Views, Views],
     action: tf.Tensor,
     reward: tf.Tensor,
@@ -237,12 +249,12 @@ def _encoded(
     """`reward` and `discount` are [B, slots]. The slots share the rest."""
     action = tf.repeat(action[:, None], reward.shape[1], 1)
     next_legal = None if next_legal is None else next_legal[:, None]
-    features, next_features = map(controller.read, views)
+    features, next_features = map(learner.controller.read, views)
     return EncodedBatch(features, action, reward, discount, next_features, next_legal, tf.ones_like(reward))
 
 
 def _run_updates(
-    controller: Controller,
+    learner: Learner,
     sample: Callable[[tf.Tensor], EncodedBatch],
     count: int,
     is_due: tf.Tensor,
@@ -253,6 +265,6 @@ def _run_updates(
 
     def update(total: tf.Tensor, index: tf.Tensor) -> tuple[tf.Tensor, tuple[()]]:
         sample_seed, update_seed = (seeds.fold(seeds.fold(seed, index), use) for use in range(2))
-        return total + controller.update(sample(sample_seed), progress, update_seed), ()
+        return total + learner.update(sample(sample_seed), progress, update_seed), ()
 
     return scan(update, tf.constant(0.0), count, stop=tf.where(is_due, count, 0))[0] / count

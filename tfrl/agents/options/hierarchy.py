@@ -1,6 +1,7 @@
 """The options agent's policy: keep the running option or choose another, and let that one act."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any, Self
 
 import msgspec
 import numpy as np
@@ -12,8 +13,10 @@ from tfrl.agents.options.settings import OptionsSettings
 from tfrl.agents.options.slots import Slots
 from tfrl.agents.options.spectral import SpectralModel
 from tfrl.agents.options.views import FourierBasis, ViewEncoder, Views
+from tfrl.config.settings import convert, plain
+from tfrl.networks.builder import NetworkBuilder
 from tfrl.policy.actions import ActionCodec, mask_scores
-from tfrl.policy.model import Decision, Head
+from tfrl.policy.model import Decision, Head, Policy
 from tfrl.specs.env import EnvSpec, zeros
 from tfrl.support.errors import InputError
 
@@ -24,18 +27,17 @@ class Hierarchy(Head):
     state_layout = {"option": 1, "age": 1}  # noqa: RUF012 - read only
     has_hidden_choices = True
 
-    def __init__(
-        self, spec: EnvSpec, encoder: ViewEncoder, settings: OptionsSettings, rng: np.random.Generator
-    ) -> None:
+    def __init__(self, spec: EnvSpec, encoder: ViewEncoder, settings: OptionsSettings, builder: NetworkBuilder) -> None:
+        super().__init__()
         self.settings = settings = _with_methods(spec, encoder, settings)
         codec = ActionCodec(spec)
         self.continuous, outputs = bool(codec.continuous_size), codec.continuous_size or codec.score_size
         place_shape = encoder(zeros(spec.policy_inputs, (1,))).place.shape[1:]
         self.slots = Slots(SpectralModel(encoder, tuple(place_shape), settings), settings.num_options - 1)
         high, low = CONTROLLERS[settings.high_method], CONTROLLERS[settings.low_method]
-        self.high = high(encoder, 1, 1 + self.slots.size, settings.learning_rate, settings, rng)
-        self.primitive = low(encoder, 1, outputs, settings.primitive_learning_rate, settings, rng)
-        self.options = low(encoder, self.slots.size, outputs, settings.option_learning_rate, settings, rng)
+        self.high = high("high", encoder, 1, 1 + self.slots.size, settings, builder)
+        self.primitive = low("primitive", encoder, 1, outputs, settings, builder)
+        self.options = low("options", encoder, self.slots.size, outputs, settings, builder)
         for level in ("high_method", "low_method"):
             if getattr(settings, level) == "rand":
                 self.unexportable = (
@@ -43,7 +45,7 @@ class Hierarchy(Head):
                     f"{level}{', and --set load_options=RUN to keep these options' * (level == 'high_method')}."
                 )
 
-    def __call__(self, features: Views, legal: tf.Tensor | None, state: tf.Tensor | None) -> Decision:
+    def call(self, features: Views, legal: tf.Tensor | None, state: tf.Tensor | None) -> Decision:
         option, age = self.advance(features, state, _best)
         output, next_state = self.output_of(option, features), tf.concat([option, age], -1)
         return Decision(output, None, next_state) if self.continuous else Decision(None, output, next_state)
@@ -61,6 +63,24 @@ class Hierarchy(Head):
         every = tf.concat([level(level.read(views)) for level in (self.primitive, self.options)], 1)
         is_chosen = tf.equal(option[:, :, None], np.arange(1 + self.slots.size, dtype=np.float32)[:, None])
         return tf.reduce_sum(tf.where(is_chosen, every, 0.0), 1)
+
+
+class OptionsPolicy(Policy):
+    """Its encoder and head take their shapes from each other, so it is saved as the settings that build both."""
+
+    def __init__(self, spec: EnvSpec, settings: OptionsSettings, builder: NetworkBuilder) -> None:
+        encoder = ViewEncoder(spec, settings)
+        super().__init__(spec, encoder, Hierarchy(spec, encoder, settings, builder))
+
+    def get_config(self) -> dict[str, Any]:
+        names = (*OptionsSettings.ARCHITECTURE, "observation_low", "observation_high")
+        settings = {name: plain(getattr(self.head.settings, name)) for name in names}
+        return {"spec": self.spec.get_config(), "settings": settings}
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> Self:
+        settings = convert(config["settings"], OptionsSettings, "setting")
+        return cls(EnvSpec.from_config(config["spec"]), settings, NetworkBuilder(seed=0))
 
 
 def _best(values: tf.Tensor, available: tf.Tensor) -> tf.Tensor:

@@ -9,6 +9,7 @@ from tfrl.learning.replay import Ring
 from tfrl.specs.env import EnvSpec, TensorInfo, zeros
 from tfrl.tensors.loops import assign, join_leading, scan, where_rows
 from tfrl.tensors.rollout import Rollout, Tensors
+from tfrl.tensors.variables import State
 
 _FLOAT, _FLAG = TensorInfo((), "float32"), TensorInfo((), "bool")
 
@@ -27,10 +28,10 @@ class Memory:
         self.episode_starts = _variables(inputs)
         self.runs, self.steps_run = _variables([tf.zeros([slots], tf.int64)] * 2)
 
-    @property
-    def variables(self) -> list[tf.Variable]:
-        held = tf.nest.flatten([self._open, self.episode_starts, self.runs, self.steps_run])
-        return [*self.steps.variables, *self.decisions.variables, *held]
+    def named_variables(self) -> State:
+        usage = {"runs": self.runs, "steps_run": self.steps_run}
+        held = {"open": self._open, "episode_starts": self.episode_starts}
+        return {"steps": self.steps, "decisions": self.decisions} | held | usage
 
     def add(self, rollout: Rollout, goes_on: tf.Tensor) -> None:
         """`goes_on` [T, envs] says whether each step's option would take another."""

@@ -3,35 +3,33 @@
 import numpy as np
 import tensorflow as tf
 
-from tfrl.agents.options.settings import OptionsSettings
+from tfrl.agents.options.covering import FAR, Rule
 from tfrl.agents.options.spectral import SpectralModel
 from tfrl.agents.options.views import Views
-
-_FAR = 1e30
-_SAME = 1e-4  # values of the standardised function that differ by less are one state's, rounded differently
+from tfrl.networks.base import Layer
 
 # An option descends f = (model - centre) * scale, ends at f <= end, and starts where start_above < f <= start_up_to.
 # An empty slot starts nowhere. A scale of zero would make LiteRT's converter lose the batch's size.
 _EMPTY = {
-    **{"centre": 0.0, "scale": 1.0, "end": _FAR, "start_above": _FAR, "start_up_to": _FAR, "max_duration": 0.0},
+    **{"centre": 0.0, "scale": 1.0, "end": FAR, "start_above": FAR, "start_up_to": FAR, "max_duration": 0.0},
     **{"discovery": 0.0, "reversed": 0.0},
 }
-Rule = dict[str, float]
 
 
-class Slots:
+class Slots(Layer):
     """The options beside the primitive slot. Tensors are [B, size]."""
 
     def __init__(self, model: SpectralModel, capacity: int) -> None:
+        super().__init__("slots")
         self.model, self.capacity = model, capacity
         self.size = max(capacity, 1)  # exported graphs cannot have an empty axis
-        self.rules = {name: tf.Variable(tf.fill([self.size], value), trainable=False) for name, value in _EMPTY.items()}
-        self.functions = [tf.Variable(tf.zeros([self.size, *weight.shape])) for weight in model.weights]
-        self.frozen = tf.Variable(tf.zeros([self.size], tf.bool), trainable=False)
-
-    @property
-    def variables(self) -> list[tf.Variable]:
-        return [*self.rules.values(), *self.functions, self.frozen]
+        self.rules = {name: self.add_state(name, np.full(self.size, value)) for name, value in _EMPTY.items()}
+        self.functions = [
+            self.add_state(f"function_{index}", np.zeros([self.size, *weight.shape]))
+            for index, weight in enumerate(model.weights)
+        ]
+        self.frozen = self.add_state("frozen", np.zeros(self.size), "bool")
+        self.output_shape = (None, self.size)
 
     @property
     def filled(self) -> tf.Tensor:
@@ -76,32 +74,3 @@ class Slots:
             self.rules[name][slot].assign(value)
         for stored, weight in zip(self.functions, self.model.weights, strict=True):
             stored[slot].assign(weight)
-
-
-def rules_for(values: np.ndarray, at_start: float, settings: OptionsSettings) -> list[Rule]:
-    """The option that leads away from the start and, if asked for, its reverse. None where `values` are too alike."""
-    centre, spread = float(values.mean()), float(values.std())
-    if not spread > 1e-5 * abs(centre):
-        return []
-    rules = []
-    for is_reversed in range(1 + settings.bidirectional):
-        scale = (1 if (at_start > centre) != is_reversed else -1) / spread
-        f = np.sort((values - centre) * scale)
-        low, high = _just_above(f, settings.term_dist), _just_above(f, settings.init_dist)
-        above, up_to = {"all": (low, _FAR), "around_goal": (low, high), "far": (high, _FAR)}[settings.initiation]
-        if low >= high or not ((f > above) & (f <= up_to)).any():
-            return []
-        rule = {"centre": centre, "scale": scale, "end": low, "start_above": above, "start_up_to": up_to}
-        rules.append(rule | {"reversed": float(is_reversed)})
-    return rules
-
-
-def rule_without_function() -> Rule:
-    return {"end": -_FAR, "start_above": -_FAR}
-
-
-def _just_above(ordered: np.ndarray, share: float) -> float:
-    """Halfway from a quantile to the next value. On the quantile itself, rounding would decide a visited state."""
-    quantile = float(ordered[int(share * (len(ordered) - 1))])
-    higher = ordered[ordered > quantile + _SAME]
-    return (quantile + float(higher[0])) / 2 if len(higher) else quantile + _SAME

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from tfrl.agents.options.settings import OptionsSettings
 from tfrl.learning.moments import RunningMoments
-from tfrl.networks.vision import Image, Vision
+from tfrl.networks.features import FeatureLayout, Image
 from tfrl.policy.actions import UNBOUNDED
 from tfrl.policy.encoding import Encoder, is_finite
 from tfrl.specs.env import EnvSpec
@@ -69,8 +69,9 @@ class ViewEncoder(Encoder):
         self._slices = dict(zip(self._leaves, map(slice, edges[:-1], edges[1:]), strict=True))
         self._own_low, self._own_high = np.concatenate(lows), np.concatenate(highs)
         self.dimensions = len(self._own_low)
-        self.size = sum(self._feature_count(name) for name in self._leaves)
-        self.cells, self.vision = self._count_cells(), self._find_images()
+        shapes = {name: (int(self._feature_count(name)),) for name in self._leaves}
+        self.cells, self.layout = self._count_cells(), FeatureLayout(shapes, self._find_images(), self._convolutions)
+        self.output_shape = (None, self.layout.size)
 
         low = self._overridden(self._own_low, settings.observation_low, "observation_low")
         high = self._overridden(self._own_high, settings.observation_high, "observation_high")
@@ -78,11 +79,9 @@ class ViewEncoder(Encoder):
             raise InputError("observation_low is above observation_high, or the space's own upper bound. Correct it.")
         self.bounded = (low > -UNBOUNDED) & (high < UNBOUNDED)
         low, high = np.where(self.bounded, low, -1), np.where(self.bounded, high, 1)
-        self.low = tf.Variable(low.astype(np.float32), trainable=False)
-        self.span = tf.Variable(np.where(high > low, high - low, 1).astype(np.float32), trainable=False)
-        self.settled = tf.Variable(False, trainable=False)
-        self._seen = RunningMoments((self.dimensions,))
-
+        self.low, self.span = self.add_state("low", low), self.add_state("span", np.where(high > low, high - low, 1))
+        self.settled = self.add_state("settled", False, "bool")
+        self._seen = RunningMoments((self.dimensions,), "seen")
         self._place_leaves = self._leaves_under(settings.f_key)
         self._place_indices = np.concatenate([np.arange(self.dimensions)[self._slices[n]] for n in self._place_leaves])
         self.f_func: str = settings.f_func
@@ -92,11 +91,7 @@ class ViewEncoder(Encoder):
         if self.f_func == "nns":
             self._place_indices = self._place_indices[list(settings.f_indices)]
 
-    @property
-    def variables(self) -> list[tf.Variable]:
-        return [self.low, self.span, self.settled, *self._seen.variables]
-
-    def __call__(self, inputs: Tensors) -> Views:
+    def call(self, inputs: Tensors) -> Views:
         views = self.of_raw(self.raw(inputs))
         if self.f_func not in _ATARI_INPUTS:
             return views
@@ -144,13 +139,13 @@ class ViewEncoder(Encoder):
         is_frame = leaf.dtype == np.uint8 and len(leaf.shape) == 3 and min(leaf.shape[:2]) >= 64
         return values[..., ::stride, ::stride, :] if is_frame else values
 
-    def _find_images(self) -> Vision | None:
+    def _find_images(self) -> tuple[Image, ...]:
         images, start = [], 0
         for name, leaf in self._leaves.items():
             if shape := self._image_shape(leaf, self._thinned(leaf, leaf.low).shape):
                 images.append(Image(start, shape))
             start += int(self._feature_count(name))
-        return Vision(tuple(images), self._convolutions) if images else None
+        return tuple(images)
 
     def _overridden(self, own: np.ndarray, given: tuple[float, ...] | None, name: str) -> np.ndarray:
         if given is not None and (len(given) != len(own) or np.isnan(given).any()):

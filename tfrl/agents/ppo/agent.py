@@ -1,15 +1,17 @@
 """PPO with separate actor and critic. Continuous actions are Gaussian and discrete ones categorical."""
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from tfrl.agents.base import ReplicableAgent, team_refusal
 from tfrl.agents.ppo.settings import PPOSettings
-from tfrl.learning import losses
+from tfrl.learning import distributions, losses
 from tfrl.learning.moments import RewardScaler
-from tfrl.learning.optimizers import Adam, scheduled
-from tfrl.networks.mlp import mlp, weights_of
+from tfrl.learning.optimizers import Adam
+from tfrl.learning.schedules import scheduled
+from tfrl.networks.base import float_weights, regularization
+from tfrl.networks.builder import NetworkBuilder
+from tfrl.networks.dense import Network
 from tfrl.policy.actions import ActionCodec, mask_scores
 from tfrl.policy.encoding import Encoder
 from tfrl.policy.model import Decision, Head, Policy
@@ -17,52 +19,64 @@ from tfrl.specs.env import EnvSpec
 from tfrl.tensors import seeds
 from tfrl.tensors.loops import join_leading, scan, take_rows
 from tfrl.tensors.rollout import Rollout, Tensors, TimeStep
+from tfrl.tensors.variables import State
 
 
-class _ActorHead(Head):
+class GaussianOrLogitsHead(Head):
     """Reads the actor's output as the Gaussian's mean, followed by the logits."""
 
-    def __init__(self, actor: keras.Model, codec: ActionCodec) -> None:
-        self._actor = actor
-        self._sizes = codec.continuous_size, codec.score_size
+    def __init__(self, actor: Network, continuous_size: int, score_size: int) -> None:
+        super().__init__()
+        self.actor, self._sizes = actor, (continuous_size, score_size)
 
-    def __call__(self, features: tf.Tensor, legal: tf.Tensor | None, state: tf.Tensor | None) -> Decision:
-        output = self._actor(features)
+    def call(
+        self, features: tf.Tensor, legal: tf.Tensor | None, state: tf.Tensor | None, training: bool = False
+    ) -> Decision:
+        output = self.actor(features, training=training)
         if all(self._sizes):
             return Decision(*tf.split(output, self._sizes, axis=-1))
         return Decision(continuous=output) if self._sizes[0] else Decision(scores=output)
 
 
 class PPO(ReplicableAgent):
+    settings: PPOSettings
     parts = ("actor", "critic")
     episodic = ("running_return",)
 
-    def __init__(self, spec: EnvSpec, settings: PPOSettings, rng: np.random.Generator) -> None:
+    def __init__(self, spec: EnvSpec, settings: PPOSettings, builder: NetworkBuilder) -> None:
+        super().__init__(spec, settings, builder)
         if spec.members:
             raise team_refusal("ppo")
-        self.settings = settings
         self.encoder = Encoder(spec, settings.normalize_observations, settings.convolutions)
         self.codec = ActionCodec(spec)
-        outputs = self.codec.continuous_size + self.codec.score_size
-        sizes, vision = (self.encoder.size, *settings.hidden), self.encoder.vision
-        self.actor = mlp([*sizes, outputs], settings.activation, rng, vision, output_gain=0.01)
-        self.critic = mlp([*sizes, 1], settings.activation, rng, vision)
-        self.log_std = tf.Variable(tf.fill([self.codec.continuous_size], settings.initial_log_std))
-        spread = [self.log_std] if self.codec.continuous_size else []
-        self.optimizers = {
-            "actor": Adam(weights_of(self.actor) + spread, settings.max_grad_norm),
-            "critic": Adam(weights_of(self.critic), settings.max_grad_norm),
-        }
+        layout, sizes = self.encoder.layout, (self.codec.continuous_size, self.codec.score_size)
+        self.actor = builder.network(layout, settings.hidden, sum(sizes), settings.activation, name="actor")
+        self.actor.initialize_orthogonally(builder.rng, last_gain=0.01)
+        self.critic = builder.critic(layout, settings.hidden, settings.activation)
+        self.critic.initialize_orthogonally(builder.rng, last_gain=1)
+        spread = keras.initializers.Constant(settings.initial_log_std)
+        self.log_std = self.add_weight(sizes[:1], spread, name="log_std") if self.codec.continuous_size else None
         self.reward_scaler = RewardScaler(settings.num_envs, settings.gamma)
-        self.policy = Policy(spec, self.encoder, _ActorHead(self.actor, self.codec))
+        self.policy = Policy(spec, self.encoder, GaussianOrLogitsHead(self.actor, *sizes))
 
-    def model_state(self) -> dict[str, list[tf.Variable]]:
-        scales = {"normalizer": self.encoder.variables, "reward_scale": self.reward_scaler.moments.variables}
-        return {part: optimizer.weights for part, optimizer in self.optimizers.items()} | scales
+    def start_training(self) -> None:
+        self.optimizers = {part: Adam(self.model_state()[part], self.settings.max_grad_norm) for part in self.parts}
 
-    def training_state(self) -> dict[str, list[tf.Variable]]:
-        optimizers = {f"{part}_optimizer": optimizer.variables for part, optimizer in self.optimizers.items()}
-        return optimizers | {"running_return": [self.reward_scaler.running_return]}
+    def model_state(self) -> State:
+        return {
+            "actor": {"network": self.actor, "log_std": self.log_std},
+            "critic": self.critic,
+            "normalizer": self.encoder.moments,
+            "reward_scale": self.reward_scaler.moments,
+        }
+
+    def training_state(self) -> State:
+        optimizers = {f"{part}_optimizer": optimizer for part, optimizer in self.optimizers.items()}
+        return optimizers | {"running_return": self.reward_scaler.running_return}
+
+    def batch_statistics(self) -> list[tf.Variable]:
+        weights = (*float_weights(self.actor), *float_weights(self.critic))
+        return [weight for weight in weights if not weight.trainable]
 
     def act(self, timestep: TimeStep, state: tf.Tensor, seed: tf.Tensor) -> tuple[Tensors, tf.Tensor, Tensors]:
         mean, logits = self._distribution(self.encoder(timestep.inputs), self.codec.legal(timestep.inputs))
@@ -92,14 +106,14 @@ class PPO(ReplicableAgent):
     def gradients(self, part: str, batch: Tensors, progress: tf.Tensor) -> tuple[list[tf.Tensor], Tensors]:
         with tf.GradientTape() as tape:
             loss, metrics = self._actor_loss(batch, progress) if part == "actor" else self._critic_loss(batch)
-        return tape.gradient(loss, self.optimizers[part].weights), metrics
+        return self.optimizers[part].gradients(tape, loss), metrics
 
-    def apply(self, part: str, gradients: list[tf.Tensor], progress: tf.Tensor) -> None:
+    def apply_gradients(self, part: str, gradients: list[tf.Tensor], progress: tf.Tensor) -> None:
         settings = self.settings
         own_rate = settings.critic_learning_rate if part == "critic" else None
         rate = settings.learning_rate if own_rate is None else own_rate
         epsilon = scheduled(settings.adam_epsilon, settings.adam_epsilon_schedule, progress)
-        self.optimizers[part].apply(gradients, scheduled(rate, settings.learning_rate_schedule, progress), epsilon)
+        self.optimizers[part].step(gradients, scheduled(rate, settings.learning_rate_schedule, progress), epsilon)
 
     def _samples(self, rollout: Rollout) -> Tensors:
         """The rollout as one flat batch, with what the critic made of it before the update."""
@@ -137,22 +151,24 @@ class PPO(ReplicableAgent):
 
     def _actor_loss(self, batch: Tensors, progress: tf.Tensor) -> tuple[tf.Tensor, Tensors]:
         settings = self.settings
-        log_prob, entropy = self._log_prob_and_entropy(
-            batch, *self._distribution(batch["features"], batch.get("legal"))
-        )
+        mean, logits = self._distribution(batch["features"], batch.get("legal"), training=True)
+        log_prob, entropy = self._log_prob_and_entropy(batch, mean, logits)
         log_ratio, clip = log_prob - batch["log_prob"], scheduled(settings.clip, settings.clip_schedule, progress)
         loss = losses.clipped_surrogate(log_ratio, losses.standardize(batch["advantage"]), clip)
         metrics = {"pg_loss": loss, "entropy": entropy, "approx_kl": 0.5 * tf.reduce_mean(tf.square(log_ratio))}
-        return loss - settings.entropy_weight * entropy if settings.entropy_weight else loss, metrics
+        bonus = settings.entropy_weight * entropy if settings.entropy_weight else 0.0
+        return loss - bonus + regularization(self.actor), metrics
 
     def _critic_loss(self, batch: Tensors) -> tuple[tf.Tensor, Tensors]:
-        value = tf.squeeze(self.critic(batch["features"]), -1)
+        value = tf.squeeze(self.critic(batch["features"], training=True), -1)
         loss = losses.clipped_value_loss(value, batch["value"], batch["target"], self.settings.value_clip)
-        return loss, {"vl_loss": loss}
+        return loss + regularization(self.critic), {"vl_loss": loss}
 
-    def _distribution(self, features: tf.Tensor, legal: tf.Tensor | None) -> tuple[tf.Tensor | None, list[tf.Tensor]]:
+    def _distribution(
+        self, features: tf.Tensor, legal: tf.Tensor | None, training: bool = False
+    ) -> tuple[tf.Tensor | None, list[tf.Tensor]]:
         """The Gaussian's mean, and the masked logits of each discrete decision."""
-        mean, scores, _ = self.policy.head(features, legal, None)
+        mean, scores, _ = self.policy.head(features, legal, None, training=training)
         return mean, [] if scores is None else self.codec.split(mask_scores(scores, legal))
 
     def _log_prob_and_entropy(
@@ -160,10 +176,10 @@ class PPO(ReplicableAgent):
     ) -> tuple[tf.Tensor, tf.Tensor]:
         log_probs, entropies = [], []
         if mean is not None:
-            log_probs.append(losses.gaussian_log_prob(taken["sample"], mean, self.log_std))
-            entropies.append(losses.gaussian_entropy(self.log_std))
+            log_probs.append(distributions.gaussian_log_prob(taken["sample"], mean, self.log_std))
+            entropies.append(distributions.gaussian_entropy(self.log_std))
         for index, part in enumerate(logits):
             normalized = tf.nn.log_softmax(part)
             log_probs.append(losses.take(normalized, taken["chosen"][:, index]))
-            entropies.append(tf.reduce_mean(losses.categorical_entropy(normalized)))
+            entropies.append(tf.reduce_mean(distributions.categorical_entropy(normalized)))
         return tf.add_n(log_probs), tf.add_n(entropies)

@@ -1,6 +1,7 @@
 """QMIX and VDN: every agent acts on its own values, and the team learns from their mixture."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -11,8 +12,10 @@ from tfrl.agents.qmix.networks import MIXERS, AgentNetwork
 from tfrl.agents.qmix.settings import QMIXSettings
 from tfrl.learning import losses
 from tfrl.learning.moments import RunningMoments
-from tfrl.learning.optimizers import Adam, RMSprop, ramp, scheduled
-from tfrl.networks.mlp import move_towards, weights_of
+from tfrl.learning.optimizers import Adam, RMSprop
+from tfrl.learning.schedules import ramp, scheduled
+from tfrl.networks.base import move_towards, regularization
+from tfrl.networks.builder import NetworkBuilder
 from tfrl.policy.actions import ActionCodec, epsilon_greedy, mask_scores
 from tfrl.policy.encoding import Encoder
 from tfrl.policy.model import Decision, Head, Policy
@@ -21,28 +24,34 @@ from tfrl.support.errors import InputError
 from tfrl.tensors import seeds
 from tfrl.tensors.loops import scan
 from tfrl.tensors.rollout import Rollout, Tensors, TimeStep
+from tfrl.tensors.variables import State
 
 _METRICS = ("loss", "td_error", "q_total")
 
 
 class TeamHead(Head):
-    def __init__(self, network: AgentNetwork, identity: np.ndarray, settings: QMIXSettings) -> None:
-        self._network, self._identity, self._settings = network, identity, settings
-        widths = {"previous_action": network.actions * settings.previous_action}
-        widths["hidden"] = settings.width * settings.recurrent
-        self.state_layout = {name: width for name, width in widths.items() if width}
+    """`members` are the agents that it acts for, among all `agents` of the team."""
 
-    def __call__(self, features: tf.Tensor, legal: tf.Tensor | None, state: tf.Tensor | None) -> Decision:
-        values, hidden = self._network.call(features, self._identity, state)
+    def __init__(self, network: AgentNetwork, agents: int, members: Sequence[int]) -> None:
+        super().__init__()
+        self.network, self.identity = network, np.eye(agents, dtype=np.float32)[list(members)]
+        widths = zip(("previous_action", "hidden"), network.state_widths, strict=True)
+        self.state_layout = {name: width for name, width in widths if width}
+
+    def call(self, features: tf.Tensor, legal: tf.Tensor | None, state: tf.Tensor | None) -> Decision:
+        values, hidden = self.network(features, self.identity, state)
         chosen = tf.argmax(mask_scores(values, legal), -1)
-        return Decision(scores=values, next_state=self._network.next_state(chosen, hidden))
+        return Decision(scores=values, next_state=self.network.next_state(chosen, hidden))
 
     def member(self, index: int) -> "TeamHead":
-        return TeamHead(self._network, self._identity[index : index + 1], self._settings)
+        return self.with_arguments(members=[index])
 
 
 class QMIX(Agent):
-    def __init__(self, spec: EnvSpec, settings: QMIXSettings, rng: np.random.Generator) -> None:
+    settings: QMIXSettings
+
+    def __init__(self, spec: EnvSpec, settings: QMIXSettings, builder: NetworkBuilder) -> None:
+        super().__init__(spec, settings, builder)
         if not spec.members:
             raise InputError("qmix and vdn train a team. Name a PettingZoo environment, or use dqn for one agent.")
         if len(spec.choices) != 1 or len(spec.action_leaves) != 1:
@@ -50,40 +59,44 @@ class QMIX(Agent):
                 "qmix and vdn need a Discrete action space for every agent. Use td3 or ddpg for Box actions, or the "
                 "environment's discrete form if it has one."
             )
-        self.settings, agents = settings, len(spec.members)
+        if settings.freeze_agent and settings.mixer == "sum":
+            raise InputError("VDN's mixer has no weights, so freeze_agent leaves nothing to train. Leave it out.")
         self.encoder = Encoder(spec, settings.normalize_observations, settings.convolutions)
         self.codec = ActionCodec(spec)
         self.state_moments, self.reward_moments = RunningMoments((spec.global_state_size,)), RunningMoments(())
         self.has_seen_ending = tf.Variable(False, trainable=False)
-        sizes, state_size = (self.encoder, self.codec.score_size), spec.global_state_size
-        self.network, self.target_network = (AgentNetwork(agents, *sizes, settings, rng) for _ in range(2))
+        agents, layout = len(spec.members), self.encoder.layout
+        self.network, self.target_network = (
+            AgentNetwork.create(builder, layout, agents, self.codec.score_size, settings) for _ in range(2)
+        )
+        state_size = spec.global_state_size or agents * layout.size
         self.mixer, self.target_mixer = (
-            MIXERS[settings.mixer](agents, state_size or agents * self.encoder.size, settings, rng) for _ in range(2)
+            MIXERS[settings.mixer](agents, state_size, settings, builder.rng) for _ in range(2)
         )
         self._copy_to_targets(1.0)
-        self._identity = np.eye(agents, dtype=np.float32)
-        self.policy = Policy(spec, self.encoder, TeamHead(self.network, self._identity, settings))
-        self.state_size = self.policy.contract.state_size
-        self.replay = EpisodeReplay(spec, self.state_size, settings)
-        self.trained = weights_of(*([] if settings.freeze_agent else [self.network]), self.mixer)
-        if not self.trained:
-            raise InputError("VDN's mixer has no weights, so freeze_agent leaves nothing to train. Leave it out.")
-        self.optimizer = {"adam": Adam, "rmsprop": RMSprop}[settings.optimizer](self.trained, settings.max_grad_norm)
+        self.policy = Policy(spec, self.encoder, TeamHead(self.network, agents, list(range(agents))))
+        self.state_size = sum(self.network.state_widths)
+
+    def start_training(self) -> None:
+        settings = self.settings
+        self.replay = EpisodeReplay(self.spec, self.state_size, settings)
+        trained = {"network": None if settings.freeze_agent else self.network, "mixer": self.mixer}
+        self.optimizer = (Adam if settings.optimizer == "adam" else RMSprop)(trained, settings.max_grad_norm)
         self.updates = tf.Variable(0, dtype=tf.int64, trainable=False)
         self._latest = tf.Variable(tf.zeros([len(_METRICS)]), trainable=False)  # some iterations make no update
 
-    def model_state(self) -> dict[str, list[tf.Variable]]:
+    def model_state(self) -> State:
         return {
-            "network": weights_of(self.network),
-            "mixer": weights_of(self.mixer),
-            "targets": weights_of(self.target_network, self.target_mixer),
-            "normalizer": [*self.encoder.variables, *self.state_moments.variables],
-            "reward_scale": [*self.reward_moments.variables, self.has_seen_ending],
+            "network": self.network,
+            "mixer": self.mixer,
+            "targets": {"network": self.target_network, "mixer": self.target_mixer},
+            "normalizer": {"observations": self.encoder.moments, "global_state": self.state_moments},
+            "reward_scale": {"moments": self.reward_moments, "has_seen_ending": self.has_seen_ending},
         }
 
-    def training_state(self) -> dict[str, list[tf.Variable]]:
-        counters = [self.updates, self._latest]
-        return {"optimizer": self.optimizer.variables, "replay": self.replay.variables, "counters": counters}
+    def training_state(self) -> State:
+        counters = {"updates": self.updates, "latest_metrics": self._latest}
+        return {"optimizer": self.optimizer, "replay": self.replay, "counters": counters}
 
     @property
     def epsilon(self) -> tf.Tensor:
@@ -91,7 +104,7 @@ class QMIX(Agent):
         return ramp(settings.epsilon, settings.final_epsilon, settings.epsilon_steps, steps)
 
     def act(self, timestep: TimeStep, state: tf.Tensor, seed: tf.Tensor) -> tuple[Tensors, tf.Tensor, Tensors]:
-        values, hidden = self.network.call(self.encoder(timestep.inputs), self._identity, state)
+        values, hidden = self.network(self.encoder(timestep.inputs), self.policy.head.identity, state)
         chosen = epsilon_greedy(values, self.codec.legal(timestep.inputs), self.epsilon, seed)
         following = self.network.next_state(chosen, hidden) if self.state_size else state
         if ALIVE in timestep.inputs:
@@ -119,9 +132,9 @@ class QMIX(Agent):
         settings = self.settings
         with tf.GradientTape() as tape:
             metrics = self.measure(batch)
-            loss = metrics[0]
+            loss = metrics[0] + regularization(self.network)
         rate = scheduled(settings.learning_rate, settings.learning_rate_schedule, progress)
-        self.optimizer.apply(tape.gradient(loss, self.trained), rate)
+        self.optimizer.step(self.optimizer.gradients(tape, loss), rate)
         self._copy_to_targets(tf.cast(self.updates.assign_add(1) % settings.target_period == 0, tf.float32))
         return metrics
 
@@ -130,7 +143,7 @@ class QMIX(Agent):
         settings, present = self.settings, batch.inputs[ALIVE]
         features, legal = self.encoder(batch.inputs), self.codec.legal(batch.inputs)
         state = self.global_state(batch.inputs, features)
-        values = self.network.unroll(features, batch.chosen, present, batch.state)
+        values = self.network.unroll(features, batch.chosen, present, batch.state, not settings.freeze_agent)
         later = tf.stop_gradient(self.target_network.unroll(features, batch.chosen, present, batch.state))
         best = losses.double_q_value(mask_scores(values if settings.double_q else later, legal), later)
         next_total = tf.stop_gradient(self.target_mixer((best * present)[1:], state[1:]))
@@ -149,7 +162,7 @@ class QMIX(Agent):
         if GLOBAL_STATE not in inputs:
             return tf.reshape(features * inputs[ALIVE][..., None], [*features.shape[:-2], -1])
         state, moments = inputs[GLOBAL_STATE], self.state_moments
-        return moments.standardize(state) if self.settings.normalize_observations else state
+        return moments(state) if self.settings.normalize_observations else state
 
     def scaled(self, reward: tf.Tensor) -> tf.Tensor:
         """Subtracting a constant changes no best policy as long as only time limits end episodes."""

@@ -10,6 +10,7 @@ from tfrl.learning.replay import Ring
 from tfrl.specs.env import ALIVE, EnvSpec, TensorInfo
 from tfrl.tensors.loops import join_leading, scan, where_rows
 from tfrl.tensors.rollout import Rollout, Tensors
+from tfrl.tensors.variables import State
 
 _HINT = "Lower buffer_episodes or episode_steps."
 
@@ -41,9 +42,8 @@ class EpisodeReplay:
         begun = {"length": tf.zeros([self._envs], tf.int64), "state": tf.zeros([self._envs, *state.shape])}
         self._open = {name: tf.Variable(value, trainable=False) for name, value in begun.items()}
 
-    @property
-    def variables(self) -> list[tf.Variable]:
-        return [*self.steps.variables, *self.episodes.variables, *self._open.values()]
+    def named_variables(self) -> State:
+        return {"steps": self.steps, "episodes": self.episodes, "open": self._open}
 
     def add(self, rollout: Rollout, team_reward: tf.Tensor) -> None:
         def follow(piece: Tensors, time: tf.Tensor) -> tuple[Tensors, Tensors]:

@@ -1,0 +1,29 @@
+"""Densities, entropies and noise. B is the batch, and N a number of actions or dimensions."""
+
+import math
+
+import tensorflow as tf
+
+from tfrl.tensors import seeds
+
+_HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)
+
+
+def gaussian_log_prob(sample: tf.Tensor, mean: tf.Tensor, log_std: tf.Tensor) -> tf.Tensor:
+    """Summed over dimensions. [B, N], [B, N], [N] -> [B]."""
+    return -tf.reduce_sum(0.5 * tf.square((sample - mean) * tf.exp(-log_std)) + log_std + _HALF_LOG_TAU, -1)
+
+
+def gaussian_entropy(log_std: tf.Tensor) -> tf.Tensor:
+    """[N] -> scalar."""
+    return tf.reduce_sum(log_std + _HALF_LOG_TAU + 0.5)
+
+
+def categorical_entropy(log_probs: tf.Tensor) -> tf.Tensor:
+    """[B, N] -> [B]."""
+    return -tf.reduce_sum(tf.exp(log_probs) * log_probs, -1)
+
+
+def ornstein_uhlenbeck(previous: tf.Tensor, theta: float, dt: float, seed: tf.Tensor) -> tf.Tensor:
+    """One step of the process with unit sigma."""
+    return (1 - theta * dt) * previous + math.sqrt(dt) * seeds.normal(previous.shape, seed)

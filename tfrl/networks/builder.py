@@ -1,0 +1,102 @@
+"""Builds an agent's networks, from its settings or from the user's own layers. Their weights follow from the seed."""
+
+import math
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import keras
+import numpy as np
+
+from tfrl.networks.definitions import ACTION, Definition, make_model
+from tfrl.networks.dense import Network
+from tfrl.networks.features import FeatureLayout
+from tfrl.networks.user import UserTrunk
+from tfrl.networks.vision import Convolutions
+
+
+class NetworkBuilder:
+    """`definitions` holds what the settings `network` and `critic_network` stand for, where they are set."""
+
+    def __init__(self, seed: int, definitions: Mapping[str, Definition] | None = None) -> None:
+        self.rng = np.random.default_rng(seed)
+        self._definitions = definitions or {}
+        self.user_models: dict[str, keras.Model] = {}  # one of those made for each setting
+
+    def network(
+        self,
+        layout: FeatureLayout,
+        hidden: Sequence[int],
+        outputs: int,
+        activation: str,
+        team_shape: tuple[int, ...] = (),
+        extra_inputs: int = 0,
+        name: str = "network",
+    ) -> Network:
+        """The policy's network. It reads the features, then `extra_inputs`, which a user's layers do not see.
+
+        The user's layers take the place of the `hidden` ones. The dense layers are left for the caller to initialise.
+        """
+        if "network" not in self._definitions:
+            return self._own(layout, hidden, outputs, activation, team_shape, extra_inputs, name)
+        models = self._make_models("network", layout.shapes, team_shape)
+        trunk = UserTrunk(team_shape, models, list(layout.shapes.items()), extra_inputs)
+        return Network(team_shape, [trunk.output_shape[-1], outputs], activation, trunk, name)
+
+    def critic(
+        self,
+        layout: FeatureLayout,
+        hidden: Sequence[int],
+        activation: str,
+        team_shape: tuple[int, ...] = (),
+        action_size: int = 0,
+        name: str = "critic",
+    ) -> Network:
+        """A network of one value. With `action_size`, a Q-critic, which reads the features and then an action."""
+        if not self._definitions:
+            return self._own(layout, hidden, 1, activation, team_shape, action_size, name)
+        shapes = {**layout.shapes, **({ACTION: (action_size,)} if action_size else {})}
+        models = self._make_models("critic_network", shapes, team_shape)
+        if action_size and ACTION not in models[0].input:
+            # The action joins the user's output. Without hidden layers, no state could favour another action.
+            trunk = UserTrunk(team_shape, models, list(layout.shapes.items()), action_size)
+        else:
+            trunk, hidden = UserTrunk(team_shape, models, list(shapes.items()), 0), ()
+        return Network(team_shape, [trunk.output_shape[-1], *hidden, 1], activation, trunk, name)
+
+    def _own(
+        self,
+        layout: FeatureLayout,
+        hidden: Sequence[int],
+        outputs: int,
+        activation: str,
+        team_shape: tuple[int, ...],
+        extra_inputs: int,
+        name: str,
+    ) -> Network:
+        inputs, trunk = layout.size + extra_inputs, None
+        if layout.images:
+            trunk = Convolutions(team_shape, inputs, layout.images, layout.convolutions).initialize(self.rng)
+            inputs = trunk.output_shape[-1]
+        return Network(team_shape, [inputs, *hidden, outputs], activation, trunk, name)
+
+    def _make_models(self, setting: str, shapes: Mapping[str, Any], team_shape: tuple[int, ...]) -> list[keras.Model]:
+        definition = self._definitions[setting if setting in self._definitions else "network"]
+        with _in_float32_with_seed(int(self.rng.integers(2**63))):
+            models = [make_model(definition, shapes, setting) for _ in range(math.prod(team_shape))]
+        self.user_models.setdefault(setting, models[0])
+        return models
+
+
+@contextmanager
+def _in_float32_with_seed(seed: int) -> Iterator[None]:
+    """Keras seeds initialisers and dropout from Python's generator. The user's global choices are put back."""
+    state, policy = random.getstate(), keras.config.dtype_policy()
+    random.seed(seed)
+    keras.config.set_dtype_policy("float32")
+    try:
+        yield
+    finally:
+        random.setstate(state)
+        keras.config.set_dtype_policy(policy)

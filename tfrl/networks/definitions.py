@@ -1,0 +1,184 @@
+"""From the ways in which users define a network to a Keras model, and to the architecture that a run stores."""
+
+import json
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NoReturn, TypeAlias
+
+import keras
+import numpy as np
+
+from tfrl.networks.base import all_layers, clone
+from tfrl.specs.spaces import tensor_name
+from tfrl.support.errors import InputError, unknown
+from tfrl.support.user_code import calls_user_code
+
+ACTION = "action"  # the input that only a Q-critic has
+Architecture: TypeAlias = dict[str, Any]  # a model's Keras config, which holds no weights and no code
+Definition: TypeAlias = Callable[..., Any] | keras.Layer | Architecture
+
+
+def make_model(definition: Definition, shapes: Mapping[str, tuple[int, ...]], setting: str) -> keras.Model:
+    """A new model from those of the named inputs that it reads to one vector. It shares no variable with another."""
+    if isinstance(definition, dict):
+        return _from_architecture(definition, shapes, setting)
+    inputs = _Inputs({name: keras.Input(shape, name=name, dtype="float32") for name, shape in shapes.items()})
+    if isinstance(definition, keras.Layer):
+        output = _on_flat_features(definition, inputs, setting)
+    else:
+        output = _call(definition, inputs)
+    if not isinstance(output, keras.KerasTensor):
+        raise InputError(
+            f"The function given as {setting} returned a {type(output).__name__}. Return one Keras tensor that is made "
+            'from its inputs, as in keras.layers.Dense(64, "relu")(inputs["observation"]).'
+        )
+    sources = _sources_of(output)
+    read = {name: tensor for name, tensor in inputs.items() if id(tensor) in sources}
+    if len(read) < len(sources) or not read.keys() - {ACTION}:
+        raise InputError(f"The output of {setting} must come from the observations in its inputs, and no other Input.")
+    if not output.shape or output.shape[0] is not None or None in output.shape[1:]:
+        raise InputError(f"The output of {setting} has the shape {output.shape}. Only its batch axis may be None.")
+    if len(output.shape) != 2:
+        output = keras.layers.Flatten()(output)
+    return _checked_copy(keras.Model(read, output, name=setting), setting)
+
+
+def architecture_of(model: keras.Model) -> Architecture:
+    return json.loads(json.dumps(keras.saving.serialize_keras_object(model)))
+
+
+def unknown_classes(architecture: Architecture) -> list[str]:
+    """The custom layers in an architecture that no module imported so far defines."""
+    return [name for name, kind in _custom_classes(architecture).items() if kind is None]
+
+
+class _Inputs(dict[str, Any]):
+    """Also knows an entry of a Dict observation by its own key."""
+
+    def __missing__(self, key: str) -> Any:
+        if (name := tensor_name("observation", (key,))) not in self:
+            raise InputError(f"{unknown('network input', key, self)} Only the critic of ddpg or td3 has {ACTION!r}.")
+        return self[name]
+
+
+@calls_user_code
+def _call(function: Callable[..., Any], inputs: Any) -> Any:
+    return function(inputs)
+
+
+def _on_flat_features(layer: keras.Layer, inputs: Mapping[str, Any], setting: str) -> Any:
+    """A model that was built for the observations alone does not get the action."""
+    shape = getattr(layer, "input_shape", None) or (layer.get_build_config() or {}).get("input_shape")
+    if shape and not (isinstance(shape, tuple | list) and all(type(size) is int for size in shape[1:]) and shape[1:]):
+        raise InputError(f"The model given as {setting} must have one input. For several, give a function.")
+    sizes = {name: math.prod(tensor.shape[1:]) for name, tensor in inputs.items()}
+    observed = sum(sizes.values()) - sizes.get(ACTION, 0)
+    width = math.prod(shape[1:]) if shape else sum(sizes.values())
+    if width not in (observed, sum(sizes.values())):
+        raise InputError(
+            f"The model given as {setting} takes {width} values, but the observations come to {observed}. Give it "
+            f"keras.Input(({observed},)), or no input shape."
+        )
+    parts = [keras.layers.Flatten()(tensor) for name, tensor in inputs.items() if name != ACTION or width > observed]
+    features = keras.layers.Concatenate()(parts) if len(parts) > 1 else parts[0]
+    if shape and len(shape) > 2:
+        features = keras.layers.Reshape(shape[1:])(features)
+    return _call(_rebuilt(layer, setting), features)
+
+
+def _sources_of(output: Any) -> set[int]:
+    """The ids of the `keras.Input`s that a symbolic tensor is computed from."""
+    sources, seen, waiting = set(), set(), [output]
+    while waiting:
+        if id(tensor := waiting.pop()) not in seen:
+            seen.add(id(tensor))
+            operation, call, _ = tensor._keras_history
+            waiting += (earlier := operation._inbound_nodes[call].input_tensors)
+            sources |= set() if earlier else {id(tensor)}
+    return sources
+
+
+def _checked_copy(model: keras.Model, setting: str) -> keras.Model:
+    """The run is opened later from the model's config alone, so that must give the same function."""
+    copy, rng = _rebuilt(model, setting), np.random.default_rng(0)
+    inputs = {name: np.float32(rng.normal(size=(2, *tensor.shape[1:]))) for name, tensor in model.input.items()}
+    first, again, copied = (np.asarray(_call(one, inputs), np.float32) for one in (model, model, copy))
+    # A layer that is random even outside training is refused later, by name.
+    if np.array_equal(first, again) and not np.allclose(first, copied, rtol=1e-4, atol=1e-5):
+        names = ", ".join(_custom_classes(architecture_of(model))) or "its layers"
+        raise InputError(
+            f"Rebuilt from its config, {setting} gives other outputs. Make get_config() of {names} return every "
+            "argument, and keep what is random in weights."
+        )
+    return copy
+
+
+def _rebuilt(model: keras.Layer, setting: str) -> keras.Layer:
+    for layer in all_layers(model):
+        if isinstance(layer, keras.layers.Lambda):
+            _refuse(layer, setting, "a Lambda holds Python code. Apply keras.ops to the tensor, or subclass Layer")
+    try:
+        architecture_of(model)
+        return clone(model)
+    except Exception as error:  # Keras, and users' own get_config and from_config, raise all kinds
+        layer, cause = next(_not_rebuildable(model), (model, error))
+        reason = " ".join(str(cause).split())[:200]
+        hint = (
+            "Give it a get_config(), and register functions that it uses with keras.saving.register_keras_serializable"
+        )
+        _refuse(layer, setting, f"Keras cannot rebuild it from its config ({reason}). {hint}")
+
+
+def _not_rebuildable(model: keras.Layer) -> Iterator[tuple[keras.Layer, Exception]]:
+    for layer in getattr(model, "layers", []):
+        try:
+            keras.saving.deserialize_keras_object(architecture_of(layer), {type(layer).__name__: type(layer)})
+        except Exception as error:
+            yield next(_not_rebuildable(layer), (layer, error))
+
+
+def _refuse(layer: keras.Layer, setting: str, reason: str) -> NoReturn:
+    raise InputError(f"The layer {layer.name!r} ({type(layer).__name__}) of {setting} cannot be saved: {reason}.")
+
+
+def _from_architecture(architecture: Architecture, shapes: Mapping[str, tuple[int, ...]], setting: str) -> keras.Model:
+    """Safe mode imports nothing, and runs no code that the architecture holds."""
+    classes = {name: kind for name, kind in _custom_classes(architecture).items() if kind}
+    try:
+        model = keras.saving.deserialize_keras_object(architecture, classes, safe_mode=True)
+        stored = {name: tuple(tensor.shape[1:]) for name, tensor in model.input.items()}
+    except Exception as error:
+        raise InputError(
+            f"Keras cannot rebuild the run's {setting}: {' '.join(str(error).split())[:200]}. Import the code that it "
+            "uses first, as it was in training, or restore networks.json from a good copy."
+        ) from error
+    if not stored.items() <= dict(shapes).items():
+        raise InputError(f"The run's {setting} reads {stored}, not {dict(shapes)}. Keep its spaces and frame_stack.")
+    return model
+
+
+def _custom_classes(architecture: Architecture) -> dict[str, type | None]:
+    """The class behind each custom layer, among those that are defined already, so that none needs registering."""
+    defined, classes = list(_subclasses(keras.Layer)), {}
+    for entry in _entries(architecture):
+        module, name = entry.get("module") or "keras", entry.get("registered_name")
+        if name and not (module == "keras" or module.startswith("keras.")):
+            alike = [kind for kind in defined if kind.__name__ == name and not kind.__module__.startswith("keras.")]
+            # A notebook's latest definition wins, and a file that has moved has another module's name.
+            nearest = max(reversed(alike), key=lambda kind: kind.__module__ == module, default=None)
+            classes[name] = keras.saving.get_registered_object(name) or nearest
+    return classes
+
+
+def _subclasses(kind: type) -> Iterator[type]:
+    for subclass in kind.__subclasses__():
+        yield subclass
+        yield from _subclasses(subclass)
+
+
+def _entries(value: Any) -> Iterator[dict[str, Any]]:
+    """Every serialised object in a config."""
+    if isinstance(value, dict) and "class_name" in value and value["class_name"] != "function":
+        yield value
+    for part in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from _entries(part)

@@ -1,0 +1,34 @@
+"""Names for variables, by which checkpoints and optimisers know them."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeAlias
+
+import keras
+import tensorflow as tf
+
+Variable: TypeAlias = keras.Variable | tf.Variable
+# Under each name: a variable, a layer, an object with a `named_variables` method, None, or dicts and lists of those.
+State: TypeAlias = dict[str, Any]
+
+
+def named_variables(state: Any) -> dict[str, Variable]:
+    """Every variable in `state` under its path, such as `actor/dense_0/kernel`."""
+    return {"/".join(path): variable for path, variable in _walk(state, ())}
+
+
+def _walk(value: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Variable]]:
+    if isinstance(value, Variable):
+        yield path, value
+    elif value is not None:
+        for name, part in _parts(value):
+            yield from _walk(part, (*path, str(name)))
+
+
+def _parts(value: Any) -> Any:
+    if hasattr(value, "named_variables"):
+        return value.named_variables().items()
+    if isinstance(value, keras.Layer | keras.Optimizer):  # Keras numbers layers by how many the process has made
+        return [(f"{index}_{variable.name}", variable) for index, variable in enumerate(value.variables)]
+    if isinstance(value, Mapping):
+        return sorted(value.items())
+    return zip(value._fields, value, strict=True) if hasattr(value, "_fields") else enumerate(value)
