@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from tfrl.export.checks.audit import open_format
 from tfrl.export.checks.verification import Verifier, paired_change
+from tfrl.export.formats.table import open_format
 from tfrl.runtime.local import in_batches_of
 from tfrl.runtime.manifest import FILES, Manifest, find_version
 from tfrl.specs.contract import Contract, PolicyFunction

@@ -7,13 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tfrl.runtime.manifest import FILES
-from tfrl.support.errors import InputError, import_extra, unknown
-from tfrl.support.legacy_keras import import_tf_agents
+from tfrl.export.formats.table import FORMATS
+from tfrl.support.errors import InputError, unknown
 
 DEFAULT_FORMATS = ("onnx", "savedmodel")
-TF_AGENTS = "tf-agents"  # no file of its own: it adds functions to the SavedModel
-QUANTIZABLE = ("onnx", "litert")
 DEFAULT_TOLERANCE = 0.05
 QUANTIZATIONS = ("int8", "float16")
 
@@ -32,25 +29,24 @@ class ExportOptions:
         formats: Sequence[str] = DEFAULT_FORMATS, against: str | os.PathLike[str] | None = None, **others: Any
     ) -> "ExportOptions":
         """From the values as users give them."""
-        names = [formats] if isinstance(formats, str) else list(formats)
-        if TF_AGENTS in names:
-            names.insert(names.index(TF_AGENTS), "savedmodel")
+        names: list[str] = []
+        for name in [formats] if isinstance(formats, str) else formats:
+            base = FORMATS[name].extends if name in FORMATS else None
+            names += [base, name] if base else [name]
         previous = None if against is None else Path(against)
         return ExportOptions(tuple(dict.fromkeys(names)), against=previous, **others)
 
     def __post_init__(self) -> None:
         for name in self.formats or ("",):
-            if name not in (*FILES, TF_AGENTS):
-                raise unknown("format", name, (*FILES, TF_AGENTS))
+            if name not in FORMATS:
+                raise unknown("format", name, FORMATS)
         if self.quantize is not None and self.quantize not in QUANTIZATIONS:
             raise unknown("quantisation", self.quantize, QUANTIZATIONS)
-        if self.quantize and set(self.formats).isdisjoint(QUANTIZABLE):
+        if self.quantize and not any(FORMATS[name].quantize for name in self.formats):
             raise InputError("A SavedModel is never quantised. Add onnx or litert to the formats, or drop --quantize.")
         if self.batch_size is not None and not (isinstance(self.batch_size, int) and 1 <= self.batch_size <= 2**16):
             raise InputError(f"The batch size must be a whole number from 1 to {2**16}, not {self.batch_size!r}.")
         if not 0 <= self.tolerance < math.inf:
             raise InputError(f"The tolerance is a share of the return, such as 0.05. It cannot be {self.tolerance}.")
-        if "litert" in self.formats:
-            import_extra("ai_edge_litert", "The litert format", "litert")
-        if TF_AGENTS in self.formats:
-            import_tf_agents("The tf-agents format")
+        for name in self.formats:
+            FORMATS[name].check_installed()

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib import metadata
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -13,18 +12,19 @@ import tensorflow as tf
 
 import tfrl
 from tfrl.export.checks import probes
-from tfrl.export.checks.audit import audit, hashes_of, open_format
+from tfrl.export.checks.audit import audit, hashes_of
 from tfrl.export.checks.verification import Play, Verifier
-from tfrl.export.formats import litert_format, onnx_format, savedmodel_format
+from tfrl.export.formats.job import Job
+from tfrl.export.formats.table import FORMATS, open_format
 from tfrl.export.guards import PreviousVersion, check_successor
-from tfrl.export.options import QUANTIZABLE, TF_AGENTS, ExportOptions
+from tfrl.export.options import ExportOptions
 from tfrl.export.publishing import check_model_folder, publish, staging
 from tfrl.export.quiet import quietly
 from tfrl.export.report import verification_table
 from tfrl.policy.model import Policy
 from tfrl.policy.tracing import TracedPolicy
 from tfrl.runtime.local import in_batches_of
-from tfrl.runtime.manifest import FILES, MANIFEST, TEST_VECTORS, describe, versions
+from tfrl.runtime.manifest import MANIFEST, TEST_VECTORS, describe, versions
 from tfrl.specs.contract import PolicyFunction
 from tfrl.specs.spaces import Arrays
 from tfrl.support.errors import VerificationError
@@ -32,7 +32,6 @@ from tfrl.support.files import write_json
 from tfrl.support.text import say
 from tfrl.support.user_code import user_traceback
 
-_WARMUP_SIZES = (1, 2, 4, 8, 16, 32, 64)
 _TEST_ROWS = 32
 _CALIBRATION_ROWS = 2048
 
@@ -51,8 +50,8 @@ def export_policy(
             check_successor(newest, description)
 
     check_model_folder(model_folder)
-    if TF_AGENTS in options.formats:
-        _tf_agents_format().Interface(policy.contract)  # refuses a team
+    for name in options.formats:
+        FORMATS[name].check_contract(policy.contract)
     if existing := versions(model_folder):  # before the slow part; `publish` checks again
         check_successor_of(existing[max(existing)])
     previous = PreviousVersion(options.against, policy.contract) if options.against else None
@@ -62,7 +61,7 @@ def export_policy(
         findings = {name: build.add(name) for name in options.formats}
         manifest = description | {"verification": findings}
         if previous:  # the quantised file, where there is one, is what will be deployed
-            deployed = open_format(folder, min(options.formats, key=lambda name: name not in QUANTIZABLE))
+            deployed = open_format(folder, min(options.formats, key=lambda name: not FORMATS[name].quantize))
             file = in_batches_of(options.batch_size, deployed)
             manifest["against"] = previous.check_no_regression(verifier, file, policy.contract, options.tolerance)
         build.seal(manifest)
@@ -77,23 +76,24 @@ class _Build:
     def __init__(
         self, policy: Policy, folder: Path, description: dict[str, Any], options: ExportOptions, verifier: Verifier
     ) -> None:
-        self._policy, self._folder, self._description = policy, folder, description
-        self._options, self._verifier = options, verifier
+        self._policy, self._folder, self._options, self._verifier = policy, folder, options, verifier
+        self._job = Job(folder, options.batch_size, options.formats, json.dumps(description), self._real_batch)
         self._rng = np.random.default_rng(0)
         self._test_inputs = self._real_batch(_TEST_ROWS)
         self._test_vectors = self._test_inputs | verifier.policy(self._test_inputs)
 
     def add(self, name: str) -> dict[str, Any]:
         """Writes and verifies one format. A quantised file is first verified in float32."""
+        entry = FORMATS[name]
         with _failures_of(name):
             with quietly():
-                facts = self._write(name)
+                facts = entry.write(self._policy, self._job)
             finding = self._verifier.check_exact(self._open(name)) | {"bytes": self._size(name)} | facts
-        if self._options.quantize and name in QUANTIZABLE:
+        if self._options.quantize and entry.quantize:
             with _failures_of(f"{self._options.quantize} {name}"):
                 with quietly():
-                    self._quantize(name, self._options.quantize)
-                file = open_format(self._folder, name)
+                    entry.quantize(self._folder / entry.files[0], self._options.quantize, self._calibration())
+                file = self._open(name)
                 quantized = self._verifier.check_quantized(file, self._options.tolerance)
             finding["quantized"] = quantized | {"bytes": self._size(name)}
             self._test_vectors |= {f"{name}.{output}": values for output, values in file(self._test_inputs).items()}
@@ -101,59 +101,24 @@ class _Build:
 
     def seal(self, manifest: dict[str, Any]) -> None:
         """Adds the manifest and test vectors, then checks the finished bytes as `tfrl verify` would."""
-        if "onnx" in self._options.formats:
-            onnx_format.attach_manifest(self._folder / FILES["onnx"], json.dumps(manifest))
-        if "litert" in self._options.formats:
-            litert_format.attach_manifest(self._folder / FILES["litert"], json.dumps(manifest))
+        for entry in (FORMATS[name] for name in self._options.formats):
+            if entry.attach_manifest:
+                entry.attach_manifest(self._folder / entry.files[0], json.dumps(manifest))
         np.savez_compressed(self._folder / TEST_VECTORS, allow_pickle=False, **self._test_vectors)
         write_json(self._folder / MANIFEST, manifest | {"hashes": hashes_of(self._folder)})
         audit(self._folder)
 
     def _open(self, name: str) -> PolicyFunction:
-        if name != TF_AGENTS:
-            return open_format(self._folder, name)
-        with quietly():
-            return _tf_agents_format().LoadedByTFAgents(self._folder, self._policy.contract)
+        return open_format(self._folder, name, self._policy.contract)
 
-    def _write(self, name: str) -> dict[str, Any]:
-        if name == TF_AGENTS:  # written with the SavedModel
-            return {}
-        batch_size = self._options.batch_size
-        if name == "savedmodel":
-            warmup = [self._real_batch(size) for size in _WARMUP_SIZES]
-            text = json.dumps(self._description)
-            extend = _tf_agents_format().extend if TF_AGENTS in self._options.formats else None
-            return {"ops": savedmodel_format.write(self._policy, self._folder, batch_size, text, warmup, extend)}
-        if name == "onnx":
-            onnx_format.write(self._policy, self._folder / FILES[name], batch_size)
-            return {"opset": onnx_format.OPSET}
-        litert_format.write(self._policy, self._folder / FILES[name], batch_size)
-        return {}
-
-    def _quantize(self, name: str, kind: str) -> None:
-        path, batch_size = self._folder / FILES[name], self._options.batch_size
-        calibration = [self._real_batch(64) for _ in range(max(1, _CALIBRATION_ROWS // (batch_size or 64)))]
-        if name == "onnx":
-            onnx_format.quantize(path, kind, calibration)
-        else:
-            from tfrl.export.formats import litert_quantization
-
-            litert_quantization.quantize(path, kind, calibration)
+    def _calibration(self) -> list[Arrays]:
+        return [self._real_batch(64) for _ in range(max(1, _CALIBRATION_ROWS // (self._options.batch_size or 64)))]
 
     def _real_batch(self, rows: int) -> Arrays:
         return probes.sample(self._verifier.visited, self._options.batch_size or rows, self._rng)
 
     def _size(self, name: str) -> int:
-        name = "savedmodel" if name == TF_AGENTS else name
-        weights = (self._folder / "variables").iterdir() if name == "savedmodel" else ()
-        return sum(path.stat().st_size for path in (self._folder / FILES[name], *weights))
-
-
-def _tf_agents_format() -> ModuleType:
-    """Imported only on request, since it needs an extra."""
-    from tfrl.export.formats import tf_agents_format
-
-    return tf_agents_format
+        return sum(path.stat().st_size for pattern in FORMATS[name].files for path in self._folder.glob(pattern))
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from tests.support import ALL_FORMATS, SMALL, differing, final_arrays, interrupt
 from tfrl.agents.building import build_agent
 from tfrl.config import registry
 from tfrl.experiments import training
-from tfrl.export.checks.audit import open_format
+from tfrl.export.formats.table import open_format
 from tfrl.networks.builder import NetworkBuilder
 from tfrl.tensors import seeds
 from tfrl.training.checkpoints import snapshot

@@ -12,10 +12,10 @@ from ai_edge_litert.interpreter import Interpreter
 
 import tfrl
 from tests.support import ALL_FORMATS, SMALL
-from tfrl.export.checks.audit import open_format
 from tfrl.export.checks.comparison import compare
 from tfrl.export.checks.verification import Verifier
 from tfrl.export.formats import litert_format, onnx_format, savedmodel_format
+from tfrl.export.formats.table import open_format
 from tfrl.policy.actions import ActionCodec
 from tfrl.policy.encoding import Encoder
 from tfrl.policy.tracing import as_function
@@ -86,13 +86,13 @@ def test_a_wrong_file_is_refused_and_nothing_is_published(fixture, fault, name, 
 
 
 def test_a_savedmodel_that_only_python_can_load_is_refused(cartpole, monkeypatch):
-    def save_keras_layers(policy, folder, batch_size, description):
+    def save_keras_layers(policy, folder, batch_size, description, extend):
         module = tf.Module()
         module.actor, module.statistics = cartpole.agent.actor, policy.encoder
         tf.saved_model.save(module, str(folder), signatures=as_function(policy).get_concrete_function())
 
     monkeypatch.setattr(savedmodel_format, "save", save_keras_layers)
-    with pytest.raises(tfrl.VerificationError, match="savedmodel file failed"):
+    with pytest.raises(tfrl.VerificationError, match=r"savedmodel file failed.*cannot run in a Session"):
         cartpole.export("model", formats=["savedmodel"])
 
 

@@ -57,7 +57,10 @@ def test_the_wheel_holds_every_module(wheel):
     shutil.unpack_archive(wheel, "unpacked", "zip")
     packed = {str(path.relative_to("unpacked/tfrl")) for path in Path("unpacked/tfrl").rglob("*") if path.is_file()}
     ours = {str(path.relative_to(ROOT / "tfrl")) for path in (ROOT / "tfrl").rglob("*.py")}
-    assert packed >= ours | {f"export/{path.name}" for path in (ROOT / "export").glob("*.py")} | {"py.typed"}
+    assert packed >= ours | {str(path.relative_to(ROOT)) for path in (ROOT / "export").rglob("*.py")} | {
+        "py.typed",
+        "export/formats/serving_ops.txt",
+    }
 
 
 @pytest.mark.parametrize(
@@ -108,6 +111,8 @@ print(tf.__version__)
 """
     for trained in (team, pendulum):
         assert run(python, "-c", code, trained.export(formats=ALL_FORMATS)).strip() == "2.20.0"
+    listing = subprocess.check_output([python, ROOT / "export/formats/list_serving_ops.py"], text=True)
+    assert listing == (ROOT / "export/formats/serving_ops.txt").read_text()
 
 
 @pytest.mark.slow

@@ -16,7 +16,7 @@ from tests.support import ALL_FORMATS, differing, final_arrays, interrupted
 from tfrl import InputError
 from tfrl.agents.options import covering, storage
 from tfrl.agents.options.views import find_color, montezuma_position
-from tfrl.export.checks.audit import open_format
+from tfrl.export.formats.table import open_format
 from tfrl.runtime.manifest import Manifest
 from tfrl.runtime.policy import DeployedPolicy
 

@@ -14,8 +14,9 @@ from onnxruntime.quantization import quantize_dynamic
 
 import tfrl
 from tests.support import ALL_FORMATS, SMALL, start_python
-from tfrl.export.checks.audit import audit, open_format
+from tfrl.export.checks.audit import audit
 from tfrl.export.formats import onnx_format
+from tfrl.export.formats.table import open_format
 from tfrl.export.publishing import publish, staging
 from tfrl.runtime.manifest import versions
 

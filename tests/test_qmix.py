@@ -15,7 +15,7 @@ from tfrl.agents.qmix.networks import MonotonicMixer
 from tfrl.agents.qmix.settings import QMIXSettings
 from tfrl.envs.source import EnvSource
 from tfrl.envs.stepping.choosing import make_batch
-from tfrl.export.checks.audit import open_format
+from tfrl.export.formats.table import open_format
 from tfrl.learning import losses
 from tfrl.runtime.manifest import Manifest
 from tfrl.runtime.policy import DeployedPolicy

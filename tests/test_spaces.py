@@ -17,7 +17,7 @@ from tests.support import ALL_FORMATS, SMALL, final_arrays, ready_agent
 from tfrl.config.resolution import Request, resolve
 from tfrl.envs.adapters.from_gymnasium import agent_spec
 from tfrl.envs.source import EnvSource
-from tfrl.export.checks.audit import open_format
+from tfrl.export.formats.table import open_format
 from tfrl.export.options import ExportOptions
 from tfrl.export.pipeline import export_policy
 from tfrl.networks.vision import image_shape

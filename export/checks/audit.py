@@ -10,24 +10,12 @@ import numpy as np
 from tfrl.export.checks.comparison import TOLERANCE, check_contract, compare
 from tfrl.export.checks.probes import rows_of
 from tfrl.export.checks.verification import latency
-from tfrl.export.quiet import quietly
-from tfrl.runtime.loading import open_file
+from tfrl.export.formats.table import FORMATS, open_format
 from tfrl.runtime.manifest import FILES, MANIFEST, RUNTIMES, TEST_VECTORS, Manifest, file_hash
-from tfrl.specs.contract import PolicyFunction
 from tfrl.specs.spaces import Arrays
 from tfrl.support.errors import InputError, VerificationError
 
 _INT8_TOLERANCE = 0.05  # integer kernels round differently from one processor to the next
-
-
-def open_format(version: Path, name: str) -> PolicyFunction:
-    """A version's file, in the runtime that will run it in production."""
-    if name != "savedmodel":
-        return open_file(version / FILES[name])
-    from tfrl.export.formats.savedmodel_format import SessionModel
-
-    with quietly():
-        return SessionModel(version)
 
 
 def hashes_of(version: Path) -> dict[str, str]:
@@ -59,7 +47,7 @@ def audit(version: Path, timed_calls: int = 0) -> dict[str, dict[str, Any]]:
             continue
         # A quantised file has its own expected outputs, beside the float policy's.
         expected = {output: vectors.get(f"{name}.{output}", vectors[output]) for output in manifest.contract.outputs}
-        is_int8 = manifest.content.get("quantization") == "int8" and name != "savedmodel"
+        is_int8 = manifest.content.get("quantization") == "int8" and FORMATS[name].quantize is not None
         try:
             file = open_format(version, name)
             outputs = file(inputs)

@@ -3,20 +3,23 @@
 import tempfile
 import zipfile
 from pathlib import Path
+from typing import Any
 
 import tensorflow as tf
 
 from tfrl.export.formats import savedmodel_format
+from tfrl.export.formats.job import Job
 from tfrl.policy.model import Policy
-from tfrl.runtime.manifest import MANIFEST, POLICY_SIGNATURE
+from tfrl.runtime.manifest import FILES, MANIFEST, POLICY_SIGNATURE
 
 
-def write(policy: Policy, path: Path, batch_size: int | None) -> None:
+def write(policy: Policy, job: Job) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
-        savedmodel_format.save(policy, Path(folder), batch_size)
+        savedmodel_format.save(policy, Path(folder), job.batch_size)
         converter = tf.lite.TFLiteConverter.from_saved_model(folder, signature_keys=[POLICY_SIGNATURE])
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
-        path.write_bytes(converter.convert())
+        (job.folder / FILES["litert"]).write_bytes(converter.convert())
+    return {}
 
 
 def attach_manifest(path: Path, manifest: str) -> None:

@@ -8,27 +8,30 @@ import onnx
 import tf2onnx
 from onnxruntime import quantization
 
+from tfrl.export.formats.job import Job
 from tfrl.policy.model import Policy
 from tfrl.policy.tracing import as_function
 from tfrl.runtime.local import ONNX_MANIFEST_KEY
+from tfrl.runtime.manifest import FILES
 from tfrl.specs.spaces import Arrays
 
 OPSET = 17
 _WEIGHTED_OPS = ["MatMul", "Gemm", "Conv"]  # all else, normalisation included, stays in float32
 
 
-def write(policy: Policy, path: Path, batch_size: int | None) -> None:
-    function = as_function(policy, batch_size)
-    handlers: dict[str, Any] = {"SelectV2": (_as_where, [])}
+def write(policy: Policy, job: Job) -> dict[str, Any]:
+    function = as_function(policy, job.batch_size)
+    handlers: dict[str, Any] = {"SelectV2": (_as_where, []), "Erfc": (_as_one_less_erf, [])}
     model, _ = tf2onnx.convert.from_function(
         function, function.input_signature, opset=OPSET, custom_op_handlers=handlers
     )
     for value in (*model.graph.input, *model.graph.output):
         shape = value.type.tensor_type.shape
-        if batch_size is None and shape.dim:
+        if job.batch_size is None and shape.dim:
             shape.dim[0].dim_param = "batch"
     model.graph.doc_string = ""
-    onnx.save(model, path)
+    onnx.save(model, job.folder / FILES["onnx"])
+    return {"opset": OPSET}
 
 
 def quantize(path: Path, kind: str, calibration: list[Arrays]) -> None:
@@ -55,6 +58,15 @@ def attach_manifest(path: Path, manifest: str) -> None:
 def _as_where(graph: Any, node: Any, name: str, arguments: Any) -> Any:
     """tf2onnx would write `tf.where` as a product and a sum, through which the NaN of an invalid row leaks."""
     node.type = "Where"
+    return node
+
+
+def _as_one_less_erf(graph: Any, node: Any, name: str, arguments: Any) -> Any:
+    """ONNX has no Erfc, which Keras's GELU uses."""
+    one = graph.make_const(tf2onnx.utils.make_name("one"), np.array(1, np.float32))
+    erf = graph.make_node("Erf", [node.input[0]])
+    node.type = "Sub"
+    graph.replace_inputs(node, [one.output[0], erf.output[0]])
     return node
 
 

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import tensorflow as tf
 
+from tfrl.export.formats.job import Job
 from tfrl.export.formats.serving_ops import unsupported_ops
 from tfrl.policy.model import Policy
 from tfrl.policy.tracing import as_function
@@ -16,6 +17,7 @@ from tfrl.specs.spaces import Arrays
 from tfrl.support.errors import InputError, VerificationError
 
 WARMUP = Path("assets.extra", "tf_serving_warmup_requests")
+_WARMUP_SIZES = (1, 2, 4, 8, 16, 32, 64)
 # Adds to the module before it is saved, and to its folder.
 Extension: TypeAlias = Callable[[tf.Module, Policy, Path], None]
 
@@ -40,26 +42,23 @@ def save(
         empty.rmdir()
 
 
-def write(
-    policy: Policy,
-    folder: Path,
-    batch_size: int | None,
-    description: str,
-    warmup: list[Arrays],
-    extend: Extension | None,
-) -> list[str]:
-    """Returns the operations that the model uses."""
-    save(policy, folder, batch_size, description, extend)
+def write(policy: Policy, job: Job) -> dict[str, Any]:
+    folder, extend = job.folder, None
+    if "tf-agents" in job.formats:
+        from tfrl.export.formats import tf_agents_format  # needs its extra
+
+        extend = tf_agents_format.extend
+    save(policy, folder, job.batch_size, job.description, extend)
     (folder / WARMUP).parent.mkdir()
     with tf.io.TFRecordWriter(str(folder / WARMUP)) as records:
-        for inputs in warmup:
+        for inputs in map(job.sample, _WARMUP_SIZES):
             request = wire.predict_request({"name": folder.parent.name, "signature_name": POLICY_SIGNATURE}, inputs)
             records.write(wire.message("PredictionLog")(predict_log={"request": request}).SerializeToString())
     graph = SessionModel(folder).meta_graph.graph_def
     nodes = [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
     if problems := unsupported_ops(nodes):
         raise VerificationError(f"A stock TF Serving cannot run {', '.join(problems)}. Export only to onnx or litert.")
-    return sorted({node.op for node in nodes})
+    return {"ops": sorted({node.op for node in nodes})}
 
 
 class SessionModel:

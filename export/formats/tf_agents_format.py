@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfrl.export.formats.job import Job
 from tfrl.policy.model import Policy
 from tfrl.policy.tracing import as_function
 from tfrl.specs import spaces
@@ -81,6 +82,11 @@ def _bounded_spec(name: str, leaf: Leaf) -> Any:
 
 def _batched(specs: Any) -> Any:
     return tf.nest.map_structure(lambda spec: tf.TensorSpec([None, *spec.shape], spec.dtype), specs)
+
+
+def write(policy: Policy, job: Job) -> dict[str, Any]:
+    """Nothing is left to do: the SavedModel was written with `extend`."""
+    return {}
 
 
 def extend(module: tf.Module, policy: Policy, folder: Path) -> None:

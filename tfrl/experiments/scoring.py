@@ -7,7 +7,7 @@ from typing import Any
 from tfrl.envs.source import EnvSource, public_name, runs_code
 from tfrl.experiments.folder import is_run
 from tfrl.experiments.run import load_run
-from tfrl.export.checks.audit import open_format
+from tfrl.export.formats.table import open_format
 from tfrl.runtime.loading import is_address, load_policy
 from tfrl.runtime.manifest import Manifest, env_args_of, find_version
 from tfrl.runtime.policy import DeployedPolicy
