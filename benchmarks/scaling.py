@@ -76,7 +76,7 @@ def breakdown() -> None:
     square = tf.ones([2048, 2048])
     multiply = compiled(tf.matmul)
     agent, driver, settings = build(settings=PPO_WORKLOAD)
-    steps, seed, rollout = settings.iteration_steps, seeds.root(0, 0), driver.collect(0)
+    steps, seed, rollout = settings.iteration_steps, seeds.root(0, 0), driver.collect(0)[0]
     # Multiplications and additions for one row: a forward pass, and a backward one without the input's gradient.
     kernels = [[2 * math.prod(layer.kernel.shape) for layer in net.dense] for net in (agent.actor, agent.critic)]
     needed = steps * sum(sum(net) + settings.epochs * (3 * sum(net) - net[0]) for net in kernels)

@@ -4,7 +4,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 from tfrl.agents.building import build_agent
@@ -28,17 +27,6 @@ def ready_agent(algo, spec, settings):
 def checkpoint_paths(run_path):
     """Newest first."""
     return Checkpoints(Path(run_path), algo="").paths()
-
-
-def final_arrays(run_path):
-    """Everything in the newest checkpoint but the loop's timings."""
-    with np.load(checkpoint_paths(run_path)[0]) as archive:
-        return {name: archive[name] for name in archive if name != "loop"}
-
-
-def differing(left, right):
-    assert left.keys() == right.keys()
-    return [name for name in left if left[name].tobytes() != right[name].tobytes()]
 
 
 def interrupted(train, at_step):

@@ -4,11 +4,12 @@ import re
 import shlex
 from pathlib import Path
 
-import msgspec
 import pytest
 
 from tests.support import ROOT
+from tfrl.cli.main import main
 from tfrl.config import registry
+from tfrl.config.meanings import meanings
 from tfrl.runtime.manifest import versions
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -61,9 +62,12 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_every_setting_is_documented():
-    manual = "".join(page.read_text() for page in PAGES)
-    shipped = [entry.settings for entry in map(registry.find, registry.names()) if entry.agent.startswith("tfrl.")]
-    assert [
-        field.name for kind in shipped for field in msgspec.structs.fields(kind) if f"`{field.name}`" not in manual
-    ] == []
+@pytest.mark.parametrize("algo", [name for name in registry.ALGORITHMS if name != "latch"])
+@pytest.mark.parametrize("order", ["--algo {} --help", "--help --algo={}"])
+def test_help_explains_every_setting(algo, order, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["train", *order.format(algo).split()])
+    shown, settings = " ".join(capsys.readouterr().out.split()), registry.find(algo).settings
+    texts = meanings(settings)
+    assert set(texts) == set(settings.__struct_fields__)
+    assert all(f" {name}=" in shown and text[:25] in shown for name, text in texts.items())

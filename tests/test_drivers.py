@@ -6,7 +6,6 @@ import pytest
 import tensorflow as tf
 
 import tfrl
-from tests.probe_envs import Constant, Patience
 from tests.python_envs import Counter, Masked
 from tests.team_agent import Latch, LatchSettings
 from tfrl.envs.adapters.from_gymnasium import GymnasiumEnv
@@ -15,6 +14,7 @@ from tfrl.envs.compiled import CompiledHostEnv
 from tfrl.envs.source import EnvSource
 from tfrl.envs.stepping.local import LocalBatch
 from tfrl.networks.builder import NetworkBuilder
+from tfrl.testing.probes import Constant, Patience
 from tfrl.training.compiled import CompiledDriver
 from tfrl.training.host import HostDriver
 

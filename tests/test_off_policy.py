@@ -6,9 +6,8 @@ import tensorflow as tf
 from gymnasium import spaces as gym_spaces
 
 import tfrl
-from tests.probe_envs import Match
 from tests.python_envs import Anything
-from tests.support import differing, ready_agent
+from tests.support import ready_agent
 from tfrl.agents.ddpg.learner import value_of
 from tfrl.config import resolution as config
 from tfrl.learning import losses
@@ -19,6 +18,8 @@ from tfrl.specs import spaces
 from tfrl.specs.env import EnvSpec
 from tfrl.tensors import seeds
 from tfrl.tensors.rollout import Rollout, TimeStep
+from tfrl.testing.contract import differing
+from tfrl.testing.probes import Match
 from tfrl.training import checkpoints
 
 SEED = seeds.root(0, 0)

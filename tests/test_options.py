@@ -12,13 +12,14 @@ from matplotlib.image import imread
 
 import tfrl
 from benchmarks import rooms
-from tests.support import ALL_FORMATS, differing, final_arrays, interrupted
+from tests.support import ALL_FORMATS, interrupted
 from tfrl import InputError
 from tfrl.agents.options import covering, storage
 from tfrl.agents.options.views import find_color, montezuma_position
 from tfrl.export.formats.table import open_format
 from tfrl.runtime.manifest import Manifest
 from tfrl.runtime.policy import DeployedPolicy
+from tfrl.testing.contract import differing, final_arrays
 
 SEEDS = [1, 2, 3, 4, 5]
 BRIEF = {"steps": 600, "buffer_size": 600, "warmup_steps": 64, "option_min_steps": 200, "option_freq": 200}

@@ -6,7 +6,6 @@ import pytest
 import tensorflow as tf
 
 from benchmarks.rooms import Walk
-from tests.probe_envs import Patience
 from tests.support import ready_agent
 from tfrl import InputError
 from tfrl.agents.options import storage
@@ -19,6 +18,7 @@ from tfrl.policy.tracing import as_function
 from tfrl.specs.env import zeros
 from tfrl.tensors import seeds
 from tfrl.tensors.rollout import Rollout, TimeStep
+from tfrl.testing.probes import Patience
 from tfrl.training.checkpoints import snapshot
 
 WALK, SEED = Walk(), seeds.root(0, 0)

@@ -19,9 +19,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import tfrl
 from tests.python_envs import Counter
-from tests.support import ROOT, SMALL, checkpoint_paths, differing, final_arrays, interrupted, run_python, start_python
+from tests.support import ROOT, SMALL, checkpoint_paths, interrupted, run_python, start_python
 from tfrl.experiments import folder
 from tfrl.runtime.manifest import env_args_of
+from tfrl.testing.contract import differing, final_arrays
 
 
 def rows_of(run_path):

@@ -18,7 +18,7 @@ from filelock import FileLock
 
 import tfrl
 from tests.python_envs import Counter, Masked
-from tests.support import SMALL, differing, final_arrays, run_python, start_python
+from tests.support import SMALL, run_python, start_python
 from tfrl.cli import train
 from tfrl.cli.parsing import Parser
 from tfrl.config import registry
@@ -36,6 +36,7 @@ from tfrl.experiments.assembly import assemble
 from tfrl.experiments.intervals import interquartile_mean, interval
 from tfrl.support.errors import InputError
 from tfrl.support.text import say_once
+from tfrl.testing.contract import differing, final_arrays
 from tfrl.training.cluster import Cluster
 
 slow = pytest.mark.slow
@@ -202,7 +203,7 @@ def test_with_a_gpu_the_same_rollout_is_played_without_a_branch(monkeypatch):
         config = resolve(Request(algo="ppo"))
         _, driver = assemble(config, EnvSource(config.env, config.env_args), Cluster())
         traced = tf.function(driver._collect, autograph=False).get_concrete_function(tf.constant(0, tf.int64))
-        return driver.collect(0), ops_of(traced) & {"If", "StatelessIf"}
+        return driver.collect(0)[0], ops_of(traced) & {"If", "StatelessIf"}
 
     branching, branches = play()
     monkeypatch.setattr("tfrl.training.compiled.has_gpu", lambda: True)

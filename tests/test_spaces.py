@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 
 import tfrl
 from tests.python_envs import AnyTeam, Anything, Catch, Recall
-from tests.support import ALL_FORMATS, SMALL, final_arrays, ready_agent
+from tests.support import ALL_FORMATS, SMALL, ready_agent
 from tfrl.config.resolution import Request, resolve
-from tfrl.envs.adapters.from_gymnasium import agent_spec
+from tfrl.envs.gymnasium_spaces import agent_spec
 from tfrl.envs.source import EnvSource
 from tfrl.export.formats.table import open_format
 from tfrl.export.options import ExportOptions
@@ -27,6 +27,7 @@ from tfrl.specs import teams
 from tfrl.specs.env import zeros
 from tfrl.specs.frames import stacked_spec
 from tfrl.tensors.variables import named_variables
+from tfrl.testing.contract import final_arrays
 from tfrl.training.evaluation import evaluate
 
 slow = pytest.mark.slow

@@ -1,21 +1,33 @@
 """Train reinforcement-learning agents in TensorFlow and ship them. Importing this loads no TensorFlow."""
 
-import importlib
 import os
+import pkgutil
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tfrl.support.errors import InputError, ServerError, TfrlError, TrainingError, VerificationError
 
 if TYPE_CHECKING:
+    from tfrl.agents.base import Agent as Agent
+    from tfrl.config.registry import Algorithm
+    from tfrl.config.settings import NetworkSettings, Preset, Settings
+    from tfrl.envs.compiled import CompiledEnv as CompiledEnv
     from tfrl.experiments.run import Run, fit, load_run
     from tfrl.runtime.loading import load_policy
+    from tfrl.tensors import seeds as seeds
+    from tfrl.training.callbacks import Callback
 
 __version__ = "0.1.0"
+# `from tfrl import *` leaves out the names that load TensorFlow: Agent, CompiledEnv and seeds.
 __all__ = [
+    "Algorithm",
+    "Callback",
     "InputError",
+    "NetworkSettings",
+    "Preset",
     "Run",
     "ServerError",
+    "Settings",
     "TfrlError",
     "TrainingError",
     "VerificationError",
@@ -23,12 +35,19 @@ __all__ = [
     "load_policy",
     "load_run",
 ]
-
 _LAZY = {
-    "Run": "tfrl.experiments.run",
-    "fit": "tfrl.experiments.run",
-    "load_run": "tfrl.experiments.run",
-    "load_policy": "tfrl.runtime.loading",
+    "Agent": "tfrl.agents.base:Agent",
+    "Algorithm": "tfrl.config.registry:Algorithm",
+    "Callback": "tfrl.training.callbacks:Callback",
+    "CompiledEnv": "tfrl.envs.compiled:CompiledEnv",
+    "NetworkSettings": "tfrl.config.settings:NetworkSettings",
+    "Preset": "tfrl.config.settings:Preset",
+    "Run": "tfrl.experiments.run:Run",
+    "Settings": "tfrl.config.settings:Settings",
+    "fit": "tfrl.experiments.run:fit",
+    "load_policy": "tfrl.runtime.loading:load_policy",
+    "load_run": "tfrl.experiments.run:load_run",
+    "seeds": "tfrl.tensors.seeds",
 }
 
 # TensorFlow and Keras read these once, on import. The first two silence TensorFlow's start-up messages.
@@ -45,5 +64,5 @@ if (_root / "setup.cfg").is_file() and (_root / "export" / "__init__.py").is_fil
 
 def __getattr__(name: str) -> Any:
     if name in _LAZY:
-        return getattr(importlib.import_module(_LAZY[name]), name)
+        return pkgutil.resolve_name(_LAZY[name])
     raise AttributeError(f"module 'tfrl' has no attribute {name!r}")

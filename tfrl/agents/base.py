@@ -31,7 +31,7 @@ class Agent(keras.Model, ABC):
     def __init__(self, spec: EnvSpec, settings: Settings, builder: NetworkBuilder) -> None:
         """With `frame_stack`, `spec` and the observations that the agent is given already hold the frames."""
         super().__init__(dtype="float32", autocast=False)
-        self.spec, self.settings = spec, settings
+        self.spec, self.settings, self.builder = spec, settings, builder
         self.built = True
 
     def call(self, inputs: Tensors) -> Tensors:

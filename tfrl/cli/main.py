@@ -53,7 +53,7 @@ def main(arguments: Sequence[str] | None = None, owns_process: bool = False) -> 
     except (Exception, SystemExit) as error:
         if theirs := user_traceback(error):
             traceback.print_exception(type(error), error, theirs)
-            say("error: The environment's own code stopped, as shown above.")
+            say("error: Your own code stopped, as shown above.")
         elif isinstance(error, OSError) and error.errno in _DISK_ERRORS:
             say(f"error: {error}. Free some space or choose another place, then run the command again.")
         else:

@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import shutil
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
@@ -17,6 +18,23 @@ ENV_HELP = "a Gymnasium id, module:factory or file.py:factory"
 
 
 class Parser(argparse.ArgumentParser):
+    def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
+        self._arguments = args
+        return super().parse_args(args, namespace)
+
+    def format_help(self) -> str:
+        """Where the command takes --algo, and one is named on either side of --help, its settings follow."""
+        if "--algo" not in self._option_string_actions:
+            return super().format_help()
+        from tfrl.config.meanings import describe_settings
+
+        finder = Parser(add_help=False, allow_abbrev=False)
+        finder.add_argument("--algo", nargs="?")
+        algo = finder.parse_known_args(self._arguments)[0].algo
+        width = min(shutil.get_terminal_size().columns, 120) - 2
+        more = describe_settings(algo.lower(), width) if algo else f"{self.prog} --algo NAME --help lists its settings."
+        return f"{super().format_help()}\n{more}\n"
+
     def error(self, message: str) -> NoReturn:
         if flag := re.match(r"unrecognized arguments:.*? (--[\w-]+)", message):
             raise unknown("flag", flag[1], [name for name in self._option_string_actions if name.startswith("--")])
@@ -47,7 +65,9 @@ def seed_list(text: str) -> list[int]:
 
 
 def add_config_arguments(parser: Parser) -> None:
-    parser.add_argument("--algo", help="the algorithm (default: ppo)")
+    from tfrl.config import registry
+
+    parser.add_argument("--algo", metavar="NAME", help=f"{', '.join(registry.names())} (default: ppo)")
     add_env_arguments(parser, "the algorithm's own")
     parser.add_argument("--steps", type=whole_number(1), metavar="N", help="a run's environment steps in all")
     parser.add_argument("--preset", metavar="NAME", help="'original', 'default', or an environment's id")

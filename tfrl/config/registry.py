@@ -1,11 +1,14 @@
-"""The algorithms by name. Looking one up loads no TensorFlow; building its agent does."""
+"""The algorithms by name, ours and other packages'. Looking one up loads no TensorFlow; building its agent does."""
 
 import pkgutil
 from collections.abc import Callable, Mapping
+from importlib import metadata
 from typing import Any, NamedTuple
 
 from tfrl.config.settings import Preset, Settings
-from tfrl.support.errors import unknown
+from tfrl.support.errors import InputError, unknown
+
+ENTRY_POINT_GROUP = "tfrl.algorithms"
 
 
 class Algorithm(NamedTuple):
@@ -36,10 +39,24 @@ ALGORITHMS = {
 
 
 def names() -> list[str]:
-    return list(ALGORITHMS)
+    return list(ALGORITHMS | _installed())
 
 
 def find(name: str) -> Algorithm:
-    if name not in ALGORITHMS:
-        raise unknown("algorithm", name, ALGORITHMS)
-    return pkgutil.resolve_name(ALGORITHMS[name])
+    """Another package is imported only when its algorithm is asked for, and cannot replace one of tfrl's."""
+    if name in ALGORITHMS:
+        return pkgutil.resolve_name(ALGORITHMS[name])
+    if name not in (installed := _installed()):
+        raise InputError(f"{unknown('algorithm', name, names())} If another package provides it, install that.")
+    origin = f"The algorithm {name!r} comes from {installed[name].value}"
+    try:
+        algorithm = installed[name].load()
+    except Exception as error:  # whatever that package does as it is imported
+        raise InputError(f"{origin}, which cannot be loaded ({error!r}). Repair or reinstall its package.") from error
+    if not isinstance(algorithm, Algorithm) or "default" not in algorithm.presets:
+        raise InputError(f"{origin}, which is not a tfrl.Algorithm with a 'default' preset. Make it one.")
+    return algorithm
+
+
+def _installed() -> dict[str, metadata.EntryPoint]:
+    return {entry.name.lower(): entry for entry in metadata.entry_points(group=ENTRY_POINT_GROUP)}

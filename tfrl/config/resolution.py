@@ -11,7 +11,7 @@ from tfrl.config.settings import Settings, by_lower_case, convert, plain
 from tfrl.support.errors import InputError, check_format_version, unknown
 from tfrl.support.files import read_text, write_text
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class Request(msgspec.Struct, frozen=True, kw_only=True):

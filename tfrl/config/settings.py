@@ -28,29 +28,41 @@ Activation = Literal["tanh", "relu", "elu", "silu"]
 Schedule = Literal["constant", "linear", "cosine"]
 Convolutions = Annotated[tuple[Count, ...], msgspec.Meta(max_length=16)]  # each layer's channels
 CONVOLUTIONS = (16, 32, 32)
+NETWORK_SETTINGS = ("network", "critic_network")  # these name code
 GAMMAS = [0.9, 0.95, 0.98, 0.99, 0.995]  # for search spaces
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
-    """What the drivers and the run loop read. `docs/training.md` explains each."""
+    """What the drivers and the run loop read. The text below each field is what `tfrl train --help` shows."""
 
     # Settings that give stored weights their meaning. A run started with `--init` inherits them.
-    ARCHITECTURE: ClassVar[tuple[str, ...]] = (
-        *("hidden", "convolutions", "activation", "frame_stack"),
-        *("normalize_observations", "normalize_rewards"),
-    )
+    ARCHITECTURE: ClassVar[tuple[str, ...]] = ("frame_stack",)
     SEARCH: ClassVar[Mapping[str, Any]] = {}  # what `tfrl tune` varies: a range LOW..HIGH, or a list of choices
 
     num_envs: Count = 16
-    rollout_steps: Count = 128  # steps of each environment between two calls of `learn`
+    """Copies of the environment that step together."""
+    rollout_steps: Count = 128
+    """Steps of each copy in an iteration, after which the agent learns."""
     frame_stack: Annotated[int, msgspec.Meta(ge=1, le=64)] = 1
-    workers: Annotated[int, msgspec.Meta(ge=0, le=256)] | None = None  # further processes; None chooses
-    log_every: CountOrZero = 0  # environment steps between log rows; 0 gives about 100 rows
+    """How many of the latest observations the policy sees at once."""
+    workers: Annotated[int, msgspec.Meta(ge=0, le=256)] | None = None
+    """Further processes that step a slow Python environment. Unless set, tfrl times the environment and chooses."""
+    log_every: CountOrZero = 0
+    """Environment steps between rows of metrics.csv. 0 gives about 100 rows."""
     checkpoint_seconds: NonNegative = 60.0
-    eval_every: CountOrZero = 0  # environment steps between evaluations; 0 evaluates only at the end
+    """Time between checkpoints."""
+    eval_every: CountOrZero = 0
+    """Environment steps between periodic evaluations. 0 means none, or about ten with target_return or keep_best."""
     eval_episodes: Count = 100
-    eval_sampled: bool = False  # periodic evaluations explore; the final one never does
-    target_return: Finite | None = None  # stop once an evaluation reaches this
+    """Episodes in each evaluation, the final one included."""
+    eval_sampled: bool = False
+    """Periodic evaluations explore, as training does. The final evaluation never does."""
+    target_return: Finite | None = None
+    """Stop when a periodic evaluation reaches this. One also runs at any log row where the last ten training episodes
+    average the target."""
+    keep_best: bool = False
+    """The run's policy is the one that did best in periodic evaluations, and not the last. The reported score comes
+    from other episodes."""
 
     @property
     def iteration_steps(self) -> int:
@@ -83,9 +95,34 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         return None
 
 
-class OffPolicySettings(Settings, frozen=True, kw_only=True):
-    """For agents that learn from replay. `docs/off-policy.md` explains each."""
+class NetworkSettings(Settings, frozen=True, kw_only=True):
+    """For agents whose networks a user may replace."""
 
+    ARCHITECTURE: ClassVar[tuple[str, ...]] = (
+        *Settings.ARCHITECTURE,
+        *("network", "convolutions", "normalize_observations"),
+    )
+
+    network: str | None = None
+    """Your own Keras layers in place of tfrl's hidden layers and convolutions, as file.py:name or module:name. From
+    Python, also the function or a keras.Model."""
+    network_formats: tuple[str, ...] = ("onnx", "savedmodel")
+    """Training does not start unless network can be exported to these formats."""
+    convolutions: Convolutions = CONVOLUTIONS
+    """The channels of each convolution that reads an image. [] flattens images."""
+    normalize_observations: bool = True
+    """Standardise Box observations by their running mean and spread. This is part of the export."""
+
+
+class OffPolicySettings(NetworkSettings, frozen=True, kw_only=True):
+    """For agents that learn from replay."""
+
+    ARCHITECTURE: ClassVar[tuple[str, ...]] = (
+        *NetworkSettings.ARCHITECTURE,
+        "hidden",
+        "activation",
+        "normalize_rewards",
+    )
     SEARCH: ClassVar[Mapping[str, Any]] = {
         "learning_rate": "1e-4..1e-2",
         "gamma": GAMMAS,
@@ -97,22 +134,34 @@ class OffPolicySettings(Settings, frozen=True, kw_only=True):
     num_envs: Count = 4
     rollout_steps: Count = 8
     hidden: tuple[Count, ...] = (64, 64)
-    convolutions: Convolutions = CONVOLUTIONS
+    """The width of each hidden layer."""
     activation: Activation = "relu"
+    """Of the hidden layers."""
 
     buffer_size: Count = 100_000
+    """Steps that replay holds."""
     warmup_steps: CountOrZero = 1000
+    """Steps of uniformly random actions before the first update. The logged losses are 0 until then."""
     batch_size: Count = 128
+    """Transitions in each update."""
     updates_per_step: Annotated[float, msgspec.Meta(gt=0, le=1000)] = 0.5
+    """Gradient steps for each environment step."""
     gamma: Fraction = 0.99
+    """The discount: what a reward is worth if it comes one step later."""
     n_step: StepCount = 1
+    """Rewards that are summed before bootstrapping. They are not corrected for exploration, so keep this small."""
     learning_rate: NonNegative = 1e-3
+    """Adam's rate."""
     learning_rate_schedule: Schedule = "linear"
+    """The rate stays constant, or falls to zero over the run."""
     exploration_fraction: Fraction = 0.3
+    """The share of the run over which epsilon or the noise falls to its final value."""
 
-    normalize_observations: bool = True
     normalize_rewards: bool = True
+    """Divide rewards by their running root mean square. Q-values are then in those units."""
     center_rewards: bool = False
+    """Subtract the running mean reward first. Only for episodes of fixed length: otherwise it changes the best
+    policy."""
 
     @property
     def updates_per_iteration(self) -> int:

@@ -1,8 +1,8 @@
 """Copies of an environment that step together, through arrays that the caller and they share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from tfrl.specs.env import EnvSpec
 from tfrl.specs.spaces import Arrays
 
 NO_SEED = -1
+EpisodeMetrics: TypeAlias = list[Mapping[str, float]]  # the environment's own, of episodes that have just ended
 
 
 class Buffers(NamedTuple):
@@ -51,7 +52,7 @@ class EnvBatch(ABC):
     def reset(self) -> None: ...
 
     @abstractmethod
-    def step(self, cut: bool) -> None:
+    def step(self, cut: bool) -> EpisodeMetrics:
         """Takes the actions, and resets the episodes that end. With `cut`, all end."""
 
     @abstractmethod

@@ -8,6 +8,7 @@ from itertools import islice
 
 import numpy as np
 
+from tfrl.envs import catalog
 from tfrl.envs.adapters.vector import VectorBatch
 from tfrl.envs.host import HostEnv
 from tfrl.envs.random_play import Walk, choose_at_random, play_at_random
@@ -52,6 +53,10 @@ def try_out(source: EnvSource, most_steps: int) -> Trial:
                     "Two copies disturb each other, through a global random generator or a global or class variable. "
                     "Keep all state on self, and draw only from self.np_random."
                 )
+        if source.is_compiled and source.compiled and source.name not in catalog.OWN:
+            from tfrl.envs.compiled_checks import batch_warnings
+
+            trial.warnings += batch_warnings(source.compiled)
         if source.make_vector:
             _step_together(VectorBatch(source.make_vector(2), source.spec), trial.steps)
     except InputError as error:

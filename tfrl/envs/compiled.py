@@ -6,9 +6,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import gymnasium as gym
 import numpy as np
 import tensorflow as tf
 
+from tfrl.envs.gymnasium_spaces import agent_spec
 from tfrl.envs.host import NO_PICTURE, HostEnv, Outcome
 from tfrl.specs.env import EnvSpec
 from tfrl.specs.spaces import Arrays
@@ -22,25 +24,36 @@ if TYPE_CHECKING:
 
 
 class CompiledEnv(ABC):
-    """The state is any nest of tensors with the batch first. Callers apply the time limit and the resets."""
+    """An environment in TensorFlow operations, which trains wholly inside XLA.
 
-    spec: EnvSpec
-    step_limit: int
+    Every method works on a batch of episodes at once. All that changes is in the state: a tensor, or dicts and tuples
+    of tensors, each with the batch first. tfrl applies the time limit and restarts the episodes that end.
+    """
+
+    observation_space: gym.Space[Any]
+    action_space: gym.Space[Any]
+    step_limit: int  # steps after which an episode is truncated
     baselines: tuple[str, ...] = ()  # the controllers that `baseline_step` knows
 
+    @cached_property
+    def spec(self) -> EnvSpec:
+        """tfrl's own simulators assign this in place of the two spaces."""
+        return agent_spec(getattr(self, "observation_space", None), getattr(self, "action_space", None), False)
+
     @abstractmethod
-    def reset(self, seed: tf.Tensor, batch: int) -> Any: ...
+    def reset(self, seed: tf.Tensor, batch: int) -> Any:
+        """The state at the start of `batch` episodes. Draw from `seed` with `tfrl.seeds`."""
 
     @abstractmethod
     def observe(self, state: Any) -> Tensors:
-        """The tensors of `spec.training_inputs`."""
+        """The tensors of `spec.training_inputs`: for a plain space, `{"observation": [batch, ...]}`."""
 
     @abstractmethod
     def step(self, state: Any, action: Tensors, seed: tf.Tensor) -> tuple[Any, tf.Tensor, tf.Tensor]:
-        """Returns the next state, the float32 reward, and `terminated`, shaped like the reward."""
+        """Returns the next state, the float32 reward [batch], and the bool `terminated`, shaped like the reward."""
 
     def metrics(self, state: Any) -> Tensors:
-        """A summary [batch] of the episode so far."""
+        """Numbers [batch] that sum up an episode. They are read when it ends."""
         return {}
 
     def info(self, state: Any) -> Tensors:
@@ -116,6 +129,11 @@ def _first(values: Any) -> Any:
     return tf.nest.map_structure(lambda part: part[0], values)
 
 
+def finite_metrics(metrics: Mapping[str, Any]) -> dict[str, float]:
+    """Only finite numbers can be averaged, so all else is passed over."""
+    return {name: number for name, value in metrics.items() if np.isfinite(number := float(value))}
+
+
 def episode_key(rng: np.random.Generator) -> tf.Tensor:
     """The seed behind all that is random in one episode."""
     return tf.constant(rng.integers(2**63), tf.int64)
@@ -156,7 +174,7 @@ class CompiledHostEnv(HostEnv):
         self._elapsed += 1
         inputs = {name: value.numpy() for name, value in outcome.inputs.items()}
         last = bool(outcome.last.numpy())
-        metrics = {name: float(value) for name, value in outcome.metrics.items()} if last else {}
+        metrics = finite_metrics(outcome.metrics) if last else {}
         return Outcome(inputs, outcome.reward.numpy(), outcome.terminated.numpy(), last, metrics)
 
     def render(self) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 import inspect
 import pkgutil
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import chdir, contextmanager
 from functools import cached_property, partial
@@ -16,9 +15,9 @@ from tfrl.envs.adapters import native_vectors, vector
 from tfrl.envs.adapters.from_gymnasium import GymnasiumEnv
 from tfrl.envs.adapters.from_pettingzoo import PettingZooEnv
 from tfrl.envs.host import HostEnv, InFolder
-from tfrl.envs.importing import EXTRA_OF_PACKAGE, import_location, not_installed
 from tfrl.specs.env import EnvSpec
 from tfrl.support.errors import InputError, import_extra, unknown
+from tfrl.support.importing import EXTRA_OF_PACKAGE, absolute_name, import_location, importable_name, not_installed
 from tfrl.support.user_code import calls_user_code
 
 if TYPE_CHECKING:
@@ -29,6 +28,7 @@ Factory: TypeAlias = Callable[..., Any]
 # What a run records for a factory that a later process could not import, such as a lambda.
 UNNAMED_FACTORY = "<python factory>"
 
+_MISSING = (gym.error.DependencyNotInstalled, ModuleNotFoundError)
 # Ids that exist only once a package is imported.
 _PACKAGE_OF_PREFIX = {"ALE/": "ale_py", "PointMaze_": "gymnasium_robotics", "AntMaze_": "gymnasium_robotics"}
 
@@ -36,13 +36,10 @@ _PACKAGE_OF_PREFIX = {"ALE/": "ale_py", "PointMaze_": "gymnasium_robotics", "Ant
 def name_of(env: str | Factory) -> str:
     """The name by which a later process, in any working directory, finds this environment."""
     if isinstance(env, str):
-        location, _, attribute = env.rpartition(":")
-        return f"{Path(location).resolve()}:{attribute}" if location.endswith(".py") else env
+        return absolute_name(env)
     if not callable(env):
         raise InputError("Give an environment's name, or a function that makes one: training needs several copies.")
-    module, name = getattr(env, "__module__", ""), getattr(env, "__qualname__", "")
-    importable = module != "__main__" and getattr(sys.modules.get(module), name, None) is env
-    return f"{module}:{name}" if importable else UNNAMED_FACTORY
+    return importable_name(env) or UNNAMED_FACTORY
 
 
 def runs_code(name: str) -> bool:
@@ -69,6 +66,9 @@ class EnvSource:
         # A factory that takes `num_envs` may return a vector environment.
         takes_count = "num_envs" in inspect.signature(self._factory).parameters and "num_envs" not in self.args
         self._count = {"num_envs": 1} if takes_count else {}
+        if inspect.isabstract(self._factory):
+            lacking = ", ".join(sorted(self._factory.__abstractmethods__))  # type: ignore[attr-defined]
+            raise InputError(f"{self.name} does not define {lacking}. Write those methods.")
         _check_arguments(self._factory, self.args | self._count, self.name)
         self.make_vector: Callable[[int], Any] | None = None
         if self.name == "CartPole-v1" and not self.args:
@@ -126,8 +126,12 @@ class EnvSource:
         if not isinstance(made, CompiledEnv):
             raise InputError(
                 f"{self.name} returned a {type(made).__name__}. It must return a Gymnasium environment, or a "
-                "PettingZoo or TF-Agents one."
+                "PettingZoo or TF-Agents one, or a tfrl.CompiledEnv."
             )
+        if self._compiled is None and self.name not in catalog.OWN:
+            from tfrl.envs.compiled_checks import check_tensors
+
+            check_tensors(made)
         self._compiled = made  # it has no state, so one serves all copies
         return CompiledHostEnv(made)
 
@@ -178,7 +182,7 @@ def _registered_factory(env_id: str, args: Mapping[str, Any]) -> Factory:
     try:
         creator = gym.envs.registration.load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
     except (gym.error.DependencyNotInstalled, ImportError) as error:
-        raise not_installed(env_id, str(entry_point), error) from error
+        raise not_installed(env_id, str(entry_point), error, isinstance(error, _MISSING)) from error
     if creator is not None:
         _check_arguments(
             creator, {key: args[key] for key in args if key != "max_episode_steps"}, env_id, complete=False
@@ -190,7 +194,7 @@ def _registered_factory(env_id: str, args: Mapping[str, Any]) -> Factory:
         try:
             return gym.make(env_id, disable_env_checker=True, **arguments)
         except (gym.error.Error, ImportError) as error:
-            raise not_installed(env_id, str(entry_point), error) from error
+            raise not_installed(env_id, str(entry_point), error, isinstance(error, _MISSING)) from error
 
     if args and str(entry_point).startswith("gymnasium."):  # any fault in Gymnasium's own code lies in the arguments
         try:

@@ -1,5 +1,6 @@
 """Builds the agent and the driver that a config asks for."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,6 +16,7 @@ from tfrl.training.cluster import Cluster
 
 if TYPE_CHECKING:
     from tfrl.agents.base import Agent
+    from tfrl.networks.definitions import Definition
     from tfrl.training.driver import Driver
 
 
@@ -36,7 +38,11 @@ def check_replicable(algo: str, cluster: Cluster) -> None:
 
 
 def assemble(
-    config: Config, source: EnvSource, cluster: Cluster, spec: EnvSpec | None = None
+    config: Config,
+    source: EnvSource,
+    cluster: Cluster,
+    spec: EnvSpec | None = None,
+    networks: Mapping[str, "Definition"] | None = None,
 ) -> tuple["Agent", "Driver"]:
     """`spec` is a stored run's, whose bounds its weights presume."""
     settings, spec = config.settings, spec or source.spec
@@ -47,7 +53,7 @@ def assemble(
     if settings.suits_one_thread(spec):
         cluster.use_one_thread()
     if not cluster.is_replicated:
-        return _assemble_one(config, source, spec, config.seed)
+        return _assemble_one(config, source, spec, networks, config.seed)
     import tensorflow as tf
 
     from tfrl.training.replicated import Replica, ReplicatedDriver
@@ -56,18 +62,20 @@ def assemble(
     for index, device in enumerate(cluster.devices):
         own_seed = int(np.random.default_rng([config.seed, cluster.index, index]).integers(2**63))
         with tf.device(device):
-            replicas.append(Replica(*_assemble_one(share, source, spec, own_seed), own_seed))
+            replicas.append(Replica(*_assemble_one(share, source, spec, networks, own_seed), own_seed))
     return replicas[0].agent, ReplicatedDriver(replicas, settings, cluster)
 
 
-def _assemble_one(config: Config, source: EnvSource, spec: EnvSpec, driver_seed: int) -> tuple["Agent", "Driver"]:
+def _assemble_one(
+    config: Config, source: EnvSource, spec: EnvSpec, networks: Mapping[str, "Definition"] | None, driver_seed: int
+) -> tuple["Agent", "Driver"]:
     from tfrl.agents.building import build_agent
     from tfrl.networks.builder import NetworkBuilder
     from tfrl.training.compiled import CompiledDriver
     from tfrl.training.host import HostDriver
 
     settings = config.settings
-    agent = build_agent(config.algo, spec, settings, NetworkBuilder(config.seed))
+    agent = build_agent(config.algo, spec, settings, NetworkBuilder(config.seed, networks))
     agent.start_training()
     if choose_backend(config.backend, source) == "compiled":
         assert source.compiled

@@ -1,16 +1,26 @@
 """Training commands that run in processes of their own, for groups of seeds and for studies."""
 
+import json
 import os
 import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
+from pathlib import Path
 
+from tfrl.config.resolution import Config
+from tfrl.experiments import user_networks
 from tfrl.support.errors import InputError, TfrlError, TrainingError
 from tfrl.support.text import say_once
 from tfrl.training.signals import PARENT_VARIABLE
 
 _MOST_SHOWN = 3000  # characters of a failure's output
+
+
+def config_flags(path: Path, config: Config) -> list[object]:
+    """For a new run of the config saved at `path`, whose networks the user has named already."""
+    names = user_networks.names_in(config.settings).items()
+    return ["--config", path, *(f"--set={setting}={json.dumps(name, ensure_ascii=False)}" for setting, name in names)]
 
 
 class Child:

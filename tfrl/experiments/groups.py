@@ -10,7 +10,7 @@ from typing import Any
 from tfrl.config.resolution import Config
 from tfrl.envs.source import EnvSource
 from tfrl.experiments import folder
-from tfrl.experiments.children import Child
+from tfrl.experiments.children import Child, config_flags
 from tfrl.experiments.intervals import summarize
 from tfrl.experiments.stored import StoredRun
 from tfrl.support.errors import InputError, Interrupted, TfrlError, TrainingError
@@ -65,7 +65,10 @@ def train(path: Path, env: str | None, steps: int | None, device: str | None) ->
         config = config._replace(steps=steps or config.steps)
         config.save(path / folder.CONFIG)
         shared = ["--env", env or config.env, "--steps", config.steps, *(["--device", device] if device else [])]
-        fresh = ["--config", path / folder.CONFIG, *(["--init", record["init"]] if record.get("init") else [])]
+        fresh = [
+            *config_flags(path / folder.CONFIG, config),
+            *(["--init", record["init"]] if record.get("init") else []),
+        ]
         commands = {
             seed: [*shared, *(["--resume", run] if folder.is_run(run) else [*fresh, "--seed", seed, "--out", run])]
             for seed, run in runs.items()

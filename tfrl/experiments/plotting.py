@@ -78,6 +78,15 @@ def _curve(runs: list[StoredRun], metric: str) -> Curve:
     return Curve(label, runs, shared, np.array([np.interp(shared, *one) for one in series]))
 
 
+def _final(summary: dict[str, Any], metric: str) -> float | None:
+    """A final evaluation's value for a column, if that is a return or one of the environment's metrics."""
+    return (
+        summary.get("mean_return")
+        if metric in _RETURNS
+        else summary.get("metrics", {}).get(metric.removeprefix("eval_"))
+    )
+
+
 def _draw(axes: Axes, curves: list[Curve], metric: str) -> None:
     legend: list[tuple[Any, str]] = []
     for curve in curves:
@@ -85,17 +94,27 @@ def _draw(axes: Axes, curves: list[Curve], metric: str) -> None:
         legend.append((line, curve.label))
         if len(curve.runs) > 1:
             axes.fill_between(curve.steps, *interval(curve.values), color=line.get_color(), alpha=0.2, linewidth=0)
-        if metric in _RETURNS and all(results := [run.result for run in curve.runs]):
-            x, y = ([result[name] for result in results] for name in ("env_steps", "mean_return"))
-            axes.scatter(x, y, color=line.get_color(), marker="*", s=90, edgecolor="black", linewidth=0.4, zorder=3)
-    if metric in _RETURNS and any(run.result for curve in curves for run in curve.runs):
+        results = [run.result for run in curve.runs]
+        if None not in (scores := [_final(result, metric) for result in results]):
+            steps = [result.get("best_step", result["env_steps"]) for result in results]
+            axes.scatter(
+                steps,
+                np.array(scores),
+                color=line.get_color(),
+                marker="*",
+                s=90,
+                edgecolor="black",
+                linewidth=0.4,
+                zorder=3,
+            )
+    if any(_final(run.result, metric) is not None for curve in curves for run in curve.runs):
         legend.append((axes.scatter([], [], color="white", marker="*", s=90, edgecolor="black"), "final policy"))
         played = (run.result.get("baselines") for curve in curves for run in curve.runs)
         baselines: dict[str, Any] = next(filter(None, played), {})
-        ranked = sorted(baselines.items(), key=lambda item: -item[1]["mean_return"])
-        for place, (name, summary) in enumerate(ranked):
+        levels = [(level, name) for name, one in baselines.items() if (level := _final(one, metric)) is not None]
+        for place, (level, name) in enumerate(sorted(levels, reverse=True)):
             shade, dashes = str(0.1 + 0.2 * (place // 3)), ["--", "-.", ":"][place % 3]
-            legend.append((axes.axhline(summary["mean_return"], color=shade, linestyle=dashes, linewidth=1), name))
+            legend.append((axes.axhline(level, color=shade, linestyle=dashes, linewidth=1), name))
     axes.legend(*zip(*legend, strict=True), loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.grid(alpha=0.25)

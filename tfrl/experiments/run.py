@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from tfrl.config.resolution import request
 from tfrl.envs.adapters.wrappers import wrapper_notice
 from tfrl.envs.source import EnvSource, Factory, public_name
-from tfrl.experiments import adaptation, training
+from tfrl.experiments import adaptation, training, user_networks
 from tfrl.experiments.stored import StoredRun
 from tfrl.export.options import DEFAULT_FORMATS, DEFAULT_TOLERANCE, ExportOptions
 from tfrl.runtime.manifest import describe_env
@@ -17,6 +17,7 @@ from tfrl.specs import teams
 from tfrl.specs.contract import Contract, PolicyFunction
 from tfrl.support.errors import InputError
 from tfrl.support.text import say
+from tfrl.training.callbacks import Callback, checked
 from tfrl.training.evaluation import evaluate
 
 if TYPE_CHECKING:
@@ -40,11 +41,16 @@ def fit(
     init: str | os.PathLike[str] | StoredRun | None = None,
     out: str | os.PathLike[str] | None = None,
     device: str | None = None,
+    callbacks: Sequence[Callback] | None = None,
     **settings: Any,
 ) -> "Run":
     """Trains an agent, as `python -m tfrl.train` does. Further keywords are the algorithm's settings."""
+    settings, networks = user_networks.split_off(settings)
     flags = {"algo": algo, "env_args": env_args, "steps": steps, "seed": seed, "backend": backend, "settings": settings}
-    return Run(training.start(request(flags), env, preset, config, init, out, device), env)
+    path = training.start(
+        request(flags), env, preset, config, init, out, device, networks=networks, callbacks=checked(callbacks)
+    )
+    return Run(path, env)
 
 
 def load_run(
@@ -63,7 +69,7 @@ def note_wrappers(source: EnvSource) -> dict[str, Any]:
 
 
 class Run(StoredRun):
-    """A run's folder, with the policy of its newest checkpoint."""
+    """A run's folder, with the policy of its newest checkpoint, or with `keep_best` the best one so far."""
 
     def evaluate(self, episodes: int = 100, seed: int = 0) -> dict[str, Any]:
         """Plays the deterministic policy. Returns `mean_return`, `std_return`, `episodes` and `metrics`."""
@@ -72,9 +78,11 @@ class Run(StoredRun):
         make_env = self.env_source.make
         return evaluate(self.policy, self.policy.contract, make_env, episodes, seed).summary()
 
-    def resume(self, steps: int | None = None, *, device: str | None = None) -> "Run":
+    def resume(
+        self, steps: int | None = None, *, device: str | None = None, callbacks: Sequence[Callback] | None = None
+    ) -> "Run":
         """Trains on from the newest checkpoint, to the run's total or to a new one."""
-        training.resume(self, steps, device)
+        training.resume(self, steps, device, callbacks=checked(callbacks))
         return Run(self.path, self.env)
 
     def adapt(
@@ -146,5 +154,7 @@ class Run(StoredRun):
         from tfrl.agents.building import build_agent
         from tfrl.networks.builder import NetworkBuilder
 
-        agent = build_agent(self.config.algo, self.spec, self.config.settings, NetworkBuilder(self.config.seed))
+        agent = build_agent(
+            self.config.algo, self.spec, self.config.settings, NetworkBuilder(self.config.seed, self.networks())
+        )
         return agent, self.load_weights_into(agent)

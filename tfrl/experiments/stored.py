@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 from tfrl.config.resolution import Config
 from tfrl.envs.source import EnvSource, Factory, name_of, runs_code
-from tfrl.experiments import folder
+from tfrl.experiments import folder, user_networks
 from tfrl.specs.env import check_same_interface
 from tfrl.support.errors import InputError
 from tfrl.support.text import say
 
 if TYPE_CHECKING:
     from tfrl.agents.base import Agent
+    from tfrl.networks.definitions import Definition
 
 
 class StoredRun:
@@ -47,11 +48,15 @@ class StoredRun:
         check_same_interface(self.spec, source.spec, str(self.path), "Use the environment that it was trained on.")
         return source
 
+    def networks(self) -> dict[str, "Definition"]:
+        """The user's own, by their settings' names."""
+        return user_networks.read(self.path, self.config.settings)
+
     def load_weights_into(self, agent: "Agent") -> int:
-        """Loads the newest checkpoint's weights and normalisers into `agent`, and returns the checkpoint's step."""
+        """Loads the run's weights and normalisers into `agent`, and returns the step that they are from."""
         from tfrl.training.checkpoints import Checkpoints
 
-        step = Checkpoints(self.path, self.config.algo).restore(agent.model_state()).step
+        step, _, best = Checkpoints(self.path, self.config.algo).restore(agent.model_state(), prefer_best=True)
         final_step = self.result.get("env_steps")
         if not step or step < (final_step or 0):
             loss = (
@@ -60,4 +65,4 @@ class StoredRun:
             raise InputError(f"{self.path} {loss}. Train it on with --resume, or restore it from a copy.")
         if final_step is None:
             say(f"{self.path} is unfinished: using its checkpoint at step {step:,} of {self.config.steps:,}.")
-        return step
+        return best.step if best else step

@@ -2,27 +2,31 @@
 
 import os
 import pkgutil
-import shlex
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack, closing, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tfrl.config import registry
 from tfrl.config.resolution import Config, Request, read_request, request, resolve
+from tfrl.config.settings import NETWORK_SETTINGS
 from tfrl.envs.adapters.wrappers import wrapper_notice
 from tfrl.envs.source import EnvSource, Factory, name_of, runs_code
-from tfrl.experiments import folder
+from tfrl.experiments import folder, user_networks
 from tfrl.experiments.assembly import assemble, check_replicable, choose_backend
 from tfrl.experiments.stored import StoredRun
 from tfrl.specs.env import check_same_interface
 from tfrl.support.errors import InputError, TrainingError
-from tfrl.support.text import resume_command, say
+from tfrl.support.importing import absolute_name
+from tfrl.support.text import resume_command, say, shell_line
 from tfrl.support.user_code import user_traceback
+from tfrl.training.callbacks import Callback
 from tfrl.training.cluster import Cluster
 from tfrl.training.evaluation import FINAL_SEED, evaluate
 
 if TYPE_CHECKING:
     from tfrl.agents.base import Agent
+    from tfrl.networks.definitions import Definition
     from tfrl.training.driver import Driver
     from tfrl.training.loop import RunLoop
 
@@ -36,7 +40,10 @@ def start(
     out: str | os.PathLike[str] | None,
     device: str | None = None,
     owns_process: bool = False,
+    networks: Mapping[str, "Definition"] | None = None,
+    callbacks: Sequence[Callback] = (),
 ) -> Path:
+    """`networks` are those that were given as functions or models, and not by name."""
     cluster = Cluster(device, owns_process)
     config, parent = configure(flags, env, preset, config_file, init)
     check_replicable(config.algo, cluster)
@@ -46,7 +53,7 @@ def start(
         folder.check_unused(Path(out))
     with cluster.entered():
         source = EnvSource(config.env if env is None else env, config.env_args)
-        return train_new(config, source, parent, out, cluster)
+        return train_new(config, source, parent, out, cluster, networks, callbacks)
 
 
 def configure(
@@ -58,29 +65,54 @@ def configure(
 ) -> tuple[Config, StoredRun | None]:
     """The config of a new run, and the run that it starts from."""
     asked = Request() if config_file is None else read_request(Path(config_file))
-    if config_file is not None and env is None:
-        _check_asked_for(asked.env, Path(config_file))
+    if config_file is not None:
+        _check_chooses_no_code(Path(config_file), asked, env is not None, flags.settings.keys())
     asked = asked.under(Request(env=asked.env and name_of(asked.env), env_args=asked.env_args))
     asked = asked.under(flags.under(Request(env=None if env is None else name_of(env))))
+    names = {setting: asked.settings.get(setting) for setting in NETWORK_SETTINGS}
+    asked = asked.under(
+        Request(settings={key: absolute_name(name) for key, name in names.items() if isinstance(name, str)})
+    )
     parent = init if init is None or isinstance(init, StoredRun) else StoredRun(Path(init))
     return resolve(asked, preset, parent.config if parent else None), parent
 
 
-def _check_asked_for(env: str | None, config_file: Path) -> None:
-    """Naming a run permits importing its environment, also by way of its config. No other file chooses code."""
-    if env and runs_code(env) and not (config_file.name == folder.CONFIG and folder.is_run(config_file.parent)):
+def _check_chooses_no_code(config_file: Path, asked: Request, has_env_flag: bool, set_by_flag: Collection[str]) -> None:
+    """Naming a run permits importing its code, also by way of its config. No other file chooses code."""
+    if config_file.name == folder.CONFIG and folder.is_run(config_file.parent):
+        return
+    chosen = {}
+    if asked.env and runs_code(asked.env) and not has_env_flag:
+        chosen[asked.env] = shell_line("--env", asked.env)
+    for setting in NETWORK_SETTINGS:
+        if setting not in set_by_flag and isinstance(name := asked.settings.get(setting), str):
+            chosen[f"the {setting} {name}"] = shell_line("--set", f"{setting}={name}")
+    if chosen:
         raise InputError(
-            f"{config_file} would import {env}. A config may not choose code to run, so if you trust it, name the "
-            f"environment yourself too: --env {shlex.quote(env)}"
+            f"{config_file} would import {' and '.join(chosen)}. A config may not choose code to run, so if you trust "
+            f"it, name that code yourself too: {' '.join(chosen.values())}"
         )
 
 
 def train_new(
-    config: Config, source: EnvSource, parent: StoredRun | None, out: str | os.PathLike[str] | None, cluster: Cluster
+    config: Config,
+    source: EnvSource,
+    parent: StoredRun | None,
+    out: str | os.PathLike[str] | None,
+    cluster: Cluster,
+    networks: Mapping[str, "Definition"] | None = None,
+    callbacks: Sequence[Callback] = (),
 ) -> Path:
     config = config._replace(env=source.name, env_args=source.args, backend=choose_backend(config.backend, source))
-    agent, driver = assemble(config, source, cluster)
+    names = user_networks.names_in(config.settings)
+    inherits = parent and not networks and names == user_networks.names_in(parent.config.settings)
+    networks = parent.networks() if parent and inherits else user_networks.define(config.settings, networks or {})
+    agent, driver = assemble(config, source, cluster, networks=networks)
     with closing(driver), ExitStack() as stack:
+        if user_models := agent.builder.user_models:
+            from tfrl.experiments.network_checks import check_networks
+
+            check_networks(user_models, getattr(config.settings, "network_formats", ()))
         if parent:
             if not registry.find(config.algo).family:
                 hint = "Start from a run with the same spaces."
@@ -88,12 +120,14 @@ def train_new(
             parent.load_weights_into(agent)
         agent.prepare()
         path = folder.create(None if out is None else Path(out), config)
-        loop = _make_loop(path, config, agent, driver, source)
+        loop = _make_loop(path, config, agent, driver, source, callbacks)
         if cluster.is_chief:
             stack.enter_context(folder.locked(path))
             folder.check_unused(path)  # again, now that nobody else can take it
             with folder.beginning(path):
                 config.save(path / folder.CONFIG)
+                if user_models:
+                    user_networks.write(path, user_models)
                 loop.save()
                 folder.write_record(path, source.spec, parent.path if parent else None)
         say(f"Training {config.algo} on {config.env} with the {config.backend} driver, into {path}")
@@ -101,7 +135,13 @@ def train_new(
     return path
 
 
-def resume(run: StoredRun, steps: int | None, device: str | None, owns_process: bool = False) -> None:
+def resume(
+    run: StoredRun,
+    steps: int | None,
+    device: str | None,
+    owns_process: bool = False,
+    callbacks: Sequence[Callback] = (),
+) -> None:
     if not run.has_own_env:
         raise InputError(f"{run.path} trains on {run.config.env}. To go on in another environment, use --init.")
     steps, cluster = request({"steps": steps}).steps or run.config.steps, Cluster(device, owns_process)
@@ -109,9 +149,9 @@ def resume(run: StoredRun, steps: int | None, device: str | None, owns_process: 
     with folder.locked(run.path) if cluster.is_chief else nullcontext(), cluster.entered():
         source = run.env_source
         config = run.config._replace(env=source.name, env_args=source.args, steps=steps)
-        agent, driver = assemble(config, source, cluster, run.spec)
+        agent, driver = assemble(config, source, cluster, run.spec, run.networks())
         with closing(driver):
-            loop = _make_loop(run.path, config, agent, driver, source)
+            loop = _make_loop(run.path, config, agent, driver, source, callbacks)
             loop.restore()
             if steps != run.config.steps and steps < loop.env_steps:
                 raise InputError(f"--steps is the run's total, and {run.path} has done {loop.env_steps:,}. Raise it.")
@@ -122,10 +162,12 @@ def resume(run: StoredRun, steps: int | None, device: str | None, owns_process: 
             _finish(run.path, config, loop, agent, driver, source, past_target=config.steps > run.config.steps)
 
 
-def _make_loop(path: Path, config: Config, agent: "Agent", driver: "Driver", source: EnvSource) -> "RunLoop":
+def _make_loop(
+    path: Path, config: Config, agent: "Agent", driver: "Driver", source: EnvSource, callbacks: Sequence[Callback]
+) -> "RunLoop":
     from tfrl.training.loop import RunLoop
 
-    return RunLoop(path, config, agent, driver, source.make)
+    return RunLoop(path, config, agent, driver, source.make, callbacks)
 
 
 def _finish(
@@ -138,9 +180,9 @@ def _finish(
     kept = f"The last good checkpoint is kept in {path}."
     try:
         loop.train(config.steps, past_target)
+        driver.finish()
         if driver.is_chief:
             _report(path, config, loop, agent, source)
-        driver.finish()
     except TrainingError as error:
         raise TrainingError(f"{error} {kept}") from error
     except Exception as error:
@@ -154,10 +196,13 @@ def _finish(
 def _report(path: Path, config: Config, loop: "RunLoop", agent: "Agent", source: EnvSource) -> None:
     from tfrl.policy.tracing import TracedPolicy
 
+    loop.use_best_model()
     evaluation = evaluate(
         TracedPolicy(agent.policy), agent.policy.contract, source.make, config.settings.eval_episodes, FINAL_SEED
     )
     result = {"env_steps": loop.env_steps, "steps_per_second": loop.steps_per_second, **evaluation.summary()}
+    if loop.best:
+        result["best_step"] = loop.best.step
     if source.baselines:
         from tfrl.training.baselines import compare_with_baselines
 

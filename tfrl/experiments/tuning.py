@@ -14,7 +14,7 @@ from tfrl.config.resolution import Config
 from tfrl.config.settings import convert, plain
 from tfrl.envs.source import EnvSource
 from tfrl.experiments import folder, groups, search
-from tfrl.experiments.children import Child
+from tfrl.experiments.children import Child, config_flags
 from tfrl.experiments.intervals import summarize
 from tfrl.experiments.run import Run
 from tfrl.support.errors import InputError, Interrupted, TrainingError, import_extra, is_divergence
@@ -155,7 +155,7 @@ class Study:
     def _train(self, config: Config, place: Path, trial: Any, stop: StopRequest) -> bool:
         """Whether the run reached its end."""
         config.save(place / folder.CONFIG)
-        flags = ["--config", place / folder.CONFIG, "--env", config.env, "--out", place / "run"]
+        flags = [*config_flags(place / folder.CONFIG, config), "--env", config.env, "--out", place / "run"]
         with closing(Child(flags)) as child:
             process, reported = child.process, 0
             while not stop.received:

@@ -49,6 +49,8 @@ class SavedByArguments:
 class Layer(SavedByArguments, keras.Layer):
     """Creates its weights in `__init__`. Its own names and those of its sublayers name them in checkpoints."""
 
+    output_shape: tuple[Any, ...]  # what `summary` shows
+
     def __init__(self, name: str) -> None:
         keras.Layer.__init__(self, name=name, dtype="float32", autocast=False)
         self.built = True

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Iterator, Mapping
+from copy import deepcopy
 from typing import Any, NoReturn, TypeAlias
 
 import keras
@@ -14,6 +15,7 @@ from tfrl.support.errors import InputError, unknown
 from tfrl.support.user_code import calls_user_code
 
 ACTION = "action"  # the input that only a Q-critic has
+_NOT_USERS = ("keras.", "tfrl.")
 Architecture: TypeAlias = dict[str, Any]  # a model's Keras config, which holds no weights and no code
 Definition: TypeAlias = Callable[..., Any] | keras.Layer | Architecture
 
@@ -23,6 +25,8 @@ def make_model(definition: Definition, shapes: Mapping[str, tuple[int, ...]], se
     if isinstance(definition, dict):
         return _from_architecture(definition, shapes, setting)
     inputs = _Inputs({name: keras.Input(shape, name=name, dtype="float32") for name, shape in shapes.items()})
+    if isinstance(definition, type):
+        raise InputError(f"{setting} is the class {definition.__name__}. Give an instance of it, or a function.")
     if isinstance(definition, keras.Layer):
         output = _on_flat_features(definition, inputs, setting)
     else:
@@ -32,8 +36,8 @@ def make_model(definition: Definition, shapes: Mapping[str, tuple[int, ...]], se
             f"The function given as {setting} returned a {type(output).__name__}. Return one Keras tensor that is made "
             'from its inputs, as in keras.layers.Dense(64, "relu")(inputs["observation"]).'
         )
-    sources = _sources_of(output)
-    read = {name: tensor for name, tensor in inputs.items() if id(tensor) in sources}
+    sources = sources_of(output)
+    read = {name: tensor for name, tensor in inputs.items() if any(tensor is source for source in sources)}
     if len(read) < len(sources) or not read.keys() - {ACTION}:
         raise InputError(f"The output of {setting} must come from the observations in its inputs, and no other Input.")
     if not output.shape or output.shape[0] is not None or None in output.shape[1:]:
@@ -45,6 +49,11 @@ def make_model(definition: Definition, shapes: Mapping[str, tuple[int, ...]], se
 
 def architecture_of(model: keras.Model) -> Architecture:
     return json.loads(json.dumps(keras.saving.serialize_keras_object(model)))
+
+
+def has_custom_code(architecture: Architecture) -> bool:
+    """Whether it uses a class or a function that is not Keras's own."""
+    return any(_is_custom(entry) for entry in _entries(architecture))
 
 
 def unknown_classes(architecture: Architecture) -> list[str]:
@@ -86,15 +95,15 @@ def _on_flat_features(layer: keras.Layer, inputs: Mapping[str, Any], setting: st
     return _call(_rebuilt(layer, setting), features)
 
 
-def _sources_of(output: Any) -> set[int]:
-    """The ids of the `keras.Input`s that a symbolic tensor is computed from."""
-    sources, seen, waiting = set(), set(), [output]
+def sources_of(output: Any) -> list[keras.KerasTensor]:
+    """The `keras.Input`s that symbolic tensors are computed from."""
+    sources, seen, waiting = [], set(), keras.tree.flatten(output)
     while waiting:
-        if id(tensor := waiting.pop()) not in seen:
+        if id(tensor := waiting.pop()) not in seen and hasattr(tensor, "_keras_history"):
             seen.add(id(tensor))
             operation, call, _ = tensor._keras_history
-            waiting += (earlier := operation._inbound_nodes[call].input_tensors)
-            sources |= set() if earlier else {id(tensor)}
+            waiting += operation._inbound_nodes[call].input_tensors
+            sources += [tensor] if isinstance(operation, keras.layers.InputLayer) else []
     return sources
 
 
@@ -145,7 +154,8 @@ def _from_architecture(architecture: Architecture, shapes: Mapping[str, tuple[in
     """Safe mode imports nothing, and runs no code that the architecture holds."""
     classes = {name: kind for name, kind in _custom_classes(architecture).items() if kind}
     try:
-        model = keras.saving.deserialize_keras_object(architecture, classes, safe_mode=True)
+        # Keras empties the config that it is given.
+        model = keras.saving.deserialize_keras_object(deepcopy(architecture), classes, safe_mode=True)
         stored = {name: tuple(tensor.shape[1:]) for name, tensor in model.input.items()}
     except Exception as error:
         raise InputError(
@@ -160,17 +170,22 @@ def _from_architecture(architecture: Architecture, shapes: Mapping[str, tuple[in
 def _custom_classes(architecture: Architecture) -> dict[str, type | None]:
     """The class behind each custom layer, among those that are defined already, so that none needs registering."""
     defined, classes = list(_subclasses(keras.Layer)), {}
-    for entry in _entries(architecture):
-        module, name = entry.get("module") or "keras", entry.get("registered_name")
-        if name and not (module == "keras" or module.startswith("keras.")):
-            alike = [kind for kind in defined if kind.__name__ == name and not kind.__module__.startswith("keras.")]
+    for entry in filter(_is_custom, _entries(architecture)):
+        if entry["class_name"] != "function":
+            name = entry.get("registered_name") or entry["class_name"]
+            alike = [kind for kind in defined if kind.__name__ == name and not kind.__module__.startswith(_NOT_USERS)]
             # A notebook's latest definition wins, and a file that has moved has another module's name.
-            nearest = max(reversed(alike), key=lambda kind: kind.__module__ == module, default=None)
+            nearest = max(reversed(alike), key=lambda kind: kind.__module__ == entry.get("module"), default=None)
             classes[name] = keras.saving.get_registered_object(name) or nearest
     return classes
 
 
-def _subclasses(kind: type) -> Iterator[type]:
+def _is_custom(entry: dict[str, Any]) -> bool:
+    is_kerass = str(entry.get("module", "keras")).partition(".")[0] == "keras"
+    return not is_kerass and (entry["class_name"] != "function" or ">" in str(entry.get("config")))
+
+
+def _subclasses(kind: Any) -> Iterator[type]:
     for subclass in kind.__subclasses__():
         yield subclass
         yield from _subclasses(subclass)
@@ -178,7 +193,7 @@ def _subclasses(kind: type) -> Iterator[type]:
 
 def _entries(value: Any) -> Iterator[dict[str, Any]]:
     """Every serialised object in a config."""
-    if isinstance(value, dict) and "class_name" in value and value["class_name"] != "function":
+    if isinstance(value, dict) and "class_name" in value:
         yield value
     for part in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
         yield from _entries(part)

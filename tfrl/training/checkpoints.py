@@ -16,14 +16,22 @@ from tfrl.support.text import say
 from tfrl.tensors.variables import State, named_variables
 
 FORMAT_VERSION = 2
-BEST = "best"  # the group that holds, with `keep_best`, a copy of the best model so far
+_BEST = "best"  # the group that holds a `Best`
 _KEPT = 2  # the one before the newest is the fallback if that is damaged
+
+
+class Best(NamedTuple):
+    """With `keep_best`, a copy of the model that has done best in periodic evaluations."""
+
+    step: int
+    mean_return: float
+    arrays: Arrays
 
 
 class Checkpoint(NamedTuple):
     step: int
     loop_state: bytes
-    best: Arrays  # under the model's own names
+    best: Best | None
 
 
 def snapshot(state: State) -> Arrays:
@@ -50,15 +58,18 @@ class Checkpoints:
         found = [path for path in self._folder.glob("*.npz") if path.stem.isdecimal()]
         return sorted(found, key=lambda path: int(path.stem), reverse=True)
 
-    def save(self, step: int, state: State, loop_state: bytes, best: Arrays | None = None) -> Path:
+    def save(self, step: int, state: State, loop_state: bytes, best: Best | None = None) -> Path:
         arrays = snapshot(state)
         for name, array in arrays.items():
             if not np.isfinite(array).all():
                 raise diverged(_group(name), step)
-        arrays |= {f"{BEST}/{name}": array for name, array in (best or {}).items()}
+        if best:
+            copy = best.arrays | {"step": np.array(best.step), "mean_return": np.array(best.mean_return)}
+            arrays |= {f"{_BEST}/{name}": array for name, array in copy.items()}
         self._folder.mkdir(exist_ok=True)
         with atomic_file(self._folder / f"{step}.npz") as file:
-            np.savez(file, format_version=FORMAT_VERSION, loop=np.frombuffer(loop_state, np.uint8), **arrays)
+            header = {"format_version": np.array(FORMAT_VERSION), "loop": np.frombuffer(loop_state, np.uint8)}
+            np.savez(file, allow_pickle=False, **header, **arrays)
         # A later step than this one is a damaged file that the resume passed over.
         kept = [path for path in self.paths() if int(path.stem) <= step][:_KEPT]
         for path in {*self.paths(), *self._folder.glob(".*.partial")} - set(kept):  # the latter, of killed processes
@@ -66,7 +77,10 @@ class Checkpoints:
         return self._folder / f"{step}.npz"
 
     def restore(self, state: State, optional: Collection[str] = (), prefer_best: bool = False) -> Checkpoint:
-        """Loads the newest whole checkpoint into `state`. An `optional` group that it lacks keeps its values."""
+        """Loads the newest whole checkpoint into `state`. An `optional` group that it lacks keeps its values.
+
+        With `prefer_best`, `state` is a model's, and takes the best model where the checkpoint holds one.
+        """
         for path in self.paths():
             try:
                 arrays, loop_state = self._read(path, state)
@@ -75,8 +89,9 @@ class Checkpoints:
             except (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
                 say(f"warning: the checkpoint {path} is damaged ({error}); trying the one before it.")
                 continue
-            best = {name.partition("/")[2]: arrays.pop(name) for name in list(arrays) if _group(name) == BEST}
-            arrays = best if prefer_best and best else arrays
+            copy = {name.partition("/")[2]: arrays.pop(name) for name in list(arrays) if _group(name) == _BEST}
+            best = Best(int(copy.pop("step")), float(copy.pop("mean_return")), copy) if copy else None
+            arrays = best.arrays if prefer_best and best else arrays
             absent = set(optional) - set(map(_group, arrays))
             state = {group: members for group, members in state.items() if group not in absent}
             _check_fit(arrays, state, path)
@@ -89,7 +104,7 @@ class Checkpoints:
         _check_sums(path)
         with np.load(path, allow_pickle=False) as archive:
             check_format_version(version := archive["format_version"].item(), FORMAT_VERSION, path)
-            arrays = {name: archive[name] for name in archive if _group(name) in (*state, BEST)}
+            arrays = {name: archive[name] for name in archive if _group(name) in (*state, _BEST)}
             loop_state = archive["loop"].tobytes()
         if version == 1:
             table = checkpoint_v1.table_for(self._algo, named_variables(state))

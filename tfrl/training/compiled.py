@@ -1,12 +1,14 @@
 """The compiled driver: environment steps, `act` and `learn` in one function, compiled with XLA."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 import tensorflow as tf
 
 from tfrl.agents.base import Agent
 from tfrl.config.settings import Settings
-from tfrl.envs.compiled import CompiledEnv
+from tfrl.envs.batch import EpisodeMetrics
+from tfrl.envs.compiled import CompiledEnv, finite_metrics
 from tfrl.tensors import seeds
 from tfrl.tensors.calls import FastCall, compiled
 from tfrl.tensors.kernels import has_gpu
@@ -16,6 +18,7 @@ from tfrl.tensors.variables import State
 from tfrl.training.driver import EPISODES, Driver, Experience, check_finite
 
 _MOST_STEPS_PER_CALL = 2**16
+_Played: TypeAlias = tuple[Rollout, Tensors]  # with the environment's metrics, which hold where an episode ended
 
 
 class _Episodes(NamedTuple):
@@ -46,15 +49,17 @@ class CompiledDriver(Driver):
     def checkpointed(self) -> State:
         return {**super().checkpointed, EPISODES: self._episodes}
 
-    def collect(self, number: int) -> Rollout:
-        return self._call_collect(tf.constant(number, tf.int64))
+    def collect(self, number: int) -> tuple[Rollout, EpisodeMetrics]:
+        rollout, summaries = self._call_collect(tf.constant(number, tf.int64))
+        return rollout, _of_ended_episodes(summaries, rollout.last.numpy())
 
     def advance(self, done: int, count: int, total: int) -> Experience:
-        reward, last, metrics = self._call_iterate(tf.constant([done, count, total], tf.int64))
+        reward, last, metrics, summaries = self._call_iterate(tf.constant([done, count, total], tf.int64))
         experience = Experience(
             reward.numpy()[:count].reshape(-1, self._settings.num_envs),
             last.numpy()[:count].reshape(-1, self._settings.num_envs),
             {name: values.numpy()[:count] for name, values in metrics.items()},
+            _of_ended_episodes(summaries, last.numpy()[:count]),
         )
         check_finite({"reward": experience.reward}, done * self._iteration_steps)
         return experience
@@ -69,36 +74,36 @@ class CompiledDriver(Driver):
         elapsed = tf.zeros([self._settings.num_envs], tf.int64)
         return _Episodes(env_state, self._env.observe(env_state), elapsed, self._fresh_state)
 
-    def _iterate(self, counters: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, Tensors]:
+    def _iterate(self, counters: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, Tensors, Tensors]:
         done, count, total = tf.unstack(counters)
         play = compiled(self._play) if self._agent.compiles_itself else self._play
 
         def iteration(episodes: _Episodes, index: tf.Tensor) -> tuple[_Episodes, Any]:
             number = done + tf.cast(index, tf.int64)
-            episodes, rollout = play(episodes, number)
+            episodes, (rollout, summaries) = play(episodes, number)
             metrics = self._agent.learn(
                 self._agent.as_seen(rollout), tf.cast(number / total, tf.float32), seeds.fold(self._learn_seed, number)
             )
             reward = tf.reduce_sum(rollout.reward, -1) if self._env.spec.members else rollout.reward
-            return episodes, (reward, rollout.last, metrics)
+            return episodes, (reward, rollout.last, metrics, summaries)
 
         episodes = tf.nest.map_structure(tf.convert_to_tensor, self._episodes)
         episodes, results = scan(iteration, episodes, self.most_iterations, stop=tf.cast(count, tf.int32))
         assign(self._episodes, episodes)
         return results
 
-    def _collect(self, number: tf.Tensor) -> Rollout:
-        episodes, rollout = self._play(tf.nest.map_structure(tf.convert_to_tensor, self._episodes), number)
+    def _collect(self, number: tf.Tensor) -> _Played:
+        episodes, played = self._play(tf.nest.map_structure(tf.convert_to_tensor, self._episodes), number)
         assign(self._episodes, episodes)
-        return rollout
+        return played
 
-    def _play(self, episodes: _Episodes, number: tf.Tensor) -> tuple[_Episodes, Rollout]:
+    def _play(self, episodes: _Episodes, number: tf.Tensor) -> tuple[_Episodes, _Played]:
         steps = self._settings.rollout_steps
         return scan(
             lambda episodes, step: self._step(episodes, number * steps + tf.cast(step, tf.int64)), episodes, steps
         )
 
-    def _step(self, episodes: _Episodes, number: tf.Tensor) -> tuple[_Episodes, Rollout]:
+    def _step(self, episodes: _Episodes, number: tf.Tensor) -> tuple[_Episodes, _Played]:
         timestep = TimeStep(episodes.inputs, episodes.elapsed == 0)
         action, agent_state, extras = self._agent.step(
             timestep, episodes.agent_state, seeds.fold(self._act_seed, number)
@@ -111,9 +116,21 @@ class CompiledDriver(Driver):
             last |= (number + 1) % sharing[1] == 0
         going_on = _Episodes(state, self._env.observe(state), episodes.elapsed + 1, agent_state)
 
-        def restart() -> _Episodes:
-            return where_rows(last, self._fresh_episodes(seeds.fold(seed, 1), number + 1), going_on)
+        def summaries() -> Tensors:
+            return {name: tf.cast(values, tf.float32) for name, values in self._env.metrics(state).items()}
+
+        def restart() -> tuple[_Episodes, Tensors]:
+            return where_rows(last, self._fresh_episodes(seeds.fold(seed, 1), number + 1), going_on), summaries()
+
+        def go_on() -> tuple[_Episodes, Tensors]:
+            return going_on, tf.nest.map_structure(tf.zeros_like, summaries())
 
         # To take a branch on a GPU, XLA copies the condition to the host and waits for it.
-        following = restart() if has_gpu() else tf.cond(tf.reduce_any(last), restart, lambda: going_on)
-        return following, Rollout(timestep.inputs, timestep.first, extras, reward, terminated, last, going_on.inputs)
+        following, metrics = restart() if has_gpu() else tf.cond(tf.reduce_any(last), restart, go_on)
+        rollout = Rollout(timestep.inputs, timestep.first, extras, reward, terminated, last, going_on.inputs)
+        return following, (rollout, metrics)
+
+
+def _of_ended_episodes(summaries: Tensors, last: np.ndarray) -> EpisodeMetrics:
+    columns = [values.numpy()[: len(last)][last].tolist() for values in summaries.values()]
+    return [finite_metrics(dict(zip(summaries, row, strict=True))) for row in zip(*columns, strict=True)]

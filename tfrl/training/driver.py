@@ -1,6 +1,7 @@
 """What the run loop needs of a driver."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import tensorflow as tf
 
 from tfrl.agents.base import Agent
 from tfrl.config.settings import Settings
+from tfrl.envs.batch import EpisodeMetrics
 from tfrl.specs.spaces import Arrays
 from tfrl.support.errors import TrainingError
 from tfrl.tensors import seeds
@@ -23,6 +25,7 @@ class Experience(NamedTuple):
     reward: np.ndarray  # [time, envs], summed over a team
     last: np.ndarray  # [time, envs]
     metrics: Arrays  # one value for each iteration
+    episode_metrics: Sequence[Mapping[str, float]] = ()  # the environment's own, of the episodes that ended
 
 
 class Driver(ABC):
@@ -45,8 +48,8 @@ class Driver(ABC):
     def advance(self, done: int, count: int, total: int) -> Experience:
         """Runs `count` more iterations, after `done` of the run's `total`."""
 
-    def collect(self, number: int) -> Rollout:
-        """Iteration `number`'s rollout alone, for a caller that does the learning."""
+    def collect(self, number: int) -> tuple[Rollout, EpisodeMetrics]:
+        """Iteration `number`'s experience alone, for a caller that does the learning."""
         raise NotImplementedError
 
     def agree(self, reason: int) -> int:

@@ -5,7 +5,7 @@ import tensorflow as tf
 
 from tfrl.agents.base import Agent
 from tfrl.config.settings import Settings
-from tfrl.envs.batch import NO_SEED, EnvBatch
+from tfrl.envs.batch import NO_SEED, EnvBatch, EpisodeMetrics
 from tfrl.specs.contract import NEXT_STATE
 from tfrl.specs.spaces import Arrays
 from tfrl.tensors import seeds
@@ -31,16 +31,17 @@ class HostDriver(Driver):
         self._call_learn = FastCall(self.compiled_functions[1], is_small=not agent.compiles_itself)
 
     def advance(self, done: int, count: int, total: int) -> Experience:
-        rewards, lasts, metrics = [], [], []
+        rewards, lasts, metrics, ended = [], [], [], []
         for number in range(done, done + count):
-            rollout = self.collect(number)
+            rollout, episode_metrics = self.collect(number)
+            ended += episode_metrics
             metrics.append(self._call_learn(rollout, np.array([number, total], np.int64)))
             rewards.append(rollout.reward.sum(-1) if rollout.reward.ndim > 2 else rollout.reward)
             lasts.append(rollout.last)
         stacked = {name: np.array([one[name].numpy() for one in metrics]) for name in metrics[0]}
-        return Experience(np.concatenate(rewards), np.concatenate(lasts), stacked)
+        return Experience(np.concatenate(rewards), np.concatenate(lasts), stacked, ended)
 
-    def collect(self, number: int) -> Rollout:
+    def collect(self, number: int) -> tuple[Rollout, EpisodeMetrics]:
         steps, buffers, sharing = self._settings.rollout_steps, self._envs.buffers, self._settings.task_sharing
         if not self._started:
             self._start(number)
@@ -53,14 +54,14 @@ class HostDriver(Driver):
         pairs = list(zip(tf.nest.flatten(rollout), tf.nest.flatten(now), strict=True))
         before, after = pairs[: len(buffers.inputs) + 1], pairs[len(buffers.inputs) + 1 :]
         outcome = buffers.next_inputs | {"reward": buffers.reward}
-        outputs = []
+        outputs, ended = [], []
         for time, step in enumerate(range(number * steps, (number + 1) * steps)):
             for kept, values in before:
                 kept[time] = values
             outputs.append(self._choose(step))
             if cut := sharing is not None and (step + 1) % sharing[1] == 0:
                 self._seed_tasks(step + 1)
-            self._envs.step(cut)
+            ended += self._envs.step(cut)
             for kept, values in after:
                 kept[time] = values
             self._moment[1:] = buffers.last
@@ -69,7 +70,7 @@ class HostDriver(Driver):
             self._check(buffers.inputs, step + 1)
         for name in (name for name in outputs[0] if name.startswith(_EXTRA)):
             rollout.extras[name.removeprefix(_EXTRA)] = np.array([one[name].numpy() for one in outputs])
-        return rollout
+        return rollout, ended
 
     def close(self) -> None:
         self._envs.close()

@@ -1,8 +1,8 @@
-"""The one run loop: progress, logs, periodic evaluation, checkpoints and signals."""
+"""The one run loop: progress, logs, periodic evaluation, checkpoints, callbacks and signals."""
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing, nullcontext
 from pathlib import Path
 
@@ -16,9 +16,10 @@ from tfrl.policy.tracing import TracedPolicy
 from tfrl.support.errors import Interrupted, diverged
 from tfrl.support.text import resume_command, say
 from tfrl.tensors import seeds
-from tfrl.training.checkpoints import Checkpoints
+from tfrl.training.callbacks import Callback, notify
+from tfrl.training.checkpoints import Best, Checkpoints, assign, snapshot
 from tfrl.training.driver import EPISODES, Driver
-from tfrl.training.evaluation import evaluate
+from tfrl.training.evaluation import Evaluation, evaluate
 from tfrl.training.logs import MetricLog
 from tfrl.training.progress import ProgressDisplay
 from tfrl.training.sampling import SampledPolicy
@@ -27,7 +28,9 @@ from tfrl.training.statistics import Statistics
 
 _SECONDS_PER_CALL = 0.25  # how long a signal or the progress bar may have to wait
 _FINISHED = 1  # a reason to stop that is below the number of any signal that is caught
-_PERIODIC_SEED = 1_000_003  # not the final evaluation's episodes, which must not choose when to stop
+_PERIODIC_SEED = (
+    1_000_003  # not the final evaluation's episodes, which must choose neither when to stop nor what to keep
+)
 
 
 class _State(msgspec.Struct):
@@ -39,7 +42,13 @@ class _State(msgspec.Struct):
 
 class RunLoop:
     def __init__(
-        self, folder: Path, config: Config, agent: Agent, driver: Driver, make_env: Callable[[], HostEnv]
+        self,
+        folder: Path,
+        config: Config,
+        agent: Agent,
+        driver: Driver,
+        make_env: Callable[[], HostEnv],
+        callbacks: Sequence[Callback] = (),
     ) -> None:
         settings = config.settings
         self._folder, self._agent, self._driver, self._settings = folder, agent, driver, settings
@@ -50,6 +59,8 @@ class RunLoop:
         self._policy = SampledPolicy(agent) if settings.eval_sampled else TracedPolicy(agent.policy)
         self._state = _State(Statistics([0.0] * settings.num_envs))
         self._done = 0
+        self._callbacks, self._is_called_off = callbacks, False
+        self.best: Best | None = None
 
     @property
     def env_steps(self) -> int:
@@ -61,15 +72,24 @@ class RunLoop:
         return self._state.timed_steps / self._state.timed_seconds if self._state.timed_steps else None
 
     def restore(self) -> None:
-        step, state, _ = self._checkpoints.restore(self._groups, optional=[EPISODES, *self._agent.episodic])
+        step, state, self.best = self._checkpoints.restore(self._groups, optional=[EPISODES, *self._agent.episodic])
         self._done, self._state = step // self._iteration_steps, msgspec.json.decode(state, type=_State)
         if not self._driver.resumes_episodes:
             self._state.statistics.open_returns = [0.0] * self._settings.num_envs
 
-    def save(self) -> None:
+    def save(self) -> Path | None:
+        """Of several workers, only the chief writes."""
+        path, state = None, msgspec.json.encode(self._state)
         if self._driver.is_chief:
-            self._checkpoints.save(self.env_steps, self._groups, msgspec.json.encode(self._state))
+            path = self._checkpoints.save(self.env_steps, self._groups, state, self.best)
         self._saved_at = time.perf_counter()
+        return path
+
+    def use_best_model(self) -> None:
+        """For after the last checkpoint, since training cannot go on from it."""
+        if self.best:
+            assign(self._agent.model_state(), self.best.arrays)
+            say(f"Keeping the policy of step {self.best.step:,}, which did best in the periodic evaluations")
 
     def train(self, steps: int, past_target: bool = False) -> None:
         """Runs whole iterations until `steps` are reached. Signals raise `Interrupted`, after a checkpoint."""
@@ -84,7 +104,9 @@ class RunLoop:
             signal_number = self._run(total, stop, log, display)
             if signal_number:  # with a large replay, saving takes a while
                 say("Saving a checkpoint before stopping")
-            self.save()
+            elif self._is_called_off and self._done < total:
+                say(f"A callback stopped the run at step {self.env_steps:,}")
+            self._checkpoint()
         if signal_number := signal_number or self._driver.agree(stop.received or 0):
             command = resume_command(self._folder)
             raise Interrupted(
@@ -96,9 +118,7 @@ class RunLoop:
         settings, state = self._settings, self._state
         log_period, eval_period = self._periods(total)
         affordable, compiled = 1, False
-        while (
-            not (reason := self._driver.agree(stop.received or _FINISHED * state.reached_target)) and self._done < total
-        ):
+        while not (reason := self._reason_to_stop(stop)) and self._done < total:
             started = time.perf_counter()
             until_due = [period - self._done % period for period in (log_period, eval_period)]
             stop_at = min(total, (pause := self._agent.next_pause(self._done)) or total)
@@ -116,13 +136,39 @@ class RunLoop:
             if count in until_due or self._done == total:
                 row = state.statistics.take_row()
                 if log:
-                    due = self._done % eval_period == 0 or self._looks_solved(row["rew"] is not None)
-                    row |= {"eval_return": self._evaluate() if due else None, "steps_per_second": self.steps_per_second}
-                    log.write(self.env_steps, row)
+                    is_last_chance = settings.keep_best and self._done == total
+                    is_due = self._done % eval_period == 0 or self._looks_solved(row["rew"] is not None)
+                    self._log(log, row, self._evaluate() if is_due or is_last_chance else None)
             display.update(self.env_steps, self.steps_per_second, state.statistics)
             if time.perf_counter() - self._saved_at >= settings.checkpoint_seconds:
-                self.save()
+                self._checkpoint()
         return 0 if reason == _FINISHED else reason
+
+    def _reason_to_stop(self, stop: StopRequest) -> int:
+        return self._driver.agree(stop.received or _FINISHED * (self._state.reached_target or self._is_called_off))
+
+    def _log(self, log: MetricLog, row: dict[str, float | None], evaluation: Evaluation | None) -> None:
+        row |= {
+            "eval_return": evaluation and float(evaluation.returns.mean()),
+            "steps_per_second": self.steps_per_second,
+        }
+        for name, value in evaluation.metrics.items() if evaluation else ():
+            row[f"eval_{self._state.statistics.column(name)}"] = value
+        log.write(self.env_steps, row)
+        if evaluation:
+            self._notify("on_evaluation", {"step": self.env_steps, **evaluation.summary()})
+        self._notify("on_log", dict.fromkeys(log.columns) | {"step": self.env_steps} | row)
+
+    def _checkpoint(self) -> None:
+        if path := self.save():
+            self._notify("on_checkpoint", path)
+
+    def _notify(self, event: str, argument: object) -> None:
+        try:
+            self._is_called_off |= notify(self._callbacks, event, argument)
+        except Exception:
+            self.save()  # a mistake in a callback loses no training
+            raise
 
     def _periods(self, total: int) -> tuple[int, int]:
         """The iterations between log rows, and between evaluations."""
@@ -130,6 +176,8 @@ class RunLoop:
         log_period = max(1, round(settings.log_every / self._iteration_steps) if settings.log_every else total // 100)
         if settings.eval_every:
             return log_period, math.ceil(settings.eval_every / self._iteration_steps)
+        if settings.keep_best:
+            return log_period, math.ceil(total / 10)
         return log_period, total + 1 if settings.target_return is None else 10 * log_period
 
     def _advance(self, count: int, total: int) -> None:
@@ -145,7 +193,7 @@ class RunLoop:
         recent = statistics.mean_return(10)
         return has_new_episodes and target is not None and statistics.episodes >= 10 and (recent or 0) >= target
 
-    def _evaluate(self) -> float:
+    def _evaluate(self) -> Evaluation:
         policy = self._policy
         if isinstance(policy, SampledPolicy):
             policy.reseed(self._seed, self._done)
@@ -154,4 +202,6 @@ class RunLoop:
         self._state.reached_target = target is not None and score >= target
         verdict = f", which reaches the target of {target:g}" if self._state.reached_target else ""
         say(f"Evaluation at step {self.env_steps:,}: {score:.1f}{verdict}.")
-        return score
+        if self._settings.keep_best and (not self.best or score >= self.best.mean_return):
+            self.best = Best(self.env_steps, score, snapshot(self._agent.model_state()))
+        return evaluation

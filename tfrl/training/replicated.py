@@ -81,13 +81,13 @@ class ReplicatedDriver(Driver):
         with _collectively():
             if not self._started:
                 self._start(done, total)
-            rollouts = self._each(lambda replica: replica.driver.collect(done))
-            plans, reward, last = self._begin(rollouts, tf.constant(done, tf.int64))
+            rollouts, ended = zip(*self._each(lambda replica: replica.driver.collect(done)), strict=True)
+            plans, reward, last = self._begin(list(rollouts), tf.constant(done, tf.int64))
             check_finite({"reward": reward.numpy()}, done * int(np.size(reward)))
             progress = tf.constant(done / total, tf.float32)
             history = [self._step(plans, tf.constant(index), progress) for index in range(plans[0][1].shape[0])]
         metrics = {name: np.mean([one[name] for one in history], keepdims=True) for name in history[0]}
-        return Experience(reward.numpy(), last.numpy() > 0, metrics)
+        return Experience(reward.numpy(), last.numpy() > 0, metrics, [one for own in ended for one in own])
 
     def agree(self, reason: int) -> int:
         with _collectively():

@@ -1,4 +1,4 @@
-"""Episode returns and learning metrics, gathered between log rows."""
+"""Episode returns, and the agent's and the environment's metrics, gathered between log rows."""
 
 import numpy as np
 from msgspec import Struct, field
@@ -6,6 +6,7 @@ from msgspec import Struct, field
 from tfrl.training.driver import Experience
 
 _WINDOW = 100
+_OWN_COLUMNS = ("step", "episodes", "rew", "100rew", "return", "steps_per_second")
 
 
 class Statistics(Struct):
@@ -18,6 +19,7 @@ class Statistics(Struct):
     recent_metrics: dict[str, list[float]] = field(default_factory=dict)
     row_returns: list[float] = field(default_factory=list)
     row_metrics: dict[str, list[float]] = field(default_factory=dict)
+    row_episode_metrics: dict[str, list[float]] = field(default_factory=dict)
 
     def add(self, experience: Experience) -> None:
         totals = np.cumsum(np.vstack([self.open_returns, experience.reward]), axis=0, dtype=np.float64)[1:]
@@ -34,6 +36,9 @@ class Statistics(Struct):
         for name, values in experience.metrics.items():
             self.recent_metrics[name] = (self.recent_metrics.get(name, []) + values.tolist())[-_WINDOW:]
             self.row_metrics.setdefault(name, []).extend(values.tolist())
+        for metrics in experience.episode_metrics:
+            for name, value in metrics.items():
+                self.row_episode_metrics.setdefault(name, []).append(value)
 
     def mean_return(self, episodes: int = _WINDOW) -> float | None:
         return _mean(self.recent_returns[-episodes:])
@@ -42,8 +47,16 @@ class Statistics(Struct):
         """Means since the last row. A return is None until an episode gives one."""
         row = {"episodes": self.episodes, "rew": _mean(self.row_returns), "100rew": self.mean_return()}
         row |= {name: _mean(values) for name, values in sorted(self.row_metrics.items())}
-        self.row_returns, self.row_metrics = [], {}
+        row |= {self.column(name): _mean(values) for name, values in sorted(self.row_episode_metrics.items())}
+        self.row_returns, self.row_metrics, self.row_episode_metrics = [], {}, {}
         return row
+
+    def column(self, metric: str) -> str:
+        """The heading for one of the environment's metrics: its own name, unless that could be misread."""
+        name = " ".join(metric.split())
+        is_taken = name in (*_OWN_COLUMNS, *self.recent_metrics) or name.startswith("eval_")
+        is_formula = name[:1] in "=+-@"  # as a spreadsheet would take it
+        return f"env_{name}" if is_taken or is_formula else name
 
 
 def _mean(values: list[float]) -> float | None:

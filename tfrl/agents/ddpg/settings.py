@@ -13,10 +13,9 @@ _ONE_THREAD_MULTIPLICATIONS = 3e6  # in a pass through actor and critic; two thr
 
 
 class DDPGSettings(OffPolicySettings, frozen=True, kw_only=True):
-    """`docs/off-policy.md` explains each."""
-
     ARCHITECTURE: ClassVar[tuple[str, ...]] = (
         *OffPolicySettings.ARCHITECTURE,
+        "critic_network",
         "critic_hidden",
         "squash",
         "twin_critics",
@@ -28,24 +27,44 @@ class DDPGSettings(OffPolicySettings, frozen=True, kw_only=True):
         "noise_scale": "0.1..0.8",
     }
 
-    critic_hidden: tuple[Count, ...] | None = None  # the actor's, unless set
+    critic_network: str | None = None
+    """The critic's own layers, given as network is. Their inputs include "action". Unless set, the critic has a
+    separate copy of network."""
+    critic_hidden: tuple[Count, ...] | None = None
+    """The critic's hidden layers, if they differ from hidden. They also follow a user's layers that do not read the
+    action."""
     squash: Literal["tanh", "sigmoid"] = "tanh"
-    critic_learning_rate: NonNegative | None = None  # the actor's, unless set
+    """The actor's last function."""
+    critic_learning_rate: NonNegative | None = None
+    """The critic's rate, if it differs."""
     saturation_penalty: NonNegative = 1e-3
+    """The weight of a penalty on the squared input of squash, which keeps its gradient alive."""
     tau: Fraction = 0.01
+    """How far each target moves towards its network at each update of the actor."""
 
     noise: Literal["gaussian", "ou", "uniform"] = "gaussian"
+    """The kind of exploration noise. ou is Ornstein-Uhlenbeck's, restarted with each episode."""
     noise_scale: NonNegative = 0.3
+    """Its starting size, on the scale where -1 to 1 spans the bounds."""
     final_noise_scale: NonNegative = 0.1
+    """Its size after exploration_fraction of the run."""
     ou_theta: Fraction = 0.15
+    """How fast ou noise returns to zero: x becomes (1 - theta dt) x + sqrt(dt) N(0, 1)."""
     ou_dt: Fraction = 1.0
+    """The dt in that formula."""
 
     twin_critics: bool = False
+    """Train two critics, and bootstrap from the lower."""
     target_noise: NonNegative = 0.0
+    """The spread of the noise that smooths the target's action."""
     target_noise_clip: Positive = 0.5
+    """The limit on that noise."""
     policy_delay: Count = 1
+    """Critic updates for each update of the actor and the targets."""
 
     def suits_one_thread(self, spec: EnvSpec) -> bool:
+        if self.network or self.critic_network:  # whose size the settings do not tell
+            return False
         inputs, members = self.frame_stack * feature_count(spec), math.prod(spec.team_shape)
         layers = (pairwise((inputs, *hidden)) for hidden in (self.hidden, self.critic_hidden or self.hidden))
         weights = sum(fan_in * fan_out for fan_in, fan_out in chain(*layers))

@@ -8,8 +8,6 @@ from tfrl.config.settings import Count, Fraction, OffPolicySettings, Positive, P
 
 
 class DQNSettings(OffPolicySettings, frozen=True, kw_only=True):
-    """`docs/off-policy.md` explains each."""
-
     SEARCH: ClassVar[Mapping[str, Any]] = {
         **OffPolicySettings.SEARCH,
         "target_period": [25, 100, 400],
@@ -18,12 +16,18 @@ class DQNSettings(OffPolicySettings, frozen=True, kw_only=True):
 
     n_step: StepCount = 3
     double_q: bool = True
+    """The online network chooses the next action, and the target network values it."""
     target_period: Count = 100
+    """Updates between moves of the target network. For soft targets, use 1 with a small tau."""
     tau: Fraction = 1.0
+    """How far the target moves towards its network. 1 is a hard copy."""
     max_grad_norm: Positive | None = 10.0
+    """The gradient's norm is clipped to this, for each agent on its own."""
 
     epsilon: Fraction = 1.0
+    """The starting chance of a random legal action."""
     final_epsilon: Fraction = 0.05
+    """That chance after exploration_fraction of the run."""
 
 
 PRESETS = {

@@ -12,8 +12,6 @@ _HOUR = 360  # decisions
 
 
 class FrapSettings(Settings, frozen=True, kw_only=True):
-    """`docs/traffic.md` explains each."""
-
     ARCHITECTURE: ClassVar[tuple[str, ...]] = ()
 
     SEARCH: ClassVar[Mapping[str, Any]] = {
@@ -26,19 +24,32 @@ class FrapSettings(Settings, frozen=True, kw_only=True):
 
     num_envs: Count = 1
     rollout_steps: Count = 1
+    """Must stay 1, since this agent learns after every decision."""
     eval_episodes: Count = 10
     buffer_size: Count = 2000
+    """Decisions of each environment that replay holds."""
     warmup_steps: CountOrZero = 100
+    """Decisions of each environment before the first update. tfrl adapt has none."""
     batch_size: Count = 30
+    """Decisions in each update."""
     gamma: Fraction = 0.8
+    """The discount: what a reward is worth if it comes one step later."""
     target_period: Count = 5
+    """Updates between hard copies to the target network."""
     optimizer: Literal["sgd", "adam"] = "sgd"
+    """For the step after each decision."""
     learning_rate: NonNegative = 1e-3
+    """That step's rate."""
     learning_rate_schedule: Schedule = "constant"
+    """The rate stays constant, or falls to zero over the run."""
     gradient_clip: Positive = 1.0
+    """Each element of the gradient is clipped to this."""
     epsilon: Fraction = 0.8
+    """The starting chance of a random legal phase."""
     final_epsilon: Fraction = 0.2
+    """The least that this chance falls to."""
     epsilon_decay: Fraction = 0.8
+    """The factor by which it falls with each episode."""
 
     @property
     def learners(self) -> int:
@@ -60,13 +71,22 @@ class MetaLightSettings(FrapSettings, frozen=True, kw_only=True):
 
     num_envs: Count = 2
     envs_per_task: Count = 1
+    """Environments that share a task and its weights."""
     round_steps: Count = _HOUR
+    """Decisions in a round, after which new tasks are drawn. An episode that is still going is cut off."""
     adaptation: Literal["decision", "episode"] = "decision"
+    """decision takes a step after each decision. episode is MAML: an episode, one step, and another episode of the same
+    task."""
     global_period: Annotated[int, msgspec.Meta(ge=1, le=10_000)] = 10
+    """Steps of each task's weights between two updates of the shared start."""
     second_order: bool = False
+    """Differentiate through all of those steps."""
     global_optimizer: Literal["adam", "sgd"] = "adam"
+    """For the shared start."""
     global_learning_rate: NonNegative = 3e-3
+    """Its rate."""
     global_schedule: Schedule = "linear"
+    """That rate stays constant, or falls to zero over the run."""
 
     @property
     def learners(self) -> int:

@@ -175,8 +175,8 @@ class Options(Agent):
         reward = covering.option_reward(here, there) + share * self._scaled(step["reward"], self.options)[:, None]
         discount = tf.where(step["terminated"][:, None] | self.slots.ends(there), 0.0, settings.option_gamma)
         legal = self.codec.legal(batch["next_inputs"])
-        batch = _encoded(self.options, views, step["action"], reward, discount, legal)
-        return batch._replace(weight=batch.weight * tf.cast(learning, tf.float32), learning=learning)
+        encoded = _encoded(self.options, views, step["action"], reward, discount, legal)
+        return encoded._replace(weight=encoded.weight * tf.cast(learning, tf.float32), learning=learning)
 
     def next_pause(self, done: int) -> int | None:
         if self.slots.count >= self.slots.capacity:

@@ -5,24 +5,24 @@ from typing import Any, ClassVar, Literal
 
 from tfrl.config.registry import Algorithm
 from tfrl.config.settings import (
-    CONVOLUTIONS,
     GAMMAS,
     Activation,
-    Convolutions,
     Count,
     Finite,
     Fraction,
+    NetworkSettings,
     NonNegative,
     Positive,
     Preset,
     Schedule,
-    Settings,
 )
 
 
-class PPOSettings(Settings, frozen=True, kw_only=True):
-    """`docs/ppo.md` explains each."""
-
+class PPOSettings(NetworkSettings, frozen=True, kw_only=True):
+    ARCHITECTURE: ClassVar[tuple[str, ...]] = (
+        *NetworkSettings.ARCHITECTURE,
+        *("critic_network", "hidden", "activation", "normalize_rewards"),
+    )
     SEARCH: ClassVar[Mapping[str, Any]] = {
         "learning_rate": "1e-4..1e-2",
         "gamma": GAMMAS,
@@ -32,33 +32,54 @@ class PPOSettings(Settings, frozen=True, kw_only=True):
         "entropy_weight": [0, 0.001, 0.01],
     }
 
+    critic_network: str | None = None
+    """The critic's own layers, given as network is. Unless set, the critic has a separate copy of network."""
     hidden: tuple[Count, ...] = (64, 64)
-    convolutions: Convolutions = CONVOLUTIONS
+    """The width of each hidden layer, in the actor and in the critic."""
     activation: Activation = "tanh"
+    """Of the hidden layers."""
     initial_log_std: Finite = 0.0
+    """The log of the Gaussian's starting spread, on the scale where -1 to 1 spans the bounds."""
 
     epochs: Count = 10
+    """Passes over each rollout."""
     minibatches: Count = 8
-    batch_size: Count | None = None  # where set, it decides the number of minibatches
+    """Updates in each pass."""
+    batch_size: Count | None = None
+    """Steps in a minibatch. Where set, it replaces minibatches."""
     gamma: Fraction = 0.99
+    """The discount: what a reward is worth if it comes one step later."""
     gae: bool = True
+    """Use generalised advantage estimation. If false, the advantage is the bootstrapped return less the value."""
     gae_lambda: Fraction = 0.95
+    """How slowly that estimate's trace decays. Higher means less bias and more variance."""
     critic_target: Literal["advantage", "return"] = "advantage"
+    """The critic learns the advantage plus its old value, or the bootstrapped return."""
 
     clip: Positive = 0.2
+    """How far an update gains from moving the probability ratio away from 1."""
     clip_schedule: Schedule = "constant"
+    """clip stays constant, or falls to zero over the run."""
     value_clip: Positive | None = 0.2
+    """How far an update gains from moving a value. null turns value clipping off."""
     entropy_weight: NonNegative = 0.0
+    """The weight of a bonus for the policy's entropy."""
 
     learning_rate: NonNegative = 3e-4
-    critic_learning_rate: NonNegative | None = None  # the actor's, unless set
+    """Adam's rate."""
+    critic_learning_rate: NonNegative | None = None
+    """The critic's rate, if it differs."""
     learning_rate_schedule: Schedule = "linear"
+    """The rate stays constant, or falls to zero over the run."""
     adam_epsilon: Positive = 1e-5
+    """Added to the denominator of Adam's step, as in its paper."""
     adam_epsilon_schedule: Schedule = "constant"
+    """adam_epsilon stays constant, or falls to zero over the run."""
     max_grad_norm: Positive | None = 0.5
+    """The gradient's norm is clipped to this, for each network on its own."""
 
-    normalize_observations: bool = True
     normalize_rewards: bool = True
+    """Divide rewards by the running spread of the discounted return."""
 
     def __post_init__(self) -> None:
         samples = self.iteration_steps

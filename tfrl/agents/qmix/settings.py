@@ -7,27 +7,23 @@ import msgspec
 
 from tfrl.config.registry import Algorithm
 from tfrl.config.settings import (
-    CONVOLUTIONS,
     GAMMAS,
-    Convolutions,
     Count,
     CountOrZero,
     Fraction,
+    NetworkSettings,
     NonNegative,
     Positive,
     Preset,
     Schedule,
-    Settings,
 )
 
 
-class QMIXSettings(Settings, frozen=True, kw_only=True):
-    """`docs/qmix.md` explains each."""
-
+class QMIXSettings(NetworkSettings, frozen=True, kw_only=True):
     ARCHITECTURE: ClassVar[tuple[str, ...]] = (
         *("width", "recurrent", "previous_action", "mixer", "mixer_width", "generator_hidden"),
-        *("normalize_observations", "normalize_rewards", "center_rewards", "team_reward"),
-        *("convolutions", "frame_stack"),
+        *("normalize_rewards", "center_rewards", "team_reward"),
+        *NetworkSettings.ARCHITECTURE,
     )
 
     SEARCH: ClassVar[Mapping[str, Any]] = {
@@ -41,35 +37,60 @@ class QMIXSettings(Settings, frozen=True, kw_only=True):
     num_envs: Count = 8
     rollout_steps: Count = 16
     width: Count = 64
-    convolutions: Convolutions = CONVOLUTIONS
+    """Of the agents' dense layer and GRU."""
     recurrent: bool = True
+    """Give the agents a GRU. Without it, a second dense layer takes its place."""
     previous_action: bool = True
+    """Each agent also sees its own previous action."""
     mixer: Literal["monotonic", "sum"] = "monotonic"
+    """How the agents' values become the team's: QMIX's monotonic network, or VDN's sum."""
     mixer_width: Count = 32
+    """Of the monotonic mixer's hidden layer."""
     generator_hidden: tuple[Count, ...] = (64,)
+    """The hidden layers of the networks that make the mixer's weights from the global state."""
 
     buffer_episodes: Count = 2000
+    """Episodes that replay holds."""
     episode_steps: Annotated[int, msgspec.Meta(ge=1, le=10_000)] = 50
+    """Episodes are padded to this many steps, and an update's cost grows with it. Longer ones are kept in pieces, each
+    starting from the state that the agents then had, so memory is learned only within a piece."""
     batch_size: Count = 32
+    """Episodes in each update. Updates begin once replay holds this many."""
     updates_per_episode: Annotated[float, msgspec.Meta(gt=0, le=1000)] = 0.25
+    """Gradient steps for each episode, or piece of one."""
     gamma: Fraction = 0.99
+    """The discount: what a reward is worth if it comes one step later."""
     td_lambda: Fraction = 0.6
+    """The lambda of the TD(lambda) target. 0 bootstraps after one step."""
     double_q: bool = True
+    """The online network chooses the next actions, and the target network values them."""
     target_period: Count = 50
+    """Updates between hard copies to the target networks."""
 
     optimizer: Literal["adam", "rmsprop"] = "adam"
+    """rmsprop has PyMARL's constants."""
     learning_rate: NonNegative = 1e-3
+    """The optimiser's rate."""
     learning_rate_schedule: Schedule = "linear"
+    """The rate stays constant, or falls to zero over the run."""
     max_grad_norm: Positive | None = 10.0
+    """The gradient's norm is clipped to this."""
     freeze_agent: bool = False
+    """Train only the mixer. This is an ablation."""
     epsilon: Fraction = 1.0
+    """The starting chance of a random legal action. Each agent tosses its own coin."""
     final_epsilon: Fraction = 0.05
+    """That chance after epsilon_steps."""
     epsilon_steps: CountOrZero = 50_000
+    """Environment steps over which epsilon falls."""
 
     team_reward: Literal["sum", "mean"] = "sum"
-    normalize_observations: bool = True
+    """The team's reward is the sum of the agents', or their mean over the agents present."""
     normalize_rewards: bool = True
+    """Divide rewards by their running scale. Logged values are then in those units."""
     center_rewards: bool = True
+    """Subtract the running mean reward. This stops for good once an episode terminates, since it could then change the
+    best policy."""
 
     def __post_init__(self) -> None:
         if self.buffer_episodes < self.batch_size:

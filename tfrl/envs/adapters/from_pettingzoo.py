@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from tfrl.envs.adapters import readings
-from tfrl.envs.adapters.from_gymnasium import agent_spec, check_takes_seed, frame_rate, picture_of
+from tfrl.envs.adapters.from_gymnasium import check_takes_seed, frame_rate, picture_of
 from tfrl.envs.adapters.wrappers import changing_wrappers
+from tfrl.envs.gymnasium_spaces import agent_spec
 from tfrl.envs.host import HostEnv, Outcome
 from tfrl.specs import teams
 from tfrl.specs.env import ALIVE, GLOBAL_STATE, MASK

@@ -5,9 +5,9 @@ from typing import Any, cast
 import gymnasium as gym
 import numpy as np
 
-from tfrl.envs.adapters.from_gymnasium import to_gymnasium
 from tfrl.envs.catalog import make_simulator
 from tfrl.envs.compiled import CompiledHostEnv
+from tfrl.envs.gymnasium_spaces import to_gymnasium
 from tfrl.envs.host import HostEnv
 from tfrl.specs import spaces
 from tfrl.specs.env import MASK

@@ -6,8 +6,8 @@ import gymnasium as gym
 import numpy as np
 from pettingzoo import ParallelEnv
 
-from tfrl.envs.adapters.from_gymnasium import to_gymnasium
 from tfrl.envs.compiled import CompiledEnv, CompiledHostEnv
+from tfrl.envs.gymnasium_spaces import to_gymnasium
 from tfrl.specs.env import GLOBAL_STATE, MASK, zeros
 from tfrl.support.errors import InputError, unknown
 

@@ -7,9 +7,9 @@ import gymnasium as gym
 import numpy as np
 
 from tfrl.envs.adapters import readings
-from tfrl.envs.adapters.from_gymnasium import agent_spec
 from tfrl.envs.adapters.wrappers import changing_wrappers
-from tfrl.envs.batch import NO_SEED, Buffers, EnvBatch
+from tfrl.envs.batch import NO_SEED, Buffers, EnvBatch, EpisodeMetrics
+from tfrl.envs.gymnasium_spaces import agent_spec
 from tfrl.envs.host import HostEnv, Outcome
 from tfrl.specs import spaces
 from tfrl.specs.env import MASK, EnvSpec
@@ -41,7 +41,7 @@ class VectorBatch(EnvBatch):
         self._show(self.buffers.inputs, *self._env.reset(seed=None if seed == NO_SEED else seed))
 
     @calls_user_code
-    def step(self, cut: bool) -> None:
+    def step(self, cut: bool) -> EpisodeMetrics:
         if cut:
             raise InputError(
                 "Meta-learning seeds each copy, which a vector environment does not allow. Return one copy."
@@ -53,8 +53,13 @@ class VectorBatch(EnvBatch):
         self._show(buffers.next_inputs, observation, info)
         for name, values in buffers.next_inputs.items():
             buffers.inputs[name][...] = values
-        if buffers.last.any():
-            self._find_successors(info) if self._resets_itself else self._reset_ended()
+        if not buffers.last.any():
+            return []
+        final = info.get("final_info", {}) if self._resets_itself else info
+        rows = buffers.last.nonzero()[0].tolist()
+        ended: EpisodeMetrics = [readings.episode_metrics(_own_info(final, row)) for row in rows]
+        self._find_successors(info) if self._resets_itself else self._reset_ended()
+        return ended
 
     @calls_user_code
     def close(self) -> None:
@@ -96,6 +101,17 @@ class VectorBatch(EnvBatch):
             )
 
 
+def _own_info(info: Mapping[str, Any], row: int) -> dict[str, Any]:
+    """One copy's entries. Gymnasium gives each as an array, and says under `_name` which copies have it."""
+    own = {}
+    for name, values in readings.info_of(info).items():
+        if isinstance(values, Mapping):
+            own[name] = _own_info(values, row)
+        elif isinstance(values, np.ndarray) and values.ndim and row < len(values) and not str(name).startswith("_"):
+            own |= {name: values[row]} if f"_{name}" not in info or info[f"_{name}"][row] else {}
+    return own
+
+
 def _mask_method(env: Any) -> Callable[[], np.ndarray] | None:
     """`action_masks()`, of the whole or of each copy."""
     inner = getattr(env, "unwrapped", env)
@@ -119,9 +135,9 @@ class VectorOfOne(HostEnv):
         buffers = self._batch.buffers
         for name, values in buffers.action.items():
             values[0] = action[name]
-        self._batch.step(cut=False)
+        metrics = next(iter(self._batch.step(cut=False)), {})
         shown = {name: values[0, ...] for name, values in buffers.next_inputs.items()}
-        return Outcome(shown, float(buffers.reward[0]), bool(buffers.terminated[0]), bool(buffers.last[0]), {})
+        return Outcome(shown, float(buffers.reward[0]), bool(buffers.terminated[0]), bool(buffers.last[0]), metrics)
 
     def close(self) -> None:
         self._batch.close()

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tfrl.envs.batch import NO_SEED, Buffers, EnvBatch
+from tfrl.envs.batch import NO_SEED, Buffers, EnvBatch, EpisodeMetrics
 from tfrl.envs.host import HostEnv
 
 
@@ -20,12 +20,14 @@ class LocalBatch(EnvBatch):
         for row in range(len(self._envs)):
             self._reset(row)
 
-    def step(self, cut: bool) -> None:
-        buffers = self.buffers
+    def step(self, cut: bool) -> EpisodeMetrics:
+        buffers, ended = self.buffers, []
         successors = list(buffers.next_inputs.items())
         rewards, endings, lasts = buffers.reward, buffers.terminated, buffers.last
         for row, (env, action) in enumerate(zip(self._envs, self._actions, strict=True)):
-            shown, rewards[row], endings[row], lasts[row], _ = env.step(action)
+            shown, rewards[row], endings[row], lasts[row], metrics = env.step(action)
+            if metrics:
+                ended.append(metrics)
             for name, values in successors:
                 values[row] = shown[name]
         for name, values in successors:
@@ -33,6 +35,7 @@ class LocalBatch(EnvBatch):
         lasts |= cut
         for row in lasts.nonzero()[0].tolist():
             self._reset(row)
+        return ended
 
     def close(self) -> None:
         for env in self._envs:

@@ -20,7 +20,7 @@ from itertools import pairwise
 import numpy as np
 
 from tfrl.config import yamlfile
-from tfrl.envs.batch import Buffers, EnvBatch
+from tfrl.envs.batch import Buffers, EnvBatch, EpisodeMetrics
 from tfrl.envs.source import EnvSource
 from tfrl.envs.stepping.local import LocalBatch
 from tfrl.specs.env import EnvSpec
@@ -56,9 +56,8 @@ class WorkerBatch(EnvBatch):
         self._send(_RESET).reset()
         self._collect()
 
-    def step(self, cut: bool) -> None:
-        self._send(_STEP_AND_CUT if cut else _STEP).step(cut)
-        self._collect()
+    def step(self, cut: bool) -> EpisodeMetrics:
+        return self._send(_STEP_AND_CUT if cut else _STEP).step(cut) + self._collect()
 
     def close(self) -> None:
         for worker in self._workers:
@@ -72,9 +71,8 @@ class WorkerBatch(EnvBatch):
         assert self._local
         return self._local
 
-    def _collect(self) -> None:
-        for worker in self._workers:
-            worker.wait()
+    def _collect(self) -> EpisodeMetrics:
+        return [metrics for worker in self._workers for metrics in worker.wait()]
 
 
 class _Worker:
@@ -95,7 +93,17 @@ class _Worker:
         with suppress(BrokenPipeError):  # `wait` reports a dead worker
             os.write(self._commands, command)
 
-    def wait(self) -> None:
+    def wait(self) -> EpisodeMetrics:
+        line = self._read()
+        while not line.endswith(b"\n"):
+            line += self._read()
+        if line == b"\n":
+            return []
+        if "error" in (answer := json.loads(line)):
+            raise (InputError if answer["is_bad_input"] else TrainingError)(answer["error"])
+        return answer["metrics"]
+
+    def _read(self) -> bytes:
         waited = 0
         # A child of the environment may hold the pipe open after the worker has died.
         while not (ready := _readable(self._answers, 1)) and self._process.poll() is None:
@@ -109,9 +117,7 @@ class _Worker:
                 f"The worker for {self._copies} of the environment died, with status {self._process.returncode}. "
                 "Look for a crash or a lack of memory; --set workers=0 runs every copy in this process."
             )
-        if answer != b"\n":
-            is_bad_input, message = json.loads(answer)
-            raise (InputError if is_bad_input else TrainingError)(message)
+        return answer
 
     def close(self) -> None:
         os.close(self._commands)
@@ -132,19 +138,27 @@ def serve(job: dict) -> None:
             raise InputError(f"{job['env']} has other spaces in a new process. Use --set workers=0.")
         buffers = _shared_buffers(source.spec, job["count"], job["memory"]).rows(rows)
         with closing(LocalBatch([source.make() for _ in buffers.last], buffers)) as batch:
-            while os.write(answers, b"\n") and _readable(job["commands"], None):
+            ended = None
+            while _answer(answers, {"metrics": ended} if ended else None) and _readable(job["commands"], None):
                 if not (command := os.read(job["commands"], 1)):
                     break
-                batch.reset() if command == _RESET else batch.step(command == _STEP_AND_CUT)
+                if command == _RESET:
+                    batch.reset()
+                ended = None if command == _RESET else batch.step(command == _STEP_AND_CUT)
     except BrokenPipeError as error:
         if user_traceback(error):
             raise
     except (Exception, SystemExit) as error:
-        answer = True, str(error)[:1000]
+        answer = {"is_bad_input": True, "error": str(error)[:1000]}
         if not isinstance(error, InputError):
             traceback.print_exception(type(error), error, user_traceback(error) or error.__traceback__)
-            answer = False, "The environment's own code stopped in a worker, as shown above."
-        os.write(answers, json.dumps(answer).encode())
+            answer = {"is_bad_input": False, "error": "The environment's own code stopped in a worker, as shown above."}
+        _answer(answers, answer)
+
+
+def _answer(descriptor: int, content: dict | None) -> int:
+    """An empty line is the usual answer."""
+    return os.write(descriptor, f"{json.dumps(content) if content else ''}\n".encode())
 
 
 def _readable(descriptor: int, seconds: float | None) -> bool:

@@ -1,5 +1,7 @@
 """Compiled environments whose right answers are known. They run on both drivers, for one agent or a team."""
 
+from typing import Any, TypeAlias
+
 import numpy as np
 import tensorflow as tf
 
@@ -7,9 +9,12 @@ from tfrl.envs.compiled import CompiledEnv
 from tfrl.simulators.traffic.interface import Padding
 from tfrl.specs import spaces, teams
 from tfrl.specs.env import ALIVE, MASK, EnvSpec
+from tfrl.specs.spaces import Space
 from tfrl.tensors import seeds
+from tfrl.tensors.rollout import Tensors
 
-CENTRE, SPREAD = np.float32([1000, 0.001]), np.float32([50, 1e-4])
+CENTRE, SPREAD = np.array([[1000, 0.001], [50, 1e-4]], np.float32)
+_Step: TypeAlias = tuple[Tensors, tf.Tensor, tf.Tensor]
 
 
 class Probe(CompiledEnv):
@@ -17,8 +22,8 @@ class Probe(CompiledEnv):
 
     masked = False
 
-    def __init__(self, continuous=False, agents=0, junction=False):
-        observation = {"sensor": spaces.box(-np.inf, np.inf, (2,)), "stage": spaces.discrete(2)}
+    def __init__(self, continuous: bool = False, agents: int = 0, junction: bool = False) -> None:
+        observation: Space = {"sensor": spaces.box(-np.inf, np.inf, (2,)), "stage": spaces.discrete(2)}
         self.junction = junction
         if junction:
             observation = Padding(max_lanes=3, max_phases=3).spec_for(3, 3).observation
@@ -27,11 +32,11 @@ class Probe(CompiledEnv):
         self.spec = teams.team_spec({f"agent_{n}": alone for n in range(agents)}) if agents else alone
         self.continuous = continuous
 
-    def reset(self, seed, batch):
+    def reset(self, seed: tf.Tensor, batch: int) -> Tensors:
         shape = [batch, *self.spec.team_shape]
         return {"cue": tf.where(seeds.uniform(shape, seed) < 0.5, -1.0, 1.0), "stage": tf.zeros(shape, tf.int64)}
 
-    def observe(self, state):
+    def observe(self, state: Tensors) -> Tensors:
         cue = state["cue"]
         # Only the tiny sensor tells the cue, so nothing is learned without normalisation.
         sensor = CENTRE + SPREAD * tf.stack([tf.zeros_like(cue), cue], -1)
@@ -49,7 +54,7 @@ class Probe(CompiledEnv):
             inputs[MASK] = tf.stack([tf.ones_like(cue), tf.zeros_like(cue), tf.ones_like(cue)], -1)
         return inputs | ({ALIVE: tf.ones_like(cue)} if self.spec.members else {})
 
-    def lean(self, action):
+    def lean(self, action: Tensors) -> tf.Tensor:
         """The action on a scale of -1 to 1."""
         return (action["action"][..., 1] - 7.5) / 12.5 if self.continuous else tf.cast(action["action"], tf.float32)
 
@@ -60,7 +65,7 @@ class Match(Probe):
     masked = True
     step_limit = 1
 
-    def step(self, state, action, seed):
+    def step(self, state: Tensors, action: Tensors, seed: tf.Tensor) -> _Step:
         lean, values = self.lean(action), action["action"]
         allowed = tf.reduce_all((values >= [0, -5]) & (values <= [1, 20]), -1) if self.continuous else lean != 0
         return state, tf.where(allowed, lean * state["cue"], np.nan), tf.ones_like(lean, tf.bool)
@@ -71,14 +76,14 @@ class Constant(Probe):
 
     step_limit = 1
 
-    def __init__(self, terminates, **arguments):
+    def __init__(self, terminates: bool, **arguments: Any) -> None:
         super().__init__(**arguments)
         self.terminates = terminates
 
-    def reset(self, seed, batch):
+    def reset(self, seed: tf.Tensor, batch: int) -> Tensors:
         return tf.nest.map_structure(tf.zeros_like, super().reset(seed, batch))
 
-    def step(self, state, action, seed):
+    def step(self, state: Tensors, action: Tensors, seed: tf.Tensor) -> _Step:
         return state, tf.ones_like(state["cue"]), tf.fill(state["cue"].shape, self.terminates)
 
 
@@ -87,7 +92,7 @@ class Patience(Probe):
 
     step_limit = 2
 
-    def step(self, state, action, seed):
+    def step(self, state: Tensors, action: Tensors, seed: tf.Tensor) -> _Step:
         late = state["stage"] == 1
         reward = tf.where(late, 2 * state["cue"], -self.lean(action))
         return {"cue": self.lean(action), "stage": tf.ones_like(state["stage"])}, reward, late

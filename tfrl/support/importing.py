@@ -9,8 +9,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 
-import gymnasium as gym
-
 from tfrl.support.errors import InputError, missing_extra
 from tfrl.support.legacy_keras import prepare_for_tf_agents
 from tfrl.support.user_code import calls_user_code
@@ -25,12 +23,24 @@ EXTRA_OF_PACKAGE = {
     "mpe2": "multiagent",
     "tf_agents": "tf-agents",
 }
-_MISSING = (gym.error.DependencyNotInstalled, ModuleNotFoundError)
 
 
-def not_installed(what: str, module: str, error: Exception) -> InputError:
+def absolute_name(name: str) -> str:
+    """`file.py:name`, or any other name, as a later process finds it from any working directory."""
+    location, _, attribute = name.rpartition(":")
+    return f"{Path(location).resolve()}:{attribute}" if location.endswith(".py") else name
+
+
+def importable_name(code: object) -> str | None:
+    """`module:name` for a function or class that another process could import."""
+    module, name = getattr(code, "__module__", ""), getattr(code, "__qualname__", "")
+    is_importable = module != "__main__" and getattr(sys.modules.get(module), name, None) is code
+    return f"{module}:{name}" if is_importable else None
+
+
+def not_installed(what: str, module: str, error: Exception, is_missing: bool) -> InputError:
     for package, extra in EXTRA_OF_PACKAGE.items():
-        if package in module.replace(":", ".").split(".") and isinstance(error, _MISSING):
+        if package in module.replace(":", ".").split(".") and is_missing:
             return missing_extra(what, extra)
     return InputError(f"Cannot load {what}: {error}")
 
@@ -48,15 +58,15 @@ def import_location(location: str) -> ModuleType:
                 raise
         if not all(part.isidentifier() for part in location.split(".")):
             raise InputError(
-                f"{location!r} is not a module's name. A file's must end in .py, as in {location}.py:make_env."
+                f"{location!r} is not a module's name. A file's must end in .py, as in {location}.py:NAME."
             )
         if "" not in sys.path and str(Path.cwd()) not in sys.path:  # as `python -m tfrl.train` has it
             sys.path.append(str(Path.cwd()))
         try:
             return importlib.import_module(location)
         except ModuleNotFoundError as error:
-            advice = ModuleNotFoundError(f"{error}. Install it, or name a file, as in path/to/env.py:make_env.")
-            raise not_installed(location, error.name or "", advice) from error
+            advice = ModuleNotFoundError(f"{error}. Install it, or name a file, as in path/to/file.py:NAME.")
+            raise not_installed(location, error.name or "", advice, is_missing=True) from error
 
 
 @contextmanager
@@ -72,8 +82,8 @@ def _own_arguments(location: str) -> Iterator[None]:
 @calls_user_code
 def _import_file(path: Path) -> ModuleType:
     if not path.is_file():
-        raise InputError(f"There is no file {path}. Check the path in the environment's name.")
-    key = f"tfrl_env_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
+        raise InputError(f"There is no file {path}. Check the path before the colon.")
+    key = f"tfrl_file_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
     if key not in sys.modules:
         sys.path.append(str(path.parent))  # so that it can import its neighbours
         module_spec = importlib.util.spec_from_file_location(key, path)
