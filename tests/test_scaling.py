@@ -140,7 +140,6 @@ def test_the_interquartile_mean_drops_the_outer_quarters_and_its_interval_holds_
     assert low < interquartile_mean(scores) == 3.5 < high
 
 
-@slow
 def test_seeds_are_ordinary_runs_and_their_group_resumes(cli):
     flags = [f"--set={name}={value}" for name, value in SMALL.items()]
     summary = cli("train", "--seeds", "1,4-5", "--steps", 256, *flags, "--out", "group", "--json").json

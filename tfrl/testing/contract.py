@@ -53,9 +53,7 @@ class AgentContract:
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
         if "backend" in metafunc.fixturenames:
-            # On the compiled driver, the test of resuming shows that too.
-            repeats = metafunc.function.__name__ == "test_equal_seeds_give_equal_weights"
-            metafunc.parametrize("backend", [name for name in self.backends if name == "host" or not repeats])
+            metafunc.parametrize("backend", self.backends)
 
     @pytest.fixture(scope="class")
     @classmethod
@@ -99,7 +97,8 @@ class AgentContract:
         assert differing(halfway, whole)
         assert differing(final_arrays(load_run(tmp_path).resume().path), whole) == []
 
-    def test_equal_seeds_give_equal_weights(self, trained: _Trained, backend: str, tmp_path: Path) -> None:
+    def test_equal_seeds_give_equal_weights(self, trained: _Trained, tmp_path: Path) -> None:
+        backend = self.backends[-1]  # on the compiled driver, the test of resuming shows this too
         again = self.fit("Match", tmp_path, backend=backend)
         assert differing(final_arrays(again.path), final_arrays(trained(backend)[0].path)) == []
 
