@@ -60,7 +60,9 @@ def test_a_callback_hears_what_the_run_writes(watched):
 
 @pytest.mark.parametrize(("event", "step"), [("log", 256), ("evaluation", 768), ("checkpoint", 256)])
 def test_a_callback_stops_the_run_with_a_checkpoint_that_resumes_exactly(event, step, watched):
-    run = tfrl.fit(callbacks=[Watcher(event)], eval_every=384, checkpoint_seconds=0, **TEN_ITERATIONS)
+    watcher = Watcher(event)
+    run = tfrl.fit(callbacks=[watcher], eval_every=384, checkpoint_seconds=0, **TEN_ITERATIONS)
+    assert watcher.heard["checkpoint"] == list(range(128, step + 1, 128))
     assert run.result["env_steps"] == int(checkpoint_paths(run.path)[0].stem) == step
     if event == "log":
         later = Watcher()

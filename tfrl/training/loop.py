@@ -59,7 +59,8 @@ class RunLoop:
         self._policy = SampledPolicy(agent) if settings.eval_sampled else TracedPolicy(agent.policy)
         self._state = _State(Statistics([0.0] * settings.num_envs))
         self._done = 0
-        self._callbacks, self._is_called_off = callbacks, False
+        self._callbacks, self._callback_stopped = callbacks, False
+        self._checkpointed_at: int | None = None
         self.best: Best | None = None
 
     @property
@@ -104,7 +105,7 @@ class RunLoop:
             signal_number = self._run(total, stop, log, display)
             if signal_number:  # with a large replay, saving takes a while
                 say("Saving a checkpoint before stopping")
-            elif self._is_called_off and self._done < total:
+            elif self._callback_stopped and self._done < total:
                 say(f"A callback stopped the run at step {self.env_steps:,}")
             self._checkpoint()
         if signal_number := signal_number or self._driver.agree(stop.received or 0):
@@ -145,7 +146,7 @@ class RunLoop:
         return 0 if reason == _FINISHED else reason
 
     def _reason_to_stop(self, stop: StopRequest) -> int:
-        return self._driver.agree(stop.received or _FINISHED * (self._state.reached_target or self._is_called_off))
+        return self._driver.agree(stop.received or _FINISHED * (self._state.reached_target or self._callback_stopped))
 
     def _log(self, log: MetricLog, row: dict[str, float | None], evaluation: Evaluation | None) -> None:
         row |= {
@@ -160,12 +161,13 @@ class RunLoop:
         self._notify("on_log", dict.fromkeys(log.columns) | {"step": self.env_steps} | row)
 
     def _checkpoint(self) -> None:
-        if path := self.save():
+        if self._checkpointed_at != self._done and (path := self.save()):
+            self._checkpointed_at = self._done
             self._notify("on_checkpoint", path)
 
     def _notify(self, event: str, argument: object) -> None:
         try:
-            self._is_called_off |= notify(self._callbacks, event, argument)
+            self._callback_stopped |= notify(self._callbacks, event, argument)
         except Exception:
             self.save()  # a mistake in a callback loses no training
             raise
