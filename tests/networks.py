@@ -31,6 +31,10 @@ def with_gain(inputs):
     return Gain(0.5)(small(inputs))
 
 
+def normalized(inputs):
+    return layers.BatchNormalization()(small(inputs))
+
+
 def every_kind(inputs):
     values = layers.BatchNormalization(momentum=0.9)(layers.Dense(24, "gelu")(joined(inputs)))
     sequence = layers.Conv1D(8, 2, activation="relu")(layers.Reshape((6, 4))(values))

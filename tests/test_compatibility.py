@@ -2,10 +2,11 @@
 
 import shutil
 
+import keras
 import numpy as np
 import pytest
 
-import tfrl
+import tfrl.layers
 from tests.fixtures.runs.record import RESUMED_STEPS, last_row
 from tests.support import ALL_FORMATS, ROOT, run_python
 from tfrl.agents.options import storage
@@ -57,6 +58,12 @@ def test_every_algorithms_model_loads_from_a_keras_file_in_a_new_process():
     for name in STORED_RUNS:
         with np.load(f"{name}-outputs.npz") as outputs:
             assert_close(outputs, recorded(name, "outputs"), 1e-5)
+
+
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("keras/*.keras")), ids=lambda path: path.stem)
+def test_a_stored_keras_file_gives_its_runs_outputs(path):
+    outputs = keras.saving.load_model(path)(recorded(path.stem, "inputs"))
+    assert_close(outputs, recorded(path.stem, "outputs"), 1e-5)
 
 
 def test_a_stored_run_scores_as_it_did_and_trains_on():

@@ -106,6 +106,24 @@ def test_a_model_is_cloned_with_its_weights_and_its_frozen_layers_stay():
     assert 0 < np.abs(trained[2] - before[2]).max() < 0.02
 
 
+def test_keras_normalization_keeps_its_statistics_adapted_or_given():
+    adapted = layers.Normalization()
+    adapted.adapt(3 + 2 * ROWS["observation"])
+    model = keras.Sequential([keras.Input([4]), adapted, layers.Normalization(mean=1.0, variance=4.0)])
+    run = tfrl.fit(network=model, **BRIEF)  # which opens the run afresh, from its checkpoint
+    np.testing.assert_allclose(run.model.head.actor.trunk(ROWS["observation"]), model(ROWS["observation"]), 1e-6)
+    run.model.save("policy.keras")
+    for file in (keras.saving.load_model("policy.keras"), open_format(run.export("model"), "onnx")):
+        np.testing.assert_allclose(file(ROWS)["scores"], run.policy(ROWS)["scores"], atol=1e-6)
+
+
+def test_a_gru_reads_stacked_frames(capfd):
+    given = BRIEF | {"frame_stack": 3, "network_formats": ["onnx", "savedmodel"]}
+    run = tfrl.fit(network=lambda inputs: layers.GRU(4)(inputs["observation"]), **given)
+    assert "exported to litert: it loops, unless you give it unroll=True" in capfd.readouterr().err
+    assert (run.export("model") / "model.onnx").exists()
+
+
 def test_a_regulariser_takes_part_in_the_loss():
     def size_under(strength):
         def trunk(inputs):
@@ -150,6 +168,21 @@ class Forgetful(networks.Gain):
         return {"name": self.name}
 
 
+def softer(values):
+    return values / 2
+
+
+class Rigid(keras.Layer):
+    def __init__(self):
+        super().__init__()
+
+    def call(self, values):
+        return values
+
+    def get_config(self):
+        return super().get_config()
+
+
 class Unsaveable(keras.Layer):
     def __init__(self, table):
         super().__init__(name="culprit")
@@ -174,6 +207,12 @@ class Unsaveable(keras.Layer):
         (lambda x: layers.Dense(2)(keras.Input([4])), "no other Input"),
         (keras.Sequential([keras.Input([5]), layers.Dense(2)]), r"takes 5 values.*Input\(\(4,\)\)"),
         (layers.Dense, "Give an instance"),
+        (lambda: keras.Sequential(), "with one argument"),
+        (lambda x: x["action"], "Read it in critic_network"),
+        (lambda x: layers.Embedding(4, 2)(x["observation"]), r"Dense\(2, use_bias=False\)"),
+        (lambda x: layers.Dense(2, softer)(x["observation"]), "softer.*Use a named function"),
+        (lambda x: Rigid()(x["observation"]), r"\*\*kwargs"),
+        (keras.Sequential([layers.LSTM(2)]), "start it with a keras.Input"),
         ("tests.networks:smal", "Did you mean 'small'"),
         ("small", "Name a file and the function"),
     ],
@@ -188,7 +227,7 @@ def test_a_format_can_be_done_without_and_a_critic_needs_none(capfd):
     given = BRIEF | {"network_formats": ["savedmodel"], "critic_network": networks.applying("mixes_rows")}
     run = tfrl.fit(network=networks.applying("no_onnx"), **given)
     assert "warning: In network, the layer 'culprit' (Applying) cannot be exported to onnx" in capfd.readouterr().err
-    assert (run.export("model", formats=["savedmodel"]) / "saved_model.pb").exists()
+    assert (run.export("model") / "saved_model.pb").exists()
 
 
 def test_a_run_opens_in_a_new_process_without_the_function_that_made_its_network():

@@ -25,6 +25,7 @@ def write(policy: Policy, job: Job) -> dict[str, Any]:
     model, _ = tf2onnx.convert.from_function(
         function, function.input_signature, opset=OPSET, custom_op_handlers=handlers
     )
+    _store_captured_constants(model, function.get_concrete_function().graph)
     for value in (*model.graph.input, *model.graph.output):
         shape = value.type.tensor_type.shape
         if job.batch_size is None and shape.dim:
@@ -53,6 +54,14 @@ def attach_manifest(path: Path, manifest: str) -> None:
     model = onnx.load(path)
     onnx.helper.set_model_props(model, {ONNX_MANIFEST_KEY: manifest})
     onnx.save(model, path)
+
+
+def _store_captured_constants(model: onnx.ModelProto, traced: Any) -> None:
+    """tf2onnx takes a tensor that a layer made outside the trace for one more input."""
+    captured = {inner.name: outer for outer, inner in traced.captures}
+    for value in [value for value in model.graph.input if value.name in captured]:
+        model.graph.input.remove(value)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(captured[value.name]), value.name))
 
 
 def _as_where(graph: Any, node: Any, name: str, arguments: Any) -> Any:

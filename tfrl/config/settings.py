@@ -73,6 +73,11 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         """For meta-learning: how many environments get the same resets, and for how many steps they stay the same."""
         return None
 
+    @property
+    def default_formats(self) -> tuple[str, ...]:
+        """What an export writes unless it is told, where that is not the usual."""
+        return ()
+
     @classmethod
     def completed(cls, asked: Mapping[str, Any]) -> dict[str, Any]:
         """What a user asked for, with the settings that follow from it, such as those of a file that it names."""
@@ -107,11 +112,15 @@ class NetworkSettings(Settings, frozen=True, kw_only=True):
     """Your own Keras layers in place of tfrl's hidden layers and convolutions, as file.py:name or module:name. From
     Python, also the function or a keras.Model."""
     network_formats: tuple[str, ...] = ("onnx", "savedmodel")
-    """Training does not start unless network can be exported to these formats."""
+    """Training does not start unless network can be exported to these formats, which its exports then default to."""
     convolutions: Convolutions = CONVOLUTIONS
     """The channels of each convolution that reads an image. [] flattens images."""
     normalize_observations: bool = True
     """Standardise Box observations by their running mean and spread. This is part of the export."""
+
+    @property
+    def default_formats(self) -> tuple[str, ...]:
+        return self.network_formats if self.network else ()
 
 
 class OffPolicySettings(NetworkSettings, frozen=True, kw_only=True):

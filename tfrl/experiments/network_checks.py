@@ -16,12 +16,13 @@ from tfrl.export.formats.table import FORMATS, open_format
 from tfrl.export.options import ExportOptions
 from tfrl.export.quiet import quietly
 from tfrl.networks.definitions import sources_of
+from tfrl.networks.user import run_model
 from tfrl.runtime.manifest import RUNTIMES
 from tfrl.specs import spaces
 from tfrl.specs.contract import Contract
 from tfrl.specs.env import EnvSpec
 from tfrl.specs.spaces import Arrays
-from tfrl.support.errors import InputError
+from tfrl.support.errors import InputError, gist
 from tfrl.support.text import say
 from tfrl.tensors.calls import compiled
 from tfrl.tensors.rollout import Tensors
@@ -39,7 +40,7 @@ class _Part:
         self.contract = Contract(EnvSpec(seen, spaces.discrete(1)))
 
     def __call__(self, inputs: Tensors, training: bool = False) -> Tensors:
-        outputs = keras.tree.flatten(self.model([inputs[name] for name in self.contract.inputs], training=training))
+        outputs = keras.tree.flatten(run_model(self.model, [inputs[name] for name in self.contract.inputs], training))
         return {f"output_{index}": tf.cast(output, tf.float32) for index, output in enumerate(outputs)}
 
     def sample(self, rows: int) -> Arrays:
@@ -72,6 +73,8 @@ def _first_failure(model: keras.Model, trial: Callable[[_Part], None]) -> tuple[
         return None
     for operation in _operations(model):
         if own_reason := _failure(trial, operation.output):
+            if isinstance(operation, keras.layers.RNN) and not operation.unroll:
+                own_reason = "it loops, unless you give it unroll=True"
             return f"the layer {operation.name!r} ({type(operation).__name__})", own_reason
     return "the model", reason
 
@@ -83,7 +86,7 @@ def _failure(trial: Callable[[_Part], None], output: Any) -> str | None:
     except OSError:
         raise
     except Exception as error:  # converters and runtimes share no base class
-        return " ".join(str(error).split())[:300].rstrip(".") or repr(error)
+        return gist(error)
     return None
 
 

@@ -101,7 +101,7 @@ class Run(StoredRun):
         self,
         out: str | os.PathLike[str] | None = None,
         *,
-        formats: Sequence[str] = DEFAULT_FORMATS,
+        formats: Sequence[str] | None = None,
         agent: str | None = None,
         quantize: str | None = None,
         batch_size: int | None = None,
@@ -110,6 +110,7 @@ class Run(StoredRun):
         force: bool = False,
     ) -> Path:
         """Writes, verifies and publishes the next version in the model folder `out`, and returns its path."""
+        formats = (self.config.settings.default_formats or DEFAULT_FORMATS) if formats is None else formats
         options = ExportOptions.of(
             formats, against, quantize=quantize, batch_size=batch_size, tolerance=tolerance, force=force
         )

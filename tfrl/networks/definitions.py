@@ -1,7 +1,10 @@
 """From the ways in which users define a network to a Keras model, and to the architecture that a run stores."""
 
+import inspect
 import json
 import math
+import re
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
 from typing import Any, NoReturn, TypeAlias
@@ -10,8 +13,10 @@ import keras
 import numpy as np
 
 from tfrl.networks.base import all_layers, clone
+from tfrl.networks.user import run_model
+from tfrl.specs.env import MASK
 from tfrl.specs.spaces import tensor_name
-from tfrl.support.errors import InputError, unknown
+from tfrl.support.errors import InputError, gist, unknown
 from tfrl.support.user_code import calls_user_code
 
 ACTION = "action"  # the input that only a Q-critic has
@@ -30,7 +35,7 @@ def make_model(definition: Definition, shapes: Mapping[str, tuple[int, ...]], se
     if isinstance(definition, keras.Layer):
         output = _on_flat_features(definition, inputs, setting)
     else:
-        output = _call(definition, inputs)
+        output = _call_function(definition, inputs, setting)
     if not isinstance(output, keras.KerasTensor):
         raise InputError(
             f"The function given as {setting} returned a {type(output).__name__}. Return one Keras tensor that is made "
@@ -65,14 +70,31 @@ class _Inputs(dict[str, Any]):
     """Also knows an entry of a Dict observation by its own key."""
 
     def __missing__(self, key: str) -> Any:
-        if (name := tensor_name("observation", (key,))) not in self:
-            raise InputError(f"{unknown('network input', key, self)} Only the critic of ddpg or td3 has {ACTION!r}.")
-        return self[name]
+        if (name := tensor_name("observation", (key,))) in self:
+            return self[name]
+        if key == ACTION:
+            raise InputError("Only the critic of ddpg or td3 has the input 'action'. Read it in critic_network.")
+        if key == MASK:
+            raise InputError(f"A network gets no {MASK}, which tfrl applies to its output. Read only {list(self)}.")
+        raise unknown("network input", key, self)
 
 
 @calls_user_code
-def _call(function: Callable[..., Any], inputs: Any) -> Any:
-    return function(inputs)
+def _call(function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(*arguments)
+
+
+def _call_function(function: Callable[..., Any], inputs: _Inputs, setting: str) -> Any:
+    usage = f"tfrl calls {setting} with one argument, a dict of the Keras tensors {list(inputs)}."
+    try:
+        inspect.signature(function).bind(inputs)
+    except TypeError as error:
+        raise InputError(f"{usage} Let your function take that, or give the model that it makes.") from error
+    try:
+        return _call(function, inputs)
+    except Exception as error:
+        error.add_note(usage)
+        raise
 
 
 def _on_flat_features(layer: keras.Layer, inputs: Mapping[str, Any], setting: str) -> Any:
@@ -92,7 +114,14 @@ def _on_flat_features(layer: keras.Layer, inputs: Mapping[str, Any], setting: st
     features = keras.layers.Concatenate()(parts) if len(parts) > 1 else parts[0]
     if shape and len(shape) > 2:
         features = keras.layers.Reshape(shape[1:])(features)
-    return _call(_rebuilt(layer, setting), features)
+    own = layer if layer.built else _rebuilt(layer, setting)  # calling the user's own would build it
+    try:
+        return own(features)
+    except ValueError as error:
+        raise InputError(
+            f"The model given as {setting} cannot read features of the shape {features.shape}: {gist(error)}. If it "
+            "needs more axes, start it with a keras.Input of that shape."
+        ) from error
 
 
 def sources_of(output: Any) -> list[keras.KerasTensor]:
@@ -111,7 +140,7 @@ def _checked_copy(model: keras.Model, setting: str) -> keras.Model:
     """The run is opened later from the model's config alone, so that must give the same function."""
     copy, rng = _rebuilt(model, setting), np.random.default_rng(0)
     inputs = {name: np.float32(rng.normal(size=(2, *tensor.shape[1:]))) for name, tensor in model.input.items()}
-    first, again, copied = (np.asarray(_call(one, inputs), np.float32) for one in (model, model, copy))
+    first, again, copied = (np.asarray(_call(run_model, one, inputs), np.float32) for one in (model, model, copy))
     # A layer that is random even outside training is refused later, by name.
     if np.array_equal(first, again) and not np.allclose(first, copied, rtol=1e-4, atol=1e-5):
         names = ", ".join(_custom_classes(architecture_of(model))) or "its layers"
@@ -126,16 +155,26 @@ def _rebuilt(model: keras.Layer, setting: str) -> keras.Layer:
     for layer in all_layers(model):
         if isinstance(layer, keras.layers.Lambda):
             _refuse(layer, setting, "a Lambda holds Python code. Apply keras.ops to the tensor, or subclass Layer")
+        if isinstance(layer, keras.layers.Embedding) and _reads_floats(layer):
+            raise InputError(
+                f"The Embedding {layer.name!r} of {setting} would read floats: a Discrete observation arrives one-hot. "
+                f"Dense({layer.output_dim}, use_bias=False) on that is the same embedding."
+            )
     try:
-        architecture_of(model)
-        return clone(model)
+        with warnings.catch_warnings(action="ignore"):  # of a lambda, which the refusal below names
+            architecture_of(model)
+            return clone(model)
     except Exception as error:  # Keras, and users' own get_config and from_config, raise all kinds
         layer, cause = next(_not_rebuildable(model), (model, error))
-        reason = " ".join(str(cause).split())[:200]
-        hint = (
-            "Give it a get_config(), and register functions that it uses with keras.saving.register_keras_serializable"
-        )
+        if re.search("function|lambda", reason := gist(cause).partition(" Make sure")[0].rstrip("."), re.IGNORECASE):
+            hint = "Use a named function, decorated with @keras.saving.register_keras_serializable()"
+        else:
+            hint = "Let its __init__ take **kwargs and pass them to Keras, and give it a get_config() for the rest"
         _refuse(layer, setting, f"Keras cannot rebuild it from its config ({reason}). {hint}")
+
+
+def _reads_floats(layer: keras.Layer) -> bool:
+    return any(tensor.dtype == "float32" for call in layer._inbound_nodes for tensor in call.input_tensors)
 
 
 def _not_rebuildable(model: keras.Layer) -> Iterator[tuple[keras.Layer, Exception]]:
@@ -159,7 +198,7 @@ def _from_architecture(architecture: Architecture, shapes: Mapping[str, tuple[in
         stored = {name: tuple(tensor.shape[1:]) for name, tensor in model.input.items()}
     except Exception as error:
         raise InputError(
-            f"Keras cannot rebuild the run's {setting}: {' '.join(str(error).split())[:200]}. Import the code that it "
+            f"Keras cannot rebuild the run's {setting}: {gist(error)}. Import the code that it "
             "uses first, as it was in training, or restore networks.json from a good copy."
         ) from error
     if not stored.items() <= dict(shapes).items():

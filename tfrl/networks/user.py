@@ -2,12 +2,21 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import keras
 import tensorflow as tf
 
 from tfrl.networks.base import Layer, all_layers
 from tfrl.tensors.variables import State
+
+
+def run_model(model: keras.Model, inputs: Any, training: bool = False) -> Any:
+    """Keras's Normalization reads copies of its weights, which cloning or loading a checkpoint would leave stale."""
+    for layer in all_layers(model):
+        if isinstance(layer, keras.layers.Normalization):
+            layer.finalize_state()
+    return model(inputs, training=training)
 
 
 class UserTrunk(Layer):
@@ -48,5 +57,5 @@ class UserTrunk(Layer):
             part, used = features[:, used : used + math.prod(shape)], used + math.prod(shape)
             if name in model.input:
                 inputs[name] = tf.reshape(part, [-1, *shape])
-        output = model(inputs, training=training)
+        output = run_model(model, inputs, training)
         return tf.concat([output, features[:, used:]], -1) if self._passed else output

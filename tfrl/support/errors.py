@@ -54,6 +54,13 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
     return InputError(message)
 
 
+def gist(error: BaseException) -> str:
+    """Another library's error in one short line, from the first of a chain, which the later ones wrap in advice."""
+    while earlier := error.__cause__ or error.__context__:
+        error = earlier
+    return " ".join(str(error).split())[:300].rstrip(".") or repr(error)
+
+
 def missing_extra(what: str, extra: str) -> InputError:
     return InputError(f"{what} needs the '{extra}' extra. In the tfrl checkout, run: pip install \".[{extra}]\"")
 

@@ -1,6 +1,7 @@
 """Compiling functions, and calling them from a Python loop at a quarter of the usual cost."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import tensorflow as tf
@@ -9,6 +10,7 @@ from tensorflow.python.framework import ops
 
 from tfrl.tensors.kernels import has_gpu
 
+_INLINE = "SINGLE_THREADED_EXECUTOR"
 _HOST = None  # as a device, this leaves a tensor where it is; an empty name would cost a copy
 
 
@@ -38,11 +40,14 @@ class FastCall:
         return tf.nest.pack_sequence_as(self._traced.structured_outputs, outputs)
 
     def _trace(self, arguments: tuple[Any, ...]) -> None:
-        traced = self._traced = self._function.get_concrete_function(*arguments)
+        is_inline = self._is_small and not has_gpu()
+        # Traced for that executor, a loop outside XLA, such as a user's GRU, keeps the form that it can run.
+        with tf.experimental.function_executor_type(_INLINE) if is_inline else nullcontext():
+            traced = self._traced = self._function.get_concrete_function(*arguments)
         self._name, self._count, self._captured = traced.name.decode(), len(traced.outputs), traced.captured_inputs
         options = context.context().function_call_options.as_attrs()
-        if self._is_small and not has_gpu():
-            options["executor_type"] = "SINGLE_THREADED_EXECUTOR"
+        if is_inline:
+            options["executor_type"] = _INLINE
         self._options = sum(options.items(), ())
         structure = traced.structured_outputs
         is_flat = isinstance(structure, dict) and not any(map(tf.nest.is_nested, structure.values()))

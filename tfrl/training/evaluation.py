@@ -95,7 +95,10 @@ def _play(policy: PolicyFunction, contract: Contract, envs: list[HostEnv], seeds
             notice_at, longest = time.monotonic(), max(lengths[episode] for episode in playing.values())
             say(f"Evaluating: {len(returns) - len(playing)} of {len(seeds)} episodes done, one at step {longest:,}")
         if VALID in outputs and not outputs[VALID][present].all():
-            say_once("warning: an observation was not finite, or no action was legal, so a fallback action was taken.")
+            say_once(
+                "warning: an observation was not finite or was a code outside its space, or no action was legal, so a "
+                "fallback action was taken."
+            )
         for row, episode in list(playing.items()):
             outcome = envs[row].step({name: outputs[name][row] for name in contract.spec.action_leaves})
             returns[episode] += float(np.sum(outcome.reward) if contract.spec.members else outcome.reward)
