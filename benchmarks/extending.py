@@ -35,22 +35,24 @@ def network(folder: Path, algo: str, seed: int) -> list[object]:
     return [algo, seed, f"{bare_score(version / 'model.onnx', 'Pendulum-v1'):.1f}", f"{spread:.1e}"]
 
 
-def rate(env: str, settings: dict[str, object], steps: int) -> float:
+def train(env: str, settings: dict[str, object], steps: int, seed: int) -> dict:
     with tempfile.TemporaryDirectory() as folder:
-        sets = [f"--set={name}={value}" for name, value in (settings | {"eval_episodes": 1}).items()]
-        command = [*TRAIN, "--env", env, f"--steps={steps}", *sets, "--out", folder, "--json"]
-        return json.loads(subprocess.run(command, check=True, capture_output=True).stdout)["steps_per_second"]
+        sets = [f"--set={name}={value}" for name, value in settings.items()]
+        command = [*TRAIN, "--env", env, f"--steps={steps}", f"--seed={seed}", *sets, "--out", folder, "--json"]
+        return json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
 
 
-def heater(plant: str, repeats: int) -> None:
-    workloads = {"PPO's defaults": {}, "4 epochs of 4 minibatches": PPO_WORKLOAD}
-    rows = []
+def heater(plant: str, seeds: list[int]) -> None:
+    """The two take turns. The Python plant's runs are shorter, and only timed."""
+    workloads = {"PPO's defaults": {}, "4 epochs of 4 minibatches": PPO_WORKLOAD | {"learning_rate": 1e-3}}
+    rows, lengths = [], {f"{EXAMPLES / 'compiled_heater.py'}:Heater": 1_000_000, plant: 300_000}
     for name, settings in workloads.items():
-        compiled = f"{EXAMPLES / 'compiled_heater.py'}:Heater"
-        rounds = [(rate(compiled, settings, 1_000_000), rate(plant, settings, 300_000)) for _ in range(repeats)]
-        ours, theirs = map(statistics.median, zip(*rounds, strict=True))
-        rows.append([name, f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.1f}"])
-    print(table(["settings", "compiled steps/s", "Python steps/s", "ratio"], rows))
+        rounds = [[train(env, settings, steps, seed) for env, steps in lengths.items()] for seed in seeds]
+        compiled, python = zip(*rounds, strict=True)
+        ours, theirs = (statistics.median(one["steps_per_second"] for one in runs) for runs in (compiled, python))
+        returns = ", ".join(f"{one['mean_return']:.0f}" for one in compiled)
+        rows.append([name, f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.1f}", returns])
+    print(table(["settings", "compiled steps/s", "Python steps/s", "ratio", "compiled runs' returns"], rows))
 
 
 def main() -> None:
@@ -59,10 +61,9 @@ def main() -> None:
     parser.add_argument("plant", nargs="?")
     parser.add_argument("--algo", default="ppo")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
-    parser.add_argument("--repeats", type=int, default=3)
     options, rows = parser.parse_args(), []
     if options.experiment == "heater":
-        heater(options.plant or parser.error("heater needs the Python plant"), options.repeats)
+        heater(options.plant or parser.error("heater needs the Python plant"), options.seeds)
         return
     for seed in options.seeds:
         with tempfile.TemporaryDirectory() as folder:

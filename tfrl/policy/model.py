@@ -78,11 +78,11 @@ class Policy(SavedByArguments, keras.Model):
         following = tf.where(outputs[VALID][..., None] > 0, following, history)
         return outputs | {NEXT_STATE: tf.concat([outputs[NEXT_STATE], following], -1) if width else following}
 
-    def summary(self, *, expand_nested: bool = True, **options: Any) -> None:
+    def summary(self, *arguments: Any, expand_nested: bool = True, **options: Any) -> None:
         for layer in all_layers(self):
             if isinstance(layer, Layer):
                 layer.build(None)  # Keras shows a shape only for a layer that it has seen built
-        super().summary(expand_nested=expand_nested, **options)
+        super().summary(*arguments, expand_nested=expand_nested, **options)
 
     def for_agent(self, name: str) -> "Policy":
         """One member's policy, with its own spaces, no agent axis and none of the others' weights."""

@@ -117,7 +117,8 @@ _WITH_ADAM = {"batch_size": 60, "optimizer": "adam", "learning_rate": 3e-3, "lea
 FRAP_PRESETS = {
     "varied": Preset(120 * _HOUR, {**_WITH_ADAM, "num_envs": 4}),
     "default": Preset(25 * _HOUR, {}),
-    # Shared lanes and turns that give way are new to a start, and plain gradient steps often leave them jammed.
+    # The meta-trained model was not trained on shared lanes or on turns that give way, and plain gradient steps
+    # often leave them jammed.
     "tfrl/Sumo-v0": Preset(30 * _HOUR, {**_WITH_ADAM, "buffer_size": 30 * _HOUR, "eval_episodes": 3}),
     "original": Preset(25 * _HOUR, {"epsilon_decay": 0.95}),
 }
