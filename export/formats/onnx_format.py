@@ -14,6 +14,7 @@ from tfrl.policy.tracing import as_function
 from tfrl.runtime.local import ONNX_MANIFEST_KEY
 from tfrl.runtime.manifest import FILES
 from tfrl.specs.spaces import Arrays
+from tfrl.support.errors import VerificationError
 
 OPSET = 17
 _WEIGHTED_OPS = ["MatMul", "Gemm", "Conv"]  # all else, normalisation included, stays in float32
@@ -25,6 +26,9 @@ def write(policy: Policy, job: Job) -> dict[str, Any]:
     model, _ = tf2onnx.convert.from_function(
         function, function.input_signature, opset=OPSET, custom_op_handlers=handlers
     )
+    # tf2onnx leaves an operation that it cannot translate in the graph, without a word.
+    if lacking := sorted({node.op_type for node in model.graph.node if not onnx.defs.has(node.op_type)}):
+        raise VerificationError(f"ONNX has no counterpart of TensorFlow's {', '.join(lacking)}. Use another format.")
     _store_captured_constants(model, function.get_concrete_function().graph)
     for value in (*model.graph.input, *model.graph.output):
         shape = value.type.tensor_type.shape

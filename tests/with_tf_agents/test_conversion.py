@@ -146,7 +146,6 @@ def recurrent():
     [
         (lambda: dqn(cartpole).collect_policy, "CartPole-v1", {}, "GreedyPolicy"),
         (lambda: through(lambda x: tf.numpy_function(np.sin, [x], tf.float32)), "CartPole-v1", {}, "py_func"),
-        slow(lambda: through(tf.math.digamma), "CartPole-v1", {}, "Digamma"),
         slow(lambda: ppo(pendulum).collect_policy, "Pendulum-v1", {}, "samples"),
         slow(lambda: dqn(cartpole).policy, "Acrobot-v1", {}, "right one with --env"),
         slow(lambda: dqn(cartpole).policy, "CartPole-v1", {"batch_size": 1}, "batch_size=None"),
@@ -174,3 +173,10 @@ def test_a_conversion_that_acts_otherwise_is_not_published(convert, monkeypatch)
     monkeypatch.setattr(saver_policy, "rebuild", lambda *arguments: [-part for part in rebuild(*arguments)])
     finished = convert(dqn(cartpole).policy, "CartPole-v1")
     assert finished.status == 1 and "another action" in finished.err and not Path("model").exists()
+
+
+@pytest.mark.slow
+def test_an_operation_that_onnx_lacks_is_named(convert):
+    finished = convert(through(tf.math.digamma), "CartPole-v1")
+    assert finished.status == 1 and "ONNX has no counterpart of TensorFlow's Digamma" in finished.err
+    assert not list(Path("model").iterdir())
