@@ -35,7 +35,7 @@ def collected(rollouts=1, **settings):
     settings = QMIXSettings(**{"width": 8, "num_envs": 2, "rollout_steps": 8, "episode_steps": 6} | settings)
     agent = ready_agent("qmix", RELAY.spec, settings)
     driver = HostDriver(agent, settings, 0, make_batch(RELAY, settings.num_envs, 0, 0))
-    taken = [driver.collect(number) for number in range(rollouts)]
+    taken = [driver.collect(number)[0] for number in range(rollouts)]
     for rollout in taken:
         agent._record(Rollout(*tf.nest.map_structure(tf.constant, tuple(rollout))))
     return agent, taken[-1]
