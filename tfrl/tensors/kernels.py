@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,21 +10,20 @@ import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
 
 _LARGE_BATCH = 32
+_OVERRIDDEN = ("MatMul", "BatchMatMulV2", "XlaOptimizationBarrier")
 
 
 def product(inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
     """`inputs @ kernel`, with a faster gradient for the kernel."""
     if (inputs.shape[-2] or 0) < _LARGE_BATCH or not is_compiling_for_cpu():
         return inputs @ kernel
+    return _with_gradient("TfrlProduct", tf.matmul, inputs, tf.convert_to_tensor(kernel))
 
-    @tf.custom_gradient
-    def multiply(inputs: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Any]:
-        def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            return tf.matmul(upstream, kernel, transpose_b=True), transposed_product(inputs, upstream)
 
-        return inputs @ kernel, gradients
-
-    return multiply(inputs, tf.convert_to_tensor(kernel))
+@tf.RegisterGradient("TfrlProduct")
+def _product_gradients(op: Any, upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    inputs, kernel = op.inputs
+    return tf.matmul(upstream, kernel, transpose_b=True), transposed_product(inputs, upstream)
 
 
 def transposed_product(left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
@@ -71,10 +71,17 @@ def weighted_sums(inputs: tf.Tensor, weights: np.ndarray) -> tf.Tensor:
     return tf.add_n([inputs[:, index, None] * column for index, column in enumerate(weights.T)])
 
 
-@tf.custom_gradient
-def materialized(values: tf.Tensor) -> tuple[tf.Tensor, Any]:
+def materialized(values: tf.Tensor) -> tf.Tensor:
     """Keeps XLA from folding the making of these values, such as a transposition, into what reads them."""
-    return xla.optimization_barrier(values)[0], lambda upstream: upstream
+    return _with_gradient("Identity", lambda tensor: xla.optimization_barrier(tensor)[0], values)
+
+
+def _with_gradient(name: str, operation: Callable[..., tf.Tensor], *inputs: tf.Tensor) -> tf.Tensor:
+    """Gives one operation a registered gradient. `tf.custom_gradient` would keep its graph, and replay, for ever."""
+    with tf.compat.v1.get_default_graph().gradient_override_map(dict.fromkeys(_OVERRIDDEN, name)):  # within a loop
+        output = operation(*inputs)
+    tf.__internal__.record_gradient(name, inputs, (), [output])  # on a tape
+    return output
 
 
 def is_compiling_for_cpu() -> bool:
