@@ -150,7 +150,7 @@ def test_a_geometry_that_is_not_covered_is_refused_by_name(place, value, words):
         (HEADER + "7:00,N,T,-5", "line 2: vehicles is '-5'"),
         (HEADER + '7:00,N,T,"1,200"', "line 2: vehicles is '1,200'"),
         (HEADER + "0700-0800,N,T,5", "line 2: the period is '0700-0800'"),
-        (HEADER + "1600-1700,N,T,5", "too short to be seconds"),
+        (HEADER + "16-17,N,T,5", "too short to be seconds"),
         (HEADER + "7,N,T,5\n8,N,T,5", "too short to be seconds"),
         (HEADER + "morning,N,T,5", "line 2: the period is 'morning'"),
         (HEADER + "7:00-7:30,N,T,5\n7:15-7:45,S,T,5", "overlap"),

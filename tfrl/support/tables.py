@@ -2,10 +2,11 @@
 
 import csv
 import io
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from tfrl.support.errors import InputError
@@ -20,8 +21,11 @@ _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f"))  # left by past
 _Lines = Iterator[tuple[int, list[str]]]
 
 
-def read_table(path: Path, columns: Sequence[str]) -> list[tuple[str, dict[str, str]]]:
-    """Each row's place, for messages, and its cells under their lower-case headings, which include `columns`."""
+def read_table(path: Path, columns: Sequence[str], numbers: Sequence[str] = ()) -> list[tuple[str, dict[str, str]]]:
+    """Each row's place, for messages, and its cells under their lower-case headings, which include `columns`.
+
+    Those of them that are `numbers` are refused where a comma between thousands may have split one in two.
+    """
     text = read_text(path, MOST_BYTES).translate(_INVISIBLE)
     missing, unreadable = list(columns), None
     for separator in _SEPARATORS:
@@ -34,7 +38,10 @@ def read_table(path: Path, columns: Sequence[str]) -> list[tuple[str, dict[str, 
         except InputError as error:  # perhaps only with this separator
             unreadable = unreadable or error
         if not missing:
-            return _rows(path, header, columns, lines)
+            body = list(islice(lines, 2 * MOST_ROWS))  # `_rows` refuses more, even if every other one is a header
+            for name in numbers if separator == "," else ():
+                _check_unsplit(path, header, name, body)
+            return _rows(path, header, columns, chain(body, lines))
     nearest = f" The nearest lacks {', '.join(missing)}." if len(missing) < len(columns) else ""
     raise unreadable or InputError(
         f"{path} has no header with the columns {', '.join(columns)}.{nearest} Add one, or rename its columns."
@@ -60,6 +67,25 @@ def _lines(text: str, separator: str, path: Path) -> _Lines:
             start = reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"{path}, line {start}: {error}. Close any open quote, and save it as CSV.") from error
+
+
+def _check_unsplit(path: Path, header: list[str], name: str, body: list[tuple[int, list[str]]]) -> None:
+    """1,300 fills two cells. That is the likely reading unless the next column plainly holds numbers of its own."""
+    at = header.index(name)
+    pairs = {
+        number: ",".join([*cells, ""][at : at + 2])
+        for number, cells in body
+        if any(map(str.isdecimal, cells[at : at + 1]))
+    }
+    doubtful = {number: pair for number, pair in pairs.items() if re.fullmatch(r"[1-9]\d?,\d{3}", pair)}
+    others = [pair.partition(",")[2] for number, pair in pairs.items() if number not in doubtful]
+    if others and all(cell[:1].isdecimal() for cell in others):
+        return
+    for number, pair in doubtful.items():
+        raise InputError(
+            f"{path}, line {number}: {pair} may be one number, or {name} and the next column's value. Write "
+            f"{pair.replace(',', '')} for the former, or else put the next column before {name}."
+        )
 
 
 def _rows(path: Path, header: list[str], columns: Sequence[str], lines: _Lines) -> list[tuple[str, dict[str, str]]]:
