@@ -203,7 +203,7 @@ def test_an_agent_that_has_left_learns_nothing():
     ("algo", "space", "message"),
     [
         ("ddpg", gym_spaces.Box(0, np.inf, (2,)), "upper bound of action is inf"),
-        ("td3", gym_spaces.Discrete(3), "Use dqn or ppo"),
+        ("td3", gym_spaces.Discrete(3), "use ppo or dqn"),
         ("dqn", gym_spaces.Box(-1, 1, (2,)), "needs a Discrete"),
         ("dqn", gym_spaces.MultiDiscrete([2, 2]), "needs a Discrete"),
     ],

@@ -4,10 +4,12 @@ from abc import ABC, abstractmethod
 from functools import partial
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tfrl.config.settings import Settings
 from tfrl.networks.builder import NetworkBuilder
+from tfrl.policy.actions import UNBOUNDED
 from tfrl.policy.model import Policy
 from tfrl.specs.env import ALIVE, EnvSpec
 from tfrl.support.errors import InputError
@@ -128,8 +130,19 @@ class ReplicableAgent(Agent):
         return tf.nest.map_structure(tf.reduce_mean, scan(update, (), minibatches.shape[0])[1])
 
 
-def team_refusal(algo: str) -> InputError:
-    return InputError(
-        f"{algo} trains a single agent, but this environment has a team. Use qmix, vdn or dqn for Discrete actions, "
-        "and ddpg or td3 for Box ones."
-    )
+def misfit(problem: str, spec: EnvSpec) -> InputError:
+    """Refuses an environment, and names those of tfrl's algorithms that take its agents and actions."""
+    leaves = spec.action_leaves.values()
+    if len(leaves) == len(spec.choices) == 1:
+        fitting = "qmix, vdn or dqn" if spec.members else "ppo or dqn"
+    elif not spec.choices and all((np.abs([leaf.low, leaf.high]) < UNBOUNDED).all() for leaf in leaves):
+        fitting = "td3 or ddpg" if spec.members else "ppo, td3 or ddpg"
+    elif not spec.members:
+        fitting = "ppo"
+    else:
+        return InputError(f"{problem} Give each agent one Discrete action for qmix, or bounded Boxes for td3.")
+    return InputError(f"{problem} For this environment, use {fitting}.")
+
+
+def team_refusal(algo: str, spec: EnvSpec) -> InputError:
+    return misfit(f"{algo} trains a single agent, but this environment has a team.", spec)

@@ -36,14 +36,17 @@ def random_action(spec: EnvSpec, inputs: Arrays, rng: np.random.Generator) -> Ar
     action, used = {}, 0
     for name, leaf in spec.action_leaves.items():
         if leaf.discrete:
-            picks = []
-            for element, count in enumerate(spec.counts(leaf)):
-                legal = np.arange(count) <= spec.per_agent(leaf.high - leaf.low)[..., element, None]
-                if spec.masked:
-                    legal &= inputs[MASK][..., used : used + count] != 0
-                picks.append(np.where(legal, rng.random(legal.shape), -1).argmax(-1))
-                used += count
-            values = leaf.low + np.stack(picks, -1).reshape(leaf.shape)
+            counts = spec.counts(leaf)
+            starts, element = np.cumsum([0, *counts[:-1]]), np.repeat(np.arange(len(counts)), counts)
+            code = np.arange(len(element)) - starts[element]
+            legal = code <= spec.per_agent(leaf.high - leaf.low)[..., element]
+            if spec.masked:
+                legal &= inputs[MASK][..., used : used + len(code)] != 0
+            used += len(code)
+            lots = np.where(legal, rng.random(legal.shape), -1)
+            wins = lots == np.maximum.reduceat(lots, starts, -1)[..., element]
+            picks = np.minimum.reduceat(np.where(wins, code, len(code)), starts, -1)
+            values = leaf.low + picks.reshape(leaf.shape)
         else:
             nearest, bounded = np.clip(0, leaf.low, leaf.high), leaf.high - leaf.low < 1e18
             low, high = np.where(bounded, leaf.low, nearest - 1), np.where(bounded, leaf.high, nearest + 1)

@@ -20,7 +20,7 @@ def gaussian_entropy(log_std: tf.Tensor) -> tf.Tensor:
 
 
 def categorical_entropy(log_probs: tf.Tensor) -> tf.Tensor:
-    """[B, N] -> [B]."""
+    """[..., N] -> [...]."""
     return -tf.reduce_sum(tf.exp(log_probs) * log_probs, -1)
 
 

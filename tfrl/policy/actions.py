@@ -25,6 +25,9 @@ class ActionCodec:
         own_counts = [spec.per_agent(leaf.high - leaf.low + 1) for leaf in leaves if leaf.discrete]
         limits = np.repeat(np.concatenate(own_counts, -1), self.choices, -1) if own_counts else np.zeros(0)
         self._exists = np.array([index for count in self.choices for index in range(count)]) < limits
+        # Decisions of about one size are handled as one tensor, so that a graph does not grow with their number.
+        sizes = np.array([(count - 1).bit_length() for count in self.choices])
+        self._groups = [np.flatnonzero(sizes == size) for size in np.unique(sizes)]
 
     def legal(self, inputs: Tensors) -> tf.Tensor | None:
         """Bool [..., score_size], or None where every action is always legal."""
@@ -34,18 +37,44 @@ class ActionCodec:
         allowed = tf.not_equal(inputs[MASK], 0)
         return allowed if exists is None else allowed & exists
 
-    def split(self, scores: tf.Tensor) -> list[tf.Tensor]:
-        """[..., score_size] -> one tensor for each discrete decision."""
-        return [scores] if len(self.choices) == 1 else tf.split(scores, self.choices, axis=-1) if self.choices else []
+    def split(self, scores: tf.Tensor, padding: float = ILLEGAL_SCORE) -> list[tf.Tensor]:
+        """[..., score_size] -> for each group of decisions, [..., decisions, choices]. A lone one lacks that axis."""
+        if len(self.choices) == 1:
+            return [scores]
+        counts, parts = np.array(self.choices), []
+        if len(set(self.choices)) == 1:
+            leading = [-1 if size is None else size for size in scores.shape[:-1]]
+            return [tf.reshape(scores, [*leading, len(counts), counts[0]])]
+        for group in self._groups:
+            codes = np.arange(counts[group].max())
+            exists = codes < counts[group, None]
+            places = np.where(exists, (np.cumsum(counts) - counts)[group, None] + codes, 0)
+            parts.append(tf.where(exists, tf.gather(scores, places.astype(np.int32), axis=-1), padding))
+        return parts
+
+    def join(self, parts: list[tf.Tensor]) -> tf.Tensor:
+        """One value for each decision of each part of `split` -> [..., decisions], in the action's own order."""
+        if len(self.choices) == 1:
+            return tf.expand_dims(parts[0], -1)
+        if len(parts) == 1:
+            return parts[0]
+        return tf.gather(tf.concat(parts, -1), np.argsort(np.concatenate(self._groups)).astype(np.int32), axis=-1)
+
+    def grouped(self, chosen: tf.Tensor) -> list[tf.Tensor]:
+        """The reverse of `join`."""
+        if len(self.choices) == 1:
+            return [tf.squeeze(chosen, -1)]
+        return [tf.gather(chosen, group, axis=-1) for group in self._groups] if self._groups[1:] else [chosen]
 
     def decode(self, continuous: tf.Tensor | None, chosen: list[tf.Tensor]) -> Tensors:
-        """[batch, (agents,) continuous_size] and an index [batch, (agents)] for each decision -> named actions."""
-        actions, used, indices = {}, 0, iter(chosen)
+        """[batch, (agents,) continuous_size] and the indices chosen in each part of `split` -> named actions."""
+        actions, used, decided = {}, 0, 0
+        indices = self.join(chosen) if len(self.choices) > 1 else None
         for name, leaf in self._spec.action_leaves.items():
             size = flat_size(self._spec, leaf)
             if leaf.discrete:
-                picks = [next(indices) for _ in range(size)]
-                index = picks[0] if leaf.shape == self._spec.team_shape else _shaped(tf.stack(picks, -1), leaf)
+                index = _shaped(chosen[0] if indices is None else indices[..., decided : decided + size], leaf)
+                decided += size
                 actions[name] = index + leaf.low.astype(np.int64) if leaf.low.any() else index
             else:
                 assert continuous is not None

@@ -115,7 +115,8 @@ class Policy(SavedByArguments, keras.Model):
         checks += [is_finite(inputs[name]) for name in (MASK, STATE) if name in inputs]
         passed = [tf.cast(check, tf.float32) for check in (*checks, *given)]
         if MASK in inputs:
-            passed += [tf.reduce_max(part, -1, keepdims=True) for part in self.codec.split(tf.cast(legal, tf.float32))]
+            parts = self.codec.split(tf.cast(legal, tf.float32), padding=0)
+            passed.append(self.codec.join([tf.reduce_max(part, -1) for part in parts]))
         return tf.reduce_min(tf.concat(passed, -1), -1, keepdims=True)
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
+from tfrl.agents.base import misfit
 from tfrl.agents.ddpg.learner import ActorCritic, make_actor, squashed
 from tfrl.agents.ddpg.settings import DDPGSettings
 from tfrl.agents.off_policy import OffPolicyAgent
@@ -14,7 +15,6 @@ from tfrl.networks.dense import Network
 from tfrl.policy.actions import UNBOUNDED
 from tfrl.policy.model import Decision, Head, Policy
 from tfrl.specs.env import EnvSpec, TensorInfo
-from tfrl.support.errors import InputError
 from tfrl.tensors import seeds
 from tfrl.tensors.rollout import Tensors, TimeStep
 from tfrl.tensors.variables import State
@@ -74,11 +74,8 @@ class DDPG(OffPolicyAgent):
 def check_actions(spec: EnvSpec, algo: str) -> None:
     for name, leaf in spec.action_leaves.items():
         if leaf.discrete:
-            other = "qmix" if spec.members else "ppo"
-            raise InputError(f"Actions for {algo} must be a Box, but {name} is discrete. Use dqn or {other}.")
+            raise misfit(f"Actions for {algo} must be a Box, but {name} is discrete.", spec)
         for side, bound in (("lower", leaf.low), ("upper", leaf.high)):
             if (endless := np.abs(bound) >= UNBOUNDED).any():
-                raise InputError(
-                    f"Actions for {algo} must be bounded, but the {side} bound of {name} is {bound[endless][0]}. "
-                    "Give the Box finite bounds, or use ppo."
-                )
+                fault = f"the {side} bound of {name} is {bound[endless][0]}"
+                raise misfit(f"Actions for {algo} must be bounded, but {fault}. Finite bounds would do.", spec)

@@ -2,6 +2,7 @@
 
 import tensorflow as tf
 
+from tfrl.agents.base import misfit
 from tfrl.agents.dqn.learner import QLearner
 from tfrl.agents.dqn.settings import DQNSettings
 from tfrl.agents.off_policy import OffPolicyAgent
@@ -12,7 +13,6 @@ from tfrl.networks.dense import Network
 from tfrl.policy.actions import epsilon_greedy
 from tfrl.policy.model import Decision, Head, Policy
 from tfrl.specs.env import EnvSpec, TensorInfo
-from tfrl.support.errors import InputError
 from tfrl.tensors.rollout import Tensors, TimeStep
 from tfrl.tensors.variables import State
 
@@ -34,9 +34,8 @@ class DQN(OffPolicyAgent):
 
     def __init__(self, spec: EnvSpec, settings: DQNSettings, builder: NetworkBuilder) -> None:
         if len(spec.choices) != 1 or len(spec.action_leaves) != 1:
-            raise InputError(
-                "dqn needs a Discrete action space. Use td3, ddpg or ppo, or the environment's discrete form if it has "
-                "one (--env-arg actions=discrete for tfrl/Power-v0)."
+            raise misfit(
+                "dqn needs a Discrete action space (tfrl/Power-v0 has one with --env-arg actions=discrete).", spec
             )
         super().__init__(spec, settings, builder)
         self.stored_extras = {"chosen": TensorInfo(spec.team_shape, "int64")}

@@ -39,7 +39,7 @@ class Options(Agent):
     def __init__(self, spec: EnvSpec, settings: OptionsSettings, builder: NetworkBuilder) -> None:
         super().__init__(spec, settings, builder)
         if spec.members:
-            raise team_refusal("options")
+            raise team_refusal("options", spec)
         self.policy = OptionsPolicy(spec, settings, builder)
         self.encoder, self.hierarchy, self.codec = self.policy.encoder, self.policy.head, self.policy.codec
         self.settings, self.slots = self.hierarchy.settings, self.hierarchy.slots  # with each `auto` settled

@@ -46,7 +46,7 @@ class PPO(ReplicableAgent):
     def __init__(self, spec: EnvSpec, settings: PPOSettings, builder: NetworkBuilder) -> None:
         super().__init__(spec, settings, builder)
         if spec.members:
-            raise team_refusal("ppo")
+            raise team_refusal("ppo", spec)
         self.encoder = Encoder(spec, settings.normalize_observations, settings.convolutions)
         self.codec = ActionCodec(spec)
         layout, sizes = self.encoder.layout, (self.codec.continuous_size, self.codec.score_size)
@@ -81,7 +81,7 @@ class PPO(ReplicableAgent):
     def act(self, timestep: TimeStep, state: tf.Tensor, seed: tf.Tensor) -> tuple[Tensors, tf.Tensor, Tensors]:
         mean, logits = self._distribution(self.encoder(timestep.inputs), self.codec.legal(timestep.inputs))
         chosen = [seeds.categorical(part, seeds.fold(seed, index + 1)) for index, part in enumerate(logits)]
-        extras = {"chosen": tf.stack(chosen, -1)} if chosen else {}
+        extras = {"chosen": self.codec.join(chosen)} if chosen else {}
         if mean is not None:  # stored unclipped, so that its probability is the Gaussian's
             extras["sample"] = mean + tf.exp(self.log_std) * seeds.normal(mean.shape, seeds.fold(seed, 0))
         extras["log_prob"] = self._log_prob_and_entropy(extras, mean, logits)[0]
@@ -167,7 +167,7 @@ class PPO(ReplicableAgent):
     def _distribution(
         self, features: tf.Tensor, legal: tf.Tensor | None, training: bool = False
     ) -> tuple[tf.Tensor | None, list[tf.Tensor]]:
-        """The Gaussian's mean, and the masked logits of each discrete decision."""
+        """The Gaussian's mean, and the masked logits of each group of discrete decisions."""
         mean, scores, _ = self.policy.head(features, legal, None, training=training)
         return mean, [] if scores is None else self.codec.split(mask_scores(scores, legal))
 
@@ -178,8 +178,8 @@ class PPO(ReplicableAgent):
         if mean is not None:
             log_probs.append(distributions.gaussian_log_prob(taken["sample"], mean, self.log_std))
             entropies.append(distributions.gaussian_entropy(self.log_std))
-        for index, part in enumerate(logits):
-            normalized = tf.nn.log_softmax(part)
-            log_probs.append(losses.take(normalized, taken["chosen"][:, index]))
-            entropies.append(tf.reduce_mean(distributions.categorical_entropy(normalized)))
+        for part, chosen in zip(logits, self.codec.grouped(taken["chosen"]) if logits else [], strict=True):
+            normalized, decisions = tf.nn.log_softmax(part), list(range(1, chosen.shape.rank))
+            log_probs.append(tf.reduce_sum(losses.take(normalized, chosen), decisions))
+            entropies.append(tf.reduce_mean(tf.reduce_sum(distributions.categorical_entropy(normalized), decisions)))
         return tf.add_n(log_probs), tf.add_n(entropies)

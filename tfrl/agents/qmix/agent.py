@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from tfrl.agents.base import Agent
+from tfrl.agents.base import Agent, misfit
 from tfrl.agents.qmix.episodes import EpisodeReplay, Episodes
 from tfrl.agents.qmix.networks import MIXERS, AgentNetwork
 from tfrl.agents.qmix.settings import QMIXSettings
@@ -53,12 +53,9 @@ class QMIX(Agent):
     def __init__(self, spec: EnvSpec, settings: QMIXSettings, builder: NetworkBuilder) -> None:
         super().__init__(spec, settings, builder)
         if not spec.members:
-            raise InputError("qmix and vdn train a team. Name a PettingZoo environment, or use dqn for one agent.")
+            raise misfit("qmix and vdn train a team, which is a PettingZoo environment.", spec)
         if len(spec.choices) != 1 or len(spec.action_leaves) != 1:
-            raise InputError(
-                "qmix and vdn need a Discrete action space for every agent. Use td3 or ddpg for Box actions, or the "
-                "environment's discrete form if it has one."
-            )
+            raise misfit("qmix and vdn need a Discrete action space for every agent.", spec)
         if settings.freeze_agent and settings.mixer == "sum":
             raise InputError("VDN's mixer has no weights, so freeze_agent leaves nothing to train. Leave it out.")
         self.encoder = Encoder(spec, settings.normalize_observations, settings.convolutions)
