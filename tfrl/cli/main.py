@@ -3,6 +3,7 @@
 import errno
 import importlib
 import json
+import os
 import sys
 import traceback
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from tfrl.cli.parsing import Parser
 from tfrl.support.errors import Interrupted, TfrlError, unknown
 from tfrl.support.text import say, table
 from tfrl.support.user_code import user_traceback, watchdog
+from tfrl.training.signals import PARENT_VARIABLE, stop_when_closed
 
 COMMANDS = {
     "check": "Try an environment, and report its spaces, speed and problems, and the algorithms that fit.",
@@ -22,17 +24,29 @@ COMMANDS = {
     "plot": "Draw the learning curves of runs or groups of seeds.",
     "adapt": "Adapt a traffic-signal run to a new junction, and compare it with the baselines.",
     "export": "Write a run's policy as verified files, in a new numbered version.",
-    "evaluate": "Play a run, an exported policy or a served one, without exploration.",
+    "evaluate": "Play a run, an exported policy or a served one, and report its return.",
     "inspect": "Show an exported policy's tensors, origin and verification.",
-    "verify": "Check a version's hashes, and replay its test vectors in every installed runtime.",
+    "verify": "Check the hashes of a version or a lone file, and replay its test vectors in every installed runtime.",
     "serving-config": "Write TF Serving's model and batching files, and print how to use them.",
 }
-_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.ENOTDIR, errno.ENAMETOOLONG)
+_DISK_ERRORS = (
+    errno.ENOSPC,
+    errno.EDQUOT,
+    errno.EFBIG,
+    errno.EROFS,
+    errno.EACCES,
+    errno.ENOTDIR,
+    errno.EEXIST,
+    errno.ENAMETOOLONG,
+)
 
 
 def run_as_process(*command: str) -> NoReturn:
     """The entry point of `tfrl` and of each `python -m`."""
+    parent = os.dup(0) if os.environ.pop(PARENT_VARIABLE, None) else None
     streams.close_unattended_input()
+    if parent is not None:
+        stop_when_closed(parent)
     streams.end_process(main([*command, *sys.argv[1:]], owns_process=True))
 
 

@@ -35,9 +35,7 @@ def run(options: Namespace) -> Report:
     from tfrl.experiments.training import configure, resume, start
     from tfrl.export.publishing import check_model_folder
     from tfrl.training.cluster import Cluster
-    from tfrl.training.signals import stop_with_parent
 
-    stop_with_parent()
     cluster = Cluster(options.device)
     is_group = options.seeds or (options.resume is not None and groups.is_group(Path(options.resume)))
     if options.export is not None:
@@ -47,7 +45,8 @@ def run(options: Namespace) -> Report:
     if is_group and cluster.workers > 1:
         raise InputError("--seeds uses the cores of one machine. Unset TF_CONFIG, or train one seed.")
     if options.resume is not None:
-        refuse_beside_resume(options, (*CONFIG_FLAGS, "seeds", "init", "out"), "use --init")
+        hint = "start a new run; with the same algorithm and network, --init RUN keeps the weights"
+        refuse_beside_resume(options, (*CONFIG_FLAGS, "seeds", "init", "out"), hint)
         if is_group:
             return groups.train(Path(options.resume), options.env, options.steps, options.device)
         resume(load_run(options.resume, options.env), options.steps, options.device, options.owns_process)

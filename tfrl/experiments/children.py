@@ -30,11 +30,17 @@ class Child:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - `close` closes it
         self.process = subprocess.Popen(
             [sys.executable, "-m", "tfrl.train", *map(str, flags)],
+            stdin=subprocess.PIPE,
             stdout=self._log,
             stderr=self._log,
             start_new_session=True,
-            env=os.environ | {PARENT_VARIABLE: str(os.getpid())},
+            env=os.environ | {PARENT_VARIABLE: "1"},
         )
+
+    def stop(self) -> None:
+        """Asks it to save a checkpoint and end."""
+        assert self.process.stdin
+        self.process.stdin.close()
 
     def finish(self) -> TfrlError | None:
         """Waits for its end and repeats its warnings. Returns its error, if it failed."""
@@ -51,4 +57,5 @@ class Child:
     def close(self) -> None:
         self.process.kill()
         self.process.wait()
+        self.stop()
         self._log.close()

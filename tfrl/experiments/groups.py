@@ -13,7 +13,7 @@ from tfrl.experiments import folder
 from tfrl.experiments.children import Child, config_flags
 from tfrl.experiments.intervals import summarize
 from tfrl.experiments.stored import StoredRun
-from tfrl.support.errors import InputError, Interrupted, TfrlError, TrainingError
+from tfrl.support.errors import InputError, Interrupted, TfrlError, TrainingError, is_divergence
 from tfrl.support.files import parse_versioned_json, read_text, write_json
 from tfrl.support.limits import usable_cores
 from tfrl.support.text import resume_command, say, table
@@ -105,7 +105,7 @@ class _Trainers:
                 self._stopping |= bool(stop.received)
                 for child in set(self._running) - told if stop.received else ():
                     told.add(child)
-                    child.process.terminate()
+                    child.stop()
             for job in jobs:
                 job.result()
         hint = f"Continue with: {resume_command(self._path)}"
@@ -114,7 +114,8 @@ class _Trainers:
         for seed, error in self._failures.items():
             if isinstance(error, InputError):
                 raise error
-            raise TrainingError(f"Seeds {sorted(self._failures)} failed. {hint}\nSeed {seed} said:\n{error}")
+            hint = "" if is_divergence(error) else f" {hint}"  # it would diverge again
+            raise TrainingError(f"Seeds {sorted(self._failures)} failed.{hint}\nSeed {seed} said:\n{error}")
 
     def _train(self, seed: int) -> None:
         cores = self._cores.get()

@@ -3,11 +3,10 @@
 import os
 import signal
 import threading
-import time
 from types import FrameType
 from typing import Any, Self
 
-PARENT_VARIABLE = "TFRL_PARENT"
+PARENT_VARIABLE = "TFRL_PARENT"  # set where standard input is the pipe of a command that started this one
 
 
 class StopRequest:
@@ -31,13 +30,14 @@ class StopRequest:
         signal.signal(kind, signal.default_int_handler if kind == signal.SIGINT else signal.SIG_DFL)
 
 
-def stop_with_parent() -> None:
-    """In a command that another one started, turns that one's death into a SIGTERM."""
+def stop_when_closed(descriptor: int) -> None:
+    """Turns the end of a parent's pipe, which it closed or which its death did, into a SIGTERM.
 
-    def watch(parent: int) -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-        os.kill(os.getpid(), signal.SIGTERM)
+    On Windows, a signal from outside would be a hard kill, and a virtual environment puts a process in between.
+    """
 
-    if parent := os.environ.pop(PARENT_VARIABLE, None):
-        threading.Thread(target=watch, args=[int(parent)], daemon=True).start()
+    def watch() -> None:
+        os.read(descriptor, 1)
+        signal.raise_signal(signal.SIGTERM)
+
+    threading.Thread(target=watch, daemon=True).start()
