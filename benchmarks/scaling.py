@@ -18,7 +18,7 @@ from tfrl.experiments.assembly import assemble
 from tfrl.support import pictures
 from tfrl.support.text import table
 from tfrl.tensors import seeds
-from tfrl.tensors.calls import FastCall, compiled
+from tfrl.tensors.calls import compiled, fast_call
 from tfrl.training.cluster import Cluster
 
 
@@ -80,8 +80,8 @@ def breakdown() -> None:
     # Multiplications and additions for one row: a forward pass, and a backward one without the input's gradient.
     kernels = [[2 * math.prod(layer.kernel.shape) for layer in net.dense] for net in (agent.actor, agent.critic)]
     needed = steps * sum(sum(net) + settings.epochs * (3 * sum(net) - net[0]) for net in kernels)
-    plan = FastCall(compiled(lambda rollout: agent.plan(rollout, agent.measurements(rollout), seed)))
-    learn = FastCall(compiled(lambda rollout: agent.learn(rollout, tf.constant(0.0), seed), False), is_small=False)
+    plan = fast_call(compiled(lambda rollout: agent.plan(rollout, agent.measurements(rollout), seed)))
+    learn = fast_call(compiled(lambda rollout: agent.learn(rollout, tf.constant(0.0), seed), False), is_small=False)
     parts = seconds_of(
         {
             "product": lambda: multiply(square, square).numpy(),

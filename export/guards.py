@@ -3,14 +3,16 @@
 from pathlib import Path
 from typing import Any
 
-from tfrl.export.checks.verification import Verifier, paired_change
+from tfrl.export.checks.returns import ReturnJudge
 from tfrl.export.formats.table import open_format
+from tfrl.runtime.integrity import check_version
 from tfrl.runtime.local import in_batches_of
 from tfrl.runtime.manifest import FILES, Manifest, find_version
 from tfrl.specs.contract import Contract, PolicyFunction
 from tfrl.specs.env import check_same_interface
 from tfrl.specs.spaces import bounds_text
 from tfrl.support.errors import InputError, VerificationError
+from tfrl.support.text import say
 
 _HINT = "Export to another model folder, or pass --force if the clients are ready."
 
@@ -49,19 +51,23 @@ class PreviousVersion:
         self._version = find_version(path)
         manifest = Manifest.of_version(self._version)
         check_same_interface(manifest.contract.spec, contract.spec, str(self._version), "Name a version for this task.")
+        check_version(self._version, manifest)
         self._contract = manifest.contract
         self._function = in_batches_of(manifest.batch_size, open_format(self._version, manifest.formats[0]))
 
     def check_no_regression(
-        self, verifier: Verifier, file: PolicyFunction, contract: Contract, tolerance: float
+        self, judge: ReturnJudge, file: PolicyFunction, contract: Contract, tolerance: float
     ) -> dict[str, Any]:
-        """Raises if `file` is clearly worse: by more than the tolerance, and by more than two standard errors."""
-        theirs, ours = verifier.score(self._function, self._contract), verifier.score(file, contract)
-        change, standard_error = paired_change(theirs, ours)
-        if -change > max(tolerance * abs(theirs.mean()), 2 * standard_error):
-            raise VerificationError(
-                f"This policy scores {ours.mean():.6g} where {self._version} scores {theirs.mean():.6g} on the same "
-                f"{len(ours)} episodes. Train it further, raise --tolerance, or drop --against."
-            )
-        scores = {"mean_return": float(ours.mean()), "its_mean_return": float(theirs.mean())}
-        return {"version": self._version.name, "episodes": len(ours), **scores}
+        """Raises if `file` is worse by more than the tolerance, and by more than chance explains."""
+        compare = judge.against((self._function, self._contract))
+        theirs, ours, exceeds_tolerance, is_certain = compare((file, contract), tolerance)
+        scores = (
+            f"policy scores {ours.mean():.6g} where {self._version} scores {theirs.mean():.6g} on the same "
+            f"{len(ours)} episodes"
+        )
+        if is_certain:
+            raise VerificationError(f"This {scores}. Train it further, raise --tolerance, or drop --against.")
+        if exceeds_tolerance:
+            say(f"warning: this {scores}, which may be chance.")
+        means = {"mean_return": float(ours.mean()), "its_mean_return": float(theirs.mean())}
+        return {"version": self._version.name, "episodes": len(ours), **means}

@@ -23,6 +23,7 @@ class ExportOptions:
     against: Path | None = None
     tolerance: float = DEFAULT_TOLERANCE  # the share of the return that may be lost
     force: bool = False
+    episodes: int | None = None  # that each check plays, in place of its own number
 
     @staticmethod
     def of(
@@ -46,6 +47,8 @@ class ExportOptions:
             raise InputError("A SavedModel is never quantised. Add onnx or litert to the formats, or drop --quantize.")
         if self.batch_size is not None and not (isinstance(self.batch_size, int) and 1 <= self.batch_size <= 2**16):
             raise InputError(f"The batch size must be a whole number from 1 to {2**16}, not {self.batch_size!r}.")
+        if self.episodes is not None and not (isinstance(self.episodes, int) and self.episodes >= 1):
+            raise InputError(f"episodes must be a whole number of at least 1, not {self.episodes!r}.")
         if not 0 <= self.tolerance < math.inf:
             raise InputError(f"The tolerance is a share of the return, such as 0.05. It cannot be {self.tolerance}.")
         for name in self.formats:

@@ -8,39 +8,47 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 import tfrl
 from tfrl.export.checks import probes
-from tfrl.export.checks.audit import audit, hashes_of
-from tfrl.export.checks.verification import Play, Verifier
+from tfrl.export.checks.audit import archive_of, audit_file, audit_version
+from tfrl.export.checks.returns import Play
+from tfrl.export.checks.verification import Verifier
 from tfrl.export.formats.job import Job
 from tfrl.export.formats.table import FORMATS, open_format
 from tfrl.export.guards import PreviousVersion, check_successor
 from tfrl.export.options import ExportOptions
+from tfrl.export.precision import full_float32
 from tfrl.export.publishing import check_model_folder, publish, staging
 from tfrl.export.quiet import quietly
 from tfrl.export.report import verification_table
 from tfrl.policy.model import Policy
 from tfrl.policy.tracing import TracedPolicy
+from tfrl.runtime.integrity import fill_in_checksum, hashes_of
 from tfrl.runtime.local import in_batches_of
 from tfrl.runtime.manifest import MANIFEST, TEST_VECTORS, describe, versions
 from tfrl.specs.contract import PolicyFunction
-from tfrl.specs.spaces import Arrays
+from tfrl.specs.spaces import Arrays, joined, row_count, rows_of
 from tfrl.support.errors import VerificationError
 from tfrl.support.files import write_json
+from tfrl.support.scores import Score, warn_if_far
 from tfrl.support.text import say
 from tfrl.support.user_code import user_traceback
 
-_TEST_ROWS = 32
+_TEST_ROWS, _ATTACHED_TEST_ROWS = 32, 4
 _CALIBRATION_ROWS = 2048
 
 
+@full_float32()
 def export_policy(
-    policy: Policy, play: Play, model_folder: Path, origin: Mapping[str, Any], options: ExportOptions
+    policy: Policy,
+    play: Play,
+    model_folder: Path,
+    origin: Mapping[str, Any],
+    options: ExportOptions,
+    extremes: Arrays | None = None,
 ) -> Path:
-    """Returns the new version. If any check fails, nothing is published."""
-    tf.config.experimental.enable_tensor_float_32_execution(False)  # a GPU would round the policy, and not the files
+    """Returns the new version. If any check fails, nothing is published. `extremes` are inputs from training."""
     libraries = {"tfrl": tfrl.__version__} | {name: metadata.version(name) for name in ("tensorflow", "tf2onnx")}
     facts = {"formats": list(options.formats), "quantization": options.quantize, "versions": libraries}
     description = describe(policy.contract, options.batch_size, {**origin, **facts})
@@ -55,7 +63,22 @@ def export_policy(
     if existing := versions(model_folder):  # before the slow part; `publish` checks again
         check_successor_of(existing[max(existing)])
     previous = PreviousVersion(options.against, policy.contract) if options.against else None
-    verifier = Verifier(TracedPolicy(policy), policy.contract, play, options.batch_size, policy.head.has_hidden_choices)
+    say("Playing the policy, to record inputs for verification")
+    verifier = Verifier(
+        TracedPolicy(policy),
+        policy.contract,
+        play,
+        batch_size=options.batch_size,
+        episodes=options.episodes,
+        extremes=extremes,
+        hidden_choices=policy.head.has_hidden_choices,
+    )
+    warn_if_far(Score.stored_in(origin.get("final_evaluation")), verifier.returns)
+    if options.quantize == "int8" and extremes is None:
+        say(
+            "warning: there is no record of the inputs that training met, so int8 is calibrated on "
+            f"{len(verifier.returns)} episodes alone, and may clip a rarer input. More --episodes cover more."
+        )
     with staging(model_folder) as folder:
         build = _Build(policy, folder, description, options, verifier)
         findings = {name: build.add(name) for name in options.formats}
@@ -63,7 +86,8 @@ def export_policy(
         if previous:  # the quantised file, where there is one, is what will be deployed
             deployed = open_format(folder, min(options.formats, key=lambda name: not FORMATS[name].quantize))
             file = in_batches_of(options.batch_size, deployed)
-            manifest["against"] = previous.check_no_regression(verifier, file, policy.contract, options.tolerance)
+            say(f"Comparing with {options.against}")
+            manifest["against"] = previous.check_no_regression(verifier.judge, file, policy.contract, options.tolerance)
         build.seal(manifest)
         version = publish(folder, check_successor_of)
     say(verification_table(manifest))
@@ -85,34 +109,44 @@ class _Build:
     def add(self, name: str) -> dict[str, Any]:
         """Writes and verifies one format. A quantised file is first verified in float32."""
         entry = FORMATS[name]
+        say(f"Writing and verifying the {name} file")
         with _failures_of(name):
             with quietly():
                 facts = entry.write(self._policy, self._job)
             finding = self._verifier.check_exact(self._open(name)) | {"bytes": self._size(name)} | facts
         if self._options.quantize and entry.quantize:
-            with _failures_of(f"{self._options.quantize} {name}"):
+            subject = f"{self._options.quantize} {name}"
+            say(f"Writing and verifying the {subject} file")
+            with _failures_of(subject):
                 with quietly():
                     entry.quantize(self._folder / entry.files[0], self._options.quantize, self._calibration())
                 file = self._open(name)
-                quantized = self._verifier.check_quantized(file, self._options.tolerance)
+                quantized = self._verifier.check_quantized(file, self._options.tolerance, subject)
             finding["quantized"] = quantized | {"bytes": self._size(name)}
             self._test_vectors |= {f"{name}.{output}": values for output, values in file(self._test_inputs).items()}
         return finding
 
     def seal(self, manifest: dict[str, Any]) -> None:
         """Adds the manifest and test vectors, then checks the finished bytes as `tfrl verify` would."""
+        attached = archive_of(rows_of(self._test_vectors, slice(_ATTACHED_TEST_ROWS)))
         for entry in (FORMATS[name] for name in self._options.formats):
-            if entry.attach_manifest:
-                entry.attach_manifest(self._folder / entry.files[0], json.dumps(manifest))
-        np.savez_compressed(self._folder / TEST_VECTORS, allow_pickle=False, **self._test_vectors)
+            if entry.attach:
+                entry.attach(path := self._folder / entry.files[0], json.dumps(manifest), attached)
+                fill_in_checksum(path)
+                with quietly():
+                    audit_file(path)
+        (self._folder / TEST_VECTORS).write_bytes(archive_of(self._test_vectors))
         write_json(self._folder / MANIFEST, manifest | {"hashes": hashes_of(self._folder)})
-        audit(self._folder)
+        audit_version(self._folder)
 
     def _open(self, name: str) -> PolicyFunction:
         return open_format(self._folder, name, self._policy.contract)
 
     def _calibration(self) -> list[Arrays]:
-        return [self._real_batch(64) for _ in range(max(1, _CALIBRATION_ROWS // (self._options.batch_size or 64)))]
+        """Whole batches of usual rows and of all the rare ones, since int8 clips what lies beyond them."""
+        rows = joined([self._verifier.rare, probes.sample(self._verifier.visited, _CALIBRATION_ROWS, self._rng)])
+        size = self._options.batch_size or 64
+        return [rows_of(rows, np.arange(at, at + size) % row_count(rows)) for at in range(0, row_count(rows), size)]
 
     def _real_batch(self, rows: int) -> Arrays:
         return probes.sample(self._verifier.visited, self._options.batch_size or rows, self._rng)

@@ -13,7 +13,7 @@ from pathlib import Path
 def quietly() -> Iterator[None]:
     sys.stdout.flush()
     sys.stderr.flush()
-    descriptor, disabled = os.dup(2), logging.root.manager.disable
+    descriptor, disabled, handlers = os.dup(2), logging.root.manager.disable, list(logging.root.handlers)
     with Path(os.devnull).open("w") as nowhere, redirect_stdout(nowhere), redirect_stderr(nowhere):
         os.dup2(nowhere.fileno(), 2)
         logging.disable(logging.ERROR)
@@ -22,5 +22,6 @@ def quietly() -> Iterator[None]:
                 yield
         finally:
             logging.disable(disabled)
+            logging.root.handlers[:] = handlers  # one that a converter added would write to the closed stream
             os.dup2(descriptor, 2)
             os.close(descriptor)

@@ -23,7 +23,7 @@ def verification_table(manifest: Mapping[str, Any]) -> str:
             for label, stage in stages.items()
             if stage
         ]
-    text = table(["verified", "bytes", "latency", "max error", "episodes", "return", "run's return"], rows)
+    text = table(["verified", "bytes", "latency", "max error", "episodes", "return", "policy's return"], rows)
     if against := manifest.get("against"):
         text += (
             f"\nAgainst version {against['version']}: {against['mean_return']:.2f} to its "
@@ -34,12 +34,15 @@ def verification_table(manifest: Mapping[str, Any]) -> str:
 
 def overview(manifest: Mapping[str, Any]) -> str:
     agents = [agent["name"] for agent in manifest["spaces"].get("agents", [])]
+    final = manifest.get("final_evaluation")
     facts = {
         "environment": manifest["env"],
-        "arguments": ", ".join(f"{name}={value}" for name, value in manifest["env_args"].items()),
-        "verified on": manifest.get("verified_on"),
+        "arguments": _arguments(manifest),
+        "wrappers": ", ".join(manifest.get("wrappers", [])),
+        "verified on": _environment(manifest["verified_on"]) if "verified_on" in manifest else None,
         "agents": manifest["agent"] or ", ".join(agents),
         "trained for": manifest["env_steps"] and f"{manifest['env_steps']:,} steps, with seed {manifest['seed']}",
+        "final return": "{mean_return:.2f} over {episodes} episodes".format_map(final) if final else None,
         "exported with": ", ".join(f"{name} {version}" for name, version in manifest["versions"].items()),
         "state": ", ".join(f"{part['name']} [{part['start']}:{part['stop']}]" for part in manifest["state"]),
     }
@@ -49,4 +52,18 @@ def overview(manifest: Mapping[str, Any]) -> str:
         for name, info in infos.items()
     ]
     origin = table(["algorithm", manifest["algo"]], [[name, value] for name, value in facts.items() if value])
-    return "\n\n".join([origin, table(["tensor", "side", "type", "shape"], tensors), verification_table(manifest)])
+    doubts = [
+        f"Warning: with the quantised {name} file, {doubt}."
+        for name, finding in manifest["verification"].items()
+        for doubt in finding.get("quantized", {}).get("warnings", [])
+    ]
+    tables = [origin, table(["tensor", "side", "type", "shape"], tensors), verification_table(manifest)]
+    return "\n\n".join([*tables, *doubts])
+
+
+def _arguments(entry: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in entry["env_args"].items())
+
+
+def _environment(entry: Mapping[str, Any]) -> str:
+    return ", ".join(filter(None, [entry["env"], _arguments(entry), *entry.get("wrappers", [])]))

@@ -9,16 +9,19 @@ from pathlib import Path
 import numpy as np
 
 from tfrl.export.checks.audit import read_test_vectors
-from tfrl.runtime.manifest import FILES, MANIFEST, Manifest, find_version, versions
+from tfrl.runtime.integrity import check_version
+from tfrl.runtime.manifest import FILES, MANIFEST, TEST_VECTORS, Manifest, find_version, versions
+from tfrl.runtime.remote import MOST_ROWS_IN_REQUEST
 from tfrl.support.errors import InputError
 
 IMAGE = "tensorflow/serving:2.20.0"  # the release whose operations exports are held to
+PLATFORM = "linux/amd64"  # the only one that the image is built for
 MODELS_CONFIG, BATCHING_CONFIG = "models.config", "batching.config"
 # A control loop waits for each answer, so no request waits for others to fill its batch.
-BATCHING = """\
-max_batch_size { value: 1024 }
-batch_timeout_micros { value: 0 }
-max_enqueued_batches { value: 1000 }
+BATCHING = f"""\
+max_batch_size {{ value: {MOST_ROWS_IN_REQUEST} }}
+batch_timeout_micros {{ value: 0 }}
+max_enqueued_batches {{ value: 1000 }}
 """
 
 
@@ -38,7 +41,8 @@ class Model:
         find_version(self.folder)
         if (self.folder / MANIFEST).exists():
             raise InputError(
-                f"{self.folder} is a version. Name {self.folder.parent}, and add --pin {self.folder.name}."
+                f"{self.folder} is a version. Name {self.folder.parent}, and add "
+                f"--pin {self.folder.resolve().parent.name}:{self.folder.name}."
             )
 
     def served(self) -> dict[int, Path]:
@@ -49,11 +53,18 @@ class Model:
             if number not in existing:
                 raise InputError(f"{self.folder} has no version {number}. It has {', '.join(map(str, existing))}.")
             if not (existing[number] / FILES["savedmodel"]).is_file():
-                raise InputError(f"{existing[number]} has no SavedModel. Export again with --format savedmodel.")
+                raise InputError(
+                    f"{existing[number]} has no SavedModel. Export again with savedmodel among the formats, and serve "
+                    "that new version."
+                )
         return {number: existing[number] for number in numbers}
 
     def manifests(self) -> list[Manifest]:
-        return [Manifest.of_version(version) for version in self.served().values()]
+        """Of the served versions, which must be whole."""
+        manifests = {version: Manifest.of_version(version) for version in self.served().values()}
+        for version, manifest in manifests.items():
+            check_version(version, manifest)
+        return list(manifests.values())
 
 
 def models_config(models: list[Model]) -> str:
@@ -70,7 +81,7 @@ def models_config(models: list[Model]) -> str:
 
 
 def docker_command(models: list[Model], config_folder: Path) -> str:
-    words = ["docker", "run", "--rm", "-p", "127.0.0.1:8500:8500", "-p", "127.0.0.1:8501:8501"]
+    words = ["docker", "run", "--rm", "--platform", PLATFORM, "-p", "127.0.0.1:8500:8500", "-p", "127.0.0.1:8501:8501"]
     for source, target in [*((model.folder, f"/models/{model.name}") for model in models), (config_folder, "/config")]:
         # --mount is parsed as CSV, so a path with a comma or a quote is quoted within it.
         field = f"source={source.resolve()}"
@@ -78,7 +89,8 @@ def docker_command(models: list[Model], config_folder: Path) -> str:
         words += ["--mount", f"type=bind,{field},target={target},readonly"]
     words += [IMAGE, f"--model_config_file=/config/{MODELS_CONFIG}", "--model_config_file_poll_wait_seconds=5"]
     # Merged requests would not fit a model with a fixed batch size.
-    if not any(manifest.batch_size for model in models for manifest in model.manifests()):
+    manifests = [manifest for model in models for manifest in model.manifests()]
+    if not any(manifest.batch_size for manifest in manifests):
         words += ["--enable_batching=true", f"--batching_parameters_file=/config/{BATCHING_CONFIG}"]
     if any(model.labels for model in models):  # without this, labels fail at a cold start
         words.append("--allow_version_labels_for_unavailable_models=true")
@@ -89,7 +101,7 @@ def example_request(model: Model) -> str:
     """A REST body with a real observation, for the version that answers by default."""
     version = [*model.served().values()][-1]
     manifest = Manifest.of_version(version)
-    vectors = read_test_vectors(version, manifest)
+    vectors = read_test_vectors(version / TEST_VECTORS, manifest)
     inputs = {name: vectors[name][: manifest.batch_size or 1] for name in manifest.contract.inputs}
     rounded = {
         name: np.char.mod("%.7g", rows).astype(float) if rows.dtype.kind == "f" else rows

@@ -84,6 +84,8 @@ class ModelServer(prediction_service_pb2_grpc.PredictionServiceServicer):
         if signature_name not in model.meta_graph.signature_def:
             raise Refusal(400, f'Serving signature name: "{signature_name}" not found in signature def')
         inputs = read_inputs(model.meta_graph.signature_def[signature_name].inputs)
+        if (rows := len(next(iter(inputs.values())))) > 1024:  # under the batching config that tfrl writes
+            raise Refusal(400, f"Task size {rows} is larger than maximum input batch size 1024")
         if signature_name == "serving_default":
             self.answered_by.append(number)
         try:

@@ -38,7 +38,7 @@ def resolve_text(text, flags=None, encoding="utf-8", preset=None):
         (["train", "--env-arg", "max_episode_steps=0"], "fails with the arguments"),
         (["train", "--env", "./envs/mine:make"], "must end in .py"),
         (["train", "--set", "steps=5"], "its own flag"),
-        (["train", "--set", "hidden=[1e6, 1e6]"], "Make hidden smaller"),
+        (["train", "--set", "hidden=[1e6, 1e6]"], "Lower the setting"),
         (["train", "--env", "nowhere.py:make"], "no file"),
         (["train", "--env", "nowhere:make"], "No module named 'nowhere'"),
         (["train", "--env", "builtins:object"], "must return a Gymnasium environment"),

@@ -11,53 +11,22 @@ import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
 import tfrl
+from benchmarks import verification as faults
 from tests.support import ALL_FORMATS, SMALL
 from tfrl.export.checks.comparison import compare
-from tfrl.export.checks.verification import Verifier
-from tfrl.export.formats import litert_format, onnx_format, savedmodel_format
+from tfrl.export.formats import savedmodel_format
 from tfrl.export.formats.table import open_format
-from tfrl.policy.actions import ActionCodec
-from tfrl.policy.encoding import Encoder
 from tfrl.policy.tracing import as_function
 from tfrl.specs import spaces
 from tfrl.specs.contract import Contract
 from tfrl.specs.env import EnvSpec
 
-WRITERS = {"onnx": onnx_format, "savedmodel": savedmodel_format, "litert": litert_format}
 
-
-def corrupt_one_weight(policy, run):
-    kernel = policy.head.actor.dense[1].kernel
-    values = kernel.numpy()
-    values[5, 7] += 0.05
-    kernel.assign(values)
-    return policy
-
-
-def drop_normaliser(policy, run):
-    policy.encoder = Encoder(run.spec, normalize=False)
-    return policy
-
-
-def drop_rescaling(policy, run):
-    policy.codec = ActionCodec(EnvSpec(run.spec.observation, spaces.box(-1, 1, (1,))))
-    return policy
-
-
-def drop_clipping(policy, run):
-    policy.codec.decode = lambda unit, _: {"action": 2 * unit}
-    return policy
-
-
-def drop_mask(policy, run):
-    policy.codec.legal = lambda inputs: inputs["action_mask"] < np.inf
-    return policy
-
-
-def mix_rows(policy, run):
-    head = policy.head
-    policy.head = lambda features, *rest: head(features + 0.01 * (features - tf.reduce_mean(features, 0)), *rest)
-    return policy
+@pytest.fixture(scope="module")
+def stacked(tmp_path_factory):
+    return tfrl.fit(
+        "ppo", "tests.python_envs:Recall", frame_stack=2, steps=1, out=tmp_path_factory.mktemp("run"), **SMALL
+    )
 
 
 @pytest.mark.parametrize(
@@ -65,21 +34,21 @@ def mix_rows(policy, run):
     [
         *(
             ("pendulum", fault, name)
-            for fault in (corrupt_one_weight, drop_normaliser, drop_rescaling)
-            for name in WRITERS
+            for fault in (faults.weight_changed, faults.normaliser_dropped, faults.rescaling_dropped)
+            for name in ALL_FORMATS
         ),
-        ("cartpole", corrupt_one_weight, "onnx"),
-        ("cartpole", mix_rows, "onnx"),
-        ("pendulum", drop_clipping, "onnx"),
-        ("masked", drop_mask, "onnx"),
+        ("cartpole", faults.weight_changed, "onnx"),
+        ("cartpole", faults.rows_mixed, "onnx"),
+        ("pendulum", faults.clipping_dropped, "onnx"),
+        ("pendulum", faults.bounds_swapped, "onnx"),
+        ("masked", faults.mask_ignored, "onnx"),
+        ("stacked", faults.state_not_fed_back, "onnx"),
     ],
 )
-def test_a_wrong_file_is_refused_and_nothing_is_published(fixture, fault, name, request, monkeypatch, cli):
-    run, write = request.getfixturevalue(fixture), WRITERS[name].write
-    monkeypatch.setattr(
-        WRITERS[name], "write", lambda _, *rest: write(fault(tfrl.load_run(run.path).model, run), *rest)
-    )
-    finished = cli("export", run.path, "--out", "model", "--format", name)
+def test_a_wrong_file_is_refused_and_nothing_is_published(fixture, fault, name, request, cli):
+    run = request.getfixturevalue(fixture)
+    with faults.writing_wrongly(name, fault, run):
+        finished = cli("export", run.path, "--out", "model", "--format", name)
     assert finished.status == 1
     assert f"The {name} file failed verification" in finished.err
     assert not list(Path("model").iterdir())
@@ -107,27 +76,11 @@ def test_another_action_passes_only_on_a_near_tie(gap, accepted):
             compare(contract, expected, expected | {"action": np.array([1])})
 
 
-@pytest.mark.parametrize(("shift", "accepted"), [(0, True), (-300, False)])
-def test_returns_may_scatter_as_in_chaos_but_not_shift(shift, accepted, cartpole):
-    rng, shifts = np.random.default_rng(0), iter([0, shift])
-
-    def play(function, contract, episodes):
-        function({"observation": rng.normal(size=(16, 4)).astype(np.float32)})
-        return rng.normal(500 + next(shifts), 50, episodes)
-
-    verifier = Verifier(cartpole.policy, cartpole.policy.contract, play, None, False)
-    if accepted:
-        assert verifier.check_exact(cartpole.policy)["max_error"] < 1e-5
-    else:
-        with pytest.raises(tfrl.VerificationError, match="it scores"):
-            verifier.check_exact(cartpole.policy)
-
-
 def test_a_version_holds_its_files_and_records_its_verification(cartpole_version):
     manifest = json.loads((cartpole_version / "manifest.json").read_text())
     files = {"model.onnx", "model.tflite", "saved_model.pb", "test_vectors.npz", "variables/variables.index"}
     assert files | {"assets.extra/tf_serving_warmup_requests"} <= set(manifest["hashes"])
-    assert (manifest["format_version"], manifest["algo"], manifest["env"]) == (1, "ppo", "CartPole-v1")
+    assert (manifest["format_version"], manifest["algo"], manifest["env"]) == (2, "ppo", "CartPole-v1")
     for name in ALL_FORMATS:
         finding = manifest["verification"][name]
         assert finding["max_error"] < 1e-5

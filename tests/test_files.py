@@ -125,7 +125,7 @@ REFUSALS = {
         "no valid bool": "a: !!bool 7",
         "curly quote is not closed": "a: [\u201cx, y\u201d]",
         "'a' is given twice": "a: 1\n\u201ca\u201d: 2",
-        "decimals with a point": "a: {gamma: 0,99}",
+        "numbers like 0.99": "a: {gamma: 0,99}",
         "Windows path in single quotes": r'a: "C:\Users\me"',
         "title, start it with #": "My run\nalgo: ppo",
         "workbook": b"PK\x03\x04\x14\0",

@@ -20,6 +20,7 @@ from tfrl.simulators.traffic.env import Traffic
 from tfrl.tensors import seeds
 from tfrl.training.compiled import CompiledDriver
 from tfrl.training.host import HostDriver
+from tfrl.training.sampling import SampledPolicy
 
 NETWORK = FrapNetwork()
 # Larger than a fresh network's, so that every input matters.
@@ -208,3 +209,17 @@ def test_what_cannot_work_is_refused_with_the_reason():
         tfrl.fit("frap", "CartPole-v1")
     with pytest.raises(InputError, match="multiple of envs_per_task"):
         tfrl.fit("metalight", num_envs=3, envs_per_task=2)
+
+
+def test_a_sampled_evaluation_plays_the_shared_start_whatever_its_number_of_rows():
+    settings = MetaLightSettings(epsilon=0, final_epsilon=0)
+    env = CompiledHostEnv(Traffic())
+    agent = ready_agent("metalight", env.spec, settings)
+    agent.shared.assign(np.float32(PARAMETERS))
+    agent.individual.assign(-np.float32([PARAMETERS] * settings.learners))
+    shown, policy = env.reset(0), SampledPolicy(agent)
+    inputs = {name: np.stack([values] * 4 * settings.learners) for name, values in shown.items()}
+    inputs["observation_count"] = np.float32(np.random.default_rng(0).uniform(0, 9, inputs["observation_count"].shape))
+    sampled = policy(inputs | {"state": np.zeros((4 * settings.learners, 1), np.float32)})["action"]
+    assert sampled.tolist() == agent.policy(inputs)["action"].numpy().tolist()
+    assert sampled.tolist() != tf.argmax(agent.values(tf.nest.map_structure(tf.constant, inputs)), -1).numpy().tolist()

@@ -21,7 +21,7 @@ import tfrl
 from tests.python_envs import Counter
 from tests.support import ROOT, SMALL, checkpoint_paths, interrupted, run_python, start_python
 from tfrl.experiments import folder
-from tfrl.runtime.manifest import env_args_of
+from tfrl.experiments.origin import env_args_of
 from tfrl.testing.contract import differing, final_arrays
 
 

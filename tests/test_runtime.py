@@ -2,16 +2,19 @@
 
 import json
 import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 import tfrl
 from tests.python_envs import Relay
-from tests.support import ALL_FORMATS
-from tfrl.runtime.manifest import file_hash
+from tests.support import ALL_FORMATS, ROOT
+from tfrl.runtime.integrity import file_hash
 
 OBSERVATIONS = np.random.default_rng(0).normal(0, 0.05, (20, 4)).astype(np.float32)
 both_formats = pytest.mark.parametrize("name", ["onnx", "litert"])
@@ -169,7 +172,7 @@ def test_verify_notices_a_changed_file_even_under_a_matching_hash(cli, cartpole_
 
 
 def test_unusable_sources_are_explained(cartpole, cartpole_version):
-    edit_manifest(shutil.copytree(cartpole_version, "newer"), format_version=2)
+    edit_manifest(shutil.copytree(cartpole_version, "newer"), format_version=3)
     edit_manifest(shutil.copytree(cartpole_version, "damaged"), spaces={})
     Path("junk.onnx").write_text("junk")
     Path("junk.tflite").write_text("junk")
@@ -183,3 +186,81 @@ def test_unusable_sources_are_explained(cartpole, cartpole_version):
     ]:
         with pytest.raises(tfrl.InputError, match=message):
             tfrl.load_policy(source)
+
+
+@both_formats
+def test_threads_that_share_a_policy_get_their_own_answers(name, cartpole_version):
+    policy = tfrl.load_policy(cartpole_version, format=name)
+
+    def right_answers(side):
+        seen = np.float32([0, 0, 0.2, 1]) * (2 * side - 1)
+        return sum(policy.act(seen) == side and policy.scores.argmax() == side for _ in range(5000))
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(right_answers, [0, 1, 0, 1])) == [5000] * 4
+
+
+def test_a_policy_with_state_says_that_threads_cannot_share_it(team_version):
+    policy, step = tfrl.load_policy(team_version), team_stream(np.random.default_rng(0), 1)
+    policy.act(*step)
+    with ThreadPoolExecutor(1) as pool:
+        with pytest.warns(RuntimeWarning, match="another thread's state"):
+            pool.submit(policy.act, *step).result()
+        policy.reset()
+        policy.function = lambda _: pool.submit(policy.act, *step).result()
+        with pytest.raises(tfrl.InputError, match="Two threads"):
+            policy.act(*step)
+
+
+def test_a_mask_of_integers_is_not_taken_for_indices(team_version):
+    policy = tfrl.load_policy(team_version)
+    policy.act(*team_stream(np.random.default_rng(0), 4))
+    for dones in (np.array([0, 0, 1, 0]), [0, 0, 0, 0], [0.0, 1.0, 1.0, 0.0]):
+        with pytest.raises(tfrl.InputError, match="as booleans"):
+            policy.reset(dones)
+    policy.reset(np.asarray([0, 0, 1, 0], bool))
+    policy.reset([0])
+    assert policy.state["age"][:, 0, 0].tolist() == [0, 1, 0, 1]
+
+
+def test_a_provider_that_is_installed_but_cannot_start_is_an_error(cartpole_version, monkeypatch):
+    """As onnxruntime-gpu behaves without CUDA's libraries: it lists the provider, and runs on the CPU."""
+    session = onnxruntime.InferenceSession
+    monkeypatch.setattr(
+        onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider", "CPUExecutionProvider"]
+    )
+    monkeypatch.setattr(onnxruntime, "InferenceSession", lambda path, *_: session(path, None, ["CPUExecutionProvider"]))
+    with pytest.raises(tfrl.InputError, match="could not start CUDAExecutionProvider"):
+        tfrl.load_policy(cartpole_version, providers=["CUDAExecutionProvider"])
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "model.tflite"])
+def test_a_lone_file_can_be_verified_and_is_refused_once_damaged(name, cartpole, cartpole_version, cli):
+    path = Path(shutil.copy(cartpole_version / name, name))
+    Path("manifest.json").write_text('{"name": "a web app"}')
+    assert [found["status"] for found in cli("verify", path, "--json").json["formats"].values()] == ["ok"]
+    weight = cartpole.model.head.actor.dense[1].kernel.numpy()[3, 3].tobytes()
+    path.write_bytes(path.read_bytes().replace(weight, bytes(4)))
+    assert cli("verify", path).status == 1
+    with pytest.raises(tfrl.InputError, match="fails its checksum"):
+        tfrl.load_policy(path)
+
+
+def test_an_older_file_is_checked_against_the_version_around_it(cli):
+    path = Path(shutil.copytree(ROOT / "tests/fixtures/version", "1"), "model.onnx")
+    assert cli("verify", path).status == 0
+    assert "carries no test vectors" in cli("verify", shutil.copy(path, ".")).err
+    weights = max((stored.raw_data for stored in onnx.load(path).graph.initializer), key=len)
+    path.write_bytes(path.read_bytes().replace(weights, bytes(len(weights))))
+    with pytest.raises(tfrl.InputError, match="beside it lists"):
+        tfrl.load_policy(path)
+
+
+def test_litert_runs_while_a_watchdog_or_a_debugger_holds_its_frames(cartpole_version):
+    frames = []
+    sys.setprofile(lambda frame, *_: frames.append(frame))
+    try:
+        policy = tfrl.load_policy(cartpole_version, format="litert")
+    finally:
+        sys.setprofile(None)
+    assert len(policy.act(OBSERVATIONS)) == len(OBSERVATIONS)

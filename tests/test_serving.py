@@ -7,6 +7,7 @@ import shlex
 import shutil
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -56,7 +57,8 @@ def test_the_signature_takes_only_real_inputs_and_can_be_batched(masked_version)
 
 def test_xla_python_random_and_newer_attributes_are_noticed():
     def nodes_of(function):
-        return list(tf.function(function).get_concrete_function(tf.TensorSpec([1])).graph.as_graph_def().node)
+        traced = tf.function(function, autograph=False).get_concrete_function(tf.TensorSpec([1]))
+        return list(traced.graph.as_graph_def().node)
 
     assert unsupported_ops(nodes_of(tf.function(tf.tanh, jit_compile=True).__call__)) == [
         "a function compiled with XLA"
@@ -225,3 +227,14 @@ def test_the_real_tf_serving_image(cli, cartpole_version):
             assert tfrl.load_policy(url, retries=10).act(OBSERVATIONS).tolist() == expected
     finally:
         subprocess.run([docker, "stop", container], check=True)
+
+
+@pytest.mark.parametrize("scheme", ["http", "grpc"])
+def test_a_batch_beyond_the_servers_limit_is_split_and_threads_may_share_a_client(scheme, server, cartpole_version):
+    server.load("pole", 1, cartpole_version)
+    policy, rows = tfrl.load_policy(server.url(scheme, "pole")), np.random.default_rng(0).normal(size=(2500, 4))
+    expected = tfrl.load_policy(cartpole_version).act(rows).tolist()
+    assert policy.act(rows).tolist() == expected
+    assert len(server.answered_by) == 3
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(policy.act, rows[:100])) == expected[:100]

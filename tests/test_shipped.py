@@ -8,7 +8,7 @@ import tfrl
 from tests.support import ROOT
 from tfrl.config.resolution import Config
 from tfrl.experiments.scoring import score
-from tfrl.export.checks.audit import audit
+from tfrl.export.checks.audit import audit_version
 
 MODELS = ROOT / "saved_models"
 FOLDERS = sorted(path.parent for path in MODELS.glob("*/score.json"))
@@ -32,7 +32,10 @@ def test_each_agent_has_a_small_model_that_the_server_and_the_readme_list():
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
 def test_it_reproduces_its_test_vectors_and_on_other_episodes_its_score(folder):
-    assert {name: one["status"] for name, one in audit(folder / "1").items()} == {"onnx": "ok", "savedmodel": "ok"}
+    assert {name: one["status"] for name, one in audit_version(folder / "1").items()} == {
+        "onnx": "ok",
+        "savedmodel": "ok",
+    }
     config, manifest = Config.load(folder / "config.yaml"), tfrl.load_policy(folder).manifest
     assert (manifest["env"], manifest["env_args"], manifest["seed"]) == (config.env, config.env_args, config.seed)
     stated, found = json.loads((folder / "score.json").read_text()), score(str(folder), None, {}, EPISODES, seed=2)

@@ -5,7 +5,9 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 import gymnasium as gym
+import keras
 import numpy as np
+import onnx
 import pytest
 from gymnasium import spaces
 from hypothesis import HealthCheck, Phase, given, settings
@@ -17,18 +19,13 @@ from tests.support import ALL_FORMATS, SMALL, ready_agent
 from tfrl.config.resolution import Request, resolve
 from tfrl.envs.gymnasium_spaces import agent_spec
 from tfrl.envs.source import EnvSource
-from tfrl.export.formats.table import open_format
-from tfrl.export.options import ExportOptions
-from tfrl.export.pipeline import export_policy
 from tfrl.networks.vision import image_shape
 from tfrl.policy.encoding import Encoder
-from tfrl.policy.tracing import TracedPolicy
 from tfrl.specs import teams
 from tfrl.specs.env import zeros
 from tfrl.specs.frames import stacked_spec
-from tfrl.tensors.variables import named_variables
 from tfrl.testing.contract import final_arrays
-from tfrl.training.evaluation import evaluate
+from tfrl.training.logs import read_metric
 
 slow = pytest.mark.slow
 REPLAY = {"hidden": [8], "batch_size": 8, "buffer_size": 200, "warmup_steps": 32, "eval_episodes": 2}
@@ -106,7 +103,24 @@ DISCRETE = st.one_of(
 )
 TYPES = st.sampled_from([np.float32, np.float64, np.float16, np.int16, np.int64, np.uint8, np.bool_])
 BOUNDED = st.builds(lambda shape, kind: spaces.Box(0, 1 if kind is np.bool_ else 7, shape, kind), SHAPES, TYPES)
-BOXES = BOUNDED | st.builds(spaces.Box, st.sampled_from([-np.inf, -1e3, 0.5]), st.sampled_from([0.5, np.inf]), SHAPES)
+ODD = st.builds(
+    lambda bounds, shape: spaces.Box(*bounds[:2], shape, bounds[2]),
+    st.sampled_from(
+        [
+            (0.1, 0.1, np.float64),
+            (0.1, 0.7, np.float64),
+            (-1e-12, 1e-12, np.float32),
+            (1e6, 1e6 + 1, np.float32),
+            (-9, -3, np.int8),
+            (-(2**31), 2**31 - 1, np.int32),
+            (-1e12, 1e15, np.float64),
+        ]
+    ),
+    SHAPES,
+)
+LARGEST = np.finfo(np.float32).max
+LOWS, HIGHS = st.sampled_from([-np.inf, -LARGEST, -1e3, 0.5]), st.sampled_from([0.5, LARGEST, np.inf])
+BOXES = BOUNDED | ODD | st.builds(spaces.Box, LOWS, HIGHS, SHAPES)
 IMAGES = st.sampled_from([(6, 7), (2, 6, 6), (17, 16, 1), (2, 5, 6, 3)]).flatmap(
     lambda shape: st.sampled_from([spaces.Box(0, 255, shape, np.uint8), spaces.Box(-1, 1, shape)])
 )
@@ -120,46 +134,43 @@ def nested(leaves):
     return st.recursive(leaves, wrap, max_leaves=4)
 
 
-ACTIONS = {"ppo": nested(DISCRETE | BOXES), "td3": nested(BOUNDED), "dqn": CHOICES, "qmix": CHOICES, "options": CHOICES}
+ACTIONS = {
+    "ppo": nested(DISCRETE | BOXES),
+    "td3": nested(BOUNDED | ODD),
+    "dqn": CHOICES,
+    "qmix": CHOICES,
+    "options": CHOICES,
+}
 TASKS = st.sampled_from(list(ACTIONS)).flatmap(
     lambda algo: st.tuples(st.just(algo), nested(IMAGES | BOXES | DISCRETE), ACTIONS[algo], st.integers(1, 2))
 )
 
 
-def check_random_policy(algo, observation, action, frames):
-    source = EnvSource(partial(AnyTeam if algo == "qmix" else Anything, observation, action), {})
+def check_random_task(algo, observation, action, frames):
+    """The environment asserts that each action is in its space."""
+    make = partial(AnyTeam if algo == "qmix" else Anything, observation, action)
     asked = SMALL_AGENTS[algo] | {"frame_stack": 1 if algo == "options" else frames}
-    agent = ready_agent(algo, source.spec, resolve(Request(algo=algo, settings=asked)).settings)
-    rng, policy, spec = np.random.default_rng(0), agent.policy, source.spec
-    for weight in named_variables(
-        [agent.model_state().get(name) for name in ("actor", "network", "primitive")]
-    ).values():
-        weight.assign_add(rng.normal(0, 0.1, weight.shape).astype(np.float32))
-
-    def play(function, contract, episodes):  # the environment asserts that each action is in its space
-        return evaluate(function, contract, source.make, episodes, 0).returns
-
-    origin = {"algo": algo, "agent": None}
-    version = export_policy(policy, play, Path(mkdtemp(dir=".")), origin, ExportOptions(ALL_FORMATS))
-    inputs = zeros(policy.contract.inputs, (1,))
-    shown = source.make().reset(99)
-    inputs |= {name: shown[name][None] for name in spec.policy_inputs}
-    expected = TracedPolicy(policy)(inputs)
-    for name in ALL_FORMATS:
-        outputs = {key: values[0] for key, values in open_format(version, name)(inputs).items()}
-        assert action.contains(
-            teams.member_action(spec, outputs, "agent_2") if spec.members else spec.to_action(outputs)
-        )
-        for key in spec.action_leaves:
-            np.testing.assert_allclose(outputs[key], expected[key][0], rtol=1e-4, atol=1e-4)
+    run = tfrl.fit(algo, make, steps=128, out=mkdtemp(dir="."), **asked)
+    version = run.export(mkdtemp(dir="."), formats=ALL_FORMATS, episodes=4)
+    env, shown = make(), run.env_source.make().reset(99)
+    expected = run.policy(zeros(run.policy.contract.inputs, (1,)) | {name: one[None] for name, one in shown.items()})
+    first = {name: values[0] for name, values in expected.items()}
+    first = teams.member_action(run.spec, first, "agent_2") if run.spec.members else run.spec.to_action(first)
+    for name in ("onnx", "litert"):
+        chosen = tfrl.load_policy(version, format=name).act(env.reset(seed=99)[0])
+        env.step(chosen)
+        own = chosen["agent_2"] if run.spec.members else chosen
+        for ours, theirs, leaf in zip(*map(keras.tree.flatten, (own, first, run.spec.action)), strict=True):
+            size = np.where(leaf.high - leaf.low < 1e17, leaf.high - leaf.low, 1).max() * (not leaf.discrete)
+            np.testing.assert_allclose(np.float64(ours), np.float64(theirs), rtol=1e-4, atol=1e-4 * size)
 
 
-@pytest.mark.parametrize("examples", [3, pytest.param(40, marks=slow)])
-def test_random_spaces_export_to_actions_that_are_in_the_space_and_the_policys(examples):
+@pytest.mark.parametrize("examples", [5, pytest.param(40, marks=slow)])
+def test_random_spaces_train_and_export_to_actions_that_are_in_the_space_and_the_policys(examples):
     @settings(max_examples=examples, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
     @given(TASKS)
     def check(task):
-        check_random_policy(*task)
+        check_random_task(*task)
 
     check()
 
@@ -266,3 +277,29 @@ def test_stacked_frames_start_as_copies_shift_and_skip_an_invalid_row():
 def test_one_frame_decides_what_is_an_image(shape, dtype, image):
     spec = stacked_spec(agent_spec(spaces.Box(0, 9, shape, dtype), spaces.Discrete(2), False), 8)
     assert [found.shape for found in Encoder(spec, True, (4,)).layout.images] == [image] * bool(image)
+
+
+SIZES = [2] * 200 + [3, 40, 5, 1, 4]
+
+
+def test_many_decisions_of_mixed_sizes_each_get_their_own_masked_choice_in_a_small_graph():
+    class Switches(Anything):
+        def reset(self, **arguments):
+            return super().reset(**arguments)[0], self.draw_mask()
+
+        def step(self, action):
+            assert all(mask[choice] for mask, choice in zip(self.masks, action, strict=True))
+            return *super().step(action)[:4], self.draw_mask()
+
+        def draw_mask(self):
+            self.masks = tuple(np.int8(self.np_random.permutation(size) < 2) for size in SIZES)
+            return {"action_mask": self.masks}
+
+    run = tfrl.fit("ppo", lambda: Switches(spaces.Box(0, 1), spaces.MultiDiscrete(SIZES)), steps=256, **SMALL)
+    version = run.export("model", formats=ALL_FORMATS, episodes=2)
+    policy = tfrl.load_policy(version)
+    chosen = policy.act([0.5], np.ones(sum(SIZES)))
+    assert chosen.tolist() == [part.argmax() for part in np.split(policy.scores, np.cumsum(SIZES)[:-1])]
+    assert len(onnx.load(version / "model.onnx").graph.node) < 150
+    entropy = read_metric(run.path, "entropy")[1][0]
+    assert entropy == pytest.approx((len(SIZES) - 1) * np.log(2), rel=0.02)

@@ -67,6 +67,6 @@ def test_files_that_do_not_fit_are_refused_with_sumos_own_words(files, tmp_path)
     (tmp_path / "lost.rou.xml").write_text('<routes><trip id="a" depart="0" from="nowhere" to="A0top0"/></routes>')
     with pytest.raises(InputError, match=r"SUMO stopped.*nowhere"):
         evaluate_baseline(EnvSource("tfrl/Sumo-v0", files | {"routes": "lost.rou.xml"}), "own_plan", 1, 0)
-    for change, words in (({"net": files["routes"]}, "0 traffic lights"), ({"signal": "B0"}, "Did you mean 'A0'")):
+    for change, words in (({"net": files["routes"]}, "0 traffic lights"), ({"signal": "B0"}, "Choose from: A0")):
         with pytest.raises(InputError, match=words):
             EnvSource("tfrl/Sumo-v0", files | change)

@@ -208,7 +208,7 @@ class Unsaveable(keras.Layer):
         (keras.Sequential([keras.Input([5]), layers.Dense(2)]), r"takes 5 values.*Input\(\(4,\)\)"),
         (layers.Dense, "Give an instance"),
         (lambda: keras.Sequential(), "with one argument"),
-        (lambda x: x["action"], "Read it in critic_network"),
+        (lambda x: x["action"], "Only the critic_network"),
         (lambda x: layers.Embedding(4, 2)(x["observation"]), r"Dense\(2, use_bias=False\)"),
         (lambda x: layers.Dense(2, softer)(x["observation"]), "softer.*Use a named function"),
         (lambda x: Rigid()(x["observation"]), r"\*\*kwargs"),
@@ -259,7 +259,8 @@ except tfrl.InputError as error:
 
 
 def test_only_a_flag_or_a_named_run_chooses_a_networks_code(cli):
-    Path("mine.py").write_text("from tests.networks import small\nopen('imported', 'w').close()\n")
+    network = "def small(inputs): return keras.layers.Dense(4)(inputs['observation'])"
+    Path("mine.py").write_text(f"import keras\n{network}\nopen('imported', 'w').close()\n")
     Path("c.yaml").write_text(json.dumps({"steps": 128, "settings": SMALL | {"network": "mine.py:small"}}))
     refused = cli("train", "--config", "c.yaml")
     assert refused.status == 2 and not Path("imported").exists()

@@ -32,7 +32,9 @@ def check_contract(contract: Contract, inputs: Arrays, outputs: Arrays) -> None:
         if not np.isfinite(values[valid] if name == NEXT_STATE else values).all():  # a bad state is handed back
             raise VerificationError(f"{name} is not finite")
     for name, leaf in contract.spec.action_leaves.items():
-        if ((outputs[name] < leaf.low) | (outputs[name] > leaf.high)).any():
+        with np.errstate(over="ignore"):
+            low, high = (np.float32(bound) if leaf.dtype.kind == "f" else bound for bound in (leaf.low, leaf.high))
+        if ((outputs[name] < low) | (outputs[name] > high)).any():
             raise VerificationError(f"{name} is outside its space")
     if MASK in inputs and not np.take_along_axis(inputs[MASK], _chosen(contract.spec, outputs), -1)[valid].all():
         raise VerificationError("it takes an action that the mask forbids")

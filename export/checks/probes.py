@@ -5,44 +5,51 @@ import numpy as np
 from tfrl.export.checks.comparison import difference
 from tfrl.specs.contract import NEXT_STATE, STATE, Contract, PolicyFunction
 from tfrl.specs.env import MASK
-from tfrl.specs.spaces import Arrays, row_count
+from tfrl.specs.spaces import Arrays, Leaf, joined, row_count, rows_of
 
-_MOST_CALLS = 256
+_MOST_RECORDED_ROWS = 4096
 _MAGNITUDES = (0.0, 1.0, 1e3, 1e6, 3e38)
 
 
-def rows_of(arrays: Arrays, index: slice | np.ndarray) -> Arrays:
-    return {name: values[index] for name, values in arrays.items()}
-
-
-def joined(parts: list[Arrays]) -> Arrays:
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-
-
 class Recorder:
-    """Wraps a policy function and keeps evenly spaced calls, however long the episodes are."""
+    """Wraps a policy function and keeps the inputs of evenly spaced calls, however long the episodes are."""
 
     def __init__(self, function: PolicyFunction) -> None:
         self._function = function
-        self._calls: list[tuple[Arrays, Arrays]] = []
+        self._calls: list[Arrays] = []
         self._count, self._stride = 0, 1
 
     def __call__(self, inputs: Arrays) -> Arrays:
-        outputs = self._function(inputs)
         if self._count % self._stride == 0:
-            self._calls.append(({name: values.copy() for name, values in inputs.items()}, outputs))
-            if len(self._calls) > _MOST_CALLS:
+            self._calls.append(copied(inputs))
+            if len(self._calls) * row_count(inputs) > _MOST_RECORDED_ROWS:
                 self._calls, self._stride = self._calls[::2], self._stride * 2
         self._count += 1
-        return outputs
+        return self._function(inputs)
 
-    def recording(self) -> tuple[Arrays, Arrays]:
-        inputs, outputs = zip(*self._calls, strict=True)
-        return joined(list(inputs)), joined(list(outputs))
+    def recording(self) -> Arrays:
+        return joined(self._calls)
+
+
+def copied(arrays: Arrays) -> Arrays:
+    return {name: values.copy() for name, values in arrays.items()}
 
 
 def sample(real: Arrays, rows: int, rng: np.random.Generator) -> Arrays:
     return rows_of(real, rng.choice(row_count(real), rows, replace=rows > row_count(real)))
+
+
+def rare(contract: Contract, visited: Arrays, extremes: Arrays | None, rng: np.random.Generator) -> Arrays:
+    """Real rows that a few episodes may miss: training's most extreme ones, and every discrete code.
+
+    Training's rows hold no state, so each comes once as an episode's start and once with a state that was visited.
+    """
+    parts = [_recoded(contract, sample(visited, 64, rng), rng)]
+    if extremes is not None:
+        parts.append(sample(visited, row_count(extremes), rng) | extremes)
+        if STATE in visited:
+            parts.append(extremes | {STATE: np.zeros_like(parts[-1][STATE])})
+    return joined(parts)
 
 
 def extreme(contract: Contract, real: Arrays, rng: np.random.Generator) -> Arrays:
@@ -66,6 +73,18 @@ def extreme(contract: Contract, real: Arrays, rng: np.random.Generator) -> Array
     return rows_of(rows, rng.permutation(row_count(rows)))
 
 
+def _recoded(contract: Contract, rows: Arrays, rng: np.random.Generator) -> Arrays:
+    for name, (_, leaf) in contract.spec.observation_leaves.items():
+        if leaf.discrete:
+            rows[name] = _any_within(leaf, rows[name], rng)
+    return rows
+
+
+def _any_within(leaf: Leaf, like: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    low, high = leaf.low.astype(np.int64), leaf.high.astype(np.int64)
+    return rng.integers(low, high, like.shape, endpoint=True).astype(like.dtype)
+
+
 def _varied(contract: Contract, rows: Arrays, rng: np.random.Generator) -> Arrays:
     for name, (_, leaf) in contract.spec.observation_leaves.items():
         values = rows[name]
@@ -74,8 +93,7 @@ def _varied(contract: Contract, rows: Arrays, rng: np.random.Generator) -> Array
             spread = np.where(spread > 0, 2 * spread, 1)
             rows[name] = rng.normal(centre, spread, values.shape).astype(np.float32)
         else:
-            low, high = leaf.low.astype(np.int64), leaf.high.astype(np.int64)
-            rows[name] = rng.integers(low, high, values.shape, endpoint=True).astype(values.dtype)
+            rows[name] = _any_within(leaf, values, rng)
     if MASK in rows:
         rows[MASK] = rng.choice(np.array([0, 1, 1, -2.5], np.float32), rows[MASK].shape)
     return rows
@@ -96,7 +114,7 @@ def tip_close_calls(policy: PolicyFunction, inputs: Arrays, expected: Arrays, ac
     rows = np.flatnonzero(~same.reshape(len(same), -1).all(-1))
     if not 0 < len(rows) <= 1 + len(same) // 200:
         return expected, 0
-    expected, rng = {name: values.copy() for name, values in expected.items()}, np.random.default_rng(0)
+    expected, rng = copied(expected), np.random.default_rng(0)
     for row in rows:
         nearby = policy(_nudged(rows_of(inputs, np.full(64, row)), 1e-5, rng))
         for match in np.flatnonzero((nearby[NEXT_STATE] == actual[NEXT_STATE][row]).reshape(64, -1).all(-1))[:1]:

@@ -1,55 +1,56 @@
 """Tries a written file against the trained policy, on single inputs and over whole episodes."""
 
-import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from tfrl.export.checks import probes
-from tfrl.export.checks.comparison import check_contract, compare
-from tfrl.export.checks.probes import Recorder, rows_of
+from tfrl.export.checks.comparison import Agreement, check_contract, compare
+from tfrl.export.checks.returns import Play, ReturnJudge
+from tfrl.export.checks.timing import latency
 from tfrl.runtime.local import in_batches_of
 from tfrl.specs.contract import VALID, Contract, PolicyFunction
-from tfrl.specs.spaces import Arrays, row_count
+from tfrl.specs.spaces import Arrays, joined, row_count, rows_of
 from tfrl.support.errors import VerificationError
-
-# Plays that many episodes, always the same ones, and gives their returns.
-Play: TypeAlias = Callable[[PolicyFunction, Contract, int], np.ndarray]
+from tfrl.support.text import say
 
 EPISODES = 16
-SCORED_EPISODES = 100  # where a difference in return decides: quantisation and `--against`
 _REAL_ROWS, _FEWEST_REAL_ROWS, _REAL_VALUES = 512, 64, 2**22  # large images get fewer rows
+_QUANTIZED_TOLERANCE = 0.1  # on rare inputs, in the measure of `compare`
 
 
 class Verifier:
     def __init__(
-        self, policy: PolicyFunction, contract: Contract, play: Play, batch_size: int | None, hidden_choices: bool
+        self,
+        policy: PolicyFunction,
+        contract: Contract,
+        play: Play,
+        *,
+        batch_size: int | None = None,
+        episodes: int | None = None,
+        extremes: Arrays | None = None,
+        hidden_choices: bool = False,
     ) -> None:
-        self._hidden_choices = hidden_choices
+        """`extremes` are the most extreme inputs of training."""
         self.policy, self._contract, self._play, self._batch_size = policy, contract, play, batch_size
-        rng = np.random.default_rng(0)
-        recorder = Recorder(policy)
-        self.returns = play(recorder, contract, EPISODES)
-        self.visited, _ = recorder.recording()
+        self._episodes, self._hidden_choices = episodes or EPISODES, hidden_choices
+        rng, recorder = np.random.default_rng(0), probes.Recorder(policy)
+        self.returns = play(recorder, contract, self._episodes).returns
+        self.visited = recorder.recording()
+        self.rare = probes.rare(contract, self.visited, extremes, rng)
+        self.judge = ReturnJudge(play, self.visited, contract, episodes)
+        self._against_policy = self.judge.against((policy, contract))
         row_size = sum(values[0].size for values in self.visited.values())
-        rows = max(_FEWEST_REAL_ROWS, min(_REAL_ROWS, _REAL_VALUES // row_size))
-        self.real = probes.sample(self.visited, rows, rng)
-        self._extreme = probes.extreme(contract, self.real, rng)
+        self._rows = max(_FEWEST_REAL_ROWS, min(_REAL_ROWS, _REAL_VALUES // row_size))
+        self.real = joined([probes.sample(self.visited, self._rows, rng), self.rare])
+        self._extreme = probes.extreme(contract, self.visited, rng)
         self._slack = probes.rounding_slack(policy, contract, self._extreme, rng)
         # A batch as long as the observation exposes a graph that mixes up the two axes.
-        width = min(next(iter(self.real.values()))[0].size, rows)
-        self._sizes = [batch_size] if batch_size else sorted({1, 2, 33, width, rows})
+        width = min(next(iter(self.real.values()))[0].size, self._rows)
+        self._sizes = [batch_size] if batch_size else sorted({1, 2, 33, width, self._rows})
         self._expected = policy(self.real), policy(self._extreme)
-
-    @cached_property
-    def scored_returns(self) -> np.ndarray:
-        return self.score(self.policy, self._contract)
-
-    def score(self, function: PolicyFunction, contract: Contract) -> np.ndarray:
-        return self._play(function, contract, SCORED_EPISODES)
 
     def check_exact(self, file: PolicyFunction) -> dict[str, Any]:
         """Raises unless the file is the policy, up to rounding."""
@@ -58,25 +59,25 @@ class Verifier:
             real, extreme = (in_batches_of(size, file)(inputs) for inputs in (self.real, self._extreme))
             agreements.append(self._agree(self.real, self._expected[0], real, f"in batches of {size}"))
             self._agree(self._extreme, self._expected[1], extreme, "on extreme inputs", self._slack)
-        # Judged on the states that the file itself reaches, so chaos can part the episodes without hiding a fault.
-        recorder = Recorder(in_batches_of(self._batch_size, file))
-        returns = self._play(recorder, self._contract, EPISODES)
-        met, answered = recorder.recording()
-        agreements.append(self._agree(met, self.policy(met), answered, "in its own episodes"))
-        change, standard_error = paired_change(self.returns, returns)
-        if abs(change) > 0.01 * np.abs(self.returns).mean() + 5 * standard_error + 1e-6:
-            raise VerificationError(f"it scores {returns.mean():.6g} where the policy scores {self.returns.mean():.6g}")
+
+        def check_steps(met: Arrays, answered: Arrays) -> None:
+            agreements.append(self._agree(met, self.policy(met), answered, "in its own episodes"))
+
+        # Every step is compared on the file's own path. So chaos may part the returns, and still no fault can hide.
+        watched = _Watched(in_batches_of(self._batch_size, file), check_steps, self._rows)
+        returns = self._play(watched, self._contract, self._episodes).returns
+        watched.flush()
         return {
             "batch_sizes": self._sizes,
-            "rows": row_count(self.real) + row_count(self._extreme) + row_count(met),
+            "rows": row_count(self.real) + row_count(self._extreme) + watched.rows,
             "max_error": max(agreement.error for agreement in agreements),
             "near_ties": max(agreement.near_ties for agreement in agreements),
             **self._report(file, returns, self.returns),
         }
 
-    def check_quantized(self, file: PolicyFunction, tolerance: float) -> dict[str, Any]:
+    def check_quantized(self, file: PolicyFunction, tolerance: float, subject: str) -> dict[str, Any]:
         """Raises unless the file keeps the contract, treats rows independently and loses little return."""
-        inputs = probes.joined([self.real, self._extreme])
+        inputs = joined([self.real, self._extreme])
         expected = self.policy(inputs)
         alone = in_batches_of(self._sizes[0], file)(inputs)
         check_contract(self._contract, inputs, alone)
@@ -91,15 +92,33 @@ class Verifier:
                 agreeing += 1
         if agreeing < 0.99 * len(order):  # a last-bit difference can tip a rare value into the next int8 step
             raise VerificationError(f"{len(order) - agreeing} of {len(order)} rows depend on the rest of their batch")
-        before, after = self.scored_returns, self.score(in_batches_of(self._batch_size, file), self._contract)
-        if -paired_change(before, after)[0] > tolerance * abs(before.mean()):
+        batched = in_batches_of(self._batch_size, file)
+        before, after, exceeds_tolerance, is_certain = self._against_policy((batched, self._contract), tolerance)
+        loss = f"its return falls from {before.mean():.6g} to {after.mean():.6g} over {len(after)} episodes"
+        if is_certain:
             raise VerificationError(
-                f"its return falls from {before.mean():.6g} to {after.mean():.6g}, by more than the tolerance of "
-                f"{tolerance:g} of the return; try float16, or raise --tolerance"
+                f"{loss}, by more than the tolerance of {tolerance:g} of the return; quantise less, or raise "
+                "--tolerance"
             )
-        return self._report(file, after, before)
+        doubts = [f"{loss}, which may be chance"] if exceeds_tolerance else []
+        doubts += self._rare_differences(batched)
+        for doubt in doubts:
+            say(f"warning: with the {subject} file, {doubt}.")
+        return self._report(file, after, before) | ({"warnings": doubts} if doubts else {})
 
-    def _agree(self, inputs: Arrays, expected: Arrays, outputs: Arrays, where: str, slack: Arrays | None = None) -> Any:
+    def _rare_differences(self, file: PolicyFunction) -> list[str]:
+        """A mean return hides what happens once in a thousand steps."""
+        expected, outputs = self.policy(self.rare), file(self.rare)
+        actions = {name: outputs[name] for name in self._contract.spec.action_leaves}
+        try:
+            compare(self._contract, expected, expected | actions, _QUANTIZED_TOLERANCE)
+        except VerificationError as error:
+            return [f"on rare inputs {error}; if those matter, quantise less"]
+        return []
+
+    def _agree(
+        self, inputs: Arrays, expected: Arrays, outputs: Arrays, where: str, slack: Arrays | None = None
+    ) -> Agreement:
         try:
             check_contract(self._contract, inputs, outputs)
             tipped = 0
@@ -120,19 +139,22 @@ class Verifier:
         }
 
 
-def paired_change(before: np.ndarray, after: np.ndarray) -> tuple[float, float]:
-    """The mean change over the episodes that both played, and its standard error."""
-    shared = min(len(before), len(after))
-    changes = after[:shared] - before[:shared]
-    return float(changes.mean()), float(changes.std(ddof=1) / np.sqrt(shared))
+class _Watched:
+    """Wraps a policy function, and hands every row of its inputs and outputs to `check`, some at a time."""
 
+    def __init__(self, function: PolicyFunction, check: Callable[[Arrays, Arrays], None], rows_at_once: int) -> None:
+        self._function, self._check, self._rows_at_once = function, check, rows_at_once
+        self._calls: list[tuple[Arrays, Arrays]] = []
+        self.rows = 0
 
-def latency(function: PolicyFunction, inputs: Arrays, calls: int) -> tuple[float, float]:
-    """The median and 99th percentile of one call, in microseconds."""
-    times = []
-    for _ in range(calls + 10):
-        started = time.perf_counter()
-        function(inputs)
-        times.append(time.perf_counter() - started)
-    median, tail = np.percentile(times[10:], [50, 99]) * 1e6
-    return round(float(median), 1), round(float(tail), 1)
+    def __call__(self, inputs: Arrays) -> Arrays:
+        if len(self._calls) * row_count(inputs) >= self._rows_at_once:
+            self.flush()
+        self._calls.append((probes.copied(inputs), outputs := self._function(inputs)))
+        self.rows += row_count(inputs)
+        return outputs
+
+    def flush(self) -> None:
+        inputs, outputs = zip(*self._calls, strict=True)
+        self._calls = []
+        self._check(joined(list(inputs)), joined(list(outputs)))

@@ -10,7 +10,8 @@ import tensorflow as tf
 from tfrl.export.formats import savedmodel_format
 from tfrl.export.formats.job import Job
 from tfrl.policy.model import Policy
-from tfrl.runtime.manifest import FILES, MANIFEST, POLICY_SIGNATURE
+from tfrl.runtime.integrity import BLANK_CHECKSUM
+from tfrl.runtime.manifest import FILES, MANIFEST, POLICY_SIGNATURE, TEST_VECTORS
 
 
 def write(policy: Policy, job: Job) -> dict[str, Any]:
@@ -22,7 +23,9 @@ def write(policy: Policy, job: Job) -> dict[str, Any]:
     return {}
 
 
-def attach_manifest(path: Path, manifest: str) -> None:
+def attach(path: Path, manifest: str, test_vectors: bytes) -> None:
     """Appends a zip archive, which is how LiteRT's own metadata tools attach files. The interpreter ignores it."""
     with zipfile.ZipFile(path, "a", zipfile.ZIP_DEFLATED) as attachments:
         attachments.writestr(MANIFEST, manifest)
+        attachments.writestr(TEST_VECTORS, test_vectors)
+        attachments.comment = BLANK_CHECKSUM.encode()  # a zip archive ends with its comment

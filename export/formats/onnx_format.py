@@ -1,5 +1,6 @@
 """Writes, quantises and annotates `model.onnx`."""
 
+import base64
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,8 @@ from onnxruntime import quantization
 from tfrl.export.formats.job import Job
 from tfrl.policy.model import Policy
 from tfrl.policy.tracing import as_function
-from tfrl.runtime.local import ONNX_MANIFEST_KEY
+from tfrl.runtime.integrity import BLANK_CHECKSUM
+from tfrl.runtime.local import ONNX_MANIFEST_KEY, ONNX_VECTORS_KEY
 from tfrl.runtime.manifest import FILES
 from tfrl.specs.spaces import Arrays
 from tfrl.support.errors import VerificationError
@@ -50,14 +52,22 @@ def quantize(path: Path, kind: str, calibration: list[Arrays]) -> None:
         _Calibration(calibration),
         op_types_to_quantize=_WEIGHTED_OPS,
         per_channel=all(len(stored.dims) != 3 for stored in onnx.load(path).graph.initializer),  # not a team's stack
-        extra_options={"OpTypesToExcludeOutputQuantization": _WEIGHTED_OPS},
+        extra_options={
+            "OpTypesToExcludeOutputQuantization": _WEIGHTED_OPS,
+            # TensorRT takes only int8 with a zero point of 0, and no int32 bias.
+            "ActivationSymmetric": True,
+            "QuantizeBias": False,
+        },
     )
 
 
-def attach_manifest(path: Path, manifest: str) -> None:
+def attach(path: Path, manifest: str, test_vectors: bytes) -> None:
     model = onnx.load(path)
-    onnx.helper.set_model_props(model, {ONNX_MANIFEST_KEY: manifest})
-    onnx.save(model, path)
+    attachments = {ONNX_MANIFEST_KEY: manifest, ONNX_VECTORS_KEY: base64.b64encode(test_vectors).decode()}
+    onnx.helper.set_model_props(model, attachments)
+    # Protobuf merges messages that follow each other, so this puts the checksum at the file's end.
+    ending = onnx.ModelProto(metadata_props=[{"key": "tfrl_checksum", "value": BLANK_CHECKSUM}])
+    path.write_bytes(model.SerializeToString() + ending.SerializeToString())
 
 
 def _store_captured_constants(model: onnx.ModelProto, traced: Any) -> None:

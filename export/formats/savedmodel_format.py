@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.export.formats.job import Job
+from tfrl.export.formats.plain_path import under_plain_path
 from tfrl.export.formats.serving_ops import unsupported_ops
 from tfrl.policy.model import Policy
 from tfrl.policy.tracing import as_function
@@ -68,7 +69,8 @@ class SessionModel:
         with tf.Graph().as_default():
             self._session = tf.compat.v1.Session()
             try:
-                self.meta_graph: Any = tf.compat.v1.saved_model.load(self._session, ["serve"], str(folder))
+                with under_plain_path(folder) as copy:
+                    self.meta_graph: Any = tf.compat.v1.saved_model.load(self._session, ["serve"], str(copy))
             except (OSError, RuntimeError, ValueError, tf.errors.OpError) as error:
                 raise InputError(f"TensorFlow cannot load {folder}: {error}") from error
 

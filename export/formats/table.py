@@ -22,7 +22,8 @@ class Format(NamedTuple):
     write: Callable[..., dict[str, Any]]  # takes the policy and a `Job`, and returns facts for the manifest
     open: Callable[[Path, Contract | None], PolicyFunction]  # in the runtime that will run it in production
     quantize: Callable[[Path, str, list[Arrays]], None] | None = None
-    attach_manifest: Callable[[Path, str], None] | None = None  # for a file that may travel alone
+    # For a file that may travel alone: adds the manifest and test vectors, and ends it with `BLANK_CHECKSUM`.
+    attach: Callable[[Path, str, bytes], None] | None = None
     extends: str | None = None  # the format whose files this one adds to
     check_installed: Callable[[], object] = lambda: None
     check_contract: Callable[[Contract], object] = lambda _: None
@@ -39,7 +40,7 @@ FORMATS = {
         _lazy("onnx_format:write"),
         lambda path, _: open_file(path),
         _lazy("onnx_format:quantize"),
-        _lazy("onnx_format:attach_manifest"),
+        _lazy("onnx_format:attach"),
     ),
     "savedmodel": Format(
         _SAVED_MODEL,
@@ -51,7 +52,7 @@ FORMATS = {
         _lazy("litert_format:write"),
         lambda path, _: open_file(path),
         _lazy("litert_quantization:quantize"),
-        _lazy("litert_format:attach_manifest"),
+        _lazy("litert_format:attach"),
         check_installed=partial(import_extra, "ai_edge_litert", "The litert format", "litert"),
     ),
     "tf-agents": Format(

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.export.formats.job import Job
+from tfrl.export.formats.plain_path import under_plain_path
 from tfrl.policy.model import Policy
 from tfrl.policy.tracing import as_function
 from tfrl.specs import spaces
@@ -127,7 +128,8 @@ class LoadedByTFAgents:
     def __init__(self, folder: Path, contract: Contract) -> None:
         self._contract, self._interface = contract, Interface(contract)
         loader = tf_agents.policies.SavedModelPyTFEagerPolicy
-        self._policy = loader(str(folder), load_specs_from_pbtxt=True, use_tf_function=True, batch_time_steps=False)
+        with under_plain_path(folder) as copy:
+            self._policy = loader(str(copy), load_specs_from_pbtxt=True, use_tf_function=True, batch_time_steps=False)
 
     def __call__(self, inputs: Arrays) -> Arrays:
         ones = np.ones(row_count(inputs), np.float32)

@@ -12,6 +12,7 @@ from tensorflow.core.protobuf import saved_model_pb2, trackable_object_graph_pb2
 from tensorflow.python.framework import op_def_registry
 from tensorflow.python.saved_model import nested_structure_coder
 
+from tfrl.export.formats.plain_path import under_plain_path
 from tfrl.runtime.manifest import FILES
 from tfrl.support.errors import InputError
 
@@ -36,7 +37,8 @@ class SaverFolder:
 
     def __init__(self, path: Path) -> None:
         try:
-            self._read(path)
+            with under_plain_path(path) as copy:
+                self._read(copy)
         except (OSError, DecodeError, LookupError, ValueError, tf.errors.OpError) as error:
             if isinstance(error, InputError):
                 raise
@@ -135,6 +137,8 @@ def _callees(node: Any) -> Iterator[str]:
 def _check_only_computes(op: str) -> None:
     if "PyFunc" in op:
         raise unconvertible("it calls Python through py_func, which no file can hold. Use TensorFlow's operations.")
+    if op.startswith("LookupTable"):
+        raise unconvertible("it uses a lookup table. Do that step in the environment.")
     if (definition := op_def_registry.get(op)) is None:
         raise unconvertible(f"TensorFlow has no operation {op}. Build the network from standard layers.")
     if definition.is_stateful and op not in _HARMLESS and not is_random(op):

@@ -96,7 +96,7 @@ class _Call:
         if is_random(node.op):
             raise unconvertible(
                 "it samples its actions, and an export is deterministic. Save agent.policy in place of "
-                "agent.collect_policy, or GreedyPolicy(policy), which takes the mode."
+                "agent.collect_policy. If that samples too, as SAC's does, save GreedyPolicy(agent.policy)."
             )
         definition = op_def_registry.get(node.op)
         if definition.is_stateful or any("func" in entry.type for entry in definition.attr):
@@ -128,7 +128,8 @@ def rebuild(results: Sequence[Value], arguments: Sequence[tf.Tensor]) -> list[tf
 
 
 def _unsupported(op: str) -> Exception:
-    return unconvertible(f"exports do not support its operation {op}. Build the network from standard layers.")
+    hint = "Give a recurrent layer unroll=True." if "While" in op else "Build the network from standard layers."
+    return unconvertible(f"exports do not support its operation {op}. {hint}")
 
 
 def _apply(node: Any, inputs: list[tf.Tensor]) -> list[tf.Tensor]:

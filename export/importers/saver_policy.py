@@ -7,7 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.export.checks.comparison import compare
-from tfrl.export.checks.verification import EPISODES, Play
+from tfrl.export.checks.returns import Play
+from tfrl.export.checks.verification import EPISODES
 from tfrl.export.importers.saver_folder import SaverFolder, unconvertible
 from tfrl.export.importers.saver_graph import Value, read_actions, rebuild
 from tfrl.policy.actions import ILLEGAL_SCORE, ActionCodec
@@ -34,7 +35,7 @@ class ConvertedPolicy(Policy):
         scores_of = tf.function(lambda given: self.head.call(self.encoder(given), None, None), autograph=False)
         scores_of.get_concrete_function(inputs)
 
-    def check_acts_as_original(self, play: Play) -> dict[str, Any]:
+    def check_acts_as_original(self, play: Play, episodes: int | None) -> dict[str, Any]:
         """Compares the actions at every step of whole episodes."""
         time_step_of, converted = tf.function(self.encoder.call, autograph=False), TracedPolicy(self)
 
@@ -51,7 +52,7 @@ class ConvertedPolicy(Policy):
             return ours
 
         try:
-            returns = play(both, self.contract, EPISODES)
+            returns = play(both, self.contract, episodes or EPISODES).returns
         except VerificationError as error:
             raise VerificationError(
                 f"The saved policy does not act as its conversion does: {error}. Check that --env has the actions and "
@@ -141,7 +142,8 @@ def _action_scale(spec: EnvSpec) -> tuple[np.ndarray, np.ndarray]:
     codec = ActionCodec(spec)
 
     def decoded(unit: float) -> np.ndarray:
-        actions = codec.decode(tf.fill([1, codec.continuous_size], unit), [tf.zeros(1, tf.int64)] * len(codec.choices))
+        chosen = [tf.argmax(part, -1) for part in codec.split(tf.zeros([1, codec.score_size]))]
+        actions = codec.decode(tf.fill([1, codec.continuous_size], unit), chosen)
         parts = [np.ravel(actions[name]) for name, leaf in spec.action_leaves.items() if not leaf.discrete]
         return np.concatenate([[], *parts]).astype(np.float32)
 

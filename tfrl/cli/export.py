@@ -27,7 +27,15 @@ def add_arguments(parser: Parser) -> None:
         metavar="X",
         help="the share of the return that --quantize and --against may lose (default: 0.05)",
     )
-    parser.add_argument("--force", action="store_true", help="allow a changed signature or a dropped SavedModel")
+    parser.add_argument(
+        "--episodes",
+        type=whole_number(1),
+        metavar="N",
+        help="how many each check plays (default: 16, and 100 or more for --quantize and --against)",
+    )
+    parser.add_argument(
+        "--force", action="store_true", help="allow a changed signature, a dropped SavedModel or other wrappers"
+    )
     add_env_arguments(parser, "the run's; verification plays it")
 
 
@@ -36,9 +44,8 @@ def run(options: Namespace) -> Report:
     from tfrl.experiments.run import load_run
     from tfrl.export.options import ExportOptions
 
-    chosen = {
-        name: getattr(options, name) for name in ("quantize", "agent", "batch_size", "against", "tolerance", "force")
-    }
+    names = "quantize", "agent", "batch_size", "against", "tolerance", "force", "episodes"
+    chosen = {name: getattr(options, name) for name in names}
     given = {name: value for name, value in (chosen | {"formats": options.format}).items() if value is not None}
     source, env_args = Path(options.run), assignments(options.env_arg, "--env-arg")
     if not is_foreign_saved_model(source):

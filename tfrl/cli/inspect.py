@@ -13,12 +13,12 @@ def add_arguments(parser: Parser) -> None:
 
 def run(options: Namespace) -> Report:
     from tfrl.export.report import overview
-    from tfrl.runtime.loading import open_file
+    from tfrl.runtime.loading import open_checked
     from tfrl.runtime.manifest import Manifest, find_version
 
     path = Path(options.source)
     path = path if path.is_file() else find_version(path)
-    manifest = (open_file(path).manifest() if path.is_file() else Manifest.of_version(path)).content
+    manifest = (open_checked(path)[1] if path.is_file() else Manifest.of_version(path)).content
     try:
         return manifest, f"{path}\n\n{overview(manifest)}"
     except (KeyError, TypeError, ValueError, AttributeError) as error:

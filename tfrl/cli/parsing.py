@@ -37,7 +37,8 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         if flag := re.match(r"unrecognized arguments:.*? (--[\w-]+)", message):
-            raise unknown("flag", flag[1], [name for name in self._option_string_actions if name.startswith("--")])
+            problem = unknown("flag", flag[1], [name for name in self._option_string_actions if name.startswith("--")])
+            raise InputError(f"{problem} See {self.prog} --help.")
         raise InputError(f"{message}. See {self.prog} --help.")
 
 
@@ -45,6 +46,10 @@ def whole_number(least: int) -> Callable[[str], int]:
     """Reads 100000, 100_000 and 1e5 alike."""
 
     def read(text: str) -> int:
+        if re.fullmatch(r"[1-9]\d{0,2}(\.\d{3})+", text):
+            raise argparse.ArgumentTypeError(
+                f"the point in {text} may mark thousands or decimals; write {text.replace('.', '')} for the former"
+            )
         try:
             number = int(text) if text.isdecimal() else float(text)
             if number >= least and number == int(number):

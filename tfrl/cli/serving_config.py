@@ -61,7 +61,15 @@ def run(options: Namespace) -> Report:
             write_text(file, body)
         curls.append(serving.curl_command(model, file if is_long else body))
     result = {"models_config": str(config), "batching_config": str(batching), "docker": docker, "curl": curls}
-    lines = [f"Wrote {config}, beside {batching.name}.", "", "Start the server:", docker, "", "Query it:", *curls]
+    lines = [
+        f"Wrote {config}, beside {batching.name}.",
+        "",
+        "Start the server (its image is for x86-64 only):",
+        docker,
+        "",
+        "Query it:",
+        *curls,
+    ]
     return result, "\n".join(lines)
 
 

@@ -70,4 +70,5 @@ def _verdict(confirmed: dict[str, Any] | None) -> list[str]:
     if best and len(best["returns"]) < 2:
         return [*lines, "One seed cannot tell which is better. Raise --confirm."]
     is_better = best and (not start or best["interval"][0] > start["interval"][1])
-    return [*lines, "It is better." if is_better else "It is not clearly better. Run more --trials or --steps."]
+    doubt = "It is not clearly better. Run more --trials, or start another study with more --steps."
+    return [*lines, "It is better." if is_better else doubt]

@@ -22,6 +22,7 @@ class Algorithm(NamedTuple):
     family: str | None = None  # algorithms of one family can start from each other's runs, whatever the spaces' sizes
     # From an environment and its arguments to a preset's name and the arguments to use, where the id is not enough.
     choose_preset: Callable[[str, dict[str, Any]], tuple[str, dict[str, Any]]] | None = None
+    uses_global_state: bool = False  # it learns from a team's `state()`, which is otherwise never called
     replicable: bool = False  # its agent is a `ReplicableAgent`
 
 

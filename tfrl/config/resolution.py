@@ -7,11 +7,14 @@ from typing import Annotated, Any, Literal, NamedTuple
 import msgspec
 
 from tfrl.config import registry, yamlfile
-from tfrl.config.settings import Settings, by_lower_case, convert, plain
+from tfrl.config.moving import after_move, relative_paths
+from tfrl.config.settings import Settings, by_lower_case, convert
+from tfrl.config.values import as_given, plain
 from tfrl.support.errors import InputError, check_format_version, unknown
 from tfrl.support.files import read_text, write_text
 
 FORMAT_VERSION = 3
+_RELATIVE_PATHS = "relative_paths"
 
 
 class Request(msgspec.Struct, frozen=True, kw_only=True):
@@ -42,8 +45,13 @@ class Config(NamedTuple):
     backend: str
     settings: Settings
 
+    def content(self) -> dict[str, Any]:
+        return plain(self._replace(env_args={})._asdict()) | {"env_args": as_given(self.env_args)}
+
     def save(self, path: Path) -> None:
-        write_text(path, yamlfile.dump({"format_version": FORMAT_VERSION, **plain(self._asdict())}))
+        content = {"format_version": FORMAT_VERSION, **self.content()}
+        ways = relative_paths(content, path.parent)
+        write_text(path, yamlfile.dump(content | ({_RELATIVE_PATHS: ways} if ways else {})))
 
     @staticmethod
     def load(path: Path) -> "Config":
@@ -58,9 +66,12 @@ class Config(NamedTuple):
 
 
 def request(values: Mapping[str, Any], origin: str = "") -> Request:
-    asked = convert({name: value for name, value in values.items() if value is not None}, Request, "key", origin)
-    algo, settings = asked.algo and asked.algo.lower(), by_lower_case(asked.settings, origin)
-    return msgspec.structs.replace(asked, algo=algo, settings=settings)
+    given = {name: value for name, value in values.items() if value is not None}
+    asked = convert(given, Request, "key", origin)
+    # These two keep the types and spellings that conversion would flatten.
+    env_args = as_given(given.get("env_args", {}))
+    settings = by_lower_case(plain(given.get("settings", {}), keep_spelling=True), origin)
+    return msgspec.structs.replace(asked, algo=asked.algo and asked.algo.lower(), env_args=env_args, settings=settings)
 
 
 def read_request(path: Path) -> Request:
@@ -69,6 +80,8 @@ def read_request(path: Path) -> Request:
         raise InputError(f"{path} must hold keys and values, such as 'algo: ppo' and 'steps: 100000', one to a line.")
     content = by_lower_case(content, f"{path}: ")
     check_format_version(version := content.pop("format_version", FORMAT_VERSION), FORMAT_VERSION, path)
+    if isinstance(ways := content.pop(_RELATIVE_PATHS, None), dict):
+        content = after_move(content, {file: str(way) for file, way in ways.items()}, path.parent)
     for key in content:
         if any(key in registry.find(algo).settings.__struct_fields__ for algo in registry.ALGORITHMS):
             raise InputError(f"{path}: {key} is a setting. Indent it under 'settings:'.")

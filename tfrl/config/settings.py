@@ -1,6 +1,5 @@
 """The settings that algorithms share, the types that their own are written in, and the checking of values."""
 
-import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -8,8 +7,8 @@ from functools import cache
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, TypeVar
 
 import msgspec
-import numpy as np
 
+from tfrl.config.values import maybe_thousands_in, plain, thousands_hint
 from tfrl.specs.env import EnvSpec
 from tfrl.support.errors import InputError, unknown
 
@@ -193,23 +192,6 @@ class Preset(NamedTuple):
     settings: Mapping[str, Any]
 
 
-def plain(value: Any) -> Any:
-    """`value` in the types that YAML has, so that a resumed run gets exactly what the first process got."""
-    if isinstance(value, msgspec.Struct):
-        value = msgspec.structs.asdict(value)
-    if isinstance(value, Mapping):
-        return {key: plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    if isinstance(value, np.ndarray | np.generic):
-        return value.tolist()
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if value is None or type(value) in (bool, int, float, str):
-        return value
-    raise InputError(f"{value!r} cannot be stored in a config. Use numbers, text, lists and dicts, or a factory.")
-
-
 def by_lower_case(values: Mapping[Any, Any], origin: str = "") -> dict[str, Any]:
     """No two of tfrl's own keys differ only in case, so another case is no mistake."""
     lowered: dict[str, Any] = {}
@@ -234,7 +216,7 @@ def _converted(value: Any, kind: Any) -> Any:
 def convert(values: Mapping[str, Any], kind: type[_Struct], role: str, origin: str = "") -> _Struct:
     """Checks users' values against a struct's fields, naming the nearest field to a misspelt one."""
     spelling = {name.lower(): name for name in _fields_of(kind)}  # an original's name, as mpe2's N, keeps its case
-    given = {spelling.get(name, name): value for name, value in by_lower_case(plain(values), origin).items()}
+    given = {spelling.get(name, name): value for name, value in by_lower_case(values, origin).items()}
     converted = {name: convert_one(name, value, kind, role, origin) for name, value in given.items()}
     try:
         return kind(**converted)
@@ -245,17 +227,24 @@ def convert(values: Mapping[str, Any], kind: type[_Struct], role: str, origin: s
 def convert_one(name: str, value: Any, kind: type[msgspec.Struct], role: str, origin: str = "") -> Any:
     fields = _fields_of(kind)
     if name not in fields:
-        raise InputError(f"{origin}{unknown(role, name, fields)}")
+        listing = " For a list, run: tfrl train --algo NAME --help" if role.endswith("setting") else ""
+        raise InputError(f"{origin}{unknown(role, name, fields)}{listing}")
+    doubtful, value = next(maybe_thousands_in(value), None), plain(value)
     try:
-        return _converted(value, fields[name].type)
+        converted = _converted(value, fields[name].type)
     except msgspec.ValidationError as error:
         choices, default = getattr(fields[name].type, "__args__", ()), fields[name].default
         hint = f" Choose from: {', '.join(choices)}." if choices and isinstance(choices[0], str) else ""
-        if isinstance(value, str) and re.fullmatch(r"[-+]?\d[\d,. ]*", value) and "," in value:
-            hint = " Write a number with a point for decimals and no commas, and a list as in [64, 64]."
+        if re.fullmatch(r"[-+]?\d[\d,. ]*(,[\d,. ]*|\.\d{3})", str(value)):
+            hint = " Write a number with a point for decimals and nothing between thousands, and a list as in [64, 64]."
         if not hint and default not in (None, msgspec.NODEFAULT):
             hint = f" For example: {msgspec.json.encode(default).decode()}."
         raise InputError(f"{origin}The {role} {name} cannot be {value!r}. {error}.{hint}") from error
+    if doubtful and any(
+        type(one) is int for one in (converted if isinstance(converted, tuple | list) else [converted])
+    ):
+        raise InputError(f"{origin}The {role} {name} is a whole number. {thousands_hint(doubtful)}")
+    return converted
 
 
 @cache

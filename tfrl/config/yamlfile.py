@@ -1,10 +1,13 @@
 """YAML as users mean it: `1e-3` is a number, `010` is ten, `1:30` is text, and a repeated key is an error."""
 
 import re
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple, cast
 
+import numpy as np
 import yaml
 
+from tfrl.config.values import MaybeThousands, read_float
 from tfrl.support.errors import InputError
 from tfrl.support.files import MIB, MOST_LEVELS, TOO_DEEP, check_size
 
@@ -14,7 +17,7 @@ _MOST_DIGITS = 400  # more than any float has, and fewer than Python refuses to 
 
 _INT, _FLOAT, _TEXT = (f"tag:yaml.org,2002:{name}" for name in ("int", "float", "str"))
 _DATE, _EQUALS_SIGN = "tag:yaml.org,2002:timestamp", "tag:yaml.org,2002:value"
-_CURLY = "!curly-quoted"
+_CURLY, _TUPLE, _ARRAY, _PATH = "!curly-quoted", "!tuple", "!array", "!path"
 _CURLY_QUOTES = "\u2018\u2019\u201a\u201c\u201d\u201e"
 _RESOLVERS = (
     (_FLOAT, r"[-+]?([0-9][0-9_]*(\.[0-9_]*)?|\.[0-9]+)[eE][-+]?[0-9]+$|[-+]\.[0-9]+$", "-+.0123456789"),
@@ -80,7 +83,8 @@ class _Loader(yaml.SafeLoader):
                 if name in seen:
                     raise _RefusalError(f"{name!r} is given twice. Keep one.", key.start_mark)
                 if node.flow_style and name.isdigit() and value.value == "":  # {gamma: 0,99}
-                    raise _RefusalError("a comma in braces ends a value. Write decimals with a point.", key.start_mark)
+                    hint = "Write numbers like 0.99 and 1000, and a list as in [64, 64]."
+                    raise _RefusalError(f"a comma in braces ends a value. {hint}", key.start_mark)
                 seen.add(name)
         return node
 
@@ -110,6 +114,23 @@ def _integer(loader: _Loader, node: Any) -> int:
     return int(digits, 0 if re.search("[bx]", digits) else 10)
 
 
+def _float(loader: _Loader, node: Any) -> float:
+    number = loader.construct_yaml_float(node)
+    return read_float(node.value) if node.value.replace(".", "").lstrip("+-").isdecimal() else number
+
+
+def _array(loader: _Loader, node: Any) -> np.ndarray:
+    entries = loader.construct_mapping(node, deep=True)
+    if not re.fullmatch(r"bool|u?int\d+|float\d+|str", entries["dtype"]):
+        raise ValueError
+    return np.array(entries["values"], entries["dtype"]).reshape(entries.get("shape", np.shape(entries["values"])))
+
+
+def _represent_array(dumper: yaml.SafeDumper, array: np.ndarray) -> yaml.Node:
+    entries = {"dtype": "str" if array.dtype.kind == "U" else array.dtype.name, "values": array.tolist()}
+    return dumper.represent_mapping(_ARRAY, entries | ({} if array.size else {"shape": list(array.shape)}), True)
+
+
 def _uncurled(loader: _Loader, node: Any) -> str:
     """Word processors curl quotes, which YAML then takes for part of the text."""
     text = str(loader.construct_scalar(node))
@@ -123,7 +144,15 @@ class _Dumper(yaml.SafeDumper):
 
 
 _Loader.add_constructor(_INT, _integer)
+_Loader.add_constructor(_FLOAT, _float)
 _Loader.add_constructor(_CURLY, _uncurled)
+_Loader.add_constructor(_TUPLE, lambda loader, node: tuple(loader.construct_sequence(cast(Any, node), deep=True)))
+_Loader.add_constructor(_ARRAY, _array)
+_Loader.add_constructor(_PATH, lambda _, node: Path(node.value))
+_Dumper.add_representer(MaybeThousands, lambda dumper, number: dumper.represent_float(float(number)))
+_Dumper.add_representer(tuple, lambda dumper, items: dumper.represent_sequence(_TUPLE, items, flow_style=True))
+_Dumper.add_representer(np.ndarray, _represent_array)
+_Dumper.add_multi_representer(Path, lambda dumper, path: dumper.represent_scalar(_PATH, str(path)))
 for _dialect in (_Loader, _Dumper):
     for _tag, _pattern, _first_characters in _RESOLVERS:
         _dialect.add_implicit_resolver(_tag, re.compile(_pattern), list(_first_characters))
@@ -144,7 +173,7 @@ def parse(text: str, origin: object) -> Any:
 def _hint(text: str, error: yaml.MarkedYAMLError) -> str:
     if "double-quoted" in (error.context or "") and "\\" in text:
         return "Put a Windows path in single quotes, or write it with /."
-    if re.search("[\t\xa0]", text):
+    if re.search("[\t\xa0]", re.sub("#.*", "", text)):
         return "Use plain spaces, not tabs or no-break spaces."
     if "single document" in (error.context or ""):
         return "Keep one YAML document, or remove the --- between them."

@@ -38,7 +38,7 @@ def with_absolute_paths(env_id: str, arguments: Mapping[str, Any]) -> dict[str, 
     """So that a run finds its files from any working directory."""
     files = OWN[env_id].files if env_id in OWN else ()
     return {
-        name: str(Path(value).expanduser().absolute()) if name in files and isinstance(value, str) else value
+        name: str(Path(value).expanduser().absolute()) if name in files and isinstance(value, str | Path) else value
         for name, value in arguments.items()
     }
 

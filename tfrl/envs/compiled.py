@@ -16,7 +16,7 @@ from tfrl.specs.env import EnvSpec
 from tfrl.specs.spaces import Arrays
 from tfrl.support.errors import InputError
 from tfrl.tensors import seeds
-from tfrl.tensors.calls import FastCall, compiled
+from tfrl.tensors.calls import compiled, fast_call
 from tfrl.tensors.rollout import Tensors
 
 if TYPE_CHECKING:
@@ -102,7 +102,7 @@ class CompiledEnv(ABC):
         return (tf.reduce_all(terminated, -1) if self.spec.members else terminated) | (elapsed + 1 >= self.step_limit)
 
     @cached_property
-    def single(self) -> tuple[FastCall, FastCall]:
+    def single(self) -> tuple[Callable[..., Any], Callable[..., Any]]:
         """Compiled `reset` and `step` for a batch of one, shared by all of this environment's `CompiledHostEnv`s."""
 
         def reset(seed: tf.Tensor) -> tuple[Any, Tensors]:
@@ -112,9 +112,9 @@ class CompiledEnv(ABC):
         def step(state: Any, action: Tensors, seed: tf.Tensor) -> tuple[Any, tf.Tensor, tf.Tensor]:
             return self.step(state, {name: value[None] for name, value in action.items()}, seed)
 
-        return FastCall(compiled(reset)), self.alone(step)
+        return fast_call(compiled(reset)), self.alone(step)
 
-    def alone(self, step: Callable[[Any, Tensors, tf.Tensor], tuple[Any, tf.Tensor, tf.Tensor]]) -> FastCall:
+    def alone(self, step: Callable[[Any, Tensors, tf.Tensor], tuple[Any, tf.Tensor, tf.Tensor]]) -> Callable[..., Any]:
         """From a step for a batch of one to a compiled one that gives the next state and an `Outcome`."""
 
         def whole_step(state: Any, elapsed: tf.Tensor, action: Tensors, seed: tf.Tensor) -> tuple[Any, Outcome]:
@@ -122,7 +122,7 @@ class CompiledEnv(ABC):
             last = self._is_last(terminated, elapsed)
             return state, _first(Outcome(self.observe(state), reward, terminated, last, self.metrics(state)))
 
-        return FastCall(compiled(whole_step))
+        return fast_call(compiled(whole_step))
 
 
 def _first(values: Any) -> Any:
@@ -147,7 +147,7 @@ class CompiledHostEnv(HostEnv):
         self.spec = env.spec
         self.step_limit = env.step_limit
         self._reset, self._step = env.single
-        self._baseline_steps: dict[str, FastCall] = {}
+        self._baseline_steps: dict[str, Callable[..., Any]] = {}
         self._rng = np.random.default_rng()
 
     def reset(self, seed: int | None) -> Arrays:
@@ -169,7 +169,7 @@ class CompiledHostEnv(HostEnv):
             )
         return self._advance(self._baseline_steps[name], {})
 
-    def _advance(self, step: FastCall, actions: Arrays) -> Outcome:
+    def _advance(self, step: Callable[..., Any], actions: Arrays) -> Outcome:
         self.state, outcome = step(self.state, np.int64(self._elapsed), actions, self._seed)
         self._elapsed += 1
         inputs = {name: value.numpy() for name, value in outcome.inputs.items()}

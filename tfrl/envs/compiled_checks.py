@@ -37,6 +37,8 @@ def check_tensors(env: CompiledEnv) -> None:
         place = next(
             frame for frame in traceback.extract_tb(error.__traceback__)[::-1] if "tensorflow" not in frame.filename
         )
+        if place.filename == seeds.__file__:
+            raise InputError("tfrl.seeds takes a shape of Python numbers first, and then the seed.") from error
         raise InputError(
             f"{place.filename}, line {place.lineno} uses a tensor as a Python value. It holds a whole batch, so use "
             "tf.where in place of if, & and | in place of and and or, and tf.unstack to take it apart."

@@ -12,6 +12,7 @@ from tfrl.specs.env import EnvSpec
 from tfrl.specs.spaces import Arrays
 from tfrl.support.errors import InputError
 
+MOST_COPIES = 16  # that an evaluation plays side by side
 NO_PICTURE = "This environment has no picture, so it can neither render nor be recorded."
 
 

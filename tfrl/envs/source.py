@@ -10,14 +10,16 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import gymnasium as gym
 
+from tfrl.config.values import as_given, maybe_thousands_in, thousands_hint
 from tfrl.envs import catalog
 from tfrl.envs.adapters import native_vectors, vector
 from tfrl.envs.adapters.from_gymnasium import GymnasiumEnv
 from tfrl.envs.adapters.from_pettingzoo import PettingZooEnv
-from tfrl.envs.host import HostEnv, InFolder
+from tfrl.envs.host import MOST_COPIES, HostEnv, InFolder
 from tfrl.specs.env import EnvSpec
 from tfrl.support.errors import InputError, import_extra, unknown
 from tfrl.support.importing import EXTRA_OF_PACKAGE, absolute_name, import_location, importable_name, not_installed
+from tfrl.support.text import say_once, shell_line
 from tfrl.support.user_code import calls_user_code
 
 if TYPE_CHECKING:
@@ -47,6 +49,11 @@ def runs_code(name: str) -> bool:
     return ":" in name or name == UNNAMED_FACTORY
 
 
+def env_flag(name: str) -> str:
+    """The flag that names this environment again."""
+    return shell_line("--env", "file.py:factory" if name == UNNAMED_FACTORY else name)
+
+
 def public_name(name: str) -> str:
     """`name` without the folders of this machine."""
     location, _, attribute = name.rpartition(":")
@@ -56,10 +63,14 @@ def public_name(name: str) -> str:
 class EnvSource:
     """Makes copies of one environment. Building it makes a first copy, so that mistakes show at once."""
 
-    def __init__(self, env: str | Factory, args: Mapping[str, Any]) -> None:
+    def __init__(self, env: str | Factory, args: Mapping[str, Any], with_global_state: bool = True) -> None:
+        """Without `with_global_state`, a PettingZoo team's `state()` is never called."""
+        self.with_global_state = with_global_state
         self.name = name_of(env)
         self.is_named = isinstance(env, str)  # a function may lean on state that only this process has
-        self.args = catalog.with_absolute_paths(self.name, args)
+        self.args = catalog.with_absolute_paths(self.name, as_given(args))
+        if self.name not in catalog.OWN:  # whose arguments have types, by which they are refused
+            _check_thousands(self.args)
         self._folder: Path | None = None  # the working directory that the environment chose, if it chose one
         with self._in_own_folder():
             self._factory = _find_factory(env, self.args) if isinstance(env, str) else env
@@ -95,7 +106,7 @@ class EnvSource:
 
     @calls_user_code
     def _build(self, **count: int) -> Any:
-        made = self._factory(**self.args | self._count | count)
+        made = self._factory(**as_given(self.args) | self._count | count)  # a copy, which it may change
         earlier, self._latest = self._latest, getattr(made, "unwrapped", made)
         if earlier is self._latest is not None:
             raise InputError(f"{self.name} returns the same environment each time. Make it build a new one.")
@@ -112,13 +123,16 @@ class EnvSource:
             return TFAgentsEnv(made)
         if hasattr(made, "num_envs") and hasattr(made, "step") and not isinstance(made, gym.Env):
             if made.num_envs != 1 or not self._count:
-                raise InputError(f"{self.name} returned a vector environment. Let it take its size as num_envs.")
+                raise InputError(
+                    f"{self.name} returned a vector environment of its own size. Let it take its size as num_envs, "
+                    "and leave that argument to tfrl, which has a setting of the same name."
+                )
             self.make_vector = lambda count: self._build(num_envs=count)
             return vector.VectorOfOne(made)
         if callable(getattr(made, "observation_space", None)) and not hasattr(made, "possible_agents"):
             raise InputError(f"{self.name} looks like a PettingZoo team, but has no possible_agents. List them there.")
         if hasattr(made, "possible_agents"):
-            return PettingZooEnv(made)
+            return PettingZooEnv(made, self.with_global_state)
         if isinstance(made, gym.Env) or (hasattr(made, "step") and not hasattr(made, "baseline_episode")):
             return GymnasiumEnv(made)
         from tfrl.envs.compiled import CompiledEnv, CompiledHostEnv  # loads TensorFlow, which the others do without
@@ -134,6 +148,10 @@ class EnvSource:
             check_tensors(made)
         self._compiled = made  # it has no state, so one serves all copies
         return CompiledHostEnv(made)
+
+    def copies_for_evaluation(self, trained_with: int) -> int:
+        """A simulator may have few licences or ports, so no more are opened than training had. Ours cost nothing."""
+        return MOST_COPIES if self.is_compiled or self.name in catalog.TWINS else min(trained_with, MOST_COPIES)
 
     @property
     def is_compiled(self) -> bool:
@@ -167,7 +185,9 @@ def _find_factory(name: str, args: Mapping[str, Any]) -> Factory:
     if attribute in gym.registry:
         return _registered_factory(attribute, args)
     if module is None or not attribute.isidentifier():
-        raise unknown("environment", attribute, {*gym.registry, *catalog.OWN})
+        problem = unknown("environment", attribute, {*gym.registry, *catalog.OWN})
+        hint = f" If importing a package registers it, put that package first, as in my_package:{attribute}."
+        raise InputError(f"{problem}{hint if module is None else ''}")
     if not callable(found := getattr(module, attribute, None)) and hasattr(found, "step"):
         raise InputError(f"{name} is one environment, and training needs several. Name its class, or a function.")
     if not callable(found):
@@ -208,6 +228,14 @@ def _registered_factory(env_id: str, args: Mapping[str, Any]) -> Factory:
                 f"{env_id} fails with the arguments {dict(args)}: {error!r}. Check their values."
             ) from error
     return make
+
+
+def _check_thousands(args: Mapping[str, Any]) -> None:
+    for name, value in args.items():
+        for number in () if isinstance(value, str) else maybe_thousands_in(value):
+            if name == "max_episode_steps":
+                raise InputError(f"The argument {name} is a whole number. {thousands_hint(number)}")
+            say_once(f"warning: the argument {name} is read as {number:g}. {thousands_hint(number)}")
 
 
 def _check_arguments(factory: Factory, args: Mapping[str, Any], name: str, complete: bool = True) -> None:

@@ -29,7 +29,10 @@ def adapt(
 ) -> Path:
     frap = registry.find("frap")
     if registry.find(parent.config.algo).family != frap.family:
-        raise InputError(f"adapt takes a metalight or frap run, and {parent.path} is {parent.config.algo}. Use --init.")
+        raise InputError(
+            f"adapt takes a metalight or frap run, and {parent.path} is {parent.config.algo}. Train one first, with "
+            "--algo metalight."
+        )
     if not {"flow", "tasks", "net", "routes"} & junction.keys():
         raise InputError("Describe the junction's traffic: a flow, with a roadnet or phases; or SUMO's net and routes.")
     episodes = _DEFAULT_EPISODES if episodes is None else episodes
@@ -47,9 +50,8 @@ def adapt(
 
     start = build_agent("frap", source.spec, config.settings, NetworkBuilder(seed))
     parent.load_weights_into(start)
-    before = evaluate(
-        TracedPolicy(start.policy), start.policy.contract, source.make, config.settings.eval_episodes, FINAL_SEED
-    )
+    policy, copies = TracedPolicy(start.policy), source.copies_for_evaluation(config.settings.num_envs)
+    before = evaluate(policy, policy.contract, source.make, config.settings.eval_episodes, FINAL_SEED, copies)
     steps = episodes * config.settings.num_envs * (source.step_limit or 0)
     path = train_new(config._replace(steps=steps), source, parent, out, Cluster())
     folder.write_result(path, folder.read_result(path) | {"before": before.summary()})

@@ -2,10 +2,12 @@
 
 from typing import Any
 
+import numpy as np
+
 from tfrl.config import registry
 from tfrl.config.resolution import Request, resolve
 from tfrl.envs.adapters.wrappers import wrapper_notice
-from tfrl.envs.checking import try_out
+from tfrl.envs.checking import global_state_fault, try_out
 from tfrl.envs.source import EnvSource
 from tfrl.specs import spaces
 from tfrl.support.errors import InputError
@@ -13,17 +15,24 @@ from tfrl.support.text import table
 
 
 def check(env: str, env_args: dict[str, Any], steps: int) -> dict[str, Any]:
-    source = EnvSource(env, env_args)
+    source = EnvSource(env, env_args, with_global_state=False)
     trial = try_out(source, steps)
     refusals = {} if trial.errors else {algo: _refusal(algo, source) for algo in registry.names()}
+    with_state = EnvSource(env, env_args) if refusals and source.spec.members and not source.is_compiled else None
+    if with_state and (fault := global_state_fault(with_state, trial.steps)):
+        for algo in (algo for algo in refusals if not refusals[algo] and registry.find(algo).uses_global_state):
+            refusals[algo] = f"They learn from state(), which fails: {fault}. Repair it, or remove it."
     return {
         "env": source.name,
         "usable": not all(refusals.values()),
-        "spaces": source.spec.to_json(),
+        "spaces": (with_state or source).spec.to_json(),
         "steps": trial.steps,
         "steps_per_second": trial.steps_per_second,
         "episodes": {"terminated": trial.terminated, "truncated": trial.truncated, "time_limit": source.step_limit},
         "ranges": trial.ranges,
+        "channels": {
+            name: {"low": ends[0].tolist(), "high": ends[1].tolist()} for name, ends in trial.channels.items()
+        },
         "deterministic": trial.deterministic,
         "compiled": not trial.errors and source.compiled is not None,
         "problems": [*trial.errors, *trial.warnings, *([wrapper_notice(source.wrappers)] if source.wrappers else [])],
@@ -46,14 +55,15 @@ def _refusal(algo: str, source: EnvSource) -> str | None:
 
 def describe(report: dict[str, Any]) -> str:
     stored, episodes = report["spaces"], report["episodes"]
+    seen = {name: "{:.4g} to {:.4g}".format(*ends) for name, ends in report["ranges"].items()}
     rows = []
     for role in ("observation", "action"):
         for name, (_, leaf) in spaces.named_leaves(spaces.from_json(stored[role]), role).items():
             kind = f"{'discrete' if leaf.discrete else leaf.dtype.name}{list(leaf.shape)}"
-            rows.append([name, kind, f"{leaf.low.min():g} to {leaf.high.max():g}"])
-    rows += [[name, "", ""] for name in report["ranges"] if name not in [row[0] for row in rows]]
-    for row in rows:
-        row.append("{:.4g} to {:.4g}".format(*report["ranges"][row[0]]) if row[0] in report["ranges"] else "")
+            rows.append([name, kind, f"{leaf.low.min():g} to {leaf.high.max():g}", seen.pop(name, "")])
+            if channels := report["channels"].get(name):
+                rows += _channel_rows(leaf, np.array(channels["low"]), np.array(channels["high"]))
+    rows += [[name, "", "", text] for name, text in seen.items()]
     lines = [table(["tensor", "type", "declared", "seen"], rows), ""]
     if "agents" in stored:
         lines.append(f"Agents: {', '.join(agent['name'] for agent in stored['agents'])}")
@@ -70,3 +80,16 @@ def describe(report: dict[str, Any]) -> str:
         names = ", ".join(algo for algo, reason in report["refusals"].items() if reason == refusal)
         lines.append(f"  - not {names}: {refusal}")
     return "\n".join(lines)
+
+
+def _channel_rows(leaf: spaces.Leaf, low: np.ndarray, high: np.ndarray) -> list[list[str]]:
+    """A team's members share a row."""
+    return [
+        [
+            f"  {list(at)}",
+            "",
+            f"{leaf.low[..., *at].min():g} to {leaf.high[..., *at].max():g}",
+            f"{low[at]:.4g} to {high[at]:.4g}",
+        ]
+        for at in np.ndindex(low.shape)
+    ]

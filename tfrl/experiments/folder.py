@@ -4,7 +4,7 @@ import itertools
 import platform
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
@@ -17,8 +17,9 @@ from tfrl.config.resolution import Config
 from tfrl.specs.env import EnvSpec
 from tfrl.support.errors import InputError
 from tfrl.support.files import parse_versioned_json, read_text, write_json
+from tfrl.support.text import resume_command
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CONFIG, RECORD, RESULT = "config.yaml", "run.json", "result.json"
 LOCK, _BEGINNING = ".lock", ".beginning"
 
@@ -29,7 +30,7 @@ def is_run(path: Path) -> bool:
 
 def check_unused(path: Path) -> None:
     if is_run(path):
-        raise InputError(f"{path} already holds a run. Continue it with --resume, or choose another --out.")
+        raise InputError(f"{path} already holds a run. Choose another --out, or continue it: {resume_command(path)}")
     if (path / _BEGINNING).exists():  # what a process left that was killed before it had a run
         return
     if path.exists() and (not path.is_dir() or any(entry.name != LOCK for entry in path.iterdir())):
@@ -82,10 +83,10 @@ def beginning(path: Path) -> Iterator[None]:
     (path / _BEGINNING).unlink()
 
 
-def write_record(path: Path, spec: EnvSpec, init: Path | None) -> None:
+def write_record(path: Path, spec: EnvSpec, init: Path | None, wrappers: Sequence[str]) -> None:
     versions = {"python": platform.python_version(), "tfrl": tfrl.__version__}
     versions |= {name: metadata.version(name) for name in ("tensorflow", "keras", "numpy", "gymnasium")}
-    record = {"versions": versions, "init": init and str(init), "spaces": spec.to_json()}
+    record = {"versions": versions, "init": init and str(init), "spaces": spec.to_json(), "wrappers": list(wrappers)}
     write_json(path / RECORD, {"format_version": FORMAT_VERSION, **record})
 
 
@@ -108,6 +109,15 @@ def read_spec(path: Path) -> EnvSpec:
 def read_init(path: Path) -> str | None:
     """The run that this one started from."""
     return _read(path / RECORD).get("init")
+
+
+def read_wrappers(path: Path) -> list[str] | None:
+    """Those of the environment in training. Format 1 did not record them."""
+    return _read(path / RECORD).get("wrappers")
+
+
+def write_wrappers(path: Path, wrappers: Sequence[str]) -> None:
+    write_json(path / RECORD, _read(path / RECORD) | {"format_version": FORMAT_VERSION, "wrappers": list(wrappers)})
 
 
 def write_result(path: Path, result: dict[str, Any]) -> None:

@@ -17,7 +17,7 @@ from tfrl.tensors import seeds
 from tfrl.tensors.calls import compiled
 from tfrl.tensors.rollout import Tensors
 
-_COPIES, _STEPS = 8, 500
+_MOST_WALKS, _STEPS = 8, 500
 
 
 def report(agent: Options, source: EnvSource, run: Path) -> dict[str, Any]:
@@ -52,13 +52,13 @@ def _random_walks(agent: Options, source: EnvSource) -> list[Tensors]:
     def act(inputs: Tensors, state: tf.Tensor, time: tf.Tensor, use_options: tf.Tensor) -> Any:
         return agent.explore(inputs, state, seeds.fold(seeds.root(0, 0), time), tf.constant(True), use_options)
 
-    walks = []
+    walks, copies = [], min(_MOST_WALKS, source.copies_for_evaluation(agent.settings.num_envs))
     with ExitStack() as stack:
-        envs = [stack.enter_context(closing(source.make())) for _ in range(_COPIES)]
+        envs = [stack.enter_context(closing(source.make())) for _ in range(copies)]
         for use_options in (True, False):
-            walk = zeros(source.spec.policy_inputs, (_STEPS, _COPIES))
-            option, age, last = np.zeros((3, _STEPS, _COPIES))
-            state = np.zeros((_COPIES, agent.state_size), np.float32)
+            walk = zeros(source.spec.policy_inputs, (_STEPS, copies))
+            option, age, last = np.zeros((3, _STEPS, copies))
+            state = np.zeros((copies, agent.state_size), np.float32)
             shown = [env.reset(seed) for seed, env in enumerate(envs)]
             for time in range(_STEPS):
                 for name, values in walk.items():

@@ -4,28 +4,28 @@ import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tfrl.config.resolution import request
-from tfrl.envs.adapters.wrappers import wrapper_notice
-from tfrl.envs.source import EnvSource, Factory, public_name
-from tfrl.experiments import adaptation, training, user_networks
+from tfrl.envs.source import Factory
+from tfrl.experiments import adaptation, folder, training, user_networks
+from tfrl.experiments.origin import describe_env, note_wrappers, wrapper_mismatch
 from tfrl.experiments.stored import StoredRun
 from tfrl.export.options import DEFAULT_FORMATS, DEFAULT_TOLERANCE, ExportOptions
-from tfrl.runtime.manifest import describe_env
 from tfrl.specs import teams
 from tfrl.specs.contract import Contract, PolicyFunction
-from tfrl.support.errors import InputError
+from tfrl.specs.spaces import Arrays
+from tfrl.support.errors import InputError, VerificationError
+from tfrl.support.scores import Score, warn_if_far
 from tfrl.support.text import say
 from tfrl.training.callbacks import Callback, checked
-from tfrl.training.evaluation import evaluate
+from tfrl.training.evaluation import Evaluation, evaluate
 
 if TYPE_CHECKING:
-    import numpy as np
-
     from tfrl.agents.base import Agent
     from tfrl.policy.model import Policy
     from tfrl.policy.tracing import TracedPolicy
+    from tfrl.training.sampling import SampledPolicy
 
 
 def fit(
@@ -60,23 +60,24 @@ def load_run(
     return Run(Path(path), env, env_args)
 
 
-def note_wrappers(source: EnvSource) -> dict[str, Any]:
-    """Says that an export leaves out the environment's wrappers, and returns the manifest's entry for them."""
-    if not source.wrappers:
-        return {}
-    say(f"note: {wrapper_notice(source.wrappers)}")
-    return {"wrappers": list(source.wrappers)}
+class _Trained(NamedTuple):
+    agent: "Agent"
+    step: int
+    extremes: Arrays | None  # of the inputs that training met
 
 
 class Run(StoredRun):
     """A run's folder, with the policy of its newest checkpoint, or with `keep_best` the best one so far."""
 
-    def evaluate(self, episodes: int = 100, seed: int = 0) -> dict[str, Any]:
-        """Plays the deterministic policy. Returns `mean_return`, `std_return`, `episodes` and `metrics`."""
+    def evaluate(self, episodes: int = 100, seed: int = 0, *, sampled: bool = False) -> dict[str, Any]:
+        """Returns `mean_return`, `std_return`, `episodes` and `metrics`. With `sampled`, it explores as in training."""
         if episodes < 1 or seed < 0:
             raise InputError(f"episodes must be at least 1 and seed at least 0, not {episodes} and {seed}.")
-        make_env = self.env_source.make
-        return evaluate(self.policy, self.policy.contract, make_env, episodes, seed).summary()
+        self.warn_of_other_wrappers(self.env_source)
+        policy = self.sampled_policy(seed) if sampled else self.policy
+        evaluation = self._play(policy, policy.contract, episodes, seed)
+        warn_if_far(None if sampled else Score.stored_in(self.result), evaluation.returns)
+        return evaluation.summary()
 
     def resume(
         self, steps: int | None = None, *, device: str | None = None, callbacks: Sequence[Callback] | None = None
@@ -108,36 +109,42 @@ class Run(StoredRun):
         against: str | os.PathLike[str] | None = None,
         tolerance: float = DEFAULT_TOLERANCE,
         force: bool = False,
+        episodes: int | None = None,
     ) -> Path:
         """Writes, verifies and publishes the next version in the model folder `out`, and returns its path."""
         formats = (self.config.settings.default_formats or DEFAULT_FORMATS) if formats is None else formats
         options = ExportOptions.of(
-            formats, against, quantize=quantize, batch_size=batch_size, tolerance=tolerance, force=force
+            formats,
+            against,
+            quantize=quantize,
+            batch_size=batch_size,
+            tolerance=tolerance,
+            force=force,
+            episodes=episodes,
         )
         if agent is not None:
             teams.member_index(self.spec, agent)
-        source = self.env_source
+        origin = {"algo": self.config.algo, **self._environment_facts(force), "agent": agent, "seed": self.config.seed}
         if self.model.head.unexportable:
             raise InputError(self.model.head.unexportable)
         from tfrl.export.pipeline import export_policy
 
-        def play(function: PolicyFunction, contract: Contract, episodes: int) -> "np.ndarray":
+        def play(function: PolicyFunction, contract: Contract, episodes: int) -> Evaluation:
             if agent is not None:
                 function, contract = teams.substitute(self.policy, self.policy.contract, agent, function, contract)
-            return evaluate(function, contract, source.make, episodes, seed=0).returns
+            return self._play(function, contract, episodes, seed=0)
 
-        policy = self.model if agent is None else self.model.for_agent(agent)
-        trained_on = describe_env(public_name(self.config.env), self.config.env_args)
-        played_on = describe_env(public_name(source.name), source.args)
-        origin: dict[str, Any] = {"algo": self.config.algo, **trained_on, "agent": agent, "seed": self.config.seed}
-        origin |= {"env_steps": self._trained[1]} | ({} if played_on == trained_on else {"verified_on": played_on})
-        origin |= note_wrappers(source)
+        policy, extremes, final = self.model, self._trained.extremes, Score.stored_in(self.result)
+        if agent is not None:
+            policy, extremes = policy.for_agent(agent), extremes and teams.member_inputs(self.spec, extremes, agent)
+        origin |= {"env_steps": self._trained.step, "final_evaluation": final and final._asdict()}
         name = "-".join(filter(None, [self.path.resolve().name, agent]))
-        return export_policy(policy, play, Path("saved_models", name) if out is None else Path(out), origin, options)
+        model_folder = Path("saved_models", name) if out is None else Path(out)
+        return export_policy(policy, play, model_folder, origin, options, extremes)
 
     @property
     def agent(self) -> "Agent":
-        return self._trained[0]
+        return self._trained.agent
 
     @property
     def model(self) -> "Policy":
@@ -150,12 +157,51 @@ class Run(StoredRun):
 
         return TracedPolicy(self.model)
 
+    def sampled_policy(self, seed: int) -> "SampledPolicy":
+        """It explores as much as training did at the newest checkpoint."""
+        from tfrl.learning.replay import without_replay
+        from tfrl.training.sampling import SampledPolicy
+
+        agent = self._new_agent()
+        with without_replay():
+            agent.start_training()
+        counters = {group: state for group, state in agent.training_state().items() if group not in agent.episodic}
+        self.load_weights_into(agent, counters)
+        policy = SampledPolicy(agent)
+        policy.reseed(seed, 0)
+        return policy
+
     @cached_property
-    def _trained(self) -> tuple["Agent", int]:
+    def _trained(self) -> _Trained:
+        from tfrl.learning.extremes import EXTREMES, InputExtremes
+
+        agent, extremes = self._new_agent(), InputExtremes(self.spec)
+        return _Trained(agent, self.load_weights_into(agent, {EXTREMES: extremes}), extremes.arrays())
+
+    def _new_agent(self) -> "Agent":
         from tfrl.agents.building import build_agent
         from tfrl.networks.builder import NetworkBuilder
 
-        agent = build_agent(
-            self.config.algo, self.spec, self.config.settings, NetworkBuilder(self.config.seed, self.networks())
+        builder = NetworkBuilder(self.config.seed, self.networks())
+        return build_agent(self.config.algo, self.spec, self.config.settings, builder)
+
+    def _play(self, function: PolicyFunction, contract: Contract, episodes: int, seed: int) -> Evaluation:
+        copies = self.env_source.copies_for_evaluation(self.config.settings.num_envs)
+        return evaluate(function, contract, self.env_source.make, episodes, seed, copies)
+
+    def _environment_facts(self, force: bool) -> dict[str, Any]:
+        """For the manifest: what the run was trained on, and what its files are verified on if that differs."""
+        source, recorded = self.env_source, folder.read_wrappers(self.path)
+        if mismatch := wrapper_mismatch(recorded, source.wrappers):
+            if not force:
+                raise VerificationError(
+                    f"{mismatch} Verify on the environment of training, or pass --force if the change does no harm."
+                )
+            say(f"warning: {mismatch}")
+        trained_on = describe_env(self.config.env, self.config.env_args)
+        trained_on |= note_wrappers(source.wrappers if recorded is None else recorded)
+        played_on = describe_env(source.name, source.args) | (
+            {"wrappers": [*source.wrappers]} if source.wrappers else {}
         )
-        return agent, self.load_weights_into(agent)
+        facts = trained_on | {"num_envs": self.config.settings.num_envs}
+        return facts if played_on == trained_on else facts | {"verified_on": played_on}

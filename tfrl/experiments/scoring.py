@@ -1,38 +1,57 @@
 """Evaluates whatever a user names: a run, an exported policy, a served one, or a baseline."""
 
-import shlex
 from pathlib import Path
 from typing import Any
 
-from tfrl.envs.source import EnvSource, public_name, runs_code
+from tfrl.envs.source import EnvSource, env_flag, public_name, runs_code
 from tfrl.experiments.folder import is_run
+from tfrl.experiments.origin import env_args_of, wrapper_mismatch
 from tfrl.experiments.run import load_run
 from tfrl.export.formats.table import open_format
+from tfrl.runtime.integrity import check_version
 from tfrl.runtime.loading import is_address, load_policy
-from tfrl.runtime.manifest import Manifest, env_args_of, find_version
+from tfrl.runtime.manifest import Manifest, find_version
 from tfrl.runtime.policy import DeployedPolicy
 from tfrl.specs.contract import Contract, PolicyFunction
 from tfrl.specs.env import check_same_interface
 from tfrl.support.errors import InputError, unknown
+from tfrl.support.scores import Score, warn_if_far
+from tfrl.support.text import say
 from tfrl.training.evaluation import episode_seeds, evaluate
 from tfrl.training.video import record
 
 
 def score(
-    source: str, env: str | None, env_args: dict[str, Any], episodes: int, seed: int, video: Path | None = None
+    source: str,
+    env: str | None,
+    env_args: dict[str, Any],
+    episodes: int,
+    seed: int,
+    video: Path | None = None,
+    sampled: bool = False,
 ) -> dict[str, Any]:
-    policy, contract, env_source = _player(source, env, env_args)
-    if video:
-        record(video, env_source.make, lambda make_env: evaluate(policy, contract, make_env, 1, seed))
-    return evaluate(policy, contract, env_source.make, episodes, seed).summary()
+    def film(policy: PolicyFunction, contract: Contract, env_source: EnvSource, path: Path) -> None:
+        record(path, env_source.make, lambda make_env: evaluate(policy, contract, make_env, 1, seed))
 
-
-def _player(source: str, env: str | None, env_args: dict[str, Any]) -> tuple[PolicyFunction, Contract, EnvSource]:
     if not is_address(source) and is_run(Path(source)):
         run = load_run(source, env, env_args)
-        env_source = run.env_source
-        return run.policy, run.policy.contract, env_source
+        if video:
+            played = run.sampled_policy(seed) if sampled else run.policy
+            film(played, played.contract, run.env_source, video)
+        return run.evaluate(episodes, seed, sampled=sampled)
     policy = _load(source)
+    if sampled:
+        raise InputError(f"{source} is an exported policy, which never explores. Name its run, or drop --sampled.")
+    env_source, manifest = _environment_for(policy, source, env, env_args), policy.manifest
+    if video:
+        film(policy.function, policy.contract, env_source, video)
+    copies = env_source.copies_for_evaluation(manifest.get("num_envs", 1))
+    evaluation = evaluate(policy.function, policy.contract, env_source.make, episodes, seed, copies)
+    warn_if_far(Score.stored_in(manifest.get("final_evaluation")), evaluation.returns)
+    return evaluation.summary()
+
+
+def _environment_for(policy: DeployedPolicy, source: str, env: str | None, env_args: dict[str, Any]) -> EnvSource:
     env_source = _environment_of(policy.manifest, env, env_args)
     agent = policy.manifest.get("agent")
     if agent and env_source.spec.members:
@@ -40,7 +59,10 @@ def _player(source: str, env: str | None, env_args: dict[str, Any]) -> tuple[Pol
             f"{source} holds only {agent}, which cannot play alone. Evaluate the team's export or the run."
         )
     check_same_interface(policy.contract.spec, env_source.spec, source, "Name the right one with --env.")
-    return policy.function, policy.contract, env_source
+    trained_with = policy.manifest.get("wrappers", []) if "env" in policy.manifest else None
+    if mismatch := wrapper_mismatch(trained_with, env_source.wrappers):
+        say(f"warning: {mismatch}")
+    return env_source
 
 
 def score_baseline(
@@ -63,6 +85,7 @@ def _load(source: str) -> DeployedPolicy:
         version = find_version(Path(source))
         manifest = Manifest.of_version(version)
         if manifest.formats == ["savedmodel"]:  # the runtime cannot run this, but the exporter's loader can
+            check_version(version, manifest)
             return DeployedPolicy(open_format(version, "savedmodel"), manifest)
     return load_policy(source)
 
@@ -75,8 +98,8 @@ def _environment_of(manifest: dict[str, Any], env: str | None, env_args: dict[st
         if runs_code(recorded):
             raise InputError(
                 f"This policy was trained on {recorded}. An exported file may not choose code to run, so name "
-                f"the environment yourself, as in --env {shlex.quote(recorded)}."
+                f"the environment yourself, as in {env_flag(recorded)}, with the path to any file."
             )
     name = recorded if env is None else env
     recorded_args = env_args_of(manifest) if public_name(str(name)) == recorded else {}
-    return EnvSource(str(name), recorded_args | env_args)
+    return EnvSource(str(name), recorded_args | env_args, with_global_state=False)

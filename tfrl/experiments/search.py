@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from tfrl.config.settings import Settings, by_lower_case, convert_one
+from tfrl.config.values import read_float
 from tfrl.support.errors import InputError, unknown
 
 
@@ -42,7 +43,7 @@ def describe(settings: Mapping[str, Any]) -> str:
 
 def _ends(name: str, span: Any) -> tuple[float, float]:
     try:
-        low, high = (int(end) if end.strip().isdecimal() else float(end) for end in str(span).split(".."))
+        low, high = (int(end) if end.strip().isdecimal() else read_float(end) for end in str(span).split(".."))
         if low < high:
             return low, high
     except ValueError:

@@ -5,9 +5,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tfrl.config import registry
 from tfrl.config.resolution import Config
 from tfrl.envs.source import EnvSource, Factory, name_of, runs_code
 from tfrl.experiments import folder, user_networks
+from tfrl.experiments.origin import wrapper_mismatch
 from tfrl.specs.env import check_same_interface
 from tfrl.support.errors import InputError
 from tfrl.support.text import say
@@ -44,19 +46,28 @@ class StoredRun:
 
     @cached_property
     def env_source(self) -> EnvSource:
-        source = EnvSource(self.config.env if self.env is None else self.env, self._env_args)
+        uses_state = registry.find(self.config.algo).uses_global_state
+        source = EnvSource(self.config.env if self.env is None else self.env, self._env_args, uses_state)
         check_same_interface(self.spec, source.spec, str(self.path), "Use the environment that it was trained on.")
         return source
+
+    def warn_of_other_wrappers(self, source: EnvSource) -> None:
+        if mismatch := wrapper_mismatch(folder.read_wrappers(self.path), source.wrappers):
+            say(f"warning: {mismatch}")
 
     def networks(self) -> dict[str, "Definition"]:
         """The user's own, by their settings' names."""
         return user_networks.read(self.path, self.config.settings)
 
-    def load_weights_into(self, agent: "Agent") -> int:
-        """Loads the run's weights and normalisers into `agent`, and returns the step that they are from."""
+    def load_weights_into(self, agent: "Agent", others: Mapping[str, Any] | None = None) -> int:
+        """Loads the run's weights and normalisers into `agent`, and returns the step that they are from.
+
+        `others` are further groups of variables, which are loaded where the checkpoint has them.
+        """
         from tfrl.training.checkpoints import Checkpoints
 
-        step, _, best = Checkpoints(self.path, self.config.algo).restore(agent.model_state(), prefer_best=True)
+        state = {**agent.model_state(), **(others or {})}
+        step, _, best = Checkpoints(self.path, self.config.algo).restore(state, others or (), prefer_best=True)
         final_step = self.result.get("env_steps")
         if not step or step < (final_step or 0):
             loss = (

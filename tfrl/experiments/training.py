@@ -1,7 +1,6 @@
 """Puts an agent, a driver and the run loop together, for a new run or a resumed one."""
 
 import os
-import pkgutil
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack, closing, nullcontext
 from pathlib import Path
@@ -11,9 +10,10 @@ from tfrl.config import registry
 from tfrl.config.resolution import Config, Request, read_request, request, resolve
 from tfrl.config.settings import NETWORK_SETTINGS
 from tfrl.envs.adapters.wrappers import wrapper_notice
-from tfrl.envs.source import EnvSource, Factory, name_of, runs_code
+from tfrl.envs.source import EnvSource, Factory, env_flag, name_of, runs_code
 from tfrl.experiments import folder, user_networks
 from tfrl.experiments.assembly import assemble, check_replicable, choose_backend
+from tfrl.experiments.final_report import report
 from tfrl.experiments.stored import StoredRun
 from tfrl.specs.env import check_same_interface
 from tfrl.support.errors import InputError, TrainingError
@@ -22,7 +22,6 @@ from tfrl.support.text import resume_command, say, shell_line
 from tfrl.support.user_code import user_traceback
 from tfrl.training.callbacks import Callback
 from tfrl.training.cluster import Cluster
-from tfrl.training.evaluation import FINAL_SEED, evaluate
 
 if TYPE_CHECKING:
     from tfrl.agents.base import Agent
@@ -52,7 +51,8 @@ def start(
     if out is not None and cluster.is_chief:
         folder.check_unused(Path(out))
     with cluster.entered():
-        source = EnvSource(config.env if env is None else env, config.env_args)
+        uses_state = registry.find(config.algo).uses_global_state
+        source = EnvSource(config.env if env is None else env, config.env_args, uses_state)
         return train_new(config, source, parent, out, cluster, networks, callbacks)
 
 
@@ -83,7 +83,7 @@ def _check_chooses_no_code(config_file: Path, asked: Request, has_env_flag: bool
         return
     chosen = {}
     if asked.env and runs_code(asked.env) and not has_env_flag:
-        chosen[asked.env] = shell_line("--env", asked.env)
+        chosen[asked.env] = env_flag(asked.env)
     for setting in NETWORK_SETTINGS:
         if setting not in set_by_flag and isinstance(name := asked.settings.get(setting), str):
             chosen[f"the {setting} {name}"] = shell_line("--set", f"{setting}={name}")
@@ -117,6 +117,7 @@ def train_new(
             if not registry.find(config.algo).family:
                 hint = "Start from a run with the same spaces."
                 check_same_interface(parent.spec, source.spec, str(parent.path), hint, rescaled=True)
+            parent.warn_of_other_wrappers(source)
             parent.load_weights_into(agent)
         agent.prepare()
         path = folder.create(None if out is None else Path(out), config)
@@ -129,7 +130,7 @@ def train_new(
                 if user_models:
                     user_networks.write(path, user_models)
                 loop.save()
-                folder.write_record(path, source.spec, parent.path if parent else None)
+                folder.write_record(path, source.spec, parent.path if parent else None, source.wrappers)
         say(f"Training {config.algo} on {config.env} with the {config.backend} driver, into {path}")
         _finish(path, config, loop, agent, driver, source, past_target=False)
     return path
@@ -156,6 +157,8 @@ def resume(
             if steps != run.config.steps and steps < loop.env_steps:
                 raise InputError(f"--steps is the run's total, and {run.path} has done {loop.env_steps:,}. Raise it.")
             if cluster.is_chief:
+                run.warn_of_other_wrappers(source)
+                folder.write_wrappers(run.path, source.wrappers)
                 config.save(run.path / folder.CONFIG)
                 (run.path / folder.RESULT).unlink(missing_ok=True)
             say(f"Resuming {run.path} from the checkpoint at step {loop.env_steps:,}")
@@ -167,7 +170,7 @@ def _make_loop(
 ) -> "RunLoop":
     from tfrl.training.loop import RunLoop
 
-    return RunLoop(path, config, agent, driver, source.make, callbacks)
+    return RunLoop(path, config, agent, driver, source, callbacks)
 
 
 def _finish(
@@ -181,8 +184,9 @@ def _finish(
     try:
         loop.train(config.steps, past_target)
         driver.finish()
+        driver.close()  # a simulator may have no licences beyond those of training
         if driver.is_chief:
-            _report(path, config, loop, agent, source)
+            report(path, config, loop, agent, source)
     except TrainingError as error:
         raise TrainingError(f"{error} {kept}") from error
     except Exception as error:
@@ -191,22 +195,3 @@ def _finish(
             raise TrainingError(f"Cannot write the run: {error}. {kept} {hint}") from error
         error.add_note(kept)
         raise
-
-
-def _report(path: Path, config: Config, loop: "RunLoop", agent: "Agent", source: EnvSource) -> None:
-    from tfrl.policy.tracing import TracedPolicy
-
-    loop.use_best_model()
-    evaluation = evaluate(
-        TracedPolicy(agent.policy), agent.policy.contract, source.make, config.settings.eval_episodes, FINAL_SEED
-    )
-    result = {"env_steps": loop.env_steps, "steps_per_second": loop.steps_per_second, **evaluation.summary()}
-    if loop.best:
-        result["best_step"] = loop.best.step
-    if source.baselines:
-        from tfrl.training.baselines import compare_with_baselines
-
-        result["baselines"] = compare_with_baselines(source, config.algo, evaluation, path)
-    if report := registry.find(config.algo).report:
-        result |= pkgutil.resolve_name(report)(agent, source, path)
-    folder.write_result(path, result)

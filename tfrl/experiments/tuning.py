@@ -11,7 +11,8 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from tfrl.config.resolution import Config
-from tfrl.config.settings import convert, plain
+from tfrl.config.settings import convert
+from tfrl.config.values import plain
 from tfrl.envs.source import EnvSource
 from tfrl.experiments import folder, groups, search
 from tfrl.experiments.children import Child, config_flags
@@ -40,7 +41,7 @@ def create(path: Path, config: Config, space: Mapping[str, Any]) -> None:
     with FileLock(path / folder.LOCK):
         if not (path / RECORD).exists():
             folder.check_unused(path)
-        elif Config.load(path / folder.CONFIG) == config and _read(path)["space"] == space:
+        elif _is_same(Config.load(path / folder.CONFIG), config) and _read(path)["space"] == space:
             return
         elif not _read(path).get("refused"):
             raise InputError(f"{path} holds another study. Continue that with --resume, or choose another --out.")
@@ -79,7 +80,9 @@ class Study:
         """Writes the best config. Unless others are still at work, trains it and the start on fresh seeds."""
         with self._lock:
             if not (complete := self._trials(self._states.COMPLETE)):
-                raise TrainingError("No trial has reached its end. Run more --trials, or lower the learning rates.")
+                raise TrainingError(
+                    "No trial has reached its end. Run more --trials, or start a study with lower rates."
+                )
             best = max(complete, key=lambda trial: trial.value)
             config = self._config_for(best.user_attrs["settings"])
             config.save(self._path / BEST)
@@ -144,7 +147,7 @@ class Study:
                 if not self._trials(self._states.COMPLETE, self._states.PRUNED, self._states.RUNNING):
                     write_json(self._path / RECORD, self._record | {"refused": True})  # a corrected one may replace it
                 raise
-            outcome = f"dropped ({str(error).splitlines()[-1]})"
+            outcome = f"dropped ({str(error).splitlines()[-1].partition(' The last good checkpoint')[0]})"
         if stop.received and score is None:
             state, outcome = self._states.FAIL, "stopped"
         self._study.tell(trial, score, state)
@@ -190,6 +193,10 @@ class Study:
         episodes, runs = config.settings.eval_episodes, groups.members(path).values()
         scores = [Run(run).evaluate(episodes, _CONFIRMING_SEED)["mean_return"] for run in runs]
         return {"run": str(path), "returns": scores, **summarize(scores)}
+
+
+def _is_same(one: Config, other: Config) -> bool:
+    return plain(one._asdict()) == plain(other._asdict())  # arrays do not compare to one truth
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -64,8 +64,8 @@ def read(run: Path, settings: Settings) -> dict[str, "Definition"]:
         if custom := unknown_classes(architecture):
             raise InputError(
                 f"The {setting} of {run} has the custom layer {custom[0]}, which is not defined here. Import its class "
-                f"before opening the run, or write `{setting}: file.py:name` in the run's config.yaml, with a file "
-                "that defines it."
+                f"before opening the run, or in the run's config.yaml change the setting {setting} to file.py:name, "
+                "with a file that defines it."
             )
     return stored
 

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -17,6 +19,7 @@ from tfrl.tensors.variables import State
 
 Records: TypeAlias = dict[str, Tensors]
 
+_IS_LEFT_OUT = ContextVar("replay_is_left_out", default=False)
 _FLAGS = ("terminated", "alive", "first")
 
 
@@ -44,12 +47,27 @@ class EncodedBatch(NamedTuple):
     learning: tf.Tensor | None = None  # bool [members], where some of a stack must stay as they are
 
 
+@contextmanager
+def without_replay() -> Iterator[None]:
+    """What is made meanwhile keeps its counters and stores nothing, which is enough to explore as training did."""
+    token = _IS_LEFT_OUT.set(True)
+    try:
+        yield
+    finally:
+        _IS_LEFT_OUT.reset(token)
+
+
 def _allocate(arrays: Mapping[str, Mapping[str, TensorInfo]], hint: str) -> Records:
-    check_memory(sum(map(byte_size, arrays.values())), "Replay", hint)
-    return {
-        group: {name: tf.Variable(tf.zeros(*info), trainable=False) for name, info in infos.items()}
-        for group, infos in arrays.items()
-    }
+    is_left_out = _IS_LEFT_OUT.get()
+    check_memory(0 if is_left_out else sum(map(byte_size, arrays.values())), "Replay", hint)
+
+    def variable(info: TensorInfo) -> tf.Variable:
+        return tf.Variable(tf.zeros((0,) if is_left_out else info.shape, info.dtype), trainable=False)
+
+    try:
+        return {group: {name: variable(info) for name, info in infos.items()} for group, infos in arrays.items()}
+    except tf.errors.ResourceExhaustedError as error:  # it lives beside the networks, so on a GPU in that one's memory
+        raise InputError(f"Replay does not fit in the device's memory. {hint} Or train with --device cpu.") from error
 
 
 class Ring:

@@ -73,7 +73,7 @@ class _Inputs(dict[str, Any]):
         if (name := tensor_name("observation", (key,))) in self:
             return self[name]
         if key == ACTION:
-            raise InputError("Only the critic of ddpg or td3 has the input 'action'. Read it in critic_network.")
+            raise InputError(f"Only the critic_network of ddpg or td3 has the input 'action'. Read only {list(self)}.")
         if key == MASK:
             raise InputError(f"A network gets no {MASK}, which tfrl applies to its output. Read only {list(self)}.")
         raise unknown("network input", key, self)
@@ -101,7 +101,7 @@ def _on_flat_features(layer: keras.Layer, inputs: Mapping[str, Any], setting: st
     """A model that was built for the observations alone does not get the action."""
     shape = getattr(layer, "input_shape", None) or (layer.get_build_config() or {}).get("input_shape")
     if shape and not (isinstance(shape, tuple | list) and all(type(size) is int for size in shape[1:]) and shape[1:]):
-        raise InputError(f"The model given as {setting} must have one input. For several, give a function.")
+        raise InputError(f"The model given as {setting} must have one input, of a fixed shape. Or give a function.")
     sizes = {name: math.prod(tensor.shape[1:]) for name, tensor in inputs.items()}
     observed = sum(sizes.values()) - sizes.get(ACTION, 0)
     width = math.prod(shape[1:]) if shape else sum(sizes.values())
@@ -157,8 +157,8 @@ def _rebuilt(model: keras.Layer, setting: str) -> keras.Layer:
             _refuse(layer, setting, "a Lambda holds Python code. Apply keras.ops to the tensor, or subclass Layer")
         if isinstance(layer, keras.layers.Embedding) and _reads_floats(layer):
             raise InputError(
-                f"The Embedding {layer.name!r} of {setting} would read floats: a Discrete observation arrives one-hot. "
-                f"Dense({layer.output_dim}, use_bias=False) on that is the same embedding."
+                f"The Embedding {layer.name!r} of {setting} would read floats: a Box arrives scaled, and a Discrete "
+                f"one-hot. Dense({layer.output_dim}, use_bias=False) on that is the same embedding."
             )
     try:
         with warnings.catch_warnings(action="ignore"):  # of a lambda, which the refusal below names

@@ -39,7 +39,9 @@ class Network(Layer):
         shapes = list(itertools.pairwise(sizes))
         count = math.prod(team_shape) * sum((inputs + 1) * units for inputs, units in shapes)
         # Each float32 weight also has a gradient, two of Adam's moments, and perhaps a target.
-        check_memory(5 * 4 * count, f"A network with layers of {list(sizes)}", "Make hidden smaller.")
+        check_memory(
+            5 * 4 * count, f"A network with layers of {list(sizes)}", "Lower the setting that holds those widths."
+        )
         self.team_shape, self.activation, self.trunk = team_shape, activation, trunk
         self.dense = [StackedDense(team_shape, *shape, f"dense_{depth}") for depth, shape in enumerate(shapes)]
         self.output_shape = (None, *team_shape, sizes[-1])

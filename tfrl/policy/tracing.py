@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tfrl.policy.model import Policy
 from tfrl.specs.spaces import Arrays
-from tfrl.tensors.calls import FastCall
+from tfrl.tensors.calls import fast_call
 from tfrl.tensors.rollout import Tensors
 
 
@@ -26,7 +26,7 @@ class TracedPolicy:
     """From named arrays to named arrays, as every exported format is. It follows the model's present weights."""
 
     def __init__(self, policy: Policy) -> None:
-        self.contract, self._graph = policy.contract, FastCall(as_function(policy))
+        self.contract, self._graph = policy.contract, fast_call(as_function(policy))
 
     def __call__(self, inputs: Arrays) -> Arrays:
         outputs = self._graph(*(np.asarray(inputs[name], info.dtype) for name, info in self.contract.inputs.items()))

@@ -6,8 +6,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from tfrl.runtime.integrity import check_file, file_hash
 from tfrl.runtime.local import LiteRTFile, OnnxFile
-from tfrl.runtime.manifest import FILES, RUNTIMES, Manifest, file_hash, find_version
+from tfrl.runtime.manifest import FILES, RUNTIMES, Manifest, find_version
 from tfrl.runtime.policy import DeployedPolicy, OnInvalid
 from tfrl.support.errors import InputError, unknown
 
@@ -29,6 +30,8 @@ def load_policy(
     `act` does when a row's `valid` is 0. `timeout` (seconds) and `retries` apply to each request to a server.
     """
     if is_address(source):
+        if providers or format:
+            raise InputError(f"{source} runs on the server, which chooses the device. Leave out providers and format.")
         from tfrl.runtime.remote import ServedModel
 
         model = ServedModel(str(source), timeout, retries)
@@ -36,12 +39,19 @@ def load_policy(
     path = Path(source)
     if not path.is_file():
         path = _file_in(find_version(path), format)
-    file = open_file(path, providers)
-    return DeployedPolicy(file, file.manifest(), on_invalid)
+    return DeployedPolicy(*open_checked(path, providers), on_invalid)
 
 
 def is_address(source: object) -> bool:
     return isinstance(source, str) and "://" in source
+
+
+def open_checked(path: Path, providers: Sequence[Any] | None = None) -> tuple[OnnxFile | LiteRTFile, Manifest]:
+    """A finished file and its manifest, unless it has changed since its export."""
+    file = open_file(path, providers)
+    manifest = file.manifest()  # first, since a newer format may have another checksum
+    check_file(path)
+    return file, manifest
 
 
 def open_file(path: Path, providers: Sequence[Any] | None = None) -> OnnxFile | LiteRTFile:
@@ -60,7 +70,7 @@ def _file_in(version: Path, wanted: str | None) -> Path:
     manifest = Manifest.of_version(version)
     present = [name for name in _LOCAL_FORMATS if name in manifest.formats and wanted in (None, name)]
     if not present:
-        needed = wanted or "onnx"
+        needed = " ".join([*manifest.content["formats"], wanted or "onnx"])
         raise InputError(f"{version} has only {', '.join(manifest.formats)}. Export it again with --format {needed}.")
     name = next((name for name in present if find_spec(RUNTIMES[name])), present[0])
     path = version / FILES[name]

@@ -1,5 +1,7 @@
 """ONNX and LiteRT files as policy functions. Each runtime is imported only when its file is opened."""
 
+import base64
+import threading
 import zipfile
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -8,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.runtime.manifest import MANIFEST, Manifest
+from tfrl.runtime.manifest import MANIFEST, TEST_VECTORS, Manifest
 from tfrl.specs.contract import PolicyFunction
-from tfrl.specs.spaces import Arrays, row_count
+from tfrl.specs.spaces import Arrays, joined, row_count, rows_of
 from tfrl.support.errors import InputError, import_extra, unknown
 
-ONNX_MANIFEST_KEY = "tfrl_manifest"
+ONNX_MANIFEST_KEY, ONNX_VECTORS_KEY = "tfrl_manifest", "tfrl_test_vectors"
 
 
 class OnnxFile:
@@ -23,8 +25,8 @@ class OnnxFile:
         except ImportError as error:
             raise InputError("Running an ONNX file needs ONNX Runtime: pip install onnxruntime") from error
         providers = [providers] if isinstance(providers, str) else providers or ["CPUExecutionProvider"]
-        for provider in providers:  # ONNX Runtime itself would only warn, and use the CPU
-            name = provider if isinstance(provider, str) else provider[0]
+        names = [provider if isinstance(provider, str) else provider[0] for provider in providers]
+        for name in names:
             if name not in onnxruntime.get_available_providers():
                 problem = unknown("ONNX Runtime provider", name, onnxruntime.get_available_providers())
                 raise InputError(f"{problem} A GPU's needs another build, such as onnxruntime-gpu.")
@@ -35,6 +37,14 @@ class OnnxFile:
             self.session = onnxruntime.InferenceSession(path, options, providers)
         except Exception as error:  # ONNX Runtime's errors share no base class
             raise InputError(f"ONNX Runtime cannot load {path}: {error} Copy or export the file again.") from error
+        # Where a provider cannot start, or fails later, ONNX Runtime itself only warns, and uses the CPU.
+        if failed := [name for name in names if name not in self.session.get_providers()]:
+            raise InputError(
+                f"ONNX Runtime could not start {failed[0]}, and would run {path} on "
+                f"{', '.join(self.session.get_providers())}. Install the drivers and libraries that its message above "
+                "names, or leave that provider out."
+            )
+        self.session.disable_fallback()
         self._path = path
         self._outputs = [output.name for output in self.session.get_outputs()]
 
@@ -57,6 +67,10 @@ class OnnxFile:
             raise InputError(f"{self._path} carries no tfrl manifest. Load a file that tfrl exported.")
         return Manifest(stored[ONNX_MANIFEST_KEY], self._path)
 
+    def test_vectors(self) -> bytes:
+        """The attached .npz archive. Empty in a file of manifest format 1."""
+        return base64.b64decode(self.session.get_modelmeta().custom_metadata_map.get(ONNX_VECTORS_KEY, ""))
+
 
 class LiteRTFile:
     def __init__(self, path: Path) -> None:
@@ -65,29 +79,29 @@ class LiteRTFile:
         # The default XNNPACK delegate prints a banner and is re-planned at each change of batch size.
         resolver = litert.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
         try:
-            self._interpreter = litert.Interpreter(
-                model_content=path.read_bytes(), experimental_op_resolver_type=resolver
-            )
-            runner = self._interpreter.get_signature_runner()
+            make = partial(litert.Interpreter, model_content=path.read_bytes(), experimental_op_resolver_type=resolver)
+            # An interpreter refuses to run while anything, such as a debugger's frame, holds a runner of its own.
+            self._interpreter, runner = make(), make().get_signature_runner()
         except (OSError, ValueError, RuntimeError) as error:
             raise InputError(f"LiteRT cannot load {path}: {error}. Copy or export the file again.") from error
         self._inputs, self._outputs = (
             {name: detail["index"] for name, detail in details.items()}
             for details in (runner.get_input_details(), runner.get_output_details())
         )
-        self._batch = 0
+        self._batch, self._lock = 0, threading.Lock()
 
     def __call__(self, inputs: Arrays) -> Arrays:
         batch = row_count(inputs)
-        if batch != self._batch:
+        with self._lock:  # the interpreter has one set of buffers
+            if batch != self._batch:
+                for name, index in self._inputs.items():
+                    self._interpreter.resize_tensor_input(index, inputs[name].shape, strict=True)
+                self._interpreter.allocate_tensors()
+                self._batch = batch
             for name, index in self._inputs.items():
-                self._interpreter.resize_tensor_input(index, inputs[name].shape, strict=True)
-            self._interpreter.allocate_tensors()
-            self._batch = batch
-        for name, index in self._inputs.items():
-            self._interpreter.set_tensor(index, inputs[name])
-        self._interpreter.invoke()
-        return {name: self._interpreter.get_tensor(index) for name, index in self._outputs.items()}
+                self._interpreter.set_tensor(index, inputs[name])
+            self._interpreter.invoke()
+            return {name: self._interpreter.get_tensor(index) for name, index in self._outputs.items()}
 
     def manifest(self) -> Manifest:
         try:
@@ -95,6 +109,11 @@ class LiteRTFile:
                 return Manifest(attachments.read(MANIFEST), self._path)
         except (zipfile.BadZipFile, KeyError) as error:
             raise InputError(f"{self._path} carries no tfrl manifest. Load a file that tfrl exported.") from error
+
+    def test_vectors(self) -> bytes:
+        """The attached .npz archive. Empty in a file of manifest format 1."""
+        with zipfile.ZipFile(self._path) as attachments:
+            return attachments.read(TEST_VECTORS) if TEST_VECTORS in attachments.namelist() else b""
 
 
 def in_batches_of(size: int | None, function: PolicyFunction) -> PolicyFunction:
@@ -105,7 +124,6 @@ def in_batches_of(size: int | None, function: PolicyFunction) -> PolicyFunction:
     def call(inputs: Arrays) -> Arrays:
         rows = row_count(inputs)
         chunks = np.minimum(np.arange(rows + -rows % size), rows - 1).reshape(-1, size)  # the last row pads
-        results = [function({name: values[chunk] for name, values in inputs.items()}) for chunk in chunks]
-        return {name: np.concatenate([result[name] for result in results])[:rows] for name in results[0]}
+        return rows_of(joined([function(rows_of(inputs, chunk)) for chunk in chunks]), slice(rows))
 
     return call

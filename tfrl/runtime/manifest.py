@@ -1,9 +1,6 @@
 """The manifest, and the layout of a model folder."""
 
-import hashlib
-import json
 import math
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,8 +8,9 @@ from typing import Any
 from tfrl.specs.contract import Contract
 from tfrl.support.errors import InputError
 from tfrl.support.files import levels, parse_versioned_json, read_bytes
+from tfrl.support.text import shell_line
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 TEST_VECTORS = "test_vectors.npz"
 FILES = {"onnx": "model.onnx", "savedmodel": "saved_model.pb", "litert": "model.tflite"}
@@ -89,20 +87,6 @@ def describe(contract: Contract, batch_size: int | None, origin: Mapping[str, An
     }
 
 
-def describe_env(name: str, args: Mapping[str, Any]) -> dict[str, Any]:
-    """JSON has no infinity or NaN, so such arguments are stored as their names."""
-    return {"env": name, "env_args": json.loads(json.dumps(args), parse_constant=str)}
-
-
-def env_args_of(manifest: Mapping[str, Any]) -> dict[str, Any]:
-    return json.loads(re.sub(r'(?<!\\)"(-?Infinity|NaN)"(?!:)', r"\1", json.dumps(manifest.get("env_args", {}))))
-
-
-def file_hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 def versions(model_folder: Path) -> dict[int, Path]:
     """Everything that TF Serving would take for a version, oldest first."""
     entries = model_folder.iterdir() if model_folder.is_dir() else ()
@@ -120,5 +104,8 @@ def find_version(path: Path) -> Path:
     if path.is_file():
         raise InputError(f"{path} is a single file. This needs a whole version: name its folder.")
     if (path / "run.json").is_file():
-        raise InputError(f"{path} is a run, not an exported policy. Export it first: python -m tfrl.export {path}")
+        command = shell_line("python", "-m", "tfrl.export", path)
+        raise InputError(f"{path} is a run, not an exported policy. Export it first: {command}")
+    for run in sorted(path.glob("*/run.json"))[:1]:
+        raise InputError(f"{path} is a folder of runs. Name one to evaluate or export, such as {run.parent}.")
     raise InputError(f"{path} is not an exported policy. Name a folder that holds {MANIFEST} or numbered versions.")

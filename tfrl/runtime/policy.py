@@ -1,9 +1,10 @@
 """`act` and `reset` over any policy function: takes observations as they come, and carries the state."""
 
+import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
@@ -16,10 +17,21 @@ from tfrl.specs.spaces import Arrays, row_count
 from tfrl.support.errors import InputError, unknown
 
 OnInvalid = Literal["warn", "raise", "ignore"]
+_ONE_EPISODE = "This policy has state, so threads cannot share it. Call load_policy in each thread."
 
 
 class InvalidInputWarning(RuntimeWarning):
     """A row's input was not finite, or nothing was legal, so its action is the fallback."""
+
+
+class _Answer(NamedTuple):
+    """What one `act` got from the policy."""
+
+    outputs: Arrays
+    batched: bool
+
+    def as_asked(self, values: np.ndarray) -> Any:
+        return values if self.batched else values[0]
 
 
 class _BoundRow:
@@ -33,8 +45,9 @@ class _BoundRow:
         self.observation, self.valid = self._inputs["observation"][0, ...], self.outputs[VALID]
         self.shape = self.observation.shape
         self.run: Any = file.bind(self._inputs, self.outputs)
+        self.answer = _Answer(self.outputs, batched=False)
         action, leaf = self.outputs["action"][0, ...], contract.spec.action_leaves["action"]
-        self.action = action.item if leaf.discrete and not leaf.shape else partial(action.astype, leaf.dtype)
+        self.action = action.item if leaf.discrete and not leaf.shape else partial(leaf.cast, action)
 
     @staticmethod
     def of(function: PolicyFunction, manifest: Manifest) -> "_BoundRow | None":
@@ -46,8 +59,16 @@ class _BoundRow:
         return row if row.run and row.observation.dtype == np.float32 else None
 
 
+class _PerThread(threading.local):
+    """Python runs `__init__` again in each thread that uses this."""
+
+    def __init__(self, function: PolicyFunction, manifest: Manifest) -> None:
+        self.row = _BoundRow.of(function, manifest)
+        self.answer: _Answer | None = None
+
+
 class DeployedPolicy:
-    """What `tfrl.load_policy` returns. Use one for each thread."""
+    """What `tfrl.load_policy` returns. Threads may share it unless it has state, which is one caller's episode."""
 
     def __init__(
         self,
@@ -64,18 +85,20 @@ class DeployedPolicy:
         self._spec = manifest.contract.spec
         self._on_invalid, self._on_reset = on_invalid, on_reset
         self._state: np.ndarray | None = None
-        self._outputs: Arrays = {}
-        self._batched = False
-        self._row = _BoundRow.of(function, manifest)
+        self._state_lock = threading.Lock()
+        self._state_thread: int | None = None  # the one that last moved the state
+        self._thread = _PerThread(function, manifest)
+        self._newest: _Answer | None = None  # of any thread
 
     def act(self, observation: Any, action_mask: Any = None) -> Any:
         """The action for one observation, or actions for a batch. A team also takes and gives dicts by agent name."""
-        row = self._row
+        thread = self._thread
+        row = thread.row
         is_floats = type(observation) is np.ndarray and observation.dtype.kind == "f"
         if row and is_floats and observation.shape == row.shape and action_mask is None:
             row.observation[...] = observation
             row.run()
-            self._outputs, self._batched = row.outputs, False
+            self._newest = thread.answer = row.answer
             if not row.valid.item():
                 self._report_invalid(row.valid == 0, stacklevel=3)
             return row.action()
@@ -102,31 +125,45 @@ class DeployedPolicy:
         if streams is None:
             self._state = None
             self._on_reset()
-        elif self._state is not None and np.size(streams):
-            try:
-                self._state[np.asarray(streams)] = 0
-            except IndexError as error:
-                raise InputError(f"Cannot reset streams {streams} of a batch of {len(self._state)}: {error}") from error
+        elif self.contract.state_size and np.size(streams):
+            chosen = np.asarray(streams)
+            if chosen.dtype.kind != "b" and np.isin(chosen, (0, 1)).all() and len(np.unique(chosen)) < chosen.size:
+                raise InputError(
+                    f"reset() reads the numbers {chosen.tolist()} as indices of streams, but they look like a mask. "
+                    "Give a mask as booleans, as in reset(np.asarray(dones, bool))."
+                )
+            if self._state is not None:
+                try:
+                    self._state[chosen] = 0
+                except IndexError as error:
+                    raise InputError(
+                        f"Cannot reset streams {streams} of a batch of {len(self._state)}. Give indices below that "
+                        "size, or a boolean for each stream."
+                    ) from error
 
     @property
     def valid(self) -> Any:
-        """Whether the last `act` had usable input: a bool, or one for each row and agent."""
-        return self._latest(self._outputs[VALID] != 0) if self._outputs else None
+        """Whether this thread's last `act` had usable input: a bool, or one for each row and agent."""
+        return answer.as_asked(answer.outputs[VALID] != 0) if (answer := self._answer) else None
 
     @property
     def scores(self) -> np.ndarray | None:
-        """The logits or Q-values behind the last discrete action."""
-        return self._latest(self._outputs[SCORES].copy()) if SCORES in self._outputs else None
+        """The logits or Q-values behind this thread's last discrete action."""
+        answer = self._answer
+        return answer.as_asked(answer.outputs[SCORES].copy()) if answer and SCORES in answer.outputs else None
 
     @property
     def state(self) -> dict[str, np.ndarray]:
         """The named slices of the carried state. Empty before an episode's first `act`."""
-        if self._state is None:
+        if self._state is None or self._newest is None:
             return {}
-        return {name: self._latest(self._state[..., part].copy()) for name, part in self.contract.state_slices.items()}
+        slices = self.contract.state_slices
+        return {name: self._newest.as_asked(self._state[..., part].copy()) for name, part in slices.items()}
 
-    def _latest(self, values: np.ndarray) -> Any:
-        return values if self._batched else values[0]
+    @property
+    def _answer(self) -> _Answer | None:
+        """A thread that leaves its calls to a pool has none of its own."""
+        return self._thread.answer or self._newest
 
     def _is_by_agent(self, observation: Any) -> bool:
         if not self._spec.members or not isinstance(observation, Mapping) or MASK in observation:
@@ -137,27 +174,40 @@ class DeployedPolicy:
         """Runs the policy. Agents that are not `present` keep their state, and raise no alarm."""
         if not batched:
             inputs = {name: values[None] for name, values in inputs.items()}
-        if STATE in self.contract.inputs:
-            inputs[STATE] = self._state_for(row_count(inputs))
-        outputs = self._outputs = self.function(inputs)
-        self._batched = batched
+        if STATE not in self.contract.inputs:
+            outputs = self._call(inputs, batched, present)
+        elif self._state_lock.acquire(blocking=False):
+            try:
+                state = self._state_for(row_count(inputs))
+                outputs = self._call(inputs | {STATE: state}, batched, present)
+                self._state = np.where(True if present is None else present[..., None], outputs[NEXT_STATE], state)
+            finally:
+                self._state_lock.release()
+        else:
+            raise InputError(f"Two threads are calling act() at once. {_ONE_EPISODE}")
+        return outputs if batched else {name: outputs[name][0, ...] for name in self._spec.action_leaves}
+
+    def _call(self, inputs: Arrays, batched: bool, present: np.ndarray | None) -> Arrays:
+        outputs = self.function(inputs)
+        self._newest = self._thread.answer = _Answer(outputs, batched)
         usable = outputs[VALID] if present is None else outputs[VALID][present]
         if np.count_nonzero(usable) < usable.size:
             self._report_invalid(outputs[VALID] == 0 if present is None else (outputs[VALID] == 0) & present)
-        if STATE in inputs:
-            self._state = np.where(True if present is None else present[..., None], outputs[NEXT_STATE], inputs[STATE])
-        return outputs if batched else {name: outputs[name][0, ...] for name in self._spec.action_leaves}
+        return outputs
 
     def _state_for(self, rows: int) -> np.ndarray:
+        earlier_thread, self._state_thread = self._state_thread, threading.get_ident()
         if self._state is None:
             return np.zeros((rows, *self.contract.inputs[STATE].shape), np.float32)
+        if earlier_thread != self._state_thread:  # right if a pool runs one episode, so not an error
+            warnings.warn(f"This call goes on from another thread's state. {_ONE_EPISODE}", RuntimeWarning, 4)
         if len(self._state) != rows:
             raise InputError(
                 f"The policy holds state for {len(self._state)} streams but got {rows}. Call reset() first."
             )
         return self._state
 
-    def _report_invalid(self, invalid: np.ndarray, stacklevel: int = 4) -> None:
+    def _report_invalid(self, invalid: np.ndarray, stacklevel: int = 5) -> None:
         rows = sorted(set(np.nonzero(invalid)[0].tolist()))
         cause = f"The input was not finite, lay outside its space or left no action legal (rows {rows})"
         if self._on_invalid == "raise":

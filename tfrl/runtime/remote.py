@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -12,10 +13,11 @@ from tfrl.runtime.transports import Address, Grpc, Rest, Signatures, Unavailable
 from tfrl.specs import spaces
 from tfrl.specs.contract import SCORES, STATE, VALID, Contract
 from tfrl.specs.env import MASK, EnvSpec, TensorInfo
-from tfrl.specs.spaces import Arrays, Space
+from tfrl.specs.spaces import Arrays, Space, joined, row_count, rows_of
 from tfrl.support.errors import InputError, ServerError
 
 _Result = TypeVar("_Result")
+MOST_ROWS_IN_REQUEST = 1024  # the max_batch_size that `tfrl serving-config` writes; the server refuses more
 
 
 class ServedModel:
@@ -33,11 +35,13 @@ class ServedModel:
         if STATE in inputs and self._pinned is None:
             self._pinned = self._attempt(self._transport.metadata)[0]
 
-        def predict() -> Arrays:
-            outputs = self._transport.predict(POLICY_SIGNATURE, inputs, self._pinned)
+        def predict(rows: slice) -> Arrays:
+            outputs = self._transport.predict(POLICY_SIGNATURE, rows_of(inputs, rows), self._pinned)
             return {name: outputs[name].astype(info.dtype) for name, info in self.manifest.contract.outputs.items()}
 
-        return self._attempt(predict)
+        size = self.manifest.batch_size or MOST_ROWS_IN_REQUEST
+        starts = range(0, row_count(inputs), size)
+        return joined([self._attempt(partial(predict, slice(start, start + size))) for start in starts])
 
     def release_version(self) -> None:
         self._pinned = None
@@ -51,11 +55,11 @@ class ServedModel:
             except Unavailable as error:
                 failures += 1
                 if failures > self._retries:
-                    hint = "Check the address, and that the server is running."
+                    hint = "Check the address and the server. If it is only busy, raise timeout or retries."
                     raise ServerError(f"{self._url} failed {failures} time(s); last: {error}. {hint}") from error
                 time.sleep(min(0.1 * 2 ** (failures - 1), 2))
             except ServerError as error:
-                pinned = f" This episode began on version {self._pinned}; reset() moves on." if self._pinned else ""
+                pinned = f" (This episode began on version {self._pinned}; reset() moves on.)" if self._pinned else ""
                 raise ServerError(f"{self._url} answered {error}{pinned}") from error
             except (KeyError, IndexError, TypeError, ValueError) as error:
                 raise ServerError(f"{self._url} did not answer as a served tfrl policy does: {error!r}.") from error

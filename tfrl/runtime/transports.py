@@ -3,6 +3,7 @@
 import http.client
 import json
 import re
+import threading
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple, TypeAlias
 from urllib.parse import quote, unquote, urlsplit
@@ -68,7 +69,7 @@ class Rest(Transport):
     def __init__(self, address: Address, timeout: float) -> None:
         super().__init__(address, timeout)
         kind = http.client.HTTPSConnection if address.scheme == "https" else http.client.HTTPConnection
-        self._connection = kind(address.host, timeout=timeout)
+        self._connection, self._lock = kind(address.host, timeout=timeout), threading.Lock()
 
     def metadata(self) -> tuple[int, Signatures]:
         def info(tensor: dict[str, Any]) -> TensorInfo:
@@ -96,13 +97,14 @@ class Rest(Transport):
         return f"{address.prefix}/v1/models/{quote(address.name)}{choice}"
 
     def _request(self, path: str, body: bytes | None) -> Any:
-        try:
-            self._connection.request("POST" if body else "GET", path, body, {"Content-Type": "application/json"})
-            response = self._connection.getresponse()
-            text = response.read().decode(errors="replace")
-        except (OSError, http.client.HTTPException) as error:
-            self._connection.close()  # the next request opens a new one
-            raise Unavailable(str(error) or type(error).__name__) from error
+        with self._lock:  # a connection carries one request at a time
+            try:
+                self._connection.request("POST" if body else "GET", path, body, {"Content-Type": "application/json"})
+                response = self._connection.getresponse()
+                text = response.read().decode(errors="replace")
+            except (OSError, http.client.HTTPException) as error:
+                self._connection.close()  # the next request opens a new one
+                raise Unavailable(str(error) or type(error).__name__) from error
         if response.status == 200:
             return json.loads(text)
         try:

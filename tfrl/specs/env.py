@@ -147,6 +147,7 @@ def _as_array(name: str, value: Any, dtype: str) -> np.ndarray:
     if given.dtype.kind not in "biuf" or (dtype != "float32" and not np.array_equal(array, given)):
         misfit = given[array != given] if given.dtype.kind in "biuf" else given.ravel()
         hint = "Give whole numbers within that type's range, or declare a float32 Box"
+        hint = hint if given.dtype.kind in "biuf" else "Replace None or text by a number"
         raise InputError(f"{name} must hold numbers that fit {dtype}, but got {misfit[:3].tolist()}. {hint}.")
     return array
 
@@ -159,7 +160,7 @@ def with_shape(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray | None:
 def _as_action(array: np.ndarray, leaf: Leaf) -> Any:
     if leaf.discrete and not array.ndim:
         return int(array)
-    return np.array(array, leaf.dtype)  # a copy, since environments may write to their action
+    return leaf.cast(array)  # a copy, since environments may write to their action
 
 
 def check_sizes(spec: EnvSpec) -> None:
@@ -170,7 +171,7 @@ def check_sizes(spec: EnvSpec) -> None:
         if leaf.discrete and (values := (leaf.high - leaf.low + 1).sum()) > MOST_DISCRETE_VALUES:
             raise InputError(
                 f"{name} has {values:,.0f} discrete values, and the limit is {MOST_DISCRETE_VALUES:,}. Split it into "
-                "a MultiDiscrete, or use a Box if it is a quantity."
+                "several smaller ones, or use a Box if it is a quantity."
             )
 
 

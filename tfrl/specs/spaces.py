@@ -30,6 +30,11 @@ class Leaf:
     def shape(self) -> tuple[int, ...]:
         return self.low.shape
 
+    def cast(self, values: np.ndarray) -> np.ndarray:
+        """A copy in the environment's type. Bounds of float64 may be so close that no float32 lies between them."""
+        values = np.array(values, self.dtype)
+        return values.clip(self.low, self.high, out=values) if self.dtype == np.float64 else values
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Leaf) and to_json(self) == to_json(other)
 
@@ -48,6 +53,14 @@ def discrete(count: ArrayLike, start: ArrayLike = 0, dtype: DTypeLike = np.int64
 
 def row_count(batch: Arrays) -> int:
     return len(next(iter(batch.values())))
+
+
+def rows_of(batch: Arrays, index: slice | np.ndarray) -> Arrays:
+    return {name: values[index] for name, values in batch.items()}
+
+
+def joined(batches: list[Arrays]) -> Arrays:
+    return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
 
 
 @cache

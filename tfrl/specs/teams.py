@@ -21,7 +21,7 @@ def _stack_leaves(name: str, leaves: list[Leaf]) -> Leaf:
     first = leaves[0]
     alike = all((leaf.discrete, len(leaf.shape)) == (first.discrete, len(first.shape)) for leaf in leaves)
     if not alike or (first.discrete and any(leaf.shape != first.shape for leaf in leaves)):
-        raise InputError(f"The agents' {name} spaces are of different kinds. Wrap them so that only sizes differ.")
+        raise InputError(f"The agents' {name} spaces are of different kinds or shapes. Wrap them to be alike.")
     shape = (len(leaves), *map(max, zip(*(leaf.shape for leaf in leaves), strict=True)))
     low, high = np.zeros(shape), np.zeros(shape)
     for index, leaf in enumerate(leaves):
@@ -82,6 +82,12 @@ def join_inputs(team: EnvSpec, inputs: Mapping[str, Arrays], batch: tuple[int, .
     return joined
 
 
+def member_inputs(team: EnvSpec, inputs: Arrays, agent: str) -> Arrays:
+    """One member's share of a batch of the team's inputs, in its own sizes."""
+    row: tuple[Any, ...] = (slice(None), member_index(team, agent))
+    return {name: inputs[name][(*row, *corner(info.shape))] for name, info in team.members[agent].policy_inputs.items()}
+
+
 def member_action(team: EnvSpec, outputs: Mapping[str, np.ndarray], agent: str, batch: tuple[int, ...] = ()) -> Any:
     """One member's action, in its own structure and size, from the team's named arrays."""
     member, row = team.members[agent], (*corner(batch), member_index(team, agent))
@@ -98,9 +104,7 @@ def substitute(
     joint = Contract(contract.spec, {"team": width, "member": member_contract.state_size})
 
     def play(inputs: Arrays) -> Arrays:
-        own = {
-            name: inputs[name][(*row, *corner(info.shape))] for name, info in member_contract.spec.policy_inputs.items()
-        }
+        own = member_inputs(contract.spec, inputs, agent)
         if joint.state_size:
             own[STATE], inputs = inputs[STATE][row][:, width:], inputs | {STATE: inputs[STATE][..., :width]}
         outputs = {name: np.array(value) for name, value in team(inputs).items()}

@@ -42,14 +42,14 @@ class Interrupted(KeyboardInterrupt):
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
-    """The error for a name that does not exist, with the nearest one that does."""
+    """The error for a name that does not exist, with one that does if that is close, or all if they are few."""
     by_lower_case = {option.lower(): option for option in sorted(known)}
-    message = f"Unknown {kind} {name!r}."
-    for nearest in difflib.get_close_matches(
-        unicodedata.normalize("NFKC", str(name)).lower(), by_lower_case, n=1, cutoff=0
-    ):
+    message, asked = f"Unknown {kind} {name!r}.", unicodedata.normalize("NFKC", str(name)).lower()
+    close = difflib.get_close_matches(asked, by_lower_case, n=1, cutoff=0.65)
+    longer = [option for option in by_lower_case if len(asked) > 2 and asked in option]
+    for nearest in close or sorted(longer, key=len)[:1]:
         message += f" Did you mean {by_lower_case[nearest]!r}?"
-    if 1 < len(by_lower_case) <= 12:
+    if 0 < len(by_lower_case) <= 12:
         message += f" Choose from: {', '.join(by_lower_case.values())}."
     return InputError(message)
 
@@ -69,7 +69,11 @@ def import_extra(module: str, what: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise missing_extra(what, extra) from error
+        if isinstance(error, ModuleNotFoundError):
+            raise missing_extra(what, extra) from error
+        raise InputError(
+            f"{what} needs {module}, which is installed but fails to load: {gist(error)}. Repair that installation."
+        ) from error
 
 
 def check_format_version(found: object, supported: int, path: object) -> None:
@@ -81,8 +85,8 @@ def check_format_version(found: object, supported: int, path: object) -> None:
 
 def diverged(field: str, step: int) -> TrainingError:
     return TrainingError(
-        f"{_DIVERGED} {field} is not finite at step {step}. Lower learning_rate, or normalise the observations and "
-        "rewards."
+        f"{_DIVERGED} {field} is not finite at step {step}. Train again with a lower learning_rate (and any other "
+        "rate that is set), and with any normalisation that you turned off."
     )
 
 

@@ -40,9 +40,14 @@ def importable_name(code: object) -> str | None:
 
 def not_installed(what: str, module: str, error: Exception, is_missing: bool) -> InputError:
     for package, extra in EXTRA_OF_PACKAGE.items():
-        if package in module.replace(":", ".").split(".") and is_missing:
+        if package in module.replace(":", ".").split(".") and is_missing and _lacks(package):
             return missing_extra(what, extra)
     return InputError(f"Cannot load {what}: {error}")
+
+
+def _lacks(package: str) -> bool:
+    """An extra cures nothing if its package is there, and only a module within it is misspelt."""
+    return not importlib.util.find_spec("Box2D" if package == "box2d" else package)
 
 
 @calls_user_code
@@ -65,7 +70,8 @@ def import_location(location: str) -> ModuleType:
         try:
             return importlib.import_module(location)
         except ModuleNotFoundError as error:
-            advice = ModuleNotFoundError(f"{error}. Install it, or name a file, as in path/to/file.py:NAME.")
+            is_named = f"{location}.".startswith(f"{error.name}.")  # and not one that it imports
+            advice = ModuleNotFoundError(f"{error}. Install it{', or name a file, as in my/file.py:NAME' * is_named}.")
             raise not_installed(location, error.name or "", advice, is_missing=True) from error
 
 

@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+import time
 from collections.abc import Sequence
 from functools import cache
 
@@ -9,6 +10,20 @@ from functools import cache
 def say(message: str) -> None:
     """Tells the user something on standard error, which leaves standard output to results."""
     print(message, file=sys.stderr, flush=True)
+
+
+class Reminder:
+    """Paces the lines that show that slow work is still going on."""
+
+    seconds = 8.0
+
+    def __init__(self) -> None:
+        self._since = time.monotonic()
+
+    def is_due(self) -> bool:
+        if is_due := time.monotonic() - self._since > self.seconds:
+            self._since = time.monotonic()
+        return is_due
 
 
 def shell_line(*words: object) -> str:

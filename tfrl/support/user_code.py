@@ -15,7 +15,7 @@ from tfrl.support.errors import InputError, TrainingError
 from tfrl.support.text import say
 
 TIMEOUT_VARIABLE = "TFRL_ENV_TIMEOUT"
-_DEFAULT_SECONDS, _NOTICE_SECONDS, _GRACE_SECONDS = 600.0, 30.0, 5.0
+_DEFAULT_SECONDS, _NOTICE_SECONDS, _GRACE_SECONDS = 600.0, 15.0, 5.0
 _CALLERS: set[CodeType] = set()
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -62,17 +62,17 @@ def watchdog() -> Iterator[None]:
     def watch() -> None:
         watched, since, noticed = None, 0.0, False
         while not finished.wait(min(1.0, limit / 4)):
-            innermost = sys._current_frames()[main]
-            if (call := _environment_call(innermost)) is not watched or call is None:
+            call, place = _whereabouts(main)
+            if call is not watched or call is None:
                 watched, since, noticed = call, time.monotonic(), False
             elif time.monotonic() - since > limit + _GRACE_SECONDS:  # compiled code lets no handler run
-                say(f"error: {timed_out(_place(innermost))}")
+                say(f"error: {timed_out(place)}")
                 os._exit(TrainingError.exit_status)
             elif time.monotonic() - since > limit:
                 signal.pthread_kill(main, signal.SIGUSR2)
             elif time.monotonic() - since > _NOTICE_SECONDS and not noticed:
                 noticed = True
-                say(f"Still waiting for the environment, {_place(innermost)}")
+                say(f"Still waiting for the environment, {place}")
 
     def give_up(_: int, frame: FrameType | None) -> None:
         if frame and _environment_call(frame):
@@ -86,6 +86,12 @@ def watchdog() -> Iterator[None]:
         finished.set()
         thread.join()
         signal.signal(signal.SIGUSR2, earlier)
+
+
+def _whereabouts(thread: int) -> tuple[FrameType | None, str]:
+    """The thread's call to an environment, and its place. Keeping its innermost frame would keep that one's objects."""
+    innermost = sys._current_frames()[thread]
+    return _environment_call(innermost), _place(innermost)
 
 
 def _environment_call(frame: FrameType | None) -> FrameType | None:

@@ -1,14 +1,18 @@
 """Compiling functions, and calling them from a Python loop at a quarter of the usual cost."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
+from functools import cache
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
-from tensorflow.python.eager import context, execute
-from tensorflow.python.framework import ops
 
 from tfrl.tensors.kernels import has_gpu
+
+with suppress(ImportError):  # `_has_private_api` then says no
+    from tensorflow.python.eager import context, execute
+    from tensorflow.python.framework import ops
 
 _INLINE = "SINGLE_THREADED_EXECUTOR"
 _HOST = None  # as a device, this leaves a tensor where it is; an empty name would cost a copy
@@ -18,13 +22,29 @@ def compiled(function: Callable[..., Any], with_xla: bool = True) -> Any:
     return tf.function(function, jit_compile=with_xla or None, autograph=False)
 
 
-class FastCall:
+def fast_call(function: Any, is_small: bool = True) -> Callable[..., Any]:
+    """A `_FastCall`, or where TensorFlow has changed the private functions behind it, the ordinary call."""
+    if _has_private_api():
+        return _FastCall(function, is_small)
+    return lambda *arguments: function(*tf.nest.map_structure(tf.convert_to_tensor, arguments))
+
+
+@cache
+def _has_private_api() -> bool:
+    try:
+        with tf.init_scope():
+            return bool(_FastCall(compiled(tf.negative, with_xla=False), True)(np.float32(2)) == -2)
+    except Exception:  # there is no telling how it would break
+        return False
+
+
+class _FastCall:
     """Calls a `tf.function` without matching its arguments to a trace each time, which is most of a small call.
 
     The arguments must keep the structure, the types and, without an input signature, the shapes of the first call's.
     """
 
-    def __init__(self, function: Any, is_small: bool = True) -> None:
+    def __init__(self, function: Any, is_small: bool) -> None:
         """A small function runs in the caller's thread, since waking another would cost more than its work."""
         self._function, self._is_small = function, is_small
         self._traced: Any = None

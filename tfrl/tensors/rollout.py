@@ -12,6 +12,7 @@ class TimeStep(NamedTuple):
 
     inputs: Tensors  # `EnvSpec.training_inputs`: raw observations, the mask, and a team's `alive` and global state
     first: tf.Tensor  # bool: this step starts an episode
+    is_evaluation: bool = False  # the rows are a sampled evaluation's, and not training's own copies
 
 
 class Rollout(NamedTuple):

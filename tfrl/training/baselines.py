@@ -11,7 +11,7 @@ import numpy as np
 from tfrl.envs.compiled import CompiledEnv, episode_key
 from tfrl.envs.host import HostEnv
 from tfrl.envs.source import EnvSource
-from tfrl.support.text import say, table
+from tfrl.support.text import Reminder, say, table
 from tfrl.training.evaluation import FINAL_SEED, Evaluation, episode_seeds
 
 
@@ -20,7 +20,12 @@ def evaluate_baseline(env: CompiledEnv | EnvSource, name: str, episodes: int, se
         play = _compiled_player(env.compiled, name) if env.compiled else partial(play_baseline, env.make, name)
     else:
         play = _compiled_player(env, name)
-    returns, metrics = zip(*map(play, episode_seeds(seed, episodes)), strict=True)
+    played, reminder = [], Reminder()
+    for episode_seed in episode_seeds(seed, episodes):
+        played.append(play(episode_seed))
+        if reminder.is_due():
+            say(f"Playing {name}: {len(played)} of {episodes} episodes done")
+    returns, metrics = zip(*played, strict=True)
     means = {name: float(np.mean([float(one[name]) for one in metrics])) for name in metrics[0]}
     return Evaluation(np.array([float(total) for total in returns]), means, capped=0)
 

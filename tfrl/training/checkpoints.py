@@ -4,7 +4,7 @@ import zipfile
 import zlib
 from collections.abc import Collection
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -59,17 +59,16 @@ class Checkpoints:
         return sorted(found, key=lambda path: int(path.stem), reverse=True)
 
     def save(self, step: int, state: State, loop_state: bytes, best: Best | None = None) -> Path:
-        arrays = snapshot(state)
-        for name, array in arrays.items():
-            if not np.isfinite(array).all():
-                raise diverged(_group(name), step)
+        extras = {"format_version": np.array(FORMAT_VERSION), "loop": np.frombuffer(loop_state, np.uint8)}
         if best:
             copy = best.arrays | {"step": np.array(best.step), "mean_return": np.array(best.mean_return)}
-            arrays |= {f"{_BEST}/{name}": array for name, array in copy.items()}
+            extras |= {f"{_BEST}/{name}": array for name, array in copy.items()}
         self._folder.mkdir(exist_ok=True)
-        with atomic_file(self._folder / f"{step}.npz") as file:
-            header = {"format_version": np.array(FORMAT_VERSION), "loop": np.frombuffer(loop_state, np.uint8)}
-            np.savez(file, allow_pickle=False, **header, **arrays)
+        with atomic_file(self._folder / f"{step}.npz") as file, zipfile.ZipFile(file, "w") as archive:
+            for name, array in extras.items():
+                _add(archive, name, array)
+            for name, variable in named_variables(state).items():  # one at a time, since replay may fill the memory
+                _add(archive, name, _finite(np.asarray(variable.numpy()), name, step))
         # A later step than this one is a damaged file that the resume passed over.
         kept = [path for path in self.paths() if int(path.stem) <= step][:_KEPT]
         for path in {*self.paths(), *self._folder.glob(".*.partial")} - set(kept):  # the latter, of killed processes
@@ -79,49 +78,57 @@ class Checkpoints:
     def restore(self, state: State, optional: Collection[str] = (), prefer_best: bool = False) -> Checkpoint:
         """Loads the newest whole checkpoint into `state`. An `optional` group that it lacks keeps its values.
 
-        With `prefer_best`, `state` is a model's, and takes the best model where the checkpoint holds one.
+        With `prefer_best`, the model in `state` takes the best weights where the checkpoint holds them.
         """
         for path in self.paths():
             try:
-                arrays, loop_state = self._read(path, state)
+                _check_sums(path)
+                with np.load(path, allow_pickle=False) as archive:
+                    return self._load(archive, path, state, optional, prefer_best)
             except InputError:
                 raise
             except (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
                 say(f"warning: the checkpoint {path} is damaged ({error}); trying the one before it.")
-                continue
-            copy = {name.partition("/")[2]: arrays.pop(name) for name in list(arrays) if _group(name) == _BEST}
-            best = Best(int(copy.pop("step")), float(copy.pop("mean_return")), copy) if copy else None
-            arrays = best.arrays if prefer_best and best else arrays
-            absent = set(optional) - set(map(_group, arrays))
-            state = {group: members for group, members in state.items() if group not in absent}
-            _check_fit(arrays, state, path)
-            assign(state, arrays)
-            return Checkpoint(int(path.stem), loop_state, best)
         raise InputError(f"{self._folder} holds no whole checkpoint. Restore one from a copy, or start a new run.")
 
-    def _read(self, path: Path, state: State) -> tuple[Arrays, bytes]:
-        """Only the groups that `state` has, so that opening a policy does not load its replay."""
-        _check_sums(path)
-        with np.load(path, allow_pickle=False) as archive:
-            check_format_version(version := archive["format_version"].item(), FORMAT_VERSION, path)
-            arrays = {name: archive[name] for name in archive if _group(name) in (*state, _BEST)}
-            loop_state = archive["loop"].tobytes()
+    def _load(self, archive: Any, path: Path, state: State, optional: Collection[str], prefer_best: bool) -> Checkpoint:
+        """Reads one array at a time, and only those of `state`, so that opening a policy does not load its replay."""
+        check_format_version(version := archive["format_version"].item(), FORMAT_VERSION, path)
+        keys = {key: key for key in archive if _group(key) in state}
         if version == 1:
             table = checkpoint_v1.table_for(self._algo, named_variables(state))
             names = {f"{group}/{index}": name for group in table for index, name in enumerate(table[group])}
-            arrays = {names.get(number, number): array for number, array in arrays.items()}
-        return arrays, loop_state
+            keys = {names.get(key, key): key for key in keys}
+        copy = {key.partition("/")[2]: archive[key] for key in archive if _group(key) == _BEST}
+        best = Best(int(copy.pop("step")), float(copy.pop("mean_return")), copy) if copy else None
+        keys |= {name: f"{_BEST}/{name}" for name in copy if prefer_best}
+        absent = set(optional) - set(map(_group, keys))
+        variables = named_variables({group: members for group, members in state.items() if group not in absent})
+        for name in sorted(keys.keys() | variables.keys()):
+            if name not in variables or tuple(variables[name].shape)[:1] != (0,):  # replay that was left out
+                _assign_stored(variables.get(name), archive[keys[name]] if name in keys else None, name, path)
+        return Checkpoint(int(path.stem), archive["loop"].tobytes(), best)
 
 
-def _check_fit(arrays: Arrays, state: State, path: Path) -> None:
-    variables = named_variables(state)
-    for name in sorted(arrays.keys() | variables.keys()):
-        stored, wanted = (tuple(side[name].shape) if name in side else None for side in (arrays, variables))
-        if stored != wanted:
-            raise InputError(
-                f"{path} does not fit this agent: {name} has shape {stored} there and {wanted} here. "
-                "Use the network settings and the kind of environment that it was trained with."
-            )
+def _add(archive: zipfile.ZipFile, name: str, array: np.ndarray) -> None:
+    with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+        np.lib.format.write_array(entry, array, allow_pickle=False)
+
+
+def _finite(array: np.ndarray, name: str, step: int) -> np.ndarray:
+    if not np.isfinite(array).all():
+        raise diverged(_group(name), step)
+    return array
+
+
+def _assign_stored(variable: Any, array: np.ndarray | None, name: str, path: Path) -> None:
+    stored, wanted = (None if side is None else tuple(side.shape) for side in (array, variable))
+    if stored != wanted:
+        raise InputError(
+            f"{path} does not fit this agent: {name} has shape {stored} there and {wanted} here. "
+            "Use the network settings and the kind of environment that it was trained with."
+        )
+    variable.assign(array)
 
 
 def _check_sums(path: Path) -> None:

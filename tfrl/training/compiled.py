@@ -10,7 +10,7 @@ from tfrl.config.settings import Settings
 from tfrl.envs.batch import EpisodeMetrics
 from tfrl.envs.compiled import CompiledEnv, finite_metrics
 from tfrl.tensors import seeds
-from tfrl.tensors.calls import FastCall, compiled
+from tfrl.tensors.calls import compiled, fast_call
 from tfrl.tensors.kernels import has_gpu
 from tfrl.tensors.loops import assign, scan, where_rows
 from tfrl.tensors.rollout import Rollout, Tensors, TimeStep
@@ -18,7 +18,8 @@ from tfrl.tensors.variables import State
 from tfrl.training.driver import EPISODES, Driver, Experience, check_finite
 
 _MOST_STEPS_PER_CALL = 2**16
-_Played: TypeAlias = tuple[Rollout, Tensors]  # with the environment's metrics, which hold where an episode ended
+# With the environment's metrics, which hold where an episode ended, and with `_faults`.
+_Played: TypeAlias = tuple[Rollout, Tensors, Tensors]
 
 
 class _Episodes(NamedTuple):
@@ -41,8 +42,8 @@ class CompiledDriver(Driver):
         self._episodes = tf.nest.map_structure(tf.Variable, self._fresh_episodes(self._start_seed, 0))
         self.compiled_functions = [compiled(self._iterate, with_xla=not agent.compiles_itself)]
         self._call_iterate, self._call_collect = (
-            FastCall(self.compiled_functions[0], is_small=False),
-            FastCall(compiled(self._collect)),
+            fast_call(self.compiled_functions[0], is_small=False),
+            fast_call(compiled(self._collect)),
         )
 
     @property
@@ -50,18 +51,20 @@ class CompiledDriver(Driver):
         return {**super().checkpointed, EPISODES: self._episodes}
 
     def collect(self, number: int) -> tuple[Rollout, EpisodeMetrics]:
-        rollout, summaries = self._call_collect(tf.constant(number, tf.int64))
+        rollout, summaries, faults = self._call_collect(tf.constant(number, tf.int64))
+        check_finite({name: values.numpy() for name, values in faults.items()}, number * self._iteration_steps)
         return rollout, _of_ended_episodes(summaries, rollout.last.numpy())
 
     def advance(self, done: int, count: int, total: int) -> Experience:
-        reward, last, metrics, summaries = self._call_iterate(tf.constant([done, count, total], tf.int64))
+        reward, last, metrics, summaries, faults = self._call_iterate(tf.constant([done, count, total], tf.int64))
         experience = Experience(
             reward.numpy()[:count].reshape(-1, self._settings.num_envs),
             last.numpy()[:count].reshape(-1, self._settings.num_envs),
             {name: values.numpy()[:count] for name, values in metrics.items()},
             _of_ended_episodes(summaries, last.numpy()[:count]),
         )
-        check_finite({"reward": experience.reward}, done * self._iteration_steps)
+        seen = {name: values.numpy()[:count].reshape(experience.last.shape) for name, values in faults.items()}
+        check_finite(seen | {"reward": experience.reward}, done * self._iteration_steps)
         return experience
 
     def _fresh_episodes(self, seed: tf.Tensor, step: tf.Tensor | int) -> _Episodes:
@@ -74,18 +77,16 @@ class CompiledDriver(Driver):
         elapsed = tf.zeros([self._settings.num_envs], tf.int64)
         return _Episodes(env_state, self._env.observe(env_state), elapsed, self._fresh_state)
 
-    def _iterate(self, counters: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, Tensors, Tensors]:
+    def _iterate(self, counters: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, Tensors, Tensors, Tensors]:
         done, count, total = tf.unstack(counters)
         play = compiled(self._play) if self._agent.compiles_itself else self._play
 
         def iteration(episodes: _Episodes, index: tf.Tensor) -> tuple[_Episodes, Any]:
             number = done + tf.cast(index, tf.int64)
-            episodes, (rollout, summaries) = play(episodes, number)
-            metrics = self._agent.learn(
-                self._agent.as_seen(rollout), tf.cast(number / total, tf.float32), seeds.fold(self._learn_seed, number)
-            )
+            episodes, (rollout, summaries, faults) = play(episodes, number)
+            metrics = self._learn_from(rollout, number, total)
             reward = tf.reduce_sum(rollout.reward, -1) if self._env.spec.members else rollout.reward
-            return episodes, (reward, rollout.last, metrics, summaries)
+            return episodes, (reward, rollout.last, metrics, summaries, faults)
 
         episodes = tf.nest.map_structure(tf.convert_to_tensor, self._episodes)
         episodes, results = scan(iteration, episodes, self.most_iterations, stop=tf.cast(count, tf.int32))
@@ -99,11 +100,12 @@ class CompiledDriver(Driver):
 
     def _play(self, episodes: _Episodes, number: tf.Tensor) -> tuple[_Episodes, _Played]:
         steps = self._settings.rollout_steps
-        return scan(
+        episodes, (rollout, summaries) = scan(
             lambda episodes, step: self._step(episodes, number * steps + tf.cast(step, tf.int64)), episodes, steps
         )
+        return episodes, (rollout, summaries, _faults(rollout))
 
-    def _step(self, episodes: _Episodes, number: tf.Tensor) -> tuple[_Episodes, _Played]:
+    def _step(self, episodes: _Episodes, number: tf.Tensor) -> tuple[_Episodes, tuple[Rollout, Tensors]]:
         timestep = TimeStep(episodes.inputs, episodes.elapsed == 0)
         action, agent_state, extras = self._agent.step(
             timestep, episodes.agent_state, seeds.fold(self._act_seed, number)
@@ -129,6 +131,16 @@ class CompiledDriver(Driver):
         following, metrics = restart() if has_gpu() else tf.cond(tf.reduce_any(last), restart, go_on)
         rollout = Rollout(timestep.inputs, timestep.first, extras, reward, terminated, last, going_on.inputs)
         return following, (rollout, metrics)
+
+
+def _faults(rollout: Rollout) -> Tensors:
+    """For each float input, [time, envs] with 0 where all that the environment showed in that step was finite."""
+
+    def fault(values: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(tf.where(tf.math.is_finite(values), 0.0, values), list(range(2, values.shape.rank)))
+
+    floats = [name for name, values in rollout.inputs.items() if values.dtype == tf.float32]
+    return {name: fault(rollout.inputs[name]) + fault(rollout.next_inputs[name]) for name in floats}
 
 
 def _of_ended_episodes(summaries: Tensors, last: np.ndarray) -> EpisodeMetrics:

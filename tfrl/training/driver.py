@@ -10,10 +10,12 @@ import tensorflow as tf
 from tfrl.agents.base import Agent
 from tfrl.config.settings import Settings
 from tfrl.envs.batch import EpisodeMetrics
+from tfrl.learning.extremes import EXTREMES, InputExtremes
 from tfrl.specs.spaces import Arrays
 from tfrl.support.errors import TrainingError
 from tfrl.tensors import seeds
-from tfrl.tensors.rollout import Rollout
+from tfrl.tensors.calls import compiled
+from tfrl.tensors.rollout import Rollout, Tensors
 from tfrl.tensors.variables import State
 
 EPISODES = "driver"  # the group of a checkpoint that holds the episodes in progress
@@ -43,6 +45,7 @@ class Driver(ABC):
         self._settings = settings
         self._act_seed, self._env_seed, self._learn_seed, self._start_seed = (seeds.root(seed, use) for use in range(4))
         self._fresh_state = tf.zeros([settings.num_envs, *agent.spec.team_shape, agent.carried_size])
+        self.extremes = InputExtremes(agent.policy.contract.spec)
 
     @abstractmethod
     def advance(self, done: int, count: int, total: int) -> Experience:
@@ -58,13 +61,18 @@ class Driver(ABC):
 
     @property
     def checkpointed(self) -> State:
-        return self._agent.model_state() | self._agent.training_state()
+        return self._agent.model_state() | self._agent.training_state() | {EXTREMES: self.extremes}
 
     def finish(self) -> None:  # noqa: B027 - optional
         """Called on every worker once the run is complete."""
 
     def close(self) -> None:  # noqa: B027 - only a host driver holds anything
         """Releases the environments."""
+
+    def _learn_from(self, rollout: Rollout, number: tf.Tensor, total: tf.Tensor) -> Tensors:
+        (compiled(self.extremes.update) if self._agent.compiles_itself else self.extremes.update)(rollout.inputs)
+        progress = tf.cast(number / total, tf.float32)
+        return self._agent.learn(self._agent.as_seen(rollout), progress, seeds.fold(self._learn_seed, number))
 
 
 def check_finite(fields: Arrays, first_step: int) -> None:
@@ -75,7 +83,8 @@ def check_finite(fields: Arrays, first_step: int) -> None:
             time, env = np.argwhere(~finite)[0][:2]
             faults.append((int(time), int(env), name, values[~finite][0], values.shape[1]))
     if faults:
-        time, env, name, value, envs = min(faults)
+        # Within a step, a bad observation is the likelier cause of a bad reward.
+        time, env, name, value, envs = min(faults, key=lambda fault: (*fault[:2], fault[2] == "reward"))
         raise TrainingError(
             f"The environment returned {value} in {name} at step {first_step // envs + time + 1} of copy {env} "
             f"(step {first_step + time * envs + env + 1} of the run). Make it return finite numbers."

@@ -9,7 +9,7 @@ from tfrl.envs.batch import NO_SEED, EnvBatch, EpisodeMetrics
 from tfrl.specs.contract import NEXT_STATE
 from tfrl.specs.spaces import Arrays
 from tfrl.tensors import seeds
-from tfrl.tensors.calls import FastCall, compiled
+from tfrl.tensors.calls import compiled, fast_call
 from tfrl.tensors.loops import where_rows
 from tfrl.tensors.rollout import Rollout, Tensors, TimeStep
 from tfrl.training.driver import Driver, Experience, check_finite
@@ -23,12 +23,12 @@ class HostDriver(Driver):
 
     def __init__(self, agent: Agent, settings: Settings, seed: int, envs: EnvBatch) -> None:
         super().__init__(agent, settings, seed)
-        self._seed, self._envs, self._started = seed, envs, False
+        self._seed, self._envs, self._started, self._is_closed = seed, envs, False, False
         self._states = [self._fresh_state] if agent.carried_size else []  # even an empty tensor costs each call time
         self._moment = np.ones(1 + settings.num_envs, np.int64)  # the step's number, then each copy's `first`
         self.compiled_functions = [compiled(self._act), compiled(self._learn, with_xla=not agent.compiles_itself)]
-        self._call_act = FastCall(self.compiled_functions[0])
-        self._call_learn = FastCall(self.compiled_functions[1], is_small=not agent.compiles_itself)
+        self._call_act = fast_call(self.compiled_functions[0])
+        self._call_learn = fast_call(self.compiled_functions[1], is_small=not agent.compiles_itself)
 
     def advance(self, done: int, count: int, total: int) -> Experience:
         rewards, lasts, metrics, ended = [], [], [], []
@@ -73,7 +73,9 @@ class HostDriver(Driver):
         return rollout, ended
 
     def close(self) -> None:
-        self._envs.close()
+        if not self._is_closed:
+            self._is_closed = True
+            self._envs.close()
 
     def _start(self, number: int) -> None:
         """Seeded by the iteration too, so that a resumed run does not replay its first episodes."""
@@ -118,7 +120,4 @@ class HostDriver(Driver):
         return action | ({NEXT_STATE: state} if states else {}) | {_EXTRA + name: one for name, one in extras.items()}
 
     def _learn(self, rollout: Rollout, counters: tf.Tensor) -> Tensors:
-        number, total = tf.unstack(counters)
-        return self._agent.learn(
-            self._agent.as_seen(rollout), tf.cast(number / total, tf.float32), seeds.fold(self._learn_seed, number)
-        )
+        return self._learn_from(rollout, *tf.unstack(counters))

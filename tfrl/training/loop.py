@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing, nullcontext
 from pathlib import Path
 
@@ -11,7 +11,8 @@ import numpy as np
 
 from tfrl.agents.base import Agent
 from tfrl.config.resolution import Config
-from tfrl.envs.host import HostEnv
+from tfrl.envs.source import EnvSource
+from tfrl.learning.extremes import EXTREMES
 from tfrl.policy.tracing import TracedPolicy
 from tfrl.support.errors import Interrupted, diverged
 from tfrl.support.text import resume_command, say
@@ -28,9 +29,8 @@ from tfrl.training.statistics import Statistics
 
 _SECONDS_PER_CALL = 0.25  # how long a signal or the progress bar may have to wait
 _FINISHED = 1  # a reason to stop that is below the number of any signal that is caught
-_PERIODIC_SEED = (
-    1_000_003  # not the final evaluation's episodes, which must choose neither when to stop nor what to keep
-)
+# Not the final evaluation's episodes, which must choose neither when to stop nor what to keep.
+_PERIODIC_SEED = 1_000_003
 
 
 class _State(msgspec.Struct):
@@ -47,12 +47,12 @@ class RunLoop:
         config: Config,
         agent: Agent,
         driver: Driver,
-        make_env: Callable[[], HostEnv],
+        source: EnvSource,
         callbacks: Sequence[Callback] = (),
     ) -> None:
         settings = config.settings
         self._folder, self._agent, self._driver, self._settings = folder, agent, driver, settings
-        self._make_env, self._seed = make_env, config.seed
+        self._source, self._seed = source, config.seed
         self._checkpoints = Checkpoints(folder, config.algo)
         self._groups = driver.checkpointed
         self._iteration_steps = settings.iteration_steps
@@ -62,6 +62,7 @@ class RunLoop:
         self._callbacks, self._callback_stopped = callbacks, False
         self._checkpointed_at: int | None = None
         self.best: Best | None = None
+        self.latest_evaluation: Evaluation | None = None
 
     @property
     def env_steps(self) -> int:
@@ -72,8 +73,14 @@ class RunLoop:
         """Leaves out compilation, evaluation and the agent's pauses."""
         return self._state.timed_steps / self._state.timed_seconds if self._state.timed_steps else None
 
+    @property
+    def recent_returns(self) -> list[float]:
+        """Of the latest training episodes."""
+        return self._state.statistics.recent_returns
+
     def restore(self) -> None:
-        step, state, self.best = self._checkpoints.restore(self._groups, optional=[EPISODES, *self._agent.episodic])
+        optional = [EPISODES, EXTREMES, *self._agent.episodic]
+        step, state, self.best = self._checkpoints.restore(self._groups, optional)
         self._done, self._state = step // self._iteration_steps, msgspec.json.decode(state, type=_State)
         if not self._driver.resumes_episodes:
             self._state.statistics.open_returns = [0.0] * self._settings.num_envs
@@ -199,7 +206,9 @@ class RunLoop:
         policy = self._policy
         if isinstance(policy, SampledPolicy):
             policy.reseed(self._seed, self._done)
-        evaluation = evaluate(policy, policy.contract, self._make_env, self._settings.eval_episodes, _PERIODIC_SEED)
+        episodes, copies = self._settings.eval_episodes, self._source.copies_for_evaluation(self._settings.num_envs)
+        evaluation = evaluate(policy, policy.contract, self._source.make, episodes, _PERIODIC_SEED, copies)
+        self.latest_evaluation = evaluation
         score, target = float(evaluation.returns.mean()), self._settings.target_return
         self._state.reached_target = target is not None and score >= target
         verdict = f", which reaches the target of {target:g}" if self._state.reached_target else ""

@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from tfrl.agents.base import Agent, ReplicableAgent
 from tfrl.config.settings import Settings
+from tfrl.learning.extremes import EXTREMES
 from tfrl.support.errors import TrainingError
 from tfrl.support.text import say
 from tfrl.tensors import seeds
@@ -36,6 +37,7 @@ class Replica:
         )
 
     def _measure(self, rollout: Rollout) -> Tensors:
+        self.driver.extremes.update(rollout.inputs)
         episodes = {"reward": rollout.reward, "last": tf.cast(rollout.last, tf.float32)}
         return self.agent.measurements(self.agent.as_seen(rollout)) | episodes
 
@@ -68,14 +70,14 @@ class ReplicatedDriver(Driver):
     def __init__(self, replicas: Sequence[Replica], settings: Settings, cluster: Cluster) -> None:
         super().__init__(replicas[0].agent, settings, 0)
         self._replicas, self._cluster, self._started = replicas, cluster, False
-        self.is_chief = cluster.is_chief
+        self.is_chief, self.extremes = cluster.is_chief, replicas[0].driver.extremes
         self._begin, self._step, self._everyones = (
             compiled(function, with_xla=False) for function in (self._plan, self._update, self._gather)
         )
 
     @property
     def checkpointed(self) -> State:
-        return _shared_groups(self._agent)
+        return _shared_groups(self._agent) | {EXTREMES: self.extremes}
 
     def advance(self, done: int, count: int, total: int) -> Experience:
         with _collectively():

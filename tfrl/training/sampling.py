@@ -29,5 +29,5 @@ class SampledPolicy:
         # The state's last element is 0 only at the start of an episode, which tells the agent `first`.
         state, started = inputs[STATE][..., :-1], inputs[STATE][..., -1:]
         first = tf.reshape(started, [started.shape[0], -1])[:, 0] == 0
-        action, state, _ = self._agent.step(TimeStep(inputs, first), state, seed)
+        action, state, _ = self._agent.step(TimeStep(inputs, first, is_evaluation=True), state, seed)
         return action | {NEXT_STATE: tf.concat([state, tf.ones_like(started)], -1)}

@@ -64,15 +64,15 @@ class Frap(Agent):
         return tf.maximum(settings.epsilon * settings.epsilon_decay**hours, settings.final_epsilon)
 
     def values(self, inputs: Tensors) -> tf.Tensor:
-        """Each row's Q-values under its own learner. Evaluation may have any number of rows, and gets the start's."""
+        """Each row's Q-values under its own learner."""
         junction, learners = self.encoder(inputs), self.settings.learners
-        if junction["count"].shape[0] % learners:
-            return self.network(junction)
         grouped = {name: tf.reshape(part, [learners, -1, *part.shape[1:]]) for name, part in junction.items()}
         return join_leading(q_values(self.individual.value(), grouped))
 
     def act(self, timestep: TimeStep, state: tf.Tensor, seed: tf.Tensor) -> tuple[Tensors, tf.Tensor, Tensors]:
-        chosen = epsilon_greedy(self.values(timestep.inputs), self.codec.legal(timestep.inputs), self.epsilon, seed)
+        inputs = timestep.inputs
+        values = self.network(self.encoder(inputs)) if timestep.is_evaluation else self.values(inputs)
+        chosen = epsilon_greedy(values, self.codec.legal(inputs), self.epsilon, seed)
         return self.codec.decode(None, [chosen]), state, {"chosen": chosen}
 
     def learn(self, rollout: Rollout, progress: tf.Tensor, seed: tf.Tensor) -> Tensors:

@@ -52,7 +52,9 @@ class Indifferent(Controller):
 
 class LinearValues(Controller):
     def _add_weights(self, encoder: ViewEncoder, settings: OptionsSettings, builder: NetworkBuilder) -> None:
-        self.basis = FourierBasis(encoder.dimensions, settings.order, "Lower order, or use the dqn controllers.")
+        self.basis = FourierBasis(
+            encoder.dimensions, settings.order, "Leave low_method and high_method out, or for a few values lower order."
+        )
         self.values = self.add_state("values", np.zeros([self.slots, self.outputs, self.basis.size], np.float32))
 
     def read(self, views: Views) -> tf.Tensor:
@@ -68,7 +70,7 @@ class TableValues(Controller):
         if encoder.cells is None:
             raise InputError(
                 f"low_method=tabular needs whole-number observations with at most {MOST_CELLS:,} states. "
-                "Use linear or dqn."
+                "Leave low_method out. If load_options set it, those options are for another environment."
             )
         check_memory(4 * self.slots * encoder.cells * self.outputs, "The table", "Use low_method=dqn.")
         self.values = self.add_state("values", np.zeros([self.slots, encoder.cells, self.outputs], np.float32))

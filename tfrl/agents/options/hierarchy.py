@@ -13,7 +13,8 @@ from tfrl.agents.options.settings import OptionsSettings
 from tfrl.agents.options.slots import Slots
 from tfrl.agents.options.spectral import SpectralModel
 from tfrl.agents.options.views import FourierBasis, ViewEncoder, Views
-from tfrl.config.settings import convert, plain
+from tfrl.config.settings import convert
+from tfrl.config.values import plain
 from tfrl.networks.builder import NetworkBuilder
 from tfrl.policy.actions import ActionCodec, mask_scores
 from tfrl.policy.model import Decision, Head, Policy
@@ -98,8 +99,8 @@ def _with_methods(spec: EnvSpec, encoder: ViewEncoder, settings: OptionsSettings
     if low == "auto":
         low = "ddpg" if not discrete else "tabular" if (encoder.cells or np.inf) <= 10_000 else fitted
     if low != "rand" and (low == "ddpg") == discrete:
-        kind, hint = ("Box", "linear, tabular or dqn") if discrete else ("Discrete", "ddpg")
-        raise InputError(f"low_method={low} needs {kind} actions, which this environment does not have. Use {hint}.")
+        kind = "Box" if discrete else "Discrete"
+        raise InputError(f"low_method={low} needs {kind} actions, which this environment does not have. Leave it out.")
     if not discrete:
         check_actions(spec, "options")
     high = fitted if settings.high_method == "auto" else settings.high_method

@@ -28,7 +28,9 @@ class SpectralModel:
         self.basis: Callable[[tf.Tensor], tf.Tensor] = tf.identity
         layers = []
         if encoder.f_func == "fourier":
-            fourier = FourierBasis(place_shape[0], settings.f_order, "Lower f_order, or use f_func=nn or nns.")
+            fourier = FourierBasis(
+                place_shape[0], settings.f_order, "Use f_func=nn, or for a few values lower f_order."
+            )
             self.basis, place_shape = lambda place: fourier(place)[:, 1:], (fourier.size - 1,)
         elif encoder.f_func == "nnc":
             layers = [

@@ -43,7 +43,7 @@ def read(path: Path) -> SavedOptions:
     """`path` is the file, or a finished run that holds one."""
     path = path / FILE_NAME if path.is_dir() else path
     if not path.is_file():
-        raise InputError(f"There is no {path}. Name a finished options run, or the {FILE_NAME} from one.")
+        raise InputError(f"There is no {path}. Name a finished run that discovered an option, or its {FILE_NAME}.")
     try:
         with zipfile.ZipFile(path), np.load(path, allow_pickle=False) as archive:
             header = parse_versioned_json(archive["header"].tobytes(), FORMAT_VERSION, path)

@@ -6,7 +6,7 @@ from tfrl.agents.options import storage
 from tfrl.agents.options.hierarchy import OptionsPolicy
 from tfrl.agents.options.learners import Learner
 from tfrl.agents.options.slots import Slots
-from tfrl.config.settings import plain
+from tfrl.config.values import plain
 from tfrl.networks.dense import Network
 from tfrl.specs.env import check_same_interface
 from tfrl.support.errors import InputError

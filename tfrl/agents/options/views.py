@@ -191,7 +191,7 @@ class ViewEncoder(Encoder):
             found = ", ".join(map(str, shapes))
             raise InputError(
                 f"f_func={self.f_func} reads Atari's {kind} observation, of shape {shape}, not {found}. "
-                f"Use --env-arg obs_type={kind}, or name its entry with f_key."
+                f"For an Atari game, use --env-arg obs_type={kind}. Otherwise leave f_func out."
             )
         if self.f_func == "nns" and max(self._settings.f_indices) >= len(self._place_indices):
             raise InputError(f"f_indices must be below {len(self._place_indices)}, the number of elements observed.")

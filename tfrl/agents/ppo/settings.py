@@ -86,7 +86,8 @@ class PPOSettings(NetworkSettings, frozen=True, kw_only=True):
         if not 2 <= self.minibatch_size <= samples:
             raise ValueError(
                 f"a minibatch must hold from 2 to num_envs * rollout_steps = {samples} samples, "
-                f"not {self.minibatch_size}; change minibatches or batch_size"
+                f"not {self.minibatch_size}; change {'batch_size' if self.batch_size else 'minibatches'}, or raise "
+                "rollout_steps"
             )
 
     @property

@@ -142,5 +142,5 @@ PRESETS = {
     ),
 }
 
-QMIX = Algorithm("tfrl.agents.qmix.agent:QMIX", QMIXSettings, PRESETS, "tfrl/Spread-v0")
+QMIX = Algorithm("tfrl.agents.qmix.agent:QMIX", QMIXSettings, PRESETS, "tfrl/Spread-v0", uses_global_state=True)
 VDN = QMIX._replace(settings=VDNSettings)

@@ -93,7 +93,7 @@ def _action_reader(spec: EnvSpec) -> Callable[[Arrays], Any]:
         return spec.to_action
     if leaf.discrete and not leaf.shape:
         return lambda action: int(action["action"])
-    return lambda action: np.array(action["action"], leaf.dtype)
+    return lambda action: leaf.cast(action["action"])
 
 
 def frame_rate(env: Any) -> float:

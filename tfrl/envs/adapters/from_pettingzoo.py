@@ -21,7 +21,7 @@ class PettingZooEnv(HostEnv):
     """An agent is `ALIVE` while it is in `env.agents`, and not done. One that has just left shows what it saw last."""
 
     @calls_user_code
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Any, with_global_state: bool) -> None:
         self.wrappers, self.frames_per_second = changing_wrappers(env), frame_rate(env)
         self._env = env = _in_parallel(env) if hasattr(env, "agent_iter") else env
         self._agents = {str(agent): agent for agent in env.possible_agents}
@@ -37,7 +37,7 @@ class PettingZooEnv(HostEnv):
             for name, agent in self._agents.items()
         }
         try:
-            state = env.state()
+            state = env.state() if with_global_state else None
             state_size = 0 if state is None or isinstance(state, Mapping) else np.size(state)
         except (NotImplementedError, AttributeError, TypeError):  # no such method, or an attribute of that name
             state_size = 0
@@ -125,7 +125,9 @@ def _in_parallel(env: Any) -> Any:
 
     if not getattr(env, "metadata", {}).get("is_parallelizable"):
         raise InputError(
-            "This AEC environment's agents take turns, but a team here acts all at once. Give its parallel_env, or "
-            "set metadata['is_parallelizable'] to True if it changes only after the last agent of each cycle."
+            "This AEC environment's agents take turns, but a team here acts all at once. If it has a parallel_env, "
+            "give that. For a game of turns, write a factory that returns "
+            "pettingzoo.utils.conversions.turn_based_aec_to_parallel(env), or a Gymnasium environment that plays one "
+            "side against an opponent of your own."
         )
     return aec_to_parallel(env)

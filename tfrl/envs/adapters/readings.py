@@ -57,7 +57,10 @@ def number(value: Any, role: str) -> float:
     array = np.asarray(value, object if isinstance(value, Mapping) else None)
     if array.size == 1 and array.dtype.kind in "biuf":
         return float(array.item())
-    raise InputError(f"The environment returned {reprlib.repr(value)} as {role}. Return a single number or boolean.")
+    raise InputError(
+        f"The environment returned {reprlib.repr(value)} as {role}. Return a single number or boolean. If it has "
+        "several agents, make it a PettingZoo ParallelEnv, which gives a dict with one for each."
+    )
 
 
 def info_of(info: Any) -> Mapping[str, Any]:

@@ -1,6 +1,8 @@
 """Steps a vector environment, without the false transitions of their automatic resets."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -90,15 +92,35 @@ class VectorBatch(EnvBatch):
 
     def _reset_ended(self) -> None:
         buffers = self.buffers
-        observation, info = self._env.reset(options={"reset_mask": buffers.last.copy()})
+        with _allowing_partial_resets(self._env):
+            observation, info = self._env.reset(options={"reset_mask": buffers.last.copy()})
         self._show(buffers.inputs, observation, info, buffers.last)
         name, (path, _) = next(iter(self.spec.observation_leaves.items()))
         given, kept = np.asarray(spaces.pick(spaces.split_mask(observation)[0], path)), buffers.inputs[name]
         if given.astype(kept.dtype).tobytes() != kept.tobytes():
             raise InputError(
-                "The vector environment reset every copy where options['reset_mask'] named some. Make it in same-step "
-                "mode, or return one copy."
+                "The vector environment reset every copy where options['reset_mask'] named some. Make it with "
+                "vectorization_mode='sync', or return one copy."
             )
+
+
+@contextmanager
+def _allowing_partial_resets(env: Any) -> Iterator[None]:
+    """Gymnasium's NormalizeObservation refuses them, since it would count the other copies' observations twice."""
+    normalizers = []
+    while isinstance(env, gym.vector.VectorWrapper):
+        if isinstance(env, gym.wrappers.vector.NormalizeObservation):
+            normalizers.append((env, env.update_running_mean))
+        env = env.env
+    for wrapper, _ in normalizers:
+        wrapper.update_running_mean = False
+        vars(wrapper)["reset"] = partial(gym.vector.VectorObservationWrapper.reset, wrapper)
+    try:
+        yield
+    finally:
+        for wrapper, was_updating in normalizers:
+            wrapper.update_running_mean = was_updating
+            del vars(wrapper)["reset"]
 
 
 def _own_info(info: Mapping[str, Any], row: int) -> dict[str, Any]:

@@ -43,6 +43,7 @@ class WorkerBatch(EnvBatch):
             self.buffers = _shared_buffers(source.spec, count, memory.fileno())
             arguments = yamlfile.dump(source.args)  # JSON would turn keys into text
             job = {"env": source.name, "args": arguments, "spaces": source.spec.to_json(), "count": count}
+            job["with_global_state"] = source.with_global_state
             try:
                 for share in shares:
                     self._workers.append(_Worker(job | {"rows": [share.start, share.stop], "memory": memory.fileno()}))
@@ -115,7 +116,7 @@ class _Worker:
                 self._process.wait(5)
             raise TrainingError(
                 f"The worker for {self._copies} of the environment died, with status {self._process.returncode}. "
-                "Look for a crash or a lack of memory; --set workers=0 runs every copy in this process."
+                "Look for a crash or a lack of memory. A new run with --set workers=0 keeps every copy in one process."
             )
         return answer
 
@@ -133,7 +134,7 @@ def serve(job: dict) -> None:
     answers, rows = job["answers"], slice(*job["rows"])
     signal.signal(signal.SIGTERM, lambda *_: None)  # a scheduler signals every process, and the trainer must save first
     try:
-        source = EnvSource(job["env"], yamlfile.parse(job["args"], "The arguments"))
+        source = EnvSource(job["env"], yamlfile.parse(job["args"], "The arguments"), job["with_global_state"])
         if source.spec.to_json() != job["spaces"]:
             raise InputError(f"{job['env']} has other spaces in a new process. Use --set workers=0.")
         buffers = _shared_buffers(source.spec, job["count"], job["memory"]).rows(rows)

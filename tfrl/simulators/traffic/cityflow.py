@@ -160,7 +160,7 @@ def read_flow(path: Path, routes: Routes, seconds: int) -> np.ndarray:
         if (movement := routes.get(entry.route, any_case.get(_folded(entry.route)))) is None:
             raise InputError(
                 f"{where}: the route {' > '.join(entry.route)} is no left turn or through movement of this junction. "
-                f"Give the roadnet that goes with the flow. If it is a right turn: {USE_SUMO}"
+                f"Give the flow with its own roadnet, and without tasks. If it is a right turn: {USE_SUMO}"
             )
         if entry.end_time != -1 and entry.end_time < entry.start_time:
             raise InputError(f"{where}: endTime is before startTime. Correct it, or use -1 for no end.")

@@ -46,7 +46,8 @@ def read_signal(path: Path, name: str | None) -> Signal:
     net = _parse(path, "net")
     programs = {program.get("id", ""): program for program in net.iter("tlLogic")}
     if name is None and len(programs) != 1:
-        hint = f"Choose one with signal=ID, from {', '.join(list(programs)[:12])}" if programs else "Add one in netedit"
+        hint = f"Choose one with --env-arg signal=ID, from {', '.join(list(programs)[:12])}"
+        hint = hint if programs else "Check that it is the net and not the routes, and add one in netedit"
         raise InputError(f"{path} has {len(programs)} traffic lights. {hint}.")
     if (name := name or next(iter(programs), "")) not in programs:
         # YAML reads an id such as 007 or 1_2 as a number.
@@ -59,7 +60,8 @@ def read_signal(path: Path, name: str | None) -> Signal:
         raise
     except (KeyError, IndexError, ValueError, OverflowError) as error:
         raise InputError(
-            f"The traffic light {name} of {path} is incomplete ({error!r}). Run netconvert on it."
+            f"The traffic light {name} of {path} is incomplete ({error!r}). Correct it, or build the net again from "
+            "its sources. netconvert -s FILE names the fault."
         ) from error
 
 

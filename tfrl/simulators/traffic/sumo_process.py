@@ -85,7 +85,8 @@ class Simulation:
                 self._process.wait(1)
             self._stop()
             said = " ".join(self._log.read_text(errors="replace").split())[-500:] or error
-            raise InputError(f"SUMO stopped: {said} Check that the routes belong to the net.") from error
+            hint = " Check that the routes belong to the net." * ("edge" in str(said).lower())
+            raise InputError(f"SUMO stopped: {said}{hint}") from error
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:

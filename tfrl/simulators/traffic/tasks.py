@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from functools import cache
 from itertools import chain
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -84,7 +84,9 @@ def _listed(table: Path, given: Arguments) -> list[Task]:
     splits = {folded(row.get("split", "")) for _, row in rows}
     split = folded(given.split or ("train" if any(name.startswith("train") for name in splits) else ""))
     if split and not any(name.startswith(split) for name in splits):
-        raise unknown("split", given.split, splits)
+        if not any(splits):
+            raise InputError(f"{table} has no splits. Leave split out, or add a column of that name.")
+        raise unknown("split", given.split, splits - {""})
     tasks, size, files_in = [], 0, cache(_files_by_lower_case)
     demand_of = cache(lambda flow: _read_demand(flow, None, given))
     for where, row in rows:
@@ -110,7 +112,7 @@ def _find_flow(name: str, beside: Path, files_in: Callable[[Path], dict[str, Pat
     """A table that was written on Windows may use backslashes, and letter case that the files do not have."""
     places = [
         beside / folder / (spelling + end)
-        for spelling in dict.fromkeys((name, name.replace("\\", "/")))
+        for spelling in dict.fromkeys((name, name.replace("\\", "/"), PureWindowsPath(name).name))
         for folder in ("", "flows")
         for end in ("", ".json")
     ]

@@ -1,0 +1,146 @@
+"""Whether verification refuses every wrong file, and no right one.
+
+python -m benchmarks.verification [--exports 20] [--quantize none int8 float16]
+"""
+
+import argparse
+import contextlib
+import io
+import sys
+import tempfile
+from unittest import mock
+
+import numpy as np
+import tensorflow as tf
+
+import tfrl
+from benchmarks import awkward
+from tfrl.export.formats import litert_format, onnx_format, savedmodel_format
+from tfrl.policy.actions import ActionCodec
+from tfrl.policy.encoding import Encoder
+from tfrl.specs import spaces
+from tfrl.specs.env import EnvSpec
+from tfrl.support.text import table
+
+WRITERS = {"onnx": onnx_format, "savedmodel": savedmodel_format, "litert": litert_format}
+AWKWARD = {
+    "chaotic": awkward.Rotor,
+    "chaotic, with a fixed start": awkward.FixedStart,
+    "unseeded noise": awkward.UnseededNoise,
+    "near ties": awkward.NearTies,
+    "5,000 steps an episode": awkward.LongEpisodes,
+}
+
+
+def weight_changed(policy):
+    kernel = policy.head.actor.dense[-2].kernel
+    values = kernel.numpy()
+    values[1, 7] += 0.05
+    kernel.assign(values)
+
+
+def normaliser_dropped(policy):
+    policy.encoder = Encoder(policy.spec, normalize=False)
+
+
+def state_not_fed_back(policy):
+    frames = policy.frames.call
+    policy.frames.call = lambda inputs, history: frames(inputs, 0 * history)
+
+
+def mask_ignored(policy):
+    policy.codec.legal = lambda inputs: inputs["action_mask"] < np.inf
+
+
+def bounds_swapped(policy):
+    decode = policy.codec.decode
+    policy.codec.decode = lambda unit, chosen: decode(-unit, chosen)
+
+
+def rescaling_dropped(policy):
+    policy.codec = ActionCodec(EnvSpec(policy.spec.observation, spaces.box(-1, 1, (1,))))
+
+
+def clipping_dropped(policy):
+    policy.codec.decode = lambda unit, _: {"action": 2 * unit}
+
+
+def rows_mixed(policy):
+    head = policy.head
+    policy.head = lambda features, *rest: head(features + 0.01 * (features - tf.reduce_mean(features, 0)), *rest)
+
+
+@contextlib.contextmanager
+def writing_wrongly(name, fault, run):
+    """Meanwhile the format `name` is written from a copy of the run's policy that has the fault."""
+    write = WRITERS[name].write
+
+    def write_wrongly(_, job):
+        fault(policy := tfrl.load_run(run.path).model)
+        return write(policy, job)
+
+    with mock.patch.object(WRITERS[name], "write", write_wrongly):
+        yield
+
+
+def is_refused(run, **options):
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stderr(io.StringIO()):
+        try:
+            run.export(folder, **options)
+        except tfrl.VerificationError:
+            return True
+    return False
+
+
+def randomize(run, seed):
+    """Gives the run another policy. With discrete actions, their scores differ by about one rounding error."""
+    rng, last = np.random.default_rng(seed), run.model.head.actor.dense[-1]
+    kernel = rng.normal(0, 0.3, last.kernel.shape)
+    last.kernel.assign(np.float32(kernel[:, :1] + 1e-7 * kernel if run.spec.choices else kernel))
+    last.bias.assign(0 * last.bias)
+
+
+def wrong_rows(folder, kinds):
+    pendulum = tfrl.fit("ppo", "Pendulum-v1", frame_stack=2, out=f"{folder}/pendulum")
+    taxi = tfrl.fit("ppo", "Taxi-v4", steps=10_000, eval_episodes=4, out=f"{folder}/taxi")
+    faults = dict.fromkeys([weight_changed, normaliser_dropped, state_not_fed_back], pendulum) | {mask_ignored: taxi}
+    faults |= dict.fromkeys([bounds_swapped, rescaling_dropped, clipping_dropped, rows_mixed], pendulum)
+    for fault, run in faults.items():
+        cells = []
+        for kind in kinds:
+            refused, names = 0, ["onnx", "litert"] if kind else list(WRITERS)
+            for name in names:
+                with writing_wrongly(name, fault, run):
+                    refused += is_refused(run, formats=[name], quantize=kind)
+            cells.append(f"{refused} of {len(names)}")
+        yield [f"wrong: {fault.__name__.replace('_', ' ')}", *cells]
+
+
+def right_rows(folder, kinds, exports):
+    for label, env in AWKWARD.items():
+        run, cells = tfrl.fit("ppo", env, steps=2048, eval_episodes=1, out=f"{folder}/{env.__name__}"), []
+        for kind in kinds:
+            options = {"formats": ["onnx", "litert"] if kind else list(WRITERS), "quantize": kind}
+            options |= {"episodes": 8} if env is awkward.LongEpisodes else {}
+            refused = 0
+            for seed in range(exports):
+                randomize(run, seed)
+                refused += is_refused(run, **options)
+            cells.append(f"{refused} of {exports}")
+        print(label, cells, file=sys.stderr)
+        yield [f"right: {label}", *cells]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--exports", type=int, default=20, help="of each awkward task, each with another policy")
+    parser.add_argument("--quantize", nargs="+", default=["none", "int8", "float16"])
+    options = parser.parse_args()
+    kinds = [None if kind == "none" else kind for kind in options.quantize]
+    with tempfile.TemporaryDirectory() as folder:
+        rows = [*wrong_rows(folder, kinds), *right_rows(folder, kinds, options.exports)]
+    print(table(["exports refused", *options.quantize], rows))
+
+
+if __name__ == "__main__":
+    main()

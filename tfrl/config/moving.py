@@ -1,0 +1,48 @@
+"""Lets a config find the files that it names after their project has moved as a whole."""
+
+import os
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from tfrl.support.text import say_once
+
+
+def relative_paths(content: Any, folder: Path) -> dict[str, str]:
+    """For each file that `content` names by an absolute path, the way there from `folder`."""
+    ways = {}
+
+    def note(path: str) -> str:
+        with suppress(OSError, ValueError):  # text that no file could be called, or a file on another drive
+            if Path(path).is_absolute() and Path(path).exists():
+                ways[path] = Path(os.path.relpath(Path(path).resolve(), folder.resolve())).as_posix()
+        return path
+
+    _with_paths(content, note)
+    return ways
+
+
+def after_move(content: Any, ways: Mapping[str, str], folder: Path) -> Any:
+    """`content` with each file that is gone replaced by the one that the same way leads to now."""
+
+    def find(path: str) -> str:
+        if path not in ways or Path(path).exists() or not (found := (folder / ways[path]).resolve()).exists():
+            return path
+        say_once(f"note: {path} is gone, so {found} is used, which moved with {folder}.")
+        return str(found)
+
+    return _with_paths(content, find)
+
+
+def _with_paths(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_paths(item, change) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(_with_paths(item, change) for item in value)
+    if isinstance(value, Path):
+        return Path(change(str(value)))
+    if isinstance(value, str):
+        file, _, name = value.rpartition(":")
+        return f"{change(file)}:{name}" if file.endswith(".py") else change(value)
+    return value
