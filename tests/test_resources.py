@@ -22,13 +22,13 @@ from tfrl.training.checkpoints import Checkpoints
 
 
 def test_a_checkpoint_is_saved_and_restored_one_array_at_a_time():
-    state, checkpoints = {"replay": [tf.Variable(tf.ones([2**22])) for _ in range(8)]}, Checkpoints(Path(), "dqn")
+    state, checkpoints = {"replay": [tf.Variable(tf.ones([2**22])) for _ in range(16)]}, Checkpoints(Path(), "dqn")
     tracemalloc.start()
     checkpoints.save(1, state, b"")
     checkpoints.restore(state)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert 2**24 < peak < 3 * 2**24
+    assert 2**24 < peak < 7 * 2**24  # one of the 16, and NumPy's buffers
 
 
 def test_replay_is_freed_once_fit_returns(monkeypatch):
@@ -48,10 +48,10 @@ def test_replay_is_freed_once_fit_returns(monkeypatch):
 def test_replay_that_is_too_large_for_a_gpu_is_refused(monkeypatch):
     zeros = tf.zeros
 
-    def on_a_small_gpu(shape, *rest):
+    def on_a_small_gpu(shape, *rest, **keywords):
         if np.prod(shape) > 100_000:
             raise tf.errors.ResourceExhaustedError(None, None, "OOM when allocating tensor")
-        return zeros(shape, *rest)
+        return zeros(shape, *rest, **keywords)
 
     monkeypatch.setattr(tf, "zeros", on_a_small_gpu)
     with pytest.raises(tfrl.InputError, match=r"Lower buffer_size.*--device cpu"):

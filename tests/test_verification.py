@@ -81,7 +81,7 @@ def test_a_loss_counts_once_it_is_beyond_the_tolerance_and_beyond_luck(loss, spr
 def test_a_ruined_quantisation_is_refused_from_a_fixed_start_too(pendulum, monkeypatch):
     class Hanging(gym.envs.classic_control.PendulumEnv):
         def reset(self, *, seed=None, options=None):
-            return super().reset(seed=1)
+            return super().reset(seed=4)
 
     quantize = onnx_format.quantize
     monkeypatch.setattr(

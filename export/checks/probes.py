@@ -35,6 +35,13 @@ def copied(arrays: Arrays) -> Arrays:
     return {name: values.copy() for name, values in arrays.items()}
 
 
+def distinct_rows(*batches: Arrays) -> np.ndarray:
+    """The first place of each row, read across all the batches. A fixed start repeats its rows many times."""
+    columns = [values.reshape(len(values), -1) for batch in batches for values in batch.values()]
+    places = {b"".join(column[row].tobytes() for column in columns): row for row in reversed(range(len(columns[0])))}
+    return np.sort(list(places.values()))
+
+
 def sample(real: Arrays, rows: int, rng: np.random.Generator) -> Arrays:
     return rows_of(real, rng.choice(row_count(real), rows, replace=rows > row_count(real)))
 

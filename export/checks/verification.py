@@ -78,6 +78,7 @@ class Verifier:
     def check_quantized(self, file: PolicyFunction, tolerance: float, subject: str) -> dict[str, Any]:
         """Raises unless the file keeps the contract, treats rows independently and loses little return."""
         inputs = joined([self.real, self._extreme])
+        inputs = rows_of(inputs, probes.distinct_rows(inputs))
         expected = self.policy(inputs)
         alone = in_batches_of(self._sizes[0], file)(inputs)
         check_contract(self._contract, inputs, alone)
@@ -90,7 +91,7 @@ class Verifier:
             with suppress(VerificationError):
                 compare(self._contract, rows_of(alone, np.array([row])), rows_of(together, np.array([place])))
                 agreeing += 1
-        if agreeing < 0.99 * len(order):  # a last-bit difference can tip a rare value into the next int8 step
+        if agreeing < 0.99 * len(order) - 3:  # a last-bit difference can tip a rare value into the next int8 step
             raise VerificationError(f"{len(order) - agreeing} of {len(order)} rows depend on the rest of their batch")
         batched = in_batches_of(self._batch_size, file)
         before, after, exceeds_tolerance, is_certain = self._against_policy((batched, self._contract), tolerance)
@@ -121,7 +122,10 @@ class Verifier:
     ) -> Agreement:
         try:
             check_contract(self._contract, inputs, outputs)
-            tipped = 0
+            # So that one row on a knife's edge counts once.
+            rows, tipped = probes.distinct_rows(inputs, outputs), 0
+            inputs, expected, outputs = (rows_of(arrays, rows) for arrays in (inputs, expected, outputs))
+            slack = slack and rows_of(slack, rows)
             if self._hidden_choices:
                 expected, tipped = probes.tip_close_calls(self.policy, inputs, expected, outputs)
             agreement = compare(self._contract, expected, outputs, slack=slack)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import tensorflow as tf
 
 from tfrl.agents import checkpoint_v1
 from tfrl.specs.spaces import Arrays
@@ -128,7 +129,7 @@ def _assign_stored(variable: Any, array: np.ndarray | None, name: str, path: Pat
             f"{path} does not fit this agent: {name} has shape {stored} there and {wanted} here. "
             "Use the network settings and the kind of environment that it was trained with."
         )
-    variable.assign(array)
+    variable.assign(tf.raw_ops.Identity(input=array))  # the usual conversion makes two copies, and this one
 
 
 def _check_sums(path: Path) -> None:

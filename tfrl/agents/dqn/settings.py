@@ -34,7 +34,8 @@ PRESETS = {
     "default": Preset(500_000, {}),
     "CartPole-v1": Preset(300_000, {}),
     "Acrobot-v1": Preset(300_000, {}),
-    "MountainCar-v0": Preset(500_000, {}),
+    # Random actions never reach the flag; a greedy policy that keeps lowering its values does.
+    "MountainCar-v0": Preset(300_000, {"gamma": 0.995, "n_step": 5, "exploration_fraction": 0.1}),
     "tfrl/Power-v0": Preset(
         60_000,
         {
