@@ -83,13 +83,13 @@ def writing_wrongly(name, fault, run):
         yield
 
 
-def is_refused(run, **options):
+def refusal_of(run, **options):
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stderr(io.StringIO()):
         try:
             run.export(folder, **options)
-        except tfrl.VerificationError:
-            return True
-    return False
+        except tfrl.VerificationError as error:
+            return str(error)
+    return None
 
 
 def randomize(run, seed):
@@ -111,7 +111,7 @@ def wrong_rows(folder, kinds):
             refused, names = 0, ["onnx", "litert"] if kind else list(WRITERS)
             for name in names:
                 with writing_wrongly(name, fault, run):
-                    refused += is_refused(run, formats=[name], quantize=kind)
+                    refused += bool(refusal_of(run, formats=[name], quantize=kind))
             cells.append(f"{refused} of {len(names)}")
         yield [f"wrong: {fault.__name__.replace('_', ' ')}", *cells]
 
@@ -125,7 +125,9 @@ def right_rows(folder, kinds, exports):
             refused = 0
             for seed in range(exports):
                 randomize(run, seed)
-                refused += is_refused(run, **options)
+                if refusal := refusal_of(run, **options):
+                    refused += 1
+                    print(f"{label}, policy {seed}: {refusal}", file=sys.stderr)
             cells.append(f"{refused} of {exports}")
         print(label, cells, file=sys.stderr)
         yield [f"right: {label}", *cells]

@@ -98,7 +98,7 @@ def _varied(contract: Contract, rows: Arrays, rng: np.random.Generator) -> Array
         if values.dtype == np.float32:
             centre, spread = values.mean(0, np.float64), values.std(0, np.float64)
             spread = np.where(spread > 0, 2 * spread, 1)
-            rows[name] = rng.normal(centre, spread, values.shape).astype(np.float32)
+            rows[name] = rng.normal(centre, spread, values.shape).clip(-3e38, 3e38).astype(np.float32)
         else:
             rows[name] = _any_within(leaf, values, rng)
     if MASK in rows:

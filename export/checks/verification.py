@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tfrl.export.checks import probes
-from tfrl.export.checks.comparison import Agreement, check_contract, compare
+from tfrl.export.checks.comparison import TOLERANCE, Agreement, check_contract, compare
 from tfrl.export.checks.returns import Play, ReturnJudge
 from tfrl.export.checks.timing import latency
 from tfrl.runtime.local import in_batches_of
@@ -64,12 +64,10 @@ class Verifier:
             agreements.append(self._agree(met, self.policy(met), answered, "in its own episodes"))
 
         # Every step is compared on the file's own path. So chaos may part the returns, and still no fault can hide.
-        watched = _Watched(in_batches_of(self._batch_size, file), check_steps, self._rows)
-        returns = self._play(watched, self._contract, self._episodes).returns
-        watched.flush()
+        returns, steps = self._play_watched(in_batches_of(self._batch_size, file), check_steps)
         return {
             "batch_sizes": self._sizes,
-            "rows": row_count(self.real) + row_count(self._extreme) + watched.rows,
+            "rows": row_count(self.real) + row_count(self._extreme) + steps,
             "max_error": max(agreement.error for agreement in agreements),
             "near_ties": max(agreement.near_ties for agreement in agreements),
             **self._report(file, returns, self.returns),
@@ -96,7 +94,7 @@ class Verifier:
         batched = in_batches_of(self._batch_size, file)
         before, after, exceeds_tolerance, is_certain = self._against_policy((batched, self._contract), tolerance)
         loss = f"its return falls from {before.mean():.6g} to {after.mean():.6g} over {len(after)} episodes"
-        if is_certain:
+        if is_certain and not self._only_breaks_ties(batched):
             raise VerificationError(
                 f"{loss}, by more than the tolerance of {tolerance:g} of the return; quantise less, or raise "
                 "--tolerance"
@@ -107,12 +105,35 @@ class Verifier:
             say(f"warning: with the {subject} file, {doubt}.")
         return self._report(file, after, before) | ({"warnings": doubts} if doubts else {})
 
+    def _only_breaks_ties(self, file: PolicyFunction) -> bool:
+        """Whether, in its own episodes, the file takes only actions that an exact file might take too."""
+
+        def check_steps(met: Arrays, answered: Arrays) -> None:
+            self._compare_actions(self.policy(met), answered, TOLERANCE)
+
+        if self._contract.state_size:  # a damaged state would mislead the policy too
+            return False
+        try:
+            self._play_watched(file, check_steps)
+        except VerificationError:
+            return False
+        return True
+
+    def _play_watched(self, file: PolicyFunction, check: Callable[[Arrays, Arrays], None]) -> tuple[np.ndarray, int]:
+        """The file's returns, and how many rows `check` was given."""
+        watched = _Watched(file, check, self._rows)
+        returns = self._play(watched, self._contract, self._episodes).returns
+        watched.flush()
+        return returns, watched.rows
+
+    def _compare_actions(self, expected: Arrays, outputs: Arrays, tolerance: float) -> None:
+        actions = {name: outputs[name] for name in self._contract.spec.action_leaves}
+        compare(self._contract, expected, expected | actions, tolerance)
+
     def _rare_differences(self, file: PolicyFunction) -> list[str]:
         """A mean return hides what happens once in a thousand steps."""
-        expected, outputs = self.policy(self.rare), file(self.rare)
-        actions = {name: outputs[name] for name in self._contract.spec.action_leaves}
         try:
-            compare(self._contract, expected, expected | actions, _QUANTIZED_TOLERANCE)
+            self._compare_actions(self.policy(self.rare), file(self.rare), _QUANTIZED_TOLERANCE)
         except VerificationError as error:
             return [f"on rare inputs {error}; if those matter, quantise less"]
         return []

@@ -44,7 +44,8 @@ class RunningMoments(Layer):
         self.mean.assign(tf.cast(mean, tf.float32))
         # A fixed epsilon would flatten sensors with tiny units, so only what has never varied is left unscaled.
         varies = tf.sqrt(variance) > 1e-7 * tf.abs(mean) + 1e-20
-        self.inverse_spread.assign(tf.cast(tf.where(varies, tf.math.rsqrt(variance), 1), tf.float32))
+        inverse = tf.maximum(tf.math.rsqrt(variance), 1e-37)  # float32 would round less than that to zero
+        self.inverse_spread.assign(tf.cast(tf.where(varies, inverse, 1), tf.float32))
 
 
 class RewardScaler:
