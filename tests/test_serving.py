@@ -118,7 +118,7 @@ def test_a_long_request_is_sent_from_a_file(cli, server):
         (["pole", "other=pole", "--pin", "1"], "several models"),
         (["pole", "pole"], "Two models"),
         (['a"b=pole'], "cannot be a model's name"),
-        (["pole/1"], "--pin 1"),
+        (["pole/1"], "--pin pole:1"),
         (["nowhere"], "does not exist"),
     ],
 )

@@ -34,8 +34,8 @@ PRESETS = {
     "default": Preset(500_000, {}),
     "CartPole-v1": Preset(300_000, {}),
     "Acrobot-v1": Preset(300_000, {}),
-    # Random actions never reach the flag; a greedy policy that keeps lowering its values does.
-    "MountainCar-v0": Preset(300_000, {"gamma": 0.995, "n_step": 5, "exploration_fraction": 0.1}),
+    # Random actions never reach the flag. Values that start too high explore for as long as they are slow to fall.
+    "MountainCar-v0": Preset(300_000, {"gamma": 0.995, "target_period": 400, "exploration_fraction": 0.05}),
     "tfrl/Power-v0": Preset(
         60_000,
         {
