@@ -86,7 +86,7 @@ def test_nested_spaces_with_an_image_train_and_export_under_their_names(algo, ki
     np.testing.assert_equal(policy.act(dict(reversed(observation.items()))), chosen)
     assert action.contains(chosen) and policy.valid
     pictures = [array for array in final_arrays(run.path).values() if array.shape[-3:] == (8, 8, 3)]
-    assert {array.dtype.name for array in pictures} == (set() if algo == "ppo" else {"uint8"})
+    assert {array.dtype.name for array in pictures} == {"uint8"}
 
 
 SHAPES = st.lists(st.integers(1, 3), max_size=3).map(tuple)
