@@ -23,12 +23,12 @@ from tfrl.training.checkpoints import Checkpoints
 
 def test_a_checkpoint_is_saved_and_restored_one_array_at_a_time():
     state, checkpoints = {"replay": [tf.Variable(tf.ones([2**22])) for _ in range(16)]}, Checkpoints(Path(), "dqn")
-    tracemalloc.start()
-    checkpoints.save(1, state, b"")
-    checkpoints.restore(state)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert 2**24 < peak < 7 * 2**24  # one of the 16, and NumPy's buffers
+    for work in (lambda: checkpoints.save(1, state, b""), lambda: checkpoints.restore(state)):
+        tracemalloc.start()
+        work()
+        kept, peak = tracemalloc.get_traced_memory()  # a variable may keep an array as its own memory
+        tracemalloc.stop()
+        assert peak > 2**24 and peak - kept < 5 * 2**24  # one of the 16, and NumPy's buffers
 
 
 def test_replay_is_freed_once_fit_returns(monkeypatch):
