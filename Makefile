@@ -5,6 +5,10 @@ INSTALLER ?= pip
 BIN := $(abspath $(VENV))/bin
 TEST_EXTRAS := dev,litert,serving,multiagent,box2d,atari,mujoco,smax,sumo,tune,video
 PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadgroup
+# A process can compile only so much (see docs/scaling.md), so the tests run in three batches of fresh processes.
+CONTRACT_TESTS := tests/test_contract.py
+EARLY_TESTS := $(filter-out $(CONTRACT_TESTS),$(wildcard tests/test_[a-q]*.py))
+LATE_TESTS := $(filter-out $(CONTRACT_TESTS) $(EARLY_TESTS),$(wildcard tests/test_*.py))
 TF_AGENTS_VENV := $(VENV)-tf-agents
 TF_AGENTS_PYTHON := $(abspath $(TF_AGENTS_VENV))/bin/python
 SITE_PACKAGES := -c "import sysconfig; print(sysconfig.get_path('purelib'))"
@@ -12,7 +16,7 @@ SITE_PACKAGES := -c "import sysconfig; print(sysconfig.get_path('purelib'))"
 # The tests start many processes, and each would otherwise compile TensorFlow's source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all test-tf-agents lint
+.PHONY: demo test test-all test-tfrl test-tf-agents lint
 
 demo: $(VENV)/installed
 	$(BIN)/python -m tfrl.train --export saved_models/demo
@@ -21,11 +25,14 @@ demo: $(VENV)/installed
 # Linting and the TF-Agents tests use one core each, so they run side by side.
 test: $(VENV)/installed-for-tests
 	$(MAKE) -j2 lint test-tf-agents MARKS="not slow"
-	$(PYTEST) -m "not slow"
+	$(MAKE) test-tfrl MARKS="not slow"
 
-test-all: lint
-	$(PYTEST)
-	$(MAKE) test-tf-agents
+test-all: lint test-tfrl test-tf-agents
+
+test-tfrl: $(VENV)/installed-for-tests
+	status=0; for files in "$(EARLY_TESTS)" "$(LATE_TESTS)" "$(CONTRACT_TESTS)"; do \
+		$(PYTEST) -m "$(MARKS)" $$files || status=1; \
+	done; exit $$status
 
 test-tf-agents: $(VENV)/installed-for-tests
 	@if $(BIN)/python -c "import sys; sys.exit(sys.version_info[:2] != (3, 11))"; then \

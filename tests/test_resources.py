@@ -1,6 +1,7 @@
 """Memory, and what other systems and other releases of TensorFlow do differently."""
 
 import gc
+import mmap
 import signal
 import sys
 import time
@@ -80,3 +81,16 @@ def test_a_child_behind_a_redirector_trains_and_then_saves_when_asked_to_stop(mo
     assert child.process.wait(60) == 128 + signal.SIGTERM
     child.close()
     assert int(checkpoint_paths("run")[0].stem) > 0
+
+
+def test_a_process_that_has_no_room_left_to_compile_refuses_to_train():
+    allowed, used = int(Path("/proc/sys/vm/max_map_count").read_text()), Path("/proc/self/maps").read_text().count("\n")
+    if allowed > 2**17:
+        pytest.skip("this system allows too many mappings to use them up")
+    held = [mmap.mmap(-1, mmap.PAGESIZE) for _ in range(allowed - used - 3000)]
+    try:
+        with pytest.raises(tfrl.TrainingError, match="new process"):
+            tfrl.fit("ppo", steps=256, out="run", **SMALL)
+    finally:
+        held.clear()
+    assert tfrl.fit("ppo", steps=256, out="run", **SMALL).result["env_steps"] == 256

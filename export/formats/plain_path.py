@@ -9,6 +9,7 @@ from pathlib import Path
 
 @contextmanager
 def under_plain_path(saved_model: Path) -> Iterator[Path]:
-    """A temporary copy of the folder, to load from."""
+    """A temporary copy of the SavedModel in a folder, to load from."""
+    others = shutil.ignore_patterns("*.onnx", "*.tflite", "*.npz")
     with tempfile.TemporaryDirectory() as folder:
-        yield shutil.copytree(saved_model, Path(folder, "model"), copy_function=shutil.copyfile)
+        yield shutil.copytree(saved_model, Path(folder, "model"), ignore=others, copy_function=shutil.copyfile)

@@ -45,11 +45,9 @@ class Config(NamedTuple):
     backend: str
     settings: Settings
 
-    def content(self) -> dict[str, Any]:
-        return plain(self._replace(env_args={})._asdict()) | {"env_args": as_given(self.env_args)}
-
     def save(self, path: Path) -> None:
-        content = {"format_version": FORMAT_VERSION, **self.content()}
+        content = {"format_version": FORMAT_VERSION, **plain(self._replace(env_args={})._asdict())}
+        content["env_args"] = as_given(self.env_args)
         ways = relative_paths(content, path.parent)
         write_text(path, yamlfile.dump(content | ({_RELATIVE_PATHS: ways} if ways else {})))
 

@@ -61,10 +61,14 @@ def as_given(value: Any) -> Any:
 
 def plain(value: Any, keep_spelling: bool = False) -> Any:
     """`value` in the types that JSON has. With `keep_spelling`, a `MaybeThousands` stays one."""
-    if isinstance(value := as_given(value), dict):
-        return {key: plain(item, keep_spelling) for key, item in value.items()}
+    return _plain(as_given(value), keep_spelling)
+
+
+def _plain(value: Any, keep_spelling: bool) -> Any:
+    if isinstance(value, dict):
+        return {key: _plain(item, keep_spelling) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(item, keep_spelling) for item in value]
+        return [_plain(item, keep_spelling) for item in value]
     if isinstance(value, np.ndarray):
         return value.tolist()
     if isinstance(value, MaybeThousands) and not keep_spelling:

@@ -11,7 +11,7 @@ from tfrl.envs.source import EnvSource
 from tfrl.envs.stepping.choosing import make_batch
 from tfrl.specs.env import EnvSpec, byte_size
 from tfrl.support.errors import InputError
-from tfrl.support.limits import check_memory
+from tfrl.support.limits import check_memory, check_room_to_compile
 from tfrl.training.cluster import Cluster
 
 if TYPE_CHECKING:
@@ -46,6 +46,7 @@ def assemble(
 ) -> tuple["Agent", "Driver"]:
     """`spec` is a stored run's, whose bounds its weights presume."""
     settings, spec = config.settings, spec or source.spec
+    check_room_to_compile()
     step_size = settings.frame_stack * byte_size(source.spec.training_inputs) + 64
     check_memory(  # both ends of each step, as they came and as float32
         8 * step_size * settings.iteration_steps, "A rollout", "Lower num_envs or rollout_steps."

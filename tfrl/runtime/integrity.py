@@ -23,13 +23,9 @@ def hashes_of(version: Path) -> dict[str, str]:
     return {path.relative_to(version).as_posix(): file_hash(path) for path in files}
 
 
-def changed_files(version: Path, manifest: Manifest) -> list[str]:
-    found = hashes_of(version)
-    return [name for name, digest in manifest.content.get("hashes", {}).items() if found.get(name) != digest]
-
-
 def check_version(version: Path, manifest: Manifest) -> None:
-    if changed := changed_files(version, manifest):
+    found = hashes_of(version)
+    if changed := [name for name, digest in manifest.content.get("hashes", {}).items() if found.get(name) != digest]:
         raise InputError(f"In {version}, these are missing or changed: {', '.join(changed)}. Copy it again.")
 
 

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from tfrl.runtime.integrity import check_file, file_hash
+from tfrl.runtime.integrity import check_file
 from tfrl.runtime.local import LiteRTFile, OnnxFile
 from tfrl.runtime.manifest import FILES, RUNTIMES, Manifest, find_version
 from tfrl.runtime.policy import DeployedPolicy, OnInvalid
@@ -30,8 +30,8 @@ def load_policy(
     `act` does when a row's `valid` is 0. `timeout` (seconds) and `retries` apply to each request to a server.
     """
     if is_address(source):
-        if providers or format:
-            raise InputError(f"{source} runs on the server, which chooses the device. Leave out providers and format.")
+        if providers:
+            raise InputError(f"{source} runs on the server, which chooses the device. Leave out providers.")
         from tfrl.runtime.remote import ServedModel
 
         model = ServedModel(str(source), timeout, retries)
@@ -74,6 +74,6 @@ def _file_in(version: Path, wanted: str | None) -> Path:
         raise InputError(f"{version} has only {', '.join(manifest.formats)}. Export it again with --format {needed}.")
     name = next((name for name in present if find_spec(RUNTIMES[name])), present[0])
     path = version / FILES[name]
-    if not path.is_file() or file_hash(path) != manifest.content.get("hashes", {}).get(path.name):
+    if not path.is_file() or path.name not in manifest.content.get("hashes", {}):
         raise InputError(f"{path} is missing or is not the file that was verified. Copy or export the version again.")
     return path

@@ -5,7 +5,9 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from tfrl.support.errors import InputError
+from tfrl.support.errors import InputError, TrainingError
+
+_MAPPINGS_FOR_A_RUN = 5000  # a small run takes about 500, and one of the options agent a few thousand
 
 
 def usable_cores() -> int:
@@ -18,6 +20,18 @@ def check_memory(size: int, what: str, hint: str) -> None:
         raise InputError(
             f"{what} would take {size / 2**30:,.1f} GiB, over half of this machine's {memory / 2**30:,.1f} GiB. {hint}"
         )
+
+
+def check_room_to_compile() -> None:
+    """TensorFlow keeps every compiled program mapped, and crashes once Linux allows the process no more mappings."""
+    with suppress(OSError):  # not Linux
+        used = Path("/proc/self/maps").read_bytes().count(b"\n")
+        allowed = int(Path("/proc/sys/vm/max_map_count").read_text())
+        if used + _MAPPINGS_FOR_A_RUN > allowed:
+            raise TrainingError(
+                f"This process holds {used:,} of the {allowed:,} memory mappings that Linux allows it, since "
+                "TensorFlow never frees what it has compiled. Train on in a new process."
+            )
 
 
 def _memory() -> float:
