@@ -1,4 +1,4 @@
-"""QMIX's learning results, with default settings. No setting was tuned on these seeds."""
+"""The learning results of QMIX and of PPO on teams, with default settings. No setting was tuned on these seeds."""
 
 import argparse
 import statistics
@@ -7,12 +7,12 @@ import time
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import tensorflow as tf
 
 import tfrl
-from benchmarks.learning import FIRST_EPISODE_SEED
+from benchmarks.learning import FIRST_EPISODE_SEED, bare_session, play_one_step
 from tfrl.agents.qmix.agent import QMIX
+from tfrl.experiments.scoring import score
 
 SEEDS = (1, 2, 3)
 
@@ -42,26 +42,22 @@ def bare_spread_score(model: Path, episodes: int = 500) -> float:
     """By bare ONNX Runtime on mpe2's own environment, summed over agents."""
     from mpe2 import simple_spread_v4
 
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    session, env, total = onnxruntime.InferenceSession(model, options), simple_spread_v4.parallel_env(), 0.0
-    width = next(tensor.shape[-1] for tensor in session.get_inputs() if tensor.name == "state")
+    session, env, total = bare_session(model), simple_spread_v4.parallel_env(), 0.0
     for episode in range(episodes):
-        (seen, _), state = env.reset(seed=FIRST_EPISODE_SEED + episode), np.zeros((1, 3, width), np.float32)
+        (seen, _), state = env.reset(seed=FIRST_EPISODE_SEED + episode), None
         while env.agents:
-            observation = np.stack([seen[agent] for agent in env.possible_agents])[None]
-            action, state = session.run(["action", "next_state"], {"observation": observation, "state": state})
-            seen, rewards, *_ = env.step(dict(zip(env.possible_agents, action[0], strict=True)))
+            action, state = play_one_step(session, np.stack([seen[agent] for agent in env.possible_agents]), state)
+            seen, rewards, *_ = env.step(dict(zip(env.possible_agents, action, strict=True)))
             total += sum(rewards.values())
     return total / episodes
 
 
-def spread(folder: Path) -> None:
+def spread(folder: Path, algo: str = "qmix") -> None:
     for seed in SEEDS:
         started = time.perf_counter()
-        run = tfrl.fit("qmix", "tfrl/Spread-v0", seed=seed, out=folder / str(seed))
+        run = tfrl.fit(algo, "tfrl/Spread-v0", seed=seed, out=folder / str(seed))
         seconds, version = time.perf_counter() - started, run.export(folder / f"model{seed}", formats=["onnx"])
-        print(f"seed {seed}: {bare_spread_score(version / 'model.onnx'):.1f}, trained in {seconds:.0f} s")
+        print(f"seed {seed}: {bare_spread_score(version / 'model.onnx'):.1f}, trained in {seconds:.0f} s", flush=True)
 
 
 def _win_rates(folder: Path, battle: str, seeds: tuple[int, ...] = SEEDS, **settings) -> None:
@@ -73,6 +69,19 @@ def _win_rates(folder: Path, battle: str, seeds: tuple[int, ...] = SEEDS, **sett
     print(f"{battle} {settings}: wins {rates}, median {statistics.median(rates)}")
 
 
+def ppo_battles(folder: Path) -> None:
+    """The ONNX file, on other episodes than the run's own evaluation."""
+    for seed in SEEDS:
+        started, asked = time.perf_counter(), {"env_args": {"map": "2s3z"}, "steps": 3_000_000, "eval_episodes": 1}
+        run = tfrl.fit("ppo", "tfrl/SMAX-v0", seed=seed, out=folder / str(seed), **asked)
+        seconds, version = (
+            time.perf_counter() - started,
+            run.export(folder / f"model{seed}", formats=["onnx"], episodes=2),
+        )
+        wins = score(str(version), None, {}, episodes=200, seed=1)["metrics"]["win_rate"]
+        print(f"2s3z, seed {seed}: wins {wins:.3f}, trained in {seconds:.0f} s", flush=True)
+
+
 def main() -> None:
     experiments = {
         "two_step": two_step,
@@ -80,6 +89,8 @@ def main() -> None:
         "3m": lambda folder: _win_rates(folder, "3m"),
         "3m_frozen": lambda folder: _win_rates(folder, "3m", freeze_agent=True),
         "2s3z": lambda folder: _win_rates(folder, "2s3z", seeds=(1,)),
+        "ppo_spread": lambda folder: spread(folder, "ppo"),
+        "ppo_2s3z": ppo_battles,
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("experiments", nargs="+", choices=list(experiments))

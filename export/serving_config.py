@@ -40,10 +40,12 @@ class Model:
             )
         find_version(self.folder)
         if (self.folder / MANIFEST).exists():
-            raise InputError(
-                f"{self.folder} is a version. Name {self.folder.parent}, and add "
-                f"--pin {self.folder.resolve().parent.name}:{self.folder.name}."
-            )
+            version = self.folder.resolve()
+            if not version.name.isdecimal():
+                raise InputError(f"{self.folder} is a version. Move it to MODEL_DIR/1, and name MODEL_DIR.")
+            name = version.parent.name if self.name == version.name else self.name
+            flags = shlex.join([f"{name}={version.parent}", "--pin", f"{name}:{version.name}"])
+            raise InputError(f"{self.folder} is a version. Name its model folder in its place: {flags}")
 
     def served(self) -> dict[int, Path]:
         """The versions that the server will load. A label needs its version loaded, so it pins it."""

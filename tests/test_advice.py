@@ -1,6 +1,7 @@
 """A message names the real cause, and following its advice works."""
 
 import re
+import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -16,7 +17,9 @@ from tests.python_envs import AnyTeam, Anything, Relay
 from tests.support import ROOT, SMALL
 from tfrl.envs.source import EnvSource
 from tfrl.experiments.checking import _refusal
+from tfrl.experiments.recommendation import recommend
 from tfrl.support.errors import import_extra, unknown
+from tfrl.support.files import parse_json
 
 
 @pytest.mark.parametrize(("name", "meant"), [("c", None), ("tensorrt", None), ("onxx", "onnx"), ("lite", "litert")])
@@ -67,7 +70,7 @@ def test_a_board_game_trains_and_exports_as_its_refusal_says(cli):
 )
 def test_an_algorithm_that_refuses_names_only_those_that_accept(kind, action):
     source = EnvSource(lambda: kind(spaces.Box(0, 1), action), {})
-    refusals = {algo: _refusal(algo, source) for algo in ("ppo", "dqn", "td3", "ddpg", "qmix", "vdn")}
+    refusals = {algo: _refusal(algo, source) for algo in ("ppo", "sac", "dqn", "td3", "ddpg", "qmix", "vdn")}
     accepting = {algo for algo, refusal in refusals.items() if not refusal}
     for refusal in filter(None, refusals.values()):
         assert set(re.findall(r"\w+", refusal.partition(", use ")[2])) - {"or"} == accepting
@@ -154,3 +157,40 @@ def test_gymnasiums_vector_wrappers_run():
 
 def test_the_mujoco_extra_runs_fetch(cli):
     assert "ppo" in cli("check", "gymnasium_robotics:FetchReach-v4", "--steps", 5, "--json").json["algorithms"]
+
+
+def test_a_version_given_as_a_model_is_served_as_the_refusal_says(cli):
+    shutil.copytree(ROOT / "tests" / "fixtures" / "version", "pole/1")
+    advice = cli("serving-config", "cart=pole/1").err.partition("in its place: ")[2]
+    assert cli("serving-config", *shlex.split(advice)).status == 0
+
+
+def test_a_stray_bracket_in_json_is_named():
+    with pytest.raises(tfrl.InputError, match="Remove that bracket"):
+        parse_json("[[1]]]", "flow.json")
+
+
+@pytest.mark.parametrize(
+    ("kind", "action", "speed", "expected"),
+    [
+        (Anything, spaces.Box(0, 1), 5000, ("ppo", 1_000_000)),
+        (Anything, spaces.Box(0, 1), 100, ("sac", 300_000)),
+        (Anything, spaces.Box(0, 1), 5, ("sac", 40_000)),
+        (Anything, spaces.Box(0, np.inf), 100, ("ppo", 700_000)),
+        (Anything, spaces.Discrete(2), 100, ("dqn", 500_000)),
+        (AnyTeam, spaces.Discrete(2), 100, ("qmix", 500_000)),
+    ],
+    ids=str,
+)
+def test_the_recommendation_follows_the_spaces_and_the_speed(kind, action, speed, expected):
+    source = EnvSource(lambda: kind(spaces.Box(0, 1), action), {})
+    fitting = [algo for algo in ("ppo", "sac", "dqn", "qmix") if not _refusal(algo, source)]
+    assert recommend(source, fitting, speed)[:2] == expected
+
+
+def test_the_recommended_command_trains(cli):
+    slow = "tests.python_envs:Moody", "--env-arg", "pause=0.003", "--env-arg", "in_worker=null"
+    command = cli("check", *slow, "--steps", 20).out.splitlines()[-1]
+    trained = cli(*shlex.split(command)[1:], "--steps", 32, "--set", "eval_episodes=1", "--json").json
+    config = tfrl.load_run(trained["run"]).config
+    assert (config.algo, config.env_args) == ("dqn", {"pause": 0.003, "in_worker": None})

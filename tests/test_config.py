@@ -9,9 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tfrl
-from tests.support import run_python
+from tests.support import ROOT, run_python
 from tfrl.config import registry, yamlfile
 from tfrl.config import resolution as config
+from tfrl.specs import spaces
+from tfrl.specs.env import EnvSpec
 
 TEXT = "algo: ppo\nenv: Pendulum-v1\nsteps: 1e5\n\n# café\nsettings:\n  learning_rate: 1e-3\n  num_envs: 1_0\n"
 
@@ -133,3 +135,25 @@ def test_mangled_text_gives_a_config_or_our_own_error(start, length, inserted):
         content = yamlfile.parse(TEXT[:start] + inserted + TEXT[start + length :], "text")
         if isinstance(content, dict):
             assert config.resolve(config.request(content)).steps >= 1
+
+
+def defaults(action, preset=None, **asked):
+    spec = EnvSpec(spaces.box(0, 1, (3,)), action)
+    return config.resolve(config.request({"env": "Unseen-v0", **asked}), preset, spec=spec).settings
+
+
+def test_defaults_follow_the_task_and_yield_to_the_user_and_to_presets():
+    dial, switch = spaces.box(0, 1, (2,)), spaces.discrete(2)
+    assert defaults(dial).initial_log_std < 0 == defaults(dial).entropy_weight < defaults(switch).entropy_weight
+    assert defaults(dial, "default") == defaults(dial) != defaults(dial, "original")
+    assert defaults(dial, settings={"initial_log_std": "0.5"}).initial_log_std == 0.5
+    assert defaults(dial, settings={"num_envs": 1, "rollout_steps": 16}).minibatch_size == 16
+    assert [defaults(dial, algo="sac", steps=steps).warmup_steps for steps in (2000, 10**6)] == [100, 5000]
+
+
+def test_a_config_that_the_release_stored_takes_none_of_the_new_defaults():
+    path = ROOT / "tests" / "fixtures" / "runs" / "ppo-pixels" / "config.yaml"
+    stored, asked = config.Config.load(path), config.read_request(path)
+    assert (stored.settings.image_range, stored.settings.recompute_advantages) == ("declared", False)
+    spec = EnvSpec(spaces.box(0, 1, (3,)), spaces.box(0, 1, (2,)))
+    assert config.resolve(asked, "default", spec=spec) == stored

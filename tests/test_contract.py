@@ -4,6 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 from tests.support import SMALL
+from tfrl.agents.ddpg.learner import value_of
 from tfrl.config import registry
 from tfrl.tensors import seeds
 from tfrl.testing import AgentContract
@@ -33,6 +34,29 @@ class TestPPO(AgentContract):
 
 class TestPPOWithBoxActions(TestPPO):
     continuous, backends = True, ("compiled",)
+
+
+class TestRecurrentPPO(TestPPO):
+    settings = PPO | {"recurrent": True, "memory_size": 8, "sequence_steps": 8, "recompute_advantages": True}
+
+    def value(self, agent, inputs):
+        return agent.critic(agent.encoder(inputs), tf.zeros([1, 8]))[0] / agent.reward_scaler.moments.inverse_spread
+
+
+class TestTeamPPOWithACriticOnlyEntry(TestPPO):
+    settings, agents, continuous, backends = PPO | {"critic_only": ["stage"]}, 2, True, ("compiled",)
+
+    def value(self, agent, inputs):
+        features = agent.privileged.appended_to(agent.encoder(inputs), inputs)
+        return agent.critic(features[0]) / agent.reward_scaler.moments.inverse_spread / 2
+
+
+class TestSAC(AgentContract):
+    algo, settings, steps, continuous = "sac", REPLAY | {"num_envs": 4, "updates_per_step": 0.5}, 2000, True
+
+    def value(self, agent, inputs):
+        features = agent.encoder(inputs)
+        return value_of(agent.critics[0], features, agent.draw(features, seeds.root(0, 0))[0]) / agent.scaled(1.0)
 
 
 class TestDQN(AgentContract):

@@ -9,6 +9,7 @@ import keras
 import numpy as np
 import onnx
 import pytest
+import tensorflow as tf
 from gymnasium import spaces
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
@@ -207,6 +208,37 @@ def test_a_space_that_cannot_work_is_refused_by_name(space, message):
 )
 def test_an_images_plane_is_found_in_any_layout(shape, dtype, read_as):
     assert image_shape(shape, np.dtype(dtype), bounded=True) == read_as
+
+
+class Signpost(gym.Env):
+    """A grid of codes from 1 to 3 that declares 0 to 255. The code in its middle says what to do."""
+
+    observation_space, action_space = spaces.Box(0, 255, (5, 5, 3), np.uint8), spaces.Discrete(3, start=1)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.grid = np.ones((5, 5, 3), np.uint8)
+        self.grid[2, 2, 0] = self.np_random.integers(1, 4)
+        return self.grid, {}
+
+    def step(self, action):
+        return self.grid, float(action == self.grid[2, 2, 0]), True, False, {}
+
+
+@pytest.mark.parametrize(("image_range", "learns"), [("seen", True), ("declared", False)])
+def test_a_grid_of_small_codes_is_scaled_by_what_it_holds(image_range, learns):
+    run = tfrl.fit("ppo", Signpost, steps=2500, image_range=image_range, convolutions=[8], **SMALL)
+    assert (run.mean_return > 0.9) == learns
+
+
+def test_each_member_keeps_the_range_of_its_own_images():
+    spec = EnvSource(partial(AnyTeam, spaces.Box(0, 255, (5, 5), np.uint8), spaces.Discrete(2)), {}).spec
+    encoder, seen = Encoder(spec, True, (4,), track_images=True), np.zeros((1, 2, 5, 5), np.uint8)
+    seen[0, :, 0, 0] = 4, 100
+    encoder.update({"observation": tf.constant(seen)})
+    alone = encoder.member(teams.team_of_one(spec, "agent_10"), 1)
+    np.testing.assert_allclose(encoder({"observation": tf.constant(seen // 2)})[0, :, 0], [0.5, 0.5])
+    np.testing.assert_allclose(alone({"observation": tf.constant(seen[:, :1])})[0, :, 0], [0.04])
 
 
 CATCH = {

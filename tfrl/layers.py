@@ -6,7 +6,8 @@ import tfrl.agents.dqn.agent
 import tfrl.agents.metalight.network
 import tfrl.agents.options.hierarchy
 import tfrl.agents.ppo.agent
-import tfrl.agents.qmix.agent  # noqa: F401
+import tfrl.agents.qmix.agent
+import tfrl.agents.sac.agent  # noqa: F401
 from tfrl.networks.base import Layer
 from tfrl.networks.dense import Network
 from tfrl.policy.encoding import Encoder

@@ -25,7 +25,8 @@ def unconvertible(reason: str) -> InputError:
 
 
 def failed_to_run(error: tf.errors.OpError) -> InputError:
-    return unconvertible(f"TensorFlow cannot run it: {' '.join(error.message.split())[-300:]}")
+    cause = error.message.rpartition("\nNode: ")[2]  # what comes before it is a stack trace
+    return unconvertible(f"TensorFlow cannot run it: {' '.join(cause.split())[-300:]}")
 
 
 def is_random(op: str) -> bool:

@@ -97,12 +97,19 @@ class ReplicableAgent(Agent):
     parts: tuple[str, ...]  # groups of weights, none of which is read by another's loss
 
     @abstractmethod
-    def measurements(self, rollout: Rollout) -> Tensors:
-        """What the normalisers learn from, as float32 [time, envs, ...]."""
+    def measurements(self, rollout: Rollout) -> dict[str, Tensors]:
+        """What each normaliser learns from, as float32 [time, envs, ...]."""
 
     @abstractmethod
-    def plan(self, rollout: Rollout, measurements: Tensors, seed: tf.Tensor) -> tuple[Tensors, tf.Tensor]:
-        """Updates the normalisers, with every replica's `measurements`. Returns samples, and each minibatch's rows."""
+    def plan(self, rollout: Rollout, measurements: dict[str, Tensors], seed: tf.Tensor) -> tuple[Tensors, tf.Tensor]:
+        """Updates the normalisers, with every replica's `measurements`.
+
+        Returns samples, and the rows of each minibatch of each round: [rounds, minibatches, rows].
+        """
+
+    def refresh(self, samples: Tensors) -> Tensors:
+        """The samples that change between two rounds."""
+        return {}
 
     @abstractmethod
     def gradients(self, part: str, batch: Tensors, progress: tf.Tensor) -> tuple[list[tf.Tensor], Tensors]:
@@ -117,9 +124,14 @@ class ReplicableAgent(Agent):
 
     def learn(self, rollout: Rollout, progress: tf.Tensor, seed: tf.Tensor) -> Tensors:
         """Each part has an XLA program of its own, which TensorFlow runs on a core of its own."""
-        plan = compiled(lambda rollout, seed: self.plan(rollout, self.measurements(rollout), seed))(rollout, seed)
-        results = [compiled(partial(self._improve, part))(*plan, progress) for part in self.parts]
-        return {name: value for metrics in results for name, value in metrics.items()}
+        plan = compiled(lambda rollout, seed: self.plan(rollout, self.measurements(rollout), seed))
+        refresh, programs = compiled(self.refresh), [compiled(partial(self._improve, part)) for part in self.parts]
+        (samples, rounds), history = plan(rollout, seed), list[Tensors]()
+        for minibatches in tf.unstack(rounds):
+            samples = samples | refresh(samples) if history else samples
+            results = [improve(samples, minibatches, progress) for improve in programs]
+            history.append({name: value for metrics in results for name, value in metrics.items()})
+        return tf.nest.map_structure(lambda *values: tf.add_n(values) / len(values), *history)
 
     def _improve(self, part: str, samples: Tensors, minibatches: tf.Tensor, progress: tf.Tensor) -> Tensors:
         def update(_: tuple[()], index: tf.Tensor) -> tuple[tuple[()], Tensors]:
@@ -134,13 +146,11 @@ def misfit(problem: str, spec: EnvSpec) -> InputError:
     """Refuses an environment, and names those of tfrl's algorithms that take its agents and actions."""
     leaves = spec.action_leaves.values()
     if len(leaves) == len(spec.choices) == 1:
-        fitting = "qmix, vdn or dqn" if spec.members else "ppo or dqn"
+        fitting = "ppo, qmix, vdn or dqn" if spec.members else "ppo or dqn"
     elif not spec.choices and all((np.abs([leaf.low, leaf.high]) < UNBOUNDED).all() for leaf in leaves):
-        fitting = "td3 or ddpg" if spec.members else "ppo, td3 or ddpg"
-    elif not spec.members:
-        fitting = "ppo"
+        fitting = "ppo, sac, td3 or ddpg"
     else:
-        return InputError(f"{problem} Give each agent one Discrete action for qmix, or bounded Boxes for td3.")
+        fitting = "ppo"
     return InputError(f"{problem} For this environment, use {fitting}.")
 
 

@@ -1,4 +1,4 @@
-"""What DQN and DDPG share: replay, normalisation, warm-up, and the loop of updates."""
+"""What DQN, DDPG and SAC share: replay, normalisation, warm-up, and the loop of updates."""
 
 from abc import abstractmethod
 from collections.abc import Mapping
@@ -27,7 +27,7 @@ class OffPolicyAgent(Agent):
 
     def __init__(self, spec: EnvSpec, settings: OffPolicySettings, builder: NetworkBuilder) -> None:
         super().__init__(spec, settings, builder)
-        self.encoder = Encoder(spec, settings.normalize_observations, settings.convolutions)
+        self.encoder = Encoder.of(spec, settings)
         self.codec = ActionCodec(spec)
         self.reward_moments = RunningMoments(spec.team_shape)
 
@@ -46,7 +46,11 @@ class OffPolicyAgent(Agent):
         return self.replay.steps_added < self.settings.warmup_steps
 
     def model_state(self) -> State:
-        return {"normalizer": self.encoder.moments, "reward_scale": self.reward_moments}
+        return {
+            "normalizer": self.encoder.moments,
+            "image_range": self.encoder.image_range,
+            "reward_scale": self.reward_moments,
+        }
 
     def training_state(self) -> State:
         return {"replay": self.replay, "counters": {"progress": self.progress, "updates": self.updates}}

@@ -41,6 +41,8 @@ def describe_settings(algo: str, width: int) -> str:
     lines += ["", "presets, which replace those defaults ('default' serves any environment that has none):"]
     for name, preset in algorithm.presets.items():
         changes = [f"{setting}={_as_yaml(value)}" for setting, value in preset.settings.items()]
+        if name == "default" and algorithm.defaults_for:
+            changes.append(f"({inspect.getdoc(algorithm.defaults_for)})")
         add(name, " ".join([f"{preset.steps:,} steps", *changes]))
     return "\n".join(lines)
 

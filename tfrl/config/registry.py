@@ -6,6 +6,7 @@ from importlib import metadata
 from typing import Any, NamedTuple
 
 from tfrl.config.settings import Preset, Settings
+from tfrl.specs.env import EnvSpec
 from tfrl.support.errors import InputError, unknown
 
 ENTRY_POINT_GROUP = "tfrl.algorithms"
@@ -24,10 +25,13 @@ class Algorithm(NamedTuple):
     choose_preset: Callable[[str, dict[str, Any]], tuple[str, dict[str, Any]]] | None = None
     uses_global_state: bool = False  # it learns from a team's `state()`, which is otherwise never called
     replicable: bool = False  # its agent is a `ReplicableAgent`
+    # From the spaces, and the steps and settings that the user gave, to what replaces the "default" preset.
+    defaults_for: Callable[[EnvSpec, int | None, Mapping[str, Any]], Preset] | None = None
 
 
 ALGORITHMS = {
     "ppo": "tfrl.agents.ppo.settings:PPO",
+    "sac": "tfrl.agents.sac.settings:SAC",
     "dqn": "tfrl.agents.dqn.settings:DQN",
     "ddpg": "tfrl.agents.ddpg.settings:DDPG",
     "td3": "tfrl.agents.ddpg.settings:TD3",

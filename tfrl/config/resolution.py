@@ -10,11 +10,14 @@ from tfrl.config import registry, yamlfile
 from tfrl.config.moving import after_move, relative_paths
 from tfrl.config.settings import Settings, by_lower_case, convert
 from tfrl.config.values import as_given, plain
+from tfrl.specs.env import EnvSpec
 from tfrl.support.errors import InputError, check_format_version, unknown
 from tfrl.support.files import read_text, write_text
 
 FORMAT_VERSION = 3
 _RELATIVE_PATHS = "relative_paths"
+# What runs did before format 3 had these settings.
+_BEFORE_FORMAT_3 = {"image_range": "declared", "recompute_advantages": False, "center_values": False}
 
 
 class Request(msgspec.Struct, frozen=True, kw_only=True):
@@ -84,13 +87,20 @@ def read_request(path: Path) -> Request:
         if any(key in registry.find(algo).settings.__struct_fields__ for algo in registry.ALGORITHMS):
             raise InputError(f"{path}: {key} is a setting. Indent it under 'settings:'.")
     asked = request(content, f"{path}: ")
-    if version == 1 and "convolutions" in registry.find(asked.algo or "ppo").settings.__struct_fields__:
-        return Request(settings={"convolutions": []}).under(asked)  # version 1 flattened images
-    return asked
+    implied: dict[str, Any] = {"convolutions": []} if version == 1 else {}  # it flattened images
+    if version < 3 and asked.algo and asked.backend:  # as in every file that tfrl wrote
+        implied |= _BEFORE_FORMAT_3
+    fields = registry.find(asked.algo or "ppo").settings.__struct_fields__ if implied else ()
+    return Request(settings={name: value for name, value in implied.items() if name in fields}).under(asked)
 
 
-def resolve(asked: Request, preset_name: str | None = None, parent: Config | None = None) -> Config:
-    """`parent` is the run that `--init` names, whose algorithm, environment and architecture are the defaults."""
+def resolve(
+    asked: Request, preset_name: str | None = None, parent: Config | None = None, spec: EnvSpec | None = None
+) -> Config:
+    """`parent` is the run that `--init` names, whose algorithm, environment and architecture are the defaults.
+
+    Without `spec`, which takes an environment to find out, no default follows the spaces.
+    """
     if parent:
         inherited = {name: getattr(parent.settings, name) for name in parent.settings.ARCHITECTURE}
         asked = Request(algo=parent.algo, env=parent.env, env_args=parent.env_args, settings=inherited).under(asked)
@@ -110,5 +120,9 @@ def resolve(asked: Request, preset_name: str | None = None, parent: Config | Non
         raise InputError(f"{name} is not a setting. Give it as its own flag, or at the top level of a config file.")
     wanted = algorithm.settings.completed(asked.settings)
     settings = convert({**preset.settings, **wanted}, algorithm.settings, f"{algo} setting")
+    if spec and algorithm.defaults_for and preset is algorithm.presets["default"]:
+        given = {name: getattr(settings, name) for name in wanted}
+        preset = algorithm.defaults_for(spec, asked.steps, given)
+        settings = convert({**preset.settings, **wanted}, algorithm.settings, f"{algo} setting")
     steps = asked.steps or preset.steps
     return Config(algo, env, env_args, steps, asked.seed or 0, asked.backend or "auto", settings)

@@ -23,6 +23,7 @@ Fraction = Annotated[float, msgspec.Meta(ge=0, le=1)]
 Positive = Annotated[float, msgspec.Meta(gt=0, le=1e30)]
 NonNegative = Annotated[float, msgspec.Meta(ge=0, le=1e30)]
 Finite = Annotated[float, msgspec.Meta(ge=-1e30, le=1e30)]
+UpdateRatio = Annotated[float, msgspec.Meta(gt=0, le=1000)]
 Activation = Literal["tanh", "relu", "elu", "silu"]
 Schedule = Literal["constant", "linear", "cosine"]
 Convolutions = Annotated[tuple[Count, ...], msgspec.Meta(max_length=16)]  # each layer's channels
@@ -104,7 +105,7 @@ class NetworkSettings(Settings, frozen=True, kw_only=True):
 
     ARCHITECTURE: ClassVar[tuple[str, ...]] = (
         *Settings.ARCHITECTURE,
-        *("network", "convolutions", "normalize_observations"),
+        *("network", "convolutions", "image_range", "normalize_observations"),
     )
 
     network: str | None = None
@@ -114,6 +115,9 @@ class NetworkSettings(Settings, frozen=True, kw_only=True):
     """Training does not start unless network can be exported to these formats, which its exports then default to."""
     convolutions: Convolutions = CONVOLUTIONS
     """The channels of each convolution that reads an image. [] flattens images."""
+    image_range: Literal["seen", "declared"] = "seen"
+    """Which of an image's values become 0 and 1: the lowest and highest that training has seen, or its bounds. A grid
+    of small codes often declares 0 to 255."""
     normalize_observations: bool = True
     """Standardise Box observations by their running mean and spread. This is part of the export."""
 
@@ -136,7 +140,6 @@ class OffPolicySettings(NetworkSettings, frozen=True, kw_only=True):
         "gamma": GAMMAS,
         "n_step": [1, 3, 5],
         "batch_size": [64, 128, 256],
-        "exploration_fraction": "0.1..0.8",
     }
 
     num_envs: Count = 4
@@ -152,7 +155,7 @@ class OffPolicySettings(NetworkSettings, frozen=True, kw_only=True):
     """Steps of uniformly random actions before the first update. The logged losses are 0 until then."""
     batch_size: Count = 128
     """Transitions in each update."""
-    updates_per_step: Annotated[float, msgspec.Meta(gt=0, le=1000)] = 0.5
+    updates_per_step: UpdateRatio = 0.5
     """Gradient steps for each environment step."""
     gamma: Fraction = 0.99
     """The discount: what a reward is worth if it comes one step later."""
@@ -162,8 +165,6 @@ class OffPolicySettings(NetworkSettings, frozen=True, kw_only=True):
     """Adam's rate."""
     learning_rate_schedule: Schedule = "linear"
     """The rate stays constant, or falls to zero over the run."""
-    exploration_fraction: Fraction = 0.3
-    """The share of the run over which epsilon or the noise falls to its final value."""
 
     normalize_rewards: bool = True
     """Divide rewards by their running root mean square. Q-values are then in those units."""

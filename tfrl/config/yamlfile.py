@@ -186,3 +186,9 @@ def dump(content: object) -> str:
     text = yaml.dump(content, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
     parse(text, "The config")  # a run whose config is past a limit could never be opened again
     return text
+
+
+def inline(value: object) -> str:
+    """One value on one line, as a flag takes it."""
+    listed = yaml.dump([value], Dumper=_Dumper, default_flow_style=True, allow_unicode=True, width=MOST_CHARACTERS)
+    return listed.strip()[1:-1]

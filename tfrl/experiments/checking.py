@@ -1,17 +1,19 @@
-"""`tfrl check`: an environment's trial, and the algorithms that accept its spaces."""
+"""`tfrl check`: an environment's trial, and the algorithms that accept its spaces, and the one to start with."""
 
+from datetime import timedelta
 from typing import Any
 
 import numpy as np
 
-from tfrl.config import registry
+from tfrl.config import registry, yamlfile
 from tfrl.config.resolution import Request, resolve
 from tfrl.envs.adapters.wrappers import wrapper_notice
 from tfrl.envs.checking import global_state_fault, try_out
 from tfrl.envs.source import EnvSource
+from tfrl.experiments.recommendation import recommend
 from tfrl.specs import spaces
 from tfrl.support.errors import InputError
-from tfrl.support.text import table
+from tfrl.support.text import shell_line, table
 
 
 def check(env: str, env_args: dict[str, Any], steps: int) -> dict[str, Any]:
@@ -22,6 +24,14 @@ def check(env: str, env_args: dict[str, Any], steps: int) -> dict[str, Any]:
     if with_state and (fault := global_state_fault(with_state, trial.steps)):
         for algo in (algo for algo in refusals if not refusals[algo] and registry.find(algo).uses_global_state):
             refusals[algo] = f"They learn from state(), which fails: {fault}. Repair it, or remove it."
+    fitting, speed = [algo for algo, refusal in refusals.items() if not refusal], trial.steps_per_second
+    recommended = recommend(source, fitting, speed)._asdict() if fitting and speed else None
+    if recommended:
+        arguments = [
+            word for name, value in env_args.items() for word in ("--env-arg", f"{name}={yamlfile.inline(value)}")
+        ]
+        choice = "--algo", recommended["algo"], "--steps", recommended["steps"]
+        recommended["command"] = shell_line("tfrl", "train", "--env", env, *arguments, *choice)
     return {
         "env": source.name,
         "usable": not all(refusals.values()),
@@ -36,7 +46,8 @@ def check(env: str, env_args: dict[str, Any], steps: int) -> dict[str, Any]:
         "deterministic": trial.deterministic,
         "compiled": not trial.errors and source.compiled is not None,
         "problems": [*trial.errors, *trial.warnings, *([wrapper_notice(source.wrappers)] if source.wrappers else [])],
-        "algorithms": [algo for algo, refusal in refusals.items() if not refusal],
+        "algorithms": fitting,
+        "recommended": recommended,
         "refusals": {algo: refusal for algo, refusal in refusals.items() if refusal},
     }
 
@@ -79,6 +90,11 @@ def describe(report: dict[str, Any]) -> str:
     for refusal in dict.fromkeys(report["refusals"].values()):
         names = ", ".join(algo for algo, reason in report["refusals"].items() if reason == refusal)
         lines.append(f"  - not {names}: {refusal}")
+    if recommended := report["recommended"]:
+        lines += ["", "Recommended: {algo}, for {steps:,} steps. {reason}".format_map(recommended)]
+        if seconds := recommended["simulation_seconds"]:
+            lines.append(f"The environment alone will take about {timedelta(seconds=round(seconds))} on one core.")
+        lines.append(f"  {recommended['command']}")
     return "\n".join(lines)
 
 

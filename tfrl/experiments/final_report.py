@@ -52,7 +52,7 @@ def _explain_training_gap(training: Score, final: Score, path: Path) -> None:
     if final.mean_return < training.mean_return:
         gap += (
             f" To tell the two causes apart, run: {shell_line('tfrl', 'evaluate', path, '--sampled')}\n"
-            "If that scores as training did, the policy leans on its randomness: train for more --steps, or let it "
+            "If that scores as training did, the policy leans on its randomness: train for longer, or let it "
             "see what it lacks, such as its last action or earlier frames. If not, it got worse late in the run: "
             "train again with --set keep_best=true."
         )

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from tfrl.config.resolution import Config
-from tfrl.envs.source import EnvSource
 from tfrl.experiments import folder
 from tfrl.experiments.children import Child, config_flags
 from tfrl.experiments.intervals import summarize
@@ -36,9 +35,8 @@ def create(config: Config, parent: StoredRun | None, seeds: list[int], out: str 
         if is_group(Path(out)):
             raise InputError(f"{out} already holds seeds. Continue them with --resume, or choose another --out.")
         folder.check_unused(Path(out))
-    source = EnvSource(config.env, config.env_args)
     path = folder.create(None if out is None else Path(out), config)
-    config._replace(env=source.name, env_args=source.args).save(path / folder.CONFIG)
+    config.save(path / folder.CONFIG)
     init = parent and str(parent.path.resolve())
     write_json(path / RECORD, {"format_version": FORMAT_VERSION, "seeds": seeds, "init": init})
     return path
@@ -74,7 +72,8 @@ def train(path: Path, env: str | None, steps: int | None, device: str | None) ->
             for seed, run in runs.items()
             if not (folder.read_result(run) and StoredRun(run).config.steps >= config.steps)
         }
-        say(f"Training {len(commands)} seeds of {config.algo} on {config.env}, into {path}")
+        if commands:
+            say(f"Training {len(commands)} seeds of {config.algo} on {config.env}, into {path}")
         _Trainers(path, commands).run()
         returns = {seed: folder.read_result(run)["mean_return"] for seed, run in runs.items()}
         summary = summarize(list(returns.values()))

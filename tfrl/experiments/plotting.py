@@ -69,7 +69,8 @@ def _curve(runs: list[StoredRun], metric: str) -> Curve:
         if (names := metric_names(run.path)) and metric not in names:
             raise unknown(f"metric of {run.path}:", metric, names)
         if not len(steps):
-            raise InputError(f"{run.path} has logged no {metric} yet. Train it further, or choose another --metric.")
+            hint = "Train with --set eval_every=STEPS" if metric.startswith("eval_") else "Train it further"
+            raise InputError(f"{run.path} has logged no {metric} yet. {hint}, or choose another --metric.")
     first, last = max(steps[0] for steps, _ in series), min(steps[-1] for steps, _ in series)
     shared = np.linspace(min(first, last), last, _POINTS) if len(runs) > 1 else series[0][0]
     path = runs[0].path.resolve()

@@ -136,8 +136,13 @@ class Run(StoredRun):
 
         policy, extremes, final = self.model, self._trained.extremes, Score.stored_in(self.result)
         if agent is not None:
-            policy, extremes = policy.for_agent(agent), extremes and teams.member_inputs(self.spec, extremes, agent)
+            policy, extremes = (
+                policy.for_agent(agent),
+                extremes and teams.member_inputs(policy.contract.spec, extremes, agent),
+            )
         origin |= {"env_steps": self._trained.step, "final_evaluation": final and final._asdict()}
+        if hidden := getattr(self.config.settings, "critic_only", ()):
+            origin["critic_only"] = list(hidden)
         name = "-".join(filter(None, [self.path.resolve().name, agent]))
         model_folder = Path("saved_models", name) if out is None else Path(out)
         return export_policy(policy, play, model_folder, origin, options, extremes)
@@ -175,7 +180,8 @@ class Run(StoredRun):
     def _trained(self) -> _Trained:
         from tfrl.learning.extremes import EXTREMES, InputExtremes
 
-        agent, extremes = self._new_agent(), InputExtremes(self.spec)
+        agent = self._new_agent()
+        extremes = InputExtremes(agent.policy.contract.spec)
         return _Trained(agent, self.load_weights_into(agent, {EXTREMES: extremes}), extremes.arrays())
 
     def _new_agent(self) -> "Agent":

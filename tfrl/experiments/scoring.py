@@ -13,6 +13,7 @@ from tfrl.runtime.loading import is_address, load_policy
 from tfrl.runtime.manifest import Manifest, find_version
 from tfrl.runtime.policy import DeployedPolicy
 from tfrl.specs.contract import Contract, PolicyFunction
+from tfrl.specs.entries import without_entries
 from tfrl.specs.env import check_same_interface
 from tfrl.support.errors import InputError, unknown
 from tfrl.support.scores import Score, warn_if_far
@@ -58,7 +59,8 @@ def _environment_for(policy: DeployedPolicy, source: str, env: str | None, env_a
         raise InputError(
             f"{source} holds only {agent}, which cannot play alone. Evaluate the team's export or the run."
         )
-    check_same_interface(policy.contract.spec, env_source.spec, source, "Name the right one with --env.")
+    shown = without_entries(env_source.spec, policy.manifest.get("critic_only", ()))
+    check_same_interface(policy.contract.spec, shown, source, "Name the right one with --env.")
     trained_with = policy.manifest.get("wrappers", []) if "env" in policy.manifest else None
     if mismatch := wrapper_mismatch(trained_with, env_source.wrappers):
         say(f"warning: {mismatch}")

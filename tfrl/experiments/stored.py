@@ -19,6 +19,10 @@ if TYPE_CHECKING:
     from tfrl.networks.definitions import Definition
 
 
+def source_for(algo: str, env: str | Factory, env_args: Mapping[str, Any]) -> EnvSource:
+    return EnvSource(env, env_args, registry.find(algo).uses_global_state)
+
+
 class StoredRun:
     """A run's spaces, config, result and weights. `env` replaces the environment that the config names."""
 
@@ -46,8 +50,7 @@ class StoredRun:
 
     @cached_property
     def env_source(self) -> EnvSource:
-        uses_state = registry.find(self.config.algo).uses_global_state
-        source = EnvSource(self.config.env if self.env is None else self.env, self._env_args, uses_state)
+        source = source_for(self.config.algo, self.config.env if self.env is None else self.env, self._env_args)
         check_same_interface(self.spec, source.spec, str(self.path), "Use the environment that it was trained on.")
         return source
 

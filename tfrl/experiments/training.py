@@ -14,7 +14,7 @@ from tfrl.envs.source import EnvSource, Factory, env_flag, name_of, runs_code
 from tfrl.experiments import folder, user_networks
 from tfrl.experiments.assembly import assemble, check_replicable, choose_backend
 from tfrl.experiments.final_report import report
-from tfrl.experiments.stored import StoredRun
+from tfrl.experiments.stored import StoredRun, source_for
 from tfrl.specs.env import check_same_interface
 from tfrl.support.errors import InputError, TrainingError
 from tfrl.support.importing import absolute_name
@@ -44,15 +44,16 @@ def start(
 ) -> Path:
     """`networks` are those that were given as functions or models, and not by name."""
     cluster = Cluster(device, owns_process)
-    config, parent = configure(flags, env, preset, config_file, init)
+    asked, parent = _gather(flags, env, config_file, init)
+    config = resolve(asked, preset, parent.config if parent else None)
     check_replicable(config.algo, cluster)
     if cluster.workers > 1 and out is None:
         raise InputError("Under TF_CONFIG, give every worker the same --out, in a folder that they all see.")
     if out is not None and cluster.is_chief:
         folder.check_unused(Path(out))
     with cluster.entered():
-        uses_state = registry.find(config.algo).uses_global_state
-        source = EnvSource(config.env if env is None else env, config.env_args, uses_state)
+        source = source_for(config.algo, config.env if env is None else env, config.env_args)
+        config = resolve(asked, preset, parent.config if parent else None, source.spec)
         return train_new(config, source, parent, out, cluster, networks, callbacks)
 
 
@@ -63,7 +64,20 @@ def configure(
     config_file: str | os.PathLike[str] | None,
     init: str | os.PathLike[str] | StoredRun | None,
 ) -> tuple[Config, StoredRun | None]:
-    """The config of a new run, and the run that it starts from."""
+    """The config that `start` would train with, for other processes to read, and the run that it starts from."""
+    asked, parent = _gather(flags, env, config_file, init)
+    config = resolve(asked, preset, parent.config if parent else None)
+    source = source_for(config.algo, config.env, config.env_args)
+    config = resolve(asked, preset, parent.config if parent else None, source.spec)
+    return config._replace(env=source.name, env_args=source.args), parent
+
+
+def _gather(
+    flags: Request,
+    env: str | Factory | None,
+    config_file: str | os.PathLike[str] | None,
+    init: str | os.PathLike[str] | StoredRun | None,
+) -> tuple[Request, StoredRun | None]:
     asked = Request() if config_file is None else read_request(Path(config_file))
     if config_file is not None:
         _check_chooses_no_code(Path(config_file), asked, env is not None, flags.settings.keys())
@@ -74,7 +88,7 @@ def configure(
         Request(settings={key: absolute_name(name) for key, name in names.items() if isinstance(name, str)})
     )
     parent = init if init is None or isinstance(init, StoredRun) else StoredRun(Path(init))
-    return resolve(asked, preset, parent.config if parent else None), parent
+    return asked, parent
 
 
 def _check_chooses_no_code(config_file: Path, asked: Request, has_env_flag: bool, set_by_flag: Collection[str]) -> None:

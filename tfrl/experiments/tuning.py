@@ -13,7 +13,6 @@ from filelock import FileLock, Timeout
 from tfrl.config.resolution import Config
 from tfrl.config.settings import convert
 from tfrl.config.values import plain
-from tfrl.envs.source import EnvSource
 from tfrl.experiments import folder, groups, search
 from tfrl.experiments.children import Child, config_flags
 from tfrl.experiments.intervals import summarize
@@ -35,8 +34,6 @@ _FRESH_SEEDS = 1_000_000  # a trial's seed is the config's plus its number, and 
 def create(path: Path, config: Config, space: Mapping[str, Any]) -> None:
     """Joins a study that is already there, if it is the same one."""
     import_extra("optuna", "tfrl tune", "tune")
-    source = EnvSource(config.env, config.env_args)
-    config = config._replace(env=source.name, env_args=source.args)
     folder.create(path, config)
     with FileLock(path / folder.LOCK):
         if not (path / RECORD).exists():

@@ -32,25 +32,29 @@ def lambda_return(
     return tf.stop_gradient(tf.scan(earlier, steps, tf.zeros_like(reward[0]), reverse=True))
 
 
-def standardize(values: tf.Tensor) -> tf.Tensor:
+def standardize(values: tf.Tensor, weight: tf.Tensor | None = None) -> tf.Tensor:
     """[B] -> [B]."""
-    centred = values - tf.reduce_mean(values)
-    return centred / (tf.sqrt(tf.reduce_mean(tf.square(centred))) + 1e-8)
+    centred = values - batch_mean(values, weight)
+    return centred / (tf.sqrt(batch_mean(tf.square(centred), weight)) + 1e-8)
 
 
-def clipped_surrogate(log_ratio: tf.Tensor, advantage: tf.Tensor, clip: tf.Tensor | float) -> tf.Tensor:
+def clipped_surrogate(
+    log_ratio: tf.Tensor, advantage: tf.Tensor, clip: tf.Tensor | float, weight: tf.Tensor | None = None
+) -> tf.Tensor:
     """PPO's policy loss (Schulman et al. 2017, eq. 7). [B], [B] -> scalar."""
     ratio = tf.exp(tf.minimum(log_ratio, 20.0))  # an infinite ratio would make even a clipped gradient NaN
     pessimistic = tf.where(advantage >= 0, tf.minimum(ratio, 1 + clip), tf.maximum(ratio, 1 - clip))
-    return -tf.reduce_mean(pessimistic * advantage)
+    return -batch_mean(pessimistic * advantage, weight)
 
 
-def clipped_value_loss(value: tf.Tensor, old_value: tf.Tensor, target: tf.Tensor, clip: float | None) -> tf.Tensor:
+def clipped_value_loss(
+    value: tf.Tensor, old_value: tf.Tensor, target: tf.Tensor, clip: float | None, weight: tf.Tensor | None = None
+) -> tf.Tensor:
     """Half the squared error, with no gain from moving more than `clip` from the old value. Three [B] -> scalar."""
     error = tf.square(value - target)
     if clip is not None:
         error = tf.maximum(error, tf.square(old_value + tf.clip_by_value(value - old_value, -clip, clip) - target))
-    return 0.5 * tf.reduce_mean(error)
+    return 0.5 * batch_mean(error, weight)
 
 
 def take(values: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
@@ -74,6 +78,8 @@ def td_error(value: tf.Tensor, reward: tf.Tensor, discount: tf.Tensor, next_valu
     return tf.stop_gradient(reward + discount * next_value) - value
 
 
-def batch_mean(values: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
+def batch_mean(values: tf.Tensor, weight: tf.Tensor | None) -> tf.Tensor:
     """The weighted mean over the batch, for each agent on its own. Two [B, (agents)] -> [(agents)]."""
+    if weight is None:
+        return tf.reduce_mean(values, 0)
     return tf.reduce_sum(values * weight, 0) / tf.maximum(tf.reduce_sum(weight, 0), 1)

@@ -1,5 +1,7 @@
 """Running statistics, by which observations and rewards are scaled."""
 
+from typing import Any
+
 import numpy as np
 import tensorflow as tf
 
@@ -46,6 +48,32 @@ class RunningMoments(Layer):
         varies = tf.sqrt(variance) > 1e-7 * tf.abs(mean) + 1e-20
         inverse = tf.maximum(tf.math.rsqrt(variance), 1e-37)  # float32 would round less than that to zero
         self.inverse_spread.assign(tf.cast(tf.where(varies, inverse, 1), tf.float32))
+
+
+class RunningRange(Layer):
+    """The lowest and highest values seen so far, element by element. Until two differ, the bounds stand in."""
+
+    def __init__(self, low: list[Any], high: list[Any], name: str) -> None:
+        super().__init__(name)
+        self._bounds = np.array(low, np.float32), np.array(high, np.float32)
+        self._lowest, self._highest = self.add_state("lowest", high), self.add_state("highest", low)
+        span = np.subtract(high, low)
+        self.low, self.inverse_span = (
+            self.add_state("low", low),
+            self.add_state("inverse_span", 1 / (span + (span == 0))),
+        )
+        self.output_shape = (None, *span.shape)
+
+    def update(self, values: tf.Tensor) -> None:
+        """`values` are [..., *shape]. What lies beyond the bounds does not widen the range."""
+        axes, values = list(range(values.shape.rank - self.low.shape.rank)), tf.clip_by_value(values, *self._bounds)
+        lowest = tf.minimum(self._lowest, tf.reduce_min(values, axes))
+        highest = tf.maximum(self._highest, tf.reduce_max(values, axes))
+        self._lowest.assign(lowest)
+        self._highest.assign(highest)
+        varies = highest - lowest > 1e-20
+        self.low.assign(tf.where(varies, lowest, self.low))
+        self.inverse_span.assign(tf.where(varies, 1 / (highest - lowest), self.inverse_span))
 
 
 class RewardScaler:

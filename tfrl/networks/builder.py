@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -52,18 +52,23 @@ class NetworkBuilder:
         team_shape: tuple[int, ...] = (),
         action_size: int = 0,
         name: str = "critic",
+        *,
+        privileged: FeatureLayout | None = None,
+        outputs: int = 1,
+        layer_norm: bool = False,
     ) -> Network:
-        """A network of one value. With `action_size`, a Q-critic, which reads the features and then an action."""
+        """A network of one value. It reads the features, then an action of `action_size` or `privileged` inputs."""
+        extra = privileged or FeatureLayout({ACTION: (action_size,)} if action_size else {})
+        whole = layout.followed_by(extra)
         if not self._definitions:
-            return self._own(layout, hidden, 1, activation, team_shape, action_size, name)
-        shapes = {**layout.shapes, **({ACTION: (action_size,)} if action_size else {})}
-        models = self._make_models("critic_network", shapes, team_shape)
-        if action_size and ACTION not in models[0].input:
-            # The action joins the user's output. Without hidden layers, no state could favour another action.
-            trunk = UserTrunk(team_shape, models, list(layout.shapes.items()), action_size)
+            return self._own(whole, hidden, outputs, activation, team_shape, 0, name, layer_norm)
+        models = self._make_models("critic_network", whole.shapes, team_shape, extra.shapes)
+        if extra.shapes and not extra.shapes.keys() & models[0].input.keys():
+            # They join the user's output. Without hidden layers, their worth could not depend on the observation.
+            trunk = UserTrunk(team_shape, models, list(layout.shapes.items()), extra.size)
         else:
-            trunk, hidden = UserTrunk(team_shape, models, list(shapes.items()), 0), ()
-        return Network(team_shape, [trunk.output_shape[-1], *hidden, 1], activation, trunk, name)
+            trunk, hidden = UserTrunk(team_shape, models, list(whole.shapes.items()), 0), ()
+        return Network(team_shape, [trunk.output_shape[-1], *hidden, outputs], activation, trunk, name, layer_norm)
 
     def _own(
         self,
@@ -74,17 +79,20 @@ class NetworkBuilder:
         team_shape: tuple[int, ...],
         extra_inputs: int,
         name: str,
+        layer_norm: bool = False,
     ) -> Network:
         inputs, trunk = layout.size + extra_inputs, None
         if layout.images:
             trunk = Convolutions(team_shape, inputs, layout.images, layout.convolutions).initialize(self.rng)
             inputs = trunk.output_shape[-1]
-        return Network(team_shape, [inputs, *hidden, outputs], activation, trunk, name)
+        return Network(team_shape, [inputs, *hidden, outputs], activation, trunk, name, layer_norm)
 
-    def _make_models(self, setting: str, shapes: Mapping[str, Any], team_shape: tuple[int, ...]) -> list[keras.Model]:
+    def _make_models(
+        self, setting: str, shapes: Mapping[str, Any], team_shape: tuple[int, ...], extras: Collection[str] = ()
+    ) -> list[keras.Model]:
         definition = self._definitions[setting if setting in self._definitions else "network"]
         with _in_float32_with_seed(int(self.rng.integers(2**63))):
-            models = [make_model(definition, shapes, setting) for _ in range(math.prod(team_shape))]
+            models = [make_model(definition, shapes, setting, extras) for _ in range(math.prod(team_shape))]
         self.user_models.setdefault(setting, models[0])
         return models
 

@@ -5,7 +5,7 @@ import json
 import math
 import re
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from copy import deepcopy
 from typing import Any, NoReturn, TypeAlias
 
@@ -25,15 +25,20 @@ Architecture: TypeAlias = dict[str, Any]  # a model's Keras config, which holds 
 Definition: TypeAlias = Callable[..., Any] | keras.Layer | Architecture
 
 
-def make_model(definition: Definition, shapes: Mapping[str, tuple[int, ...]], setting: str) -> keras.Model:
-    """A new model from those of the named inputs that it reads to one vector. It shares no variable with another."""
+def make_model(
+    definition: Definition, shapes: Mapping[str, tuple[int, ...]], setting: str, extras: Collection[str] = ()
+) -> keras.Model:
+    """A new model from those of the named inputs that it reads to one vector. It shares no variable with another.
+
+    `extras` are the inputs that only a critic has.
+    """
     if isinstance(definition, dict):
         return _from_architecture(definition, shapes, setting)
     inputs = _Inputs({name: keras.Input(shape, name=name, dtype="float32") for name, shape in shapes.items()})
     if isinstance(definition, type):
         raise InputError(f"{setting} is the class {definition.__name__}. Give an instance of it, or a function.")
     if isinstance(definition, keras.Layer):
-        output = _on_flat_features(definition, inputs, setting)
+        output = _on_flat_features(definition, inputs, setting, extras)
     else:
         output = _call_function(definition, inputs, setting)
     if not isinstance(output, keras.KerasTensor):
@@ -73,7 +78,9 @@ class _Inputs(dict[str, Any]):
         if (name := tensor_name("observation", (key,))) in self:
             return self[name]
         if key == ACTION:
-            raise InputError(f"Only the critic_network of ddpg or td3 has the input 'action'. Read only {list(self)}.")
+            raise InputError(
+                f"Only the critic_network of sac, ddpg or td3 has the input 'action'. Read only {list(self)}."
+            )
         if key == MASK:
             raise InputError(f"A network gets no {MASK}, which tfrl applies to its output. Read only {list(self)}.")
         raise unknown("network input", key, self)
@@ -97,20 +104,22 @@ def _call_function(function: Callable[..., Any], inputs: _Inputs, setting: str) 
         raise
 
 
-def _on_flat_features(layer: keras.Layer, inputs: Mapping[str, Any], setting: str) -> Any:
-    """A model that was built for the observations alone does not get the action."""
+def _on_flat_features(layer: keras.Layer, inputs: Mapping[str, Any], setting: str, extras: Collection[str]) -> Any:
+    """A model that was built for the observations alone does not get the `extras`."""
     shape = getattr(layer, "input_shape", None) or (layer.get_build_config() or {}).get("input_shape")
     if shape and not (isinstance(shape, tuple | list) and all(type(size) is int for size in shape[1:]) and shape[1:]):
         raise InputError(f"The model given as {setting} must have one input, of a fixed shape. Or give a function.")
     sizes = {name: math.prod(tensor.shape[1:]) for name, tensor in inputs.items()}
-    observed = sum(sizes.values()) - sizes.get(ACTION, 0)
+    observed = sum(size for name, size in sizes.items() if name not in extras)
     width = math.prod(shape[1:]) if shape else sum(sizes.values())
     if width not in (observed, sum(sizes.values())):
         raise InputError(
             f"The model given as {setting} takes {width} values, but the observations come to {observed}. Give it "
             f"keras.Input(({observed},)), or no input shape."
         )
-    parts = [keras.layers.Flatten()(tensor) for name, tensor in inputs.items() if name != ACTION or width > observed]
+    parts = [
+        keras.layers.Flatten()(tensor) for name, tensor in inputs.items() if name not in extras or width > observed
+    ]
     features = keras.layers.Concatenate()(parts) if len(parts) > 1 else parts[0]
     if shape and len(shape) > 2:
         features = keras.layers.Reshape(shape[1:])(features)

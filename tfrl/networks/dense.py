@@ -30,10 +30,19 @@ class StackedDense(Layer):
 
 
 class Network(Layer):
-    """`sizes` are the widths after the trunk, of each hidden layer, and of the output, which has no activation."""
+    """`sizes` are the widths after the trunk, of each hidden layer, and of the output, which has no activation.
+
+    With `layer_norm`, each hidden layer is standardised before its activation (Ba et al. 2016), with no learned gain.
+    """
 
     def __init__(
-        self, team_shape: tuple[int, ...], sizes: Sequence[int], activation: str, trunk: Any, name: str
+        self,
+        team_shape: tuple[int, ...],
+        sizes: Sequence[int],
+        activation: str,
+        trunk: Any,
+        name: str,
+        layer_norm: bool = False,
     ) -> None:
         super().__init__(name)
         shapes = list(itertools.pairwise(sizes))
@@ -42,7 +51,7 @@ class Network(Layer):
         check_memory(
             5 * 4 * count, f"A network with layers of {list(sizes)}", "Lower the setting that holds those widths."
         )
-        self.team_shape, self.activation, self.trunk = team_shape, activation, trunk
+        self.team_shape, self.activation, self.trunk, self.layer_norm = team_shape, activation, trunk, layer_norm
         self.dense = [StackedDense(team_shape, *shape, f"dense_{depth}") for depth, shape in enumerate(shapes)]
         self.output_shape = (None, *team_shape, sizes[-1])
 
@@ -50,7 +59,8 @@ class Network(Layer):
         """[batch, (agents,) n] -> [batch, (agents,) outputs]."""
         values = self._swap_axes(self.trunk(features, training=training) if self.trunk else features)
         for layer in self.dense[:-1]:
-            values = keras.activations.get(self.activation)(layer(values))
+            values = _standardized(layer(values)) if self.layer_norm else layer(values)
+            values = keras.activations.get(self.activation)(values)
         return self._swap_axes(self.dense[-1](values))
 
     def initialize_uniformly(self, rng: np.random.Generator, last_bound: float | None = None) -> "Network":
@@ -81,3 +91,8 @@ class Network(Layer):
 
     def _swap_axes(self, values: tf.Tensor) -> tf.Tensor:
         return tf.transpose(values, [1, 0, 2]) if self.team_shape else values
+
+
+def _standardized(values: tf.Tensor) -> tf.Tensor:
+    centred = values - tf.reduce_mean(values, -1, keepdims=True)
+    return centred * tf.math.rsqrt(tf.reduce_mean(tf.square(centred), -1, keepdims=True) + 1e-5)

@@ -24,3 +24,7 @@ class FeatureLayout(NamedTuple):
     @property
     def size(self) -> int:
         return sum(map(math.prod, self.shapes.values()))
+
+    def followed_by(self, other: "FeatureLayout") -> "FeatureLayout":
+        images = (*self.images, *(image._replace(start=self.size + image.start) for image in other.images))
+        return FeatureLayout({**self.shapes, **other.shapes}, images, self.convolutions or other.convolutions)

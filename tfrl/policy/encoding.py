@@ -3,7 +3,8 @@
 import numpy as np
 import tensorflow as tf
 
-from tfrl.learning.moments import RunningMoments
+from tfrl.config.settings import NetworkSettings
+from tfrl.learning.moments import RunningMoments, RunningRange
 from tfrl.networks.base import Layer
 from tfrl.networks.features import FeatureLayout, Image
 from tfrl.networks.vision import image_shape
@@ -19,10 +20,18 @@ _RAW_LIMIT = 1e9
 class Encoder(Layer):
     """Joins an observation's leaves into one vector for each agent: images, normalised Boxes and one-hot codes.
 
-    `layout` tells networks where each lies. Without `convolutions`, an image is a Box like any other.
+    `layout` tells networks where each lies. Without `convolutions`, an image is a Box like any other. With
+    `track_images`, 0 to 1 spans the values that training has seen in an image, and not its bounds.
     """
 
-    def __init__(self, spec: EnvSpec, normalize: bool, convolutions: tuple[int, ...] = (), clip: float = 10.0) -> None:
+    def __init__(
+        self,
+        spec: EnvSpec,
+        normalize: bool,
+        convolutions: tuple[int, ...] = (),
+        clip: float = 10.0,
+        track_images: bool = False,
+    ) -> None:
         super().__init__("encoder")
         self._spec, self._convolutions, self._clip = spec, convolutions, clip
         leaves = {name: leaf for name, (_, leaf) in spec.observation_leaves.items()}
@@ -38,11 +47,23 @@ class Encoder(Layer):
                 self._boxes[name] = leaf
         # Those of the whole team, which a member that is cut from it must keep.
         self._ranges = {name: (leaves[name].low.min(), leaves[name].high.max()) for name in self._images}
+        self.image_range = None
+        if track_images and self._images:
+            low, high = (
+                np.full((*spec.team_shape, len(ends)), ends).tolist()
+                for ends in zip(*self._ranges.values(), strict=True)
+            )
+            self.image_range = RunningRange(low, high, "image_range")
         box_size = sum(flat_size(spec, leaf) for leaf in self._boxes.values())
         self.moments = RunningMoments((*spec.team_shape, box_size), "normalizer") if normalize and box_size else None
         shapes = {name: self._encoded_shape(leaves[name]) for name in (*self._images, *self._boxes, *self._discretes)}
         self.layout = FeatureLayout(shapes, tuple(self._images.values()), tuple(convolutions))
         self.output_shape = (None, *spec.team_shape, self.layout.size)
+
+    @staticmethod
+    def of(spec: EnvSpec, settings: NetworkSettings) -> "Encoder":
+        track_images = settings.image_range == "seen"
+        return Encoder(spec, settings.normalize_observations, settings.convolutions, track_images=track_images)
 
     def call(self, inputs: Tensors) -> tf.Tensor:
         """[..., *leaf shape] for each leaf -> [..., (agents,) size]."""
@@ -62,8 +83,23 @@ class Encoder(Layer):
 
     def update(self, inputs: Tensors) -> None:
         """Adds observations to the running statistics. Only `learn` calls this, so evaluation never moves them."""
+        self.update_from(self.measurements(inputs))
+
+    def measurements(self, inputs: Tensors) -> Tensors:
+        """All that the statistics need of some observations, with their leading axes. Replicas pool these."""
+        measured = {}
         if self.moments:
-            self.moments.update(self.box_values(inputs), inputs[ALIVE][..., None] if ALIVE in inputs else None)
+            measured = {"boxes": self.box_values(inputs)} | ({ALIVE: inputs[ALIVE]} if ALIVE in inputs else {})
+        for end, reduce in {"lowest": tf.reduce_min, "highest": tf.reduce_max}.items() if self.image_range else ():
+            ends = [tf.cast(reduce(self.flat(inputs, name), -1), tf.float32) for name in self._images]
+            measured[end] = tf.stack(ends, -1)
+        return measured
+
+    def update_from(self, measured: Tensors) -> None:
+        if self.moments:
+            self.moments.update(measured["boxes"], measured[ALIVE][..., None] if ALIVE in measured else None)
+        if self.image_range:
+            self.image_range.update(tf.stack([measured["lowest"], measured["highest"]]))
 
     def validity_checks(self, inputs: Tensors) -> list[tf.Tensor]:
         """Bool tensors [..., (agents,) n] that are false for a non-finite number or a code outside its space."""
@@ -111,8 +147,12 @@ class Encoder(Layer):
         return image and (self._spec.frames * image[0], *image[1:])
 
     def _pixels(self, inputs: Tensors, name: str) -> tf.Tensor:
-        """0 to 1 spans the bounds. Statistics for each pixel would make one thing look different in each place."""
+        """One scale for a whole image: statistics for each pixel would make one thing look different in each place."""
         values, (low, high) = self.flat(inputs, name), map(float, self._ranges[name])
+        if seen := self.image_range:
+            at = list(self._images).index(name)
+            scaled = (tf.cast(values, tf.float32) - seen.low[..., at, None]) * seen.inverse_span[..., at, None]
+            return tf.clip_by_value(scaled, -self._clip, self._clip)
         scaled = (tf.cast(values, tf.float32) - low) * (1 / (high - low or 1))
         return scaled if values.dtype == tf.uint8 else tf.clip_by_value(scaled, -self._clip, self._clip)
 

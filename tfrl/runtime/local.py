@@ -13,7 +13,7 @@ import numpy as np
 from tfrl.runtime.manifest import MANIFEST, TEST_VECTORS, Manifest
 from tfrl.specs.contract import PolicyFunction
 from tfrl.specs.spaces import Arrays, joined, row_count, rows_of
-from tfrl.support.errors import InputError, import_extra, unknown
+from tfrl.support.errors import InputError, broken_installation, import_extra, unknown
 
 ONNX_MANIFEST_KEY, ONNX_VECTORS_KEY = "tfrl_manifest", "tfrl_test_vectors"
 
@@ -22,8 +22,10 @@ class OnnxFile:
     def __init__(self, path: Path, providers: Sequence[Any] | None = None) -> None:
         try:
             import onnxruntime
-        except ImportError as error:
+        except ModuleNotFoundError as error:
             raise InputError("Running an ONNX file needs ONNX Runtime: pip install onnxruntime") from error
+        except ImportError as error:
+            raise broken_installation("Running an ONNX file", "onnxruntime", error) from error
         providers = [providers] if isinstance(providers, str) else providers or ["CPUExecutionProvider"]
         names = [provider if isinstance(provider, str) else provider[0] for provider in providers]
         for name in names:

@@ -65,15 +65,19 @@ def missing_extra(what: str, extra: str) -> InputError:
     return InputError(f"{what} needs the '{extra}' extra. In the tfrl checkout, run: pip install \".[{extra}]\"")
 
 
+def broken_installation(what: str, module: str, error: ImportError) -> InputError:
+    return InputError(
+        f"{what} needs {module}, which is installed but fails to load: {gist(error)}. Repair that installation."
+    )
+
+
 def import_extra(module: str, what: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
         if isinstance(error, ModuleNotFoundError):
             raise missing_extra(what, extra) from error
-        raise InputError(
-            f"{what} needs {module}, which is installed but fails to load: {gist(error)}. Repair that installation."
-        ) from error
+        raise broken_installation(what, module, error) from error
 
 
 def check_format_version(found: object, supported: int, path: object) -> None:

@@ -108,6 +108,8 @@ def parse_json(text: str | bytes, origin: object, respell: Callable[[str], str] 
 
 def _json_hint(error: ValueError) -> str:
     if isinstance(error, json.JSONDecodeError):
+        if error.msg == "Extra data" and error.doc[error.pos] in "]}":
+            return "Remove that bracket, which closes nothing."
         for pattern, hint in _JSON_HINTS.items():
             if re.compile(pattern).match(error.doc, error.pos):
                 return hint

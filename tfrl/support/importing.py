@@ -71,7 +71,9 @@ def import_location(location: str) -> ModuleType:
             return importlib.import_module(location)
         except ModuleNotFoundError as error:
             is_named = f"{location}.".startswith(f"{error.name}.")  # and not one that it imports
-            advice = ModuleNotFoundError(f"{error}. Install it{', or name a file, as in my/file.py:NAME' * is_named}.")
+            hint = "Install it" + ", or name a file, as in my/file.py:NAME" * is_named
+            package, dot, _ = (error.name or "").rpartition(".")
+            advice = ModuleNotFoundError(f"{error}. {f'Check which modules {package} has' if dot else hint}.")
             raise not_installed(location, error.name or "", advice, is_missing=True) from error
 
 

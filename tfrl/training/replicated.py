@@ -32,20 +32,21 @@ class Replica:
     def __init__(self, agent: Agent, driver: Driver, seed: int) -> None:
         assert isinstance(agent, ReplicableAgent)
         self.agent, self.driver, self._seed = agent, driver, seeds.root(seed, 2)
-        self.measure, self.plan, self.gradients, self.apply = (
-            compiled(step) for step in (self._measure, self._plan, self._gradients, self._apply)
+        self.measure, self.plan, self.refresh, self.gradients, self.apply = (
+            compiled(step) for step in (self._measure, self._plan, agent.refresh, self._gradients, self._apply)
         )
 
-    def _measure(self, rollout: Rollout) -> Tensors:
+    def _measure(self, rollout: Rollout) -> dict[str, Tensors]:
         self.driver.extremes.update(rollout.inputs)
-        episodes = {"reward": rollout.reward, "last": tf.cast(rollout.last, tf.float32)}
-        return self.agent.measurements(self.agent.as_seen(rollout)) | episodes
+        reward = tf.reduce_sum(rollout.reward, -1) if self.agent.spec.members else rollout.reward
+        episodes = {"reward": reward, "last": tf.cast(rollout.last, tf.float32)}
+        return self.agent.measurements(self.agent.as_seen(rollout)) | {"episodes": episodes}
 
-    def _plan(self, rollout: Rollout, gathered: Tensors, number: tf.Tensor) -> tuple[Tensors, tf.Tensor]:
+    def _plan(self, rollout: Rollout, gathered: dict[str, Tensors], number: tf.Tensor) -> tuple[Tensors, tf.Tensor]:
         return self.agent.plan(self.agent.as_seen(rollout), gathered, seeds.fold(self._seed, number))
 
     def _gradients(self, plan: tuple[Tensors, tf.Tensor], index: tf.Tensor, progress: tf.Tensor) -> tf.Tensor:
-        batch = take_rows(plan[0], take_rows(plan[1], index))
+        batch = take_rows(plan[0], tf.gather_nd(plan[1], index))
         results = {part: self.agent.gradients(part, batch, progress) for part in self.agent.parts}
         sent = results, [variable.read_value() for variable in self.agent.batch_statistics()]
         self._layout = tf.nest.map_structure(tf.TensorSpec.from_tensor, sent)
@@ -87,7 +88,11 @@ class ReplicatedDriver(Driver):
             plans, reward, last = self._begin(list(rollouts), tf.constant(done, tf.int64))
             check_finite({"reward": reward.numpy()}, done * int(np.size(reward)))
             progress = tf.constant(done / total, tf.float32)
-            history = [self._step(plans, tf.constant(index), progress) for index in range(plans[0][1].shape[0])]
+            history = []
+            for round_, minibatch in np.ndindex(*plans[0][1].shape[:2]):
+                if round_ and not minibatch:
+                    plans = self._each(lambda replica, plan: (plan[0] | replica.refresh(plan[0]), plan[1]), plans)
+                history.append(self._step(plans, tf.constant([round_, minibatch]), progress))
         metrics = {name: np.mean([one[name] for one in history], keepdims=True) for name in history[0]}
         return Experience(reward.numpy(), last.numpy() > 0, metrics, [one for own in ended for one in own])
 
@@ -134,9 +139,9 @@ class ReplicatedDriver(Driver):
 
     def _plan(self, rollouts: list[Rollout], number: tf.Tensor) -> tuple[list[Any], tf.Tensor, tf.Tensor]:
         measured = self._each(lambda replica, rollout: replica.measure(rollout), rollouts)
-        gathered = {name: self._cluster.gather([one[name] for one in measured], axis=1) for name in sorted(measured[0])}
+        gathered = tf.nest.map_structure(lambda *local: self._cluster.gather(local, axis=1), *measured)
         plans = self._each(lambda replica, rollout: replica.plan(rollout, gathered, number), rollouts)
-        return plans, gathered["reward"], gathered["last"]
+        return plans, gathered["episodes"]["reward"], gathered["episodes"]["last"]
 
     def _update(self, plans: list[Any], index: tf.Tensor, progress: tf.Tensor) -> Tensors:
         means = self._cluster.mean(self._each(lambda replica, plan: replica.gradients(plan, index, progress), plans))

@@ -15,7 +15,7 @@ from tfrl.tensors import seeds
 from tfrl.tensors.rollout import Tensors
 from tfrl.tensors.variables import State
 
-_LAST_LAYER_BOUND = 3e-3  # so that the first actions are central and the first values near zero
+LAST_LAYER_BOUND = 3e-3  # so that the first actions are central and the first values near zero
 
 
 def squashed(output: tf.Tensor, squash: str) -> tf.Tensor:
@@ -30,7 +30,7 @@ def make_actor(
     builder: NetworkBuilder, layout: FeatureLayout, size: int, settings: DDPGSettings, team_shape: tuple[int, ...]
 ) -> Network:
     actor = builder.network(layout, settings.hidden, size, settings.activation, team_shape, name="actor")
-    return actor.initialize_uniformly(builder.rng, _LAST_LAYER_BOUND)
+    return actor.initialize_uniformly(builder.rng, LAST_LAYER_BOUND)
 
 
 class ActorCritic(Layer):
@@ -43,7 +43,7 @@ class ActorCritic(Layer):
 
         def make_critic() -> Network:
             critic = builder.critic(layout, hidden, settings.activation, actor.team_shape, actor.output_shape[-1])
-            return critic.initialize_uniformly(builder.rng, _LAST_LAYER_BOUND)
+            return critic.initialize_uniformly(builder.rng, LAST_LAYER_BOUND)
 
         self.critics = [make_critic() for _ in range(1 + settings.twin_critics)]
         self.target_actor, self.target_critics = clone(actor), [clone(critic) for critic in self.critics]

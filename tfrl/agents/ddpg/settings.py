@@ -23,6 +23,7 @@ class DDPGSettings(OffPolicySettings, frozen=True, kw_only=True):
 
     SEARCH: ClassVar[Mapping[str, Any]] = {
         **OffPolicySettings.SEARCH,
+        "exploration_fraction": "0.1..0.8",
         "tau": "0.002..0.05",
         "noise_scale": "0.1..0.8",
     }
@@ -48,6 +49,8 @@ class DDPGSettings(OffPolicySettings, frozen=True, kw_only=True):
     """Its starting size, on the scale where -1 to 1 spans the bounds."""
     final_noise_scale: NonNegative = 0.1
     """Its size after exploration_fraction of the run."""
+    exploration_fraction: Fraction = 0.3
+    """The share of the run over which the noise falls."""
     ou_theta: Fraction = 0.15
     """How fast ou noise returns to zero: x becomes (1 - theta dt) x + sqrt(dt) N(0, 1)."""
     ou_dt: Fraction = 1.0

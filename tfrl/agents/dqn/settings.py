@@ -10,6 +10,7 @@ from tfrl.config.settings import Count, Fraction, OffPolicySettings, Positive, P
 class DQNSettings(OffPolicySettings, frozen=True, kw_only=True):
     SEARCH: ClassVar[Mapping[str, Any]] = {
         **OffPolicySettings.SEARCH,
+        "exploration_fraction": "0.1..0.8",
         "target_period": [25, 100, 400],
         "final_epsilon": "0.01..0.1",
     }
@@ -28,11 +29,14 @@ class DQNSettings(OffPolicySettings, frozen=True, kw_only=True):
     """The starting chance of a random legal action."""
     final_epsilon: Fraction = 0.05
     """That chance after exploration_fraction of the run."""
+    exploration_fraction: Fraction = 0.3
+    """The share of the run over which epsilon falls."""
 
 
 PRESETS = {
     "default": Preset(500_000, {}),
-    "CartPole-v1": Preset(300_000, {}),
+    # Replay keeps the early falls. Without them, the values forget where the edges are.
+    "CartPole-v1": Preset(300_000, {"buffer_size": 300_000}),
     "Acrobot-v1": Preset(300_000, {}),
     # Random actions never reach the flag. Values that start too high explore for as long as they are slow to fall.
     "MountainCar-v0": Preset(300_000, {"gamma": 0.995, "target_period": 400, "exploration_fraction": 0.05}),

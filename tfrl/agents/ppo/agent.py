@@ -1,10 +1,20 @@
-"""PPO with separate actor and critic. Continuous actions are Gaussian and discrete ones categorical."""
+"""PPO with separate actor and critic. Continuous actions are Gaussian and discrete ones categorical.
+
+Samples are rows: the steps of a rollout by time, then environment, then agent.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
 
 import keras
 import tensorflow as tf
 
-from tfrl.agents.base import ReplicableAgent, team_refusal
+from tfrl.agents.base import ReplicableAgent
+from tfrl.agents.ppo.head import GaussianOrLogitsHead
+from tfrl.agents.ppo.privileged import PrivilegedInputs, policy_spec
 from tfrl.agents.ppo.settings import PPOSettings
+from tfrl.agents.ppo.streams import Streams, shuffled_minibatches, streams_of, successors
 from tfrl.learning import distributions, losses
 from tfrl.learning.moments import RewardScaler
 from tfrl.learning.optimizers import Adam
@@ -12,96 +22,102 @@ from tfrl.learning.schedules import scheduled
 from tfrl.networks.base import float_weights, regularization
 from tfrl.networks.builder import NetworkBuilder
 from tfrl.networks.dense import Network
+from tfrl.networks.recurrent import RecurrentNetwork
 from tfrl.policy.actions import ActionCodec, mask_scores
 from tfrl.policy.encoding import Encoder
-from tfrl.policy.model import Decision, Head, Policy
-from tfrl.specs.env import EnvSpec
+from tfrl.policy.model import Decision, Policy
+from tfrl.specs.env import ALIVE, EnvSpec
 from tfrl.tensors import seeds
-from tfrl.tensors.loops import join_leading, scan, take_rows
+from tfrl.tensors.loops import join_leading, scan
 from tfrl.tensors.rollout import Rollout, Tensors, TimeStep
 from tfrl.tensors.variables import State
-
-
-class GaussianOrLogitsHead(Head):
-    """Reads the actor's output as the Gaussian's mean, followed by the logits."""
-
-    def __init__(self, actor: Network, continuous_size: int, score_size: int) -> None:
-        super().__init__()
-        self.actor, self._sizes = actor, (continuous_size, score_size)
-
-    def call(
-        self, features: tf.Tensor, legal: tf.Tensor | None, state: tf.Tensor | None, training: bool = False
-    ) -> Decision:
-        output = self.actor(features, training=training)
-        if all(self._sizes):
-            return Decision(*tf.split(output, self._sizes, axis=-1))
-        return Decision(continuous=output) if self._sizes[0] else Decision(scores=output)
 
 
 class PPO(ReplicableAgent):
     settings: PPOSettings
     parts = ("actor", "critic")
-    episodic = ("running_return",)
+    episodic = ("running_return", "critic_state")
 
     def __init__(self, spec: EnvSpec, settings: PPOSettings, builder: NetworkBuilder) -> None:
         super().__init__(spec, settings, builder)
-        if spec.members:
-            raise team_refusal("ppo", spec)
-        self.encoder = Encoder(spec, settings.normalize_observations, settings.convolutions)
-        self.codec = ActionCodec(spec)
+        seen, agents = policy_spec(spec, settings.critic_only), len(spec.members)
+        self.encoder, self.codec = Encoder.of(seen, settings), ActionCodec(spec)
+        self.privileged = PrivilegedInputs(spec, settings)
         layout, sizes = self.encoder.layout, (self.codec.continuous_size, self.codec.score_size)
-        self.actor = builder.network(layout, settings.hidden, sum(sizes), settings.activation, name="actor")
+        self.actor = self._network(partial(builder.network, layout, extra_inputs=agents), sum(sizes), "actor")
         self.actor.initialize_orthogonally(builder.rng, last_gain=0.01)
-        self.critic = builder.critic(layout, settings.hidden, settings.activation)
+        self.critic = self._network(partial(builder.critic, layout, privileged=self.privileged.layout), 1, "critic")
         self.critic.initialize_orthogonally(builder.rng, last_gain=1)
         spread = keras.initializers.Constant(settings.initial_log_std)
         self.log_std = self.add_weight(sizes[:1], spread, name="log_std") if self.codec.continuous_size else None
-        self.reward_scaler = RewardScaler(settings.num_envs, settings.gamma)
-        self.policy = Policy(spec, self.encoder, GaussianOrLogitsHead(self.actor, *sizes))
+        self.streams = settings.num_envs * math.prod(spec.team_shape)
+        self.reward_scaler = RewardScaler(self.streams, settings.gamma)
+        self.policy = Policy(seen, self.encoder, GaussianOrLogitsHead(self.actor, *sizes, agents, list(range(agents))))
+        self.state_size = settings.memory_size if settings.recurrent else 0
 
     def start_training(self) -> None:
         self.optimizers = {part: Adam(self.model_state()[part], self.settings.max_grad_norm) for part in self.parts}
+        # The critic never runs while acting, so its memory is carried from one rollout to the next here.
+        memory = tf.zeros([self.streams, self.state_size])
+        self.critic_state = tf.Variable(memory, trainable=False) if self.state_size else None
 
     def model_state(self) -> State:
         return {
             "actor": {"network": self.actor, "log_std": self.log_std},
             "critic": self.critic,
             "normalizer": self.encoder.moments,
+            "image_range": self.encoder.image_range,
+            "privileged": self.privileged,
             "reward_scale": self.reward_scaler.moments,
         }
 
     def training_state(self) -> State:
         optimizers = {f"{part}_optimizer": optimizer for part, optimizer in self.optimizers.items()}
-        return optimizers | {"running_return": self.reward_scaler.running_return}
+        return optimizers | {"running_return": self.reward_scaler.running_return, "critic_state": self.critic_state}
 
     def batch_statistics(self) -> list[tf.Variable]:
         weights = (*float_weights(self.actor), *float_weights(self.critic))
         return [weight for weight in weights if not weight.trainable]
 
     def act(self, timestep: TimeStep, state: tf.Tensor, seed: tf.Tensor) -> tuple[Tensors, tf.Tensor, Tensors]:
-        mean, logits = self._distribution(self.encoder(timestep.inputs), self.codec.legal(timestep.inputs))
+        decision = self.policy.head(self.encoder(timestep.inputs), None, state)
+        mean, logits = decision.continuous, self._logits(decision, self.codec.legal(timestep.inputs))
         chosen = [seeds.categorical(part, seeds.fold(seed, index + 1)) for index, part in enumerate(logits)]
         extras = {"chosen": self.codec.join(chosen)} if chosen else {}
         if mean is not None:  # stored unclipped, so that its probability is the Gaussian's
             extras["sample"] = mean + tf.exp(self.log_std) * seeds.normal(mean.shape, seeds.fold(seed, 0))
         extras["log_prob"] = self._log_prob_and_entropy(extras, mean, logits)[0]
+        if self.state_size:
+            present = timestep.inputs[ALIVE][..., None] > 0 if ALIVE in timestep.inputs else True
+            extras["actor_state"], state = state, tf.where(present, decision.next_state, state)
         return self.codec.decode(extras.get("sample"), chosen), state, extras
 
-    def measurements(self, rollout: Rollout) -> Tensors:
-        seen = {"observations": self.encoder.box_values(rollout.inputs)} if self.encoder.moments else {}
+    def measurements(self, rollout: Rollout) -> dict[str, Tensors]:
+        measured = {"seen": self.encoder.measurements(rollout.inputs)}
+        measured["privileged"] = self.privileged.measurements(rollout.inputs)
         if self.settings.normalize_rewards:
-            seen["returns"] = self.reward_scaler.returns(rollout.reward, rollout.first)
-        return seen
+            streams = streams_of(rollout, self.settings.team_reward)
+            measured["rewards"] = {"returns": self.reward_scaler.returns(streams.reward, streams.first)}
+        return measured
 
-    def plan(self, rollout: Rollout, measurements: Tensors, seed: tf.Tensor) -> tuple[Tensors, tf.Tensor]:
+    def plan(self, rollout: Rollout, measurements: dict[str, Tensors], seed: tf.Tensor) -> tuple[Tensors, tf.Tensor]:
         if self.settings.normalize_rewards:
-            self.reward_scaler.moments.update(measurements["returns"])
+            self.reward_scaler.moments.update(measurements["rewards"]["returns"])
         samples = self._samples(rollout)
-        if self.encoder.moments:  # last, so that the samples hold the features that the actions were drawn on
-            self.encoder.moments.update(measurements["observations"])
-        count, size = samples["features"].shape[0], self.settings.minibatch_size
-        order = seeds.permutations(self.settings.epochs, count, seed)[:, : count // size * size]
-        return samples, tf.reshape(order, [-1, size])
+        estimates, critic_state = self._estimates(samples, self.critic_state)
+        if self.critic_state is not None:
+            self.critic_state.assign(critic_state)
+        # Last, so that the samples hold the features that the actions were drawn on.
+        self.encoder.update_from(measurements["seen"])
+        self.privileged.update_from(measurements["privileged"])
+        epochs = shuffled_minibatches(self.settings, self.streams, seed)
+        if self.settings.recompute_advantages:
+            return samples | estimates, epochs
+        del samples["next_critic_features"]
+        return samples | estimates, join_leading(epochs)[None]
+
+    def refresh(self, samples: Tensors) -> Tensors:
+        return self._estimates(samples, samples["critic_state"][: self.streams] if self.state_size else None)[0]
 
     def gradients(self, part: str, batch: Tensors, progress: tf.Tensor) -> tuple[list[tf.Tensor], Tensors]:
         with tf.GradientTape() as tape:
@@ -115,71 +131,124 @@ class PPO(ReplicableAgent):
         epsilon = scheduled(settings.adam_epsilon, settings.adam_epsilon_schedule, progress)
         self.optimizers[part].step(gradients, scheduled(rate, settings.learning_rate_schedule, progress), epsilon)
 
+    def _network(self, build: Callable[..., Network], outputs: int, name: str) -> Network | RecurrentNetwork:
+        settings = self.settings
+        if not settings.recurrent:
+            return build(settings.hidden, outputs=outputs, activation=settings.activation, name=name)
+        *earlier, last = settings.hidden or [settings.memory_size]
+        embed = build(earlier, outputs=3 * settings.memory_size + last, activation=settings.activation, name="embed")
+        return RecurrentNetwork.around(embed, settings.memory_size, outputs, name)
+
     def _samples(self, rollout: Rollout) -> Tensors:
-        """The rollout as one flat batch, with what the critic made of it before the update."""
-        settings, inputs = self.settings, join_leading(rollout.inputs)
-        features = self.encoder(inputs)
-        value = tf.reshape(self.critic(features), rollout.reward.shape)
-        next_value = self._next_value(rollout, value)
-        reward = self.reward_scaler(rollout.reward) if settings.normalize_rewards else rollout.reward
+        head, inputs, later = self.policy.head, join_leading(rollout.inputs), join_leading(successors(rollout))
+        features, streams = self.encoder(inputs), streams_of(rollout, self.settings.team_reward)
+        if self.settings.normalize_rewards:
+            streams = streams._replace(reward=self.reward_scaler(streams.reward))
+        by_agent = join_leading(rollout.extras)
+        by_agent["next_critic_features"] = self.privileged.appended_to(self.encoder(later), later)
+        if self.privileged.layout.size:
+            by_agent["critic_features"] = self.privileged.appended_to(features, inputs)
+        if (legal := self.codec.legal(inputs)) is not None:
+            by_agent["legal"] = tf.broadcast_to(legal, [*features.shape[:-1], self.codec.score_size])
+        if ALIVE in inputs:
+            by_agent["present"] = inputs[ALIVE]
+        rows = tf.nest.map_structure(head.as_rows, by_agent)
+        return rows | join_leading(streams._asdict()) | {"features": head.actor_inputs(features)}
+
+    def _estimates(self, samples: Tensors, state: tf.Tensor | None) -> tuple[Tensors, tf.Tensor | None]:
+        """What the critic now makes of the rollout, and its memory at the end, from its `state` at the start."""
+        settings, features = self.settings, samples.get("critic_features", samples["features"])
+
+        def by_time(rows: tf.Tensor) -> tf.Tensor:
+            return tf.reshape(rows, [settings.rollout_steps, self.streams, *rows.shape[1:]])
+
+        estimates, states = {}, None
+        if state is None:
+            output = self.critic(features)
+        else:
+            output, states = self.critic.unroll(features, tf.convert_to_tensor(state), samples["first"])
+            estimates["critic_state"] = tf.concat([state, states[: -self.streams]], 0)
+            states, state = by_time(states), states[-self.streams :]
+        streams, value = Streams(*(by_time(samples[name]) for name in Streams._fields)), by_time(self._value(output))
+        next_value = self._next_value(streams, value, by_time(samples["next_critic_features"]), states)
 
         def advantage_with(lambda_: float) -> tf.Tensor:
             return losses.generalized_advantage(
-                reward, value, next_value, rollout.terminated, rollout.last, settings.gamma, lambda_
+                streams.reward, value, next_value, streams.terminated, streams.last, settings.gamma, lambda_
             )
 
         advantage = advantage_with(settings.gae_lambda if settings.gae else 1.0)
         target = value + (advantage if settings.critic_target == "advantage" else advantage_with(1.0))
-        samples = join_leading(rollout.extras | {"value": value, "advantage": advantage, "target": target})
-        if (legal := self.codec.legal(inputs)) is not None:
-            samples["legal"] = legal
-        return samples | {"features": features}
+        return estimates | join_leading({"value": value, "advantage": advantage, "target": target}), state
 
-    def _next_value(self, rollout: Rollout, value: tf.Tensor) -> tf.Tensor:
+    def _next_value(
+        self, streams: Streams, value: tf.Tensor, next_features: tf.Tensor, states: tf.Tensor | None
+    ) -> tf.Tensor:
         """The following step's value, but at the rollout's end and at time limits, where the critic runs again."""
         steps = value.shape[0]
-        is_needed = tf.reduce_any(rollout.last & ~rollout.terminated, 1) | (tf.range(steps) == steps - 1)
+        is_needed = tf.reduce_any(streams.last & ~streams.terminated, 1) | (tf.range(steps) == steps - 1)
         rank = tf.cumsum(tf.cast(is_needed, tf.int32))
 
         def evaluate(known: tf.Tensor, count: tf.Tensor) -> tuple[tf.Tensor, tuple[()]]:
             time = tf.reduce_sum(tf.cast(rank <= count, tf.int32))
             # An index in brackets would make XLA compile again for each new pattern of endings.
-            row = self.critic(self.encoder(take_rows(rollout.next_inputs, time)))
-            return tf.tensor_scatter_nd_update(known, [[time]], tf.reshape(row, [1, -1])), ()
+            features = tf.gather(next_features, time)
+            output = self.critic(features) if states is None else self.critic(features, tf.gather(states, time))[0]
+            return tf.tensor_scatter_nd_update(known, [[time]], self._value(output)[None]), ()
 
         return scan(evaluate, tf.roll(value, -1, 0), steps, stop=rank[-1])[0]
 
+    def _value(self, output: tf.Tensor) -> tf.Tensor:
+        value, returns = tf.squeeze(output, -1), self.reward_scaler.moments
+        return value + returns.mean * returns.inverse_spread if self.settings.center_values else value
+
     def _actor_loss(self, batch: Tensors, progress: tf.Tensor) -> tuple[tf.Tensor, Tensors]:
-        settings = self.settings
-        mean, logits = self._distribution(batch["features"], batch.get("legal"), training=True)
-        log_prob, entropy = self._log_prob_and_entropy(batch, mean, logits)
+        settings, present = self.settings, batch.get("present")
+        output = self._outputs(self.actor, batch["features"], batch.get("actor_state"), batch["first"], present)
+        decision = self.policy.head.split(output)
+        logits = self._logits(decision, batch.get("legal"))
+        log_prob, entropies = self._log_prob_and_entropy(batch, decision.continuous, logits)
         log_ratio, clip = log_prob - batch["log_prob"], scheduled(settings.clip, settings.clip_schedule, progress)
-        loss = losses.clipped_surrogate(log_ratio, losses.standardize(batch["advantage"]), clip)
-        metrics = {"pg_loss": loss, "entropy": entropy, "approx_kl": 0.5 * tf.reduce_mean(tf.square(log_ratio))}
+        loss = losses.clipped_surrogate(log_ratio, losses.standardize(batch["advantage"], present), clip, present)
+        entropy, kl = losses.batch_mean(entropies, present), 0.5 * losses.batch_mean(tf.square(log_ratio), present)
         bonus = settings.entropy_weight * entropy if settings.entropy_weight else 0.0
-        return loss - bonus + regularization(self.actor), metrics
+        return loss - bonus + regularization(self.actor), {"pg_loss": loss, "entropy": entropy, "approx_kl": kl}
 
     def _critic_loss(self, batch: Tensors) -> tuple[tf.Tensor, Tensors]:
-        value = tf.squeeze(self.critic(batch["features"], training=True), -1)
-        loss = losses.clipped_value_loss(value, batch["value"], batch["target"], self.settings.value_clip)
+        settings, features = self.settings, batch.get("critic_features", batch["features"])
+        value = self._value(self._outputs(self.critic, features, batch.get("critic_state"), batch["first"]))
+        counted = batch.get("present") if settings.team_reward == "own" else None
+        loss = losses.clipped_value_loss(value, batch["value"], batch["target"], settings.value_clip, counted)
         return loss + regularization(self.critic), {"vl_loss": loss}
 
-    def _distribution(
-        self, features: tf.Tensor, legal: tf.Tensor | None, training: bool = False
-    ) -> tuple[tf.Tensor | None, list[tf.Tensor]]:
-        """The Gaussian's mean, and the masked logits of each group of discrete decisions."""
-        mean, scores, _ = self.policy.head(features, legal, None, training=training)
-        return mean, [] if scores is None else self.codec.split(mask_scores(scores, legal))
+    def _outputs(
+        self,
+        network: Network | RecurrentNetwork,
+        features: tf.Tensor,
+        states: tf.Tensor | None,
+        first: tf.Tensor,
+        present: tf.Tensor | None = None,
+    ) -> tf.Tensor:
+        """On a minibatch. Each sequence starts from the state that was stored for its first step."""
+        if states is None:
+            return network(features, training=True)
+        start = states[: states.shape[0] // self.settings.sequence_length]
+        return network.unroll(features, start, first, present, training=True)[0]
+
+    def _logits(self, decision: Decision, legal: tf.Tensor | None) -> list[tf.Tensor]:
+        """Masked, for each group of discrete decisions."""
+        return [] if decision.scores is None else self.codec.split(mask_scores(decision.scores, legal))
 
     def _log_prob_and_entropy(
         self, taken: Tensors, mean: tf.Tensor | None, logits: list[tf.Tensor]
     ) -> tuple[tf.Tensor, tf.Tensor]:
+        """One of each for every row, or for every agent of every row."""
         log_probs, entropies = [], []
         if mean is not None:
             log_probs.append(distributions.gaussian_log_prob(taken["sample"], mean, self.log_std))
-            entropies.append(distributions.gaussian_entropy(self.log_std))
+            entropies.append(distributions.gaussian_entropy(self.log_std) + tf.zeros_like(log_probs[0]))
         for part, chosen in zip(logits, self.codec.grouped(taken["chosen"]) if logits else [], strict=True):
-            normalized, decisions = tf.nn.log_softmax(part), list(range(1, chosen.shape.rank))
+            normalized, decisions = tf.nn.log_softmax(part), [-1] if len(self.codec.choices) > 1 else []
             log_probs.append(tf.reduce_sum(losses.take(normalized, chosen), decisions))
-            entropies.append(tf.reduce_mean(tf.reduce_sum(distributions.categorical_entropy(normalized), decisions)))
+            entropies.append(tf.reduce_sum(distributions.categorical_entropy(normalized), decisions))
         return tf.add_n(log_probs), tf.add_n(entropies)

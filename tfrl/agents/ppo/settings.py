@@ -1,5 +1,6 @@
 """PPO's settings and presets."""
 
+import itertools
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
 
@@ -16,12 +17,14 @@ from tfrl.config.settings import (
     Preset,
     Schedule,
 )
+from tfrl.specs.env import EnvSpec
 
 
 class PPOSettings(NetworkSettings, frozen=True, kw_only=True):
     ARCHITECTURE: ClassVar[tuple[str, ...]] = (
         *NetworkSettings.ARCHITECTURE,
-        *("critic_network", "hidden", "activation", "normalize_rewards"),
+        *("critic_network", "hidden", "activation", "normalize_rewards", "center_values"),
+        *("recurrent", "memory_size", "critic_only", "team_reward"),
     )
     SEARCH: ClassVar[Mapping[str, Any]] = {
         "learning_rate": "1e-4..1e-2",
@@ -40,6 +43,16 @@ class PPOSettings(NetworkSettings, frozen=True, kw_only=True):
     """Of the hidden layers."""
     initial_log_std: Finite = 0.0
     """The log of the Gaussian's starting spread, on the scale where -1 to 1 spans the bounds."""
+    recurrent: bool = False
+    """Give the actor and the critic a GRU each, for tasks in which one observation does not tell enough."""
+    memory_size: Count = 64
+    """The width of those GRUs."""
+    sequence_steps: Count = 32
+    """Gradients flow back through this many steps of memory, or as many more as it takes to divide rollout_steps."""
+    critic_only: tuple[str, ...] = ()
+    """Entries of a Dict observation that only the critic sees. The policy and its export do without them."""
+    team_reward: Literal["sum", "own"] = "sum"
+    """In a team, each agent learns from the sum of all agents' rewards, or from its own."""
 
     epochs: Count = 10
     """Passes over each rollout."""
@@ -55,6 +68,8 @@ class PPOSettings(NetworkSettings, frozen=True, kw_only=True):
     """How slowly that estimate's trace decays. Higher means less bias and more variance."""
     critic_target: Literal["advantage", "return"] = "advantage"
     """The critic learns the advantage plus its old value, or the bootstrapped return."""
+    recompute_advantages: bool = False
+    """Estimate the advantages and the critic's targets afresh before each epoch."""
 
     clip: Positive = 0.2
     """How far an update gains from moving the probability ratio away from 1."""
@@ -80,6 +95,8 @@ class PPOSettings(NetworkSettings, frozen=True, kw_only=True):
 
     normalize_rewards: bool = True
     """Divide rewards by the running spread of the discounted return."""
+    center_values: bool = False
+    """With normalize_rewards, the critic learns only how far a value is from the running mean of that return."""
 
     def __post_init__(self) -> None:
         samples = self.iteration_steps
@@ -93,6 +110,16 @@ class PPOSettings(NetworkSettings, frozen=True, kw_only=True):
     @property
     def minibatch_size(self) -> int:
         return self.batch_size or self.iteration_steps // self.minibatches
+
+    @property
+    def sequence_length(self) -> int:
+        least = min(self.sequence_steps, self.rollout_steps) if self.recurrent else 1
+        return next(length for length in itertools.count(least) if self.rollout_steps % length == 0)
+
+    @classmethod
+    def completed(cls, asked: Mapping[str, Any]) -> dict[str, Any]:
+        """One name needs no list."""
+        return {**asked, **({"critic_only": [one]} if isinstance(one := asked.get("critic_only"), str) else {})}
 
 
 PRESETS = {
@@ -133,4 +160,31 @@ PRESETS = {
     ),
 }
 
-PPO = Algorithm("tfrl.agents.ppo.agent:PPO", PPOSettings, PRESETS, "CartPole-v1", replicable=True)
+_ANY_TASK = {"value_clip": None, "recompute_advantages": True, "center_values": True}
+_CONTINUOUS = {"initial_log_std": -1.0}
+_DISCRETE = {"learning_rate": 1e-3, "epochs": 4, "entropy_weight": 0.01}
+_MEMORY = {"learning_rate": 1e-3, "epochs": 4}
+_TEAM = {"learning_rate": 1e-3, "epochs": 4, "minibatches": 4, "recompute_advantages": False}
+_MINIBATCH_SIZE = 128
+
+
+def defaults_for(spec: EnvSpec, steps: int | None, given: Mapping[str, Any]) -> Preset:
+    """Further defaults follow the kind of actions, a team, and recurrent. A run's config.yaml shows them all."""
+    is_continuous = not all(leaf.discrete for leaf in spec.action_leaves.values())
+    samples = PPOSettings(**given).iteration_steps
+    chosen: dict[str, Any] = _ANY_TASK | {"minibatches": max(1, samples // _MINIBATCH_SIZE)}
+    chosen |= _CONTINUOUS if is_continuous else _DISCRETE
+    chosen |= _MEMORY if given.get("recurrent") else {}
+    chosen |= _TEAM if spec.members else {}
+    return Preset(PRESETS["default"].steps, chosen)
+
+
+PPO = Algorithm(
+    "tfrl.agents.ppo.agent:PPO",
+    PPOSettings,
+    PRESETS,
+    "CartPole-v1",
+    uses_global_state=True,
+    replicable=True,
+    defaults_for=defaults_for,
+)

@@ -58,7 +58,7 @@ class QMIX(Agent):
             raise misfit("qmix and vdn need a Discrete action space for every agent.", spec)
         if settings.freeze_agent and settings.mixer == "sum":
             raise InputError("VDN's mixer has no weights, so freeze_agent leaves nothing to train. Leave it out.")
-        self.encoder = Encoder(spec, settings.normalize_observations, settings.convolutions)
+        self.encoder = Encoder.of(spec, settings)
         self.codec = ActionCodec(spec)
         self.state_moments, self.reward_moments = RunningMoments((spec.global_state_size,)), RunningMoments(())
         self.has_seen_ending = tf.Variable(False, trainable=False)
@@ -88,6 +88,7 @@ class QMIX(Agent):
             "mixer": self.mixer,
             "targets": {"network": self.target_network, "mixer": self.target_mixer},
             "normalizer": {"observations": self.encoder.moments, "global_state": self.state_moments},
+            "image_range": self.encoder.image_range,
             "reward_scale": {"moments": self.reward_moments, "has_seen_ending": self.has_seen_ending},
         }
 

@@ -11,6 +11,7 @@ from tfrl.networks.base import Layer
 from tfrl.networks.builder import NetworkBuilder
 from tfrl.networks.dense import Network
 from tfrl.networks.features import FeatureLayout
+from tfrl.networks.recurrent import gru_step
 
 
 class AgentNetwork(Layer):
@@ -79,9 +80,7 @@ class AgentNetwork(Layer):
         return _dense(self.from_input, tf.nn.relu(_dense(self.embed, tf.concat(parts, -1), training)))
 
     def _gate(self, drive: tf.Tensor, hidden: tf.Tensor) -> tf.Tensor:
-        given, own = tf.split(drive, 3, -1), tf.split(_dense(self.from_hidden, hidden), 3, -1)
-        reset, keep = tf.sigmoid(given[0] + own[0]), tf.sigmoid(given[1] + own[1])
-        return keep * hidden + (1 - keep) * tf.tanh(given[2] + reset * own[2])
+        return gru_step(drive, _dense(self.from_hidden, hidden), hidden)
 
 
 class MonotonicMixer(Layer):

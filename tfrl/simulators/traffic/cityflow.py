@@ -120,6 +120,8 @@ def read_roadnet(path: Path) -> Roadnet:
     phases = [phase.available_road_links for phase in (junctions[0].traffic_light or _Light()).lightphases]
     if any(index >= len(links) for phase in phases for index in phase):
         raise InputError(f"{path}: a light phase names a road link beyond the {len(links)} that exist. Correct it.")
+    if not any(phases):
+        raise InputError(f"{path}: the junction has no light phases. Add them under trafficLight, as lightphases.")
     layout = layout_of([[names[index] for index in phase] for phase in phases if phase], path)
     routes: Routes = {
         (link.start_road, link.end_road): MOVEMENTS.index(name) for link, name in zip(links, names, strict=True)

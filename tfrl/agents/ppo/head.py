@@ -1,0 +1,58 @@
+"""PPO's actor as the head of a policy. A team's members all run the one actor."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.networks.dense import Network
+from tfrl.networks.recurrent import RecurrentNetwork
+from tfrl.policy.model import Decision, Head
+
+
+class GaussianOrLogitsHead(Head):
+    """Reads the actor's output as the Gaussian's mean, followed by the logits.
+
+    In a team of `agents`, it acts for `members`, and tells the actor which of them each row is.
+    """
+
+    def __init__(
+        self,
+        actor: Network | RecurrentNetwork,
+        continuous_size: int,
+        score_size: int,
+        agents: int = 0,
+        members: Sequence[int] = (),
+    ) -> None:
+        super().__init__()
+        self.actor, self._sizes = actor, (continuous_size, score_size)
+        self._identity = np.eye(agents, dtype=np.float32)[list(members)]
+        if isinstance(actor, RecurrentNetwork):
+            self.state_layout = {"hidden": actor.state_size}
+
+    def call(self, features: tf.Tensor, legal: tf.Tensor | None, state: tf.Tensor | None) -> Decision:
+        rows = self.actor_inputs(features)
+        if not self.state_layout:
+            return self.split(self.by_agent(self.actor(rows)))
+        output, state = self.actor(rows, self.as_rows(state))
+        return self.split(self.by_agent(output))._replace(next_state=self.by_agent(state))
+
+    def member(self, index: int) -> "GaussianOrLogitsHead":
+        return self.with_arguments(members=[index])
+
+    def actor_inputs(self, features: tf.Tensor) -> tf.Tensor:
+        if self._identity.size:
+            features = tf.concat([features, tf.zeros_like(features[..., :1]) + self._identity], -1)
+        return self.as_rows(features)
+
+    def split(self, output: tf.Tensor) -> Decision:
+        if all(self._sizes):
+            return Decision(*tf.split(output, self._sizes, axis=-1))
+        return Decision(continuous=output) if self._sizes[0] else Decision(scores=output)
+
+    def as_rows(self, values: tf.Tensor) -> tf.Tensor:
+        """[batch, (agents,) ...] -> [batch * agents, ...]."""
+        return tf.reshape(values, [-1, *values.shape[2:]]) if self._identity.size else values
+
+    def by_agent(self, rows: tf.Tensor) -> tf.Tensor:
+        return tf.reshape(rows, [-1, len(self._identity), *rows.shape[1:]]) if self._identity.size else rows

@@ -1,0 +1,74 @@
+"""What PPO's critic reads and its policy does not: the `critic_only` entries, and a team's state."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.agents.ppo.settings import PPOSettings
+from tfrl.learning.moments import RunningMoments
+from tfrl.networks.features import FeatureLayout
+from tfrl.policy.encoding import Encoder
+from tfrl.specs.entries import entry_names, with_entries, without_entries
+from tfrl.specs.env import ALIVE, GLOBAL_STATE, EnvSpec
+from tfrl.specs.frames import unstacked_spec
+from tfrl.support.errors import InputError, unknown
+from tfrl.tensors.rollout import Tensors
+from tfrl.tensors.variables import State
+
+AGENT = "agent"  # a team critic's input: the one-hot code of the agent that it values, then 1 if that is present
+
+
+def policy_spec(spec: EnvSpec, critic_only: Sequence[str]) -> EnvSpec:
+    entries = entry_names(spec)
+    if critic_only and not entries:
+        raise InputError(
+            "critic_only names entries of a Dict observation, but this observation is not a Dict. Make it one, with "
+            "what only the critic may see as an entry of its own."
+        )
+    for name in (name for name in critic_only if name not in entries):
+        raise unknown("critic_only entry", name, entries)
+    if critic_only and set(entries) <= set(critic_only):
+        raise InputError("critic_only names every entry, which leaves the policy nothing to see. Take one out.")
+    return without_entries(spec, critic_only)
+
+
+class PrivilegedInputs:
+    """Encodes those, with statistics of their own. Their frames are never stacked."""
+
+    def __init__(self, spec: EnvSpec, settings: PPOSettings) -> None:
+        self._agents, self._has_state = len(spec.members), bool(spec.global_state_size)
+        self._encoder = self._state_moments = None
+        self.layout = FeatureLayout({})
+        if settings.critic_only:
+            self._encoder = Encoder.of(with_entries(unstacked_spec(spec), settings.critic_only), settings)
+            self.layout = self._encoder.layout
+        if self._has_state:
+            self._state_moments = RunningMoments((spec.global_state_size,)) if settings.normalize_observations else None
+            self.layout = self.layout.followed_by(FeatureLayout({GLOBAL_STATE: (spec.global_state_size,)}))
+        if self._agents:
+            self.layout = self.layout.followed_by(FeatureLayout({AGENT: (self._agents + 1,)}))
+
+    def named_variables(self) -> State:
+        return {"entries": self._encoder, GLOBAL_STATE: self._state_moments}
+
+    def appended_to(self, features: tf.Tensor, inputs: Tensors) -> tf.Tensor:
+        """The critic's features, [batch, (agents,) n], from the policy's."""
+        parts = [features, *([self._encoder(inputs)] if self._encoder else [])]
+        if self._has_state:
+            state = self._state_moments(inputs[GLOBAL_STATE]) if self._state_moments else inputs[GLOBAL_STATE]
+            parts.append(tf.tile(state[:, None], [1, self._agents, 1]))
+        if self._agents:
+            present = inputs[ALIVE][..., None]
+            parts += [tf.zeros_like(present) + np.eye(self._agents, dtype=np.float32), present]
+        return tf.concat(parts, -1)
+
+    def measurements(self, inputs: Tensors) -> Tensors:
+        measured = self._encoder.measurements(inputs) if self._encoder else {}
+        return measured | ({GLOBAL_STATE: inputs[GLOBAL_STATE]} if self._state_moments else {})
+
+    def update_from(self, measured: Tensors) -> None:
+        if self._encoder:
+            self._encoder.update_from(measured)
+        if self._state_moments:
+            self._state_moments.update(measured[GLOBAL_STATE])

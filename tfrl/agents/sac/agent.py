@@ -1,0 +1,137 @@
+"""SAC: a squashed Gaussian actor, twin critics, and a temperature that holds the entropy at a target.
+
+Actions here are on the scale of -1 to 1.
+"""
+
+import math
+
+import keras
+import tensorflow as tf
+
+from tfrl.agents.ddpg.agent import check_actions
+from tfrl.agents.ddpg.learner import LAST_LAYER_BOUND, value_of
+from tfrl.agents.off_policy import OffPolicyAgent
+from tfrl.agents.sac.settings import SACSettings
+from tfrl.learning import losses
+from tfrl.learning.distributions import squashed_gaussian
+from tfrl.learning.optimizers import Adam
+from tfrl.learning.replay import EncodedBatch, Transitions
+from tfrl.learning.schedules import scheduled
+from tfrl.networks.base import clone, move_towards, regularization
+from tfrl.networks.builder import NetworkBuilder
+from tfrl.networks.dense import Network
+from tfrl.policy.model import Decision, Head, Policy
+from tfrl.specs.env import EnvSpec, TensorInfo
+from tfrl.tensors import seeds
+from tfrl.tensors.rollout import Tensors, TimeStep
+from tfrl.tensors.variables import State
+
+_LOG_STD_BOUNDS = -5.0, 2.0
+
+
+class SquashedMeanHead(Head):
+    """The actor gives the Gaussian's mean and then its spread, which only exploration reads."""
+
+    def __init__(self, actor: Network) -> None:
+        super().__init__()
+        self.actor = actor
+
+    def call(self, features: tf.Tensor, legal: tf.Tensor | None, state: tf.Tensor | None) -> Decision:
+        return Decision(continuous=tf.tanh(tf.split(self.actor(features), 2, -1)[0]))
+
+    def member(self, index: int) -> "SquashedMeanHead":
+        return SquashedMeanHead(self.actor.member(index))
+
+
+class SAC(OffPolicyAgent):
+    settings: SACSettings
+
+    def __init__(self, spec: EnvSpec, settings: SACSettings, builder: NetworkBuilder) -> None:
+        check_actions(spec, "sac")
+        super().__init__(spec, settings, builder)
+        size, layout, team_shape = self.codec.continuous_size, self.encoder.layout, spec.team_shape
+        self.stored_extras = {"unit": TensorInfo((*team_shape, size), "float32")}
+        self.actor = builder.network(layout, settings.hidden, 2 * size, settings.activation, team_shape, name="actor")
+        hidden = settings.hidden if settings.critic_hidden is None else settings.critic_hidden
+        self.critics = [
+            builder.critic(layout, hidden, settings.activation, team_shape, size, layer_norm=settings.layer_norm)
+            for _ in range(2)
+        ]
+        for network in (self.actor, *self.critics):
+            network.initialize_uniformly(builder.rng, LAST_LAYER_BOUND)
+        self.target_critics = [clone(critic) for critic in self.critics]
+        start = keras.initializers.Constant(math.log(settings.initial_temperature))
+        self.log_temperature = self.add_weight(team_shape, start, name="log_temperature")
+        self.policy = Policy(spec, self.encoder, SquashedMeanHead(self.actor))
+
+    def start_training(self) -> None:
+        super().start_training()
+        self.actor_optimizer = Adam({"network": self.actor, "log_temperature": self.log_temperature})
+        self.critic_optimizer = Adam(self.critics)
+        self.actor_loss = tf.Variable(0.0, trainable=False)  # the latest, since not every update has one
+
+    def model_state(self) -> State:
+        networks = {"actor": self.actor, "critic": self.critics, "target": self.target_critics}
+        return networks | {"log_temperature": self.log_temperature} | super().model_state()
+
+    def training_state(self) -> State:
+        optimizers = {"actor_optimizer": self.actor_optimizer, "critic_optimizer": self.critic_optimizer}
+        return optimizers | {"actor_loss": self.actor_loss} | super().training_state()
+
+    def act(self, timestep: TimeStep, state: tf.Tensor, seed: tf.Tensor) -> tuple[Tensors, tf.Tensor, Tensors]:
+        drawn, _ = self.draw(self.encoder(timestep.inputs), seeds.fold(seed, 0))
+        unit = tf.where(self.warming_up, seeds.uniform(drawn.shape, seeds.fold(seed, 1), -1.0, 1.0), drawn)
+        return self.codec.decode(unit, []), state, {"unit": unit}
+
+    def draw(self, features: tf.Tensor, seed: tf.Tensor, training: bool = False) -> tuple[tf.Tensor, tf.Tensor]:
+        """An action, and its log density."""
+        (mean, spread), (low, high) = tf.split(self.actor(features, training=training), 2, -1), _LOG_STD_BOUNDS
+        return squashed_gaussian(mean, low + (high - low) * tf.sigmoid(spread), seed)
+
+    def update(self, batch: Transitions, seed: tf.Tensor) -> Tensors:
+        settings, encoded = self.settings, self.encoded(batch, batch.extras["unit"])
+        decay = scheduled(1.0, settings.learning_rate_schedule, self.progress)
+        rate = settings.learning_rate if settings.critic_learning_rate is None else settings.critic_learning_rate
+        metrics = self._update_critics(encoded, rate * decay, seeds.fold(seed, 0))
+
+        def improve() -> None:
+            self._update_actor(encoded, settings.learning_rate * decay, seeds.fold(seed, 1))
+
+        if settings.policy_delay == 1:
+            improve()
+        else:
+            tf.cond(self.updates % settings.policy_delay == 0, improve, lambda: None)
+        temperature = tf.reduce_mean(tf.exp(self.log_temperature))
+        return metrics | {"actor_loss": self.actor_loss.read_value(), "temperature": temperature}
+
+    def _update_critics(self, batch: EncodedBatch, rate: tf.Tensor, seed: tf.Tensor) -> Tensors:
+        next_action, log_prob = self.draw(batch.next_features, seed)
+        next_value = _lower_value(self.target_critics, batch.next_features, next_action)
+        next_value -= tf.exp(self.log_temperature) * log_prob
+        with tf.GradientTape() as tape:
+            values = [value_of(critic, batch.features, batch.action, training=True) for critic in self.critics]
+            errors = [losses.td_error(value, batch.reward, batch.discount, next_value) for value in values]
+            loss = losses.batch_mean(tf.add_n([tf.square(error) for error in errors]), batch.weight)
+            total = tf.reduce_sum(loss) + regularization(*self.critics)
+        self.critic_optimizer.step(self.critic_optimizer.gradients(tape, total), rate)
+        for target, critic in zip(self.target_critics, self.critics, strict=True):
+            move_towards(target, critic, self.settings.tau)
+        entropy = -tf.reduce_mean(losses.batch_mean(log_prob, batch.weight))
+        return {"q_loss": tf.reduce_mean(loss), "q_value": tf.reduce_mean(values[0]), "entropy": entropy}
+
+    def _update_actor(self, batch: EncodedBatch, rate: tf.Tensor, seed: tf.Tensor) -> None:
+        """The temperature rises while the entropy is below its target, and falls while it is above."""
+        target_entropy = self.settings.target_entropy * self.codec.continuous_size
+        temperature = tf.exp(self.log_temperature)
+        with tf.GradientTape() as tape:
+            action, log_prob = self.draw(batch.features, seed, training=True)
+            cost = temperature * log_prob - _lower_value(self.critics, batch.features, action)
+            loss = losses.batch_mean(cost, batch.weight)
+            surplus = tf.stop_gradient(losses.batch_mean(-log_prob - target_entropy, batch.weight))
+            total = tf.reduce_sum(loss + self.log_temperature * surplus) + regularization(self.actor)
+        self.actor_optimizer.step(self.actor_optimizer.gradients(tape, total), rate)
+        self.actor_loss.assign(tf.reduce_mean(loss))
+
+
+def _lower_value(critics: list[Network], features: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
+    return tf.minimum(*(value_of(critic, features, action) for critic in critics))

@@ -1,0 +1,66 @@
+"""SAC's settings and defaults."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from tfrl.config.registry import Algorithm
+from tfrl.config.settings import (
+    Count,
+    Finite,
+    Fraction,
+    NonNegative,
+    OffPolicySettings,
+    Positive,
+    Preset,
+    UpdateRatio,
+)
+from tfrl.specs.env import EnvSpec
+
+
+class SACSettings(OffPolicySettings, frozen=True, kw_only=True):
+    ARCHITECTURE: ClassVar[tuple[str, ...]] = (
+        *OffPolicySettings.ARCHITECTURE,
+        *("critic_network", "critic_hidden", "layer_norm"),
+    )
+    SEARCH: ClassVar[Mapping[str, Any]] = {
+        **OffPolicySettings.SEARCH,
+        "tau": "0.002..0.05",
+        "target_entropy": [-1.0, -0.5, 0.0],
+    }
+
+    num_envs: Count = 1
+    hidden: tuple[Count, ...] = (128, 128)
+    batch_size: Count = 256
+    updates_per_step: UpdateRatio = 1.0
+    critic_network: str | None = None
+    """The critics' own layers, given as network is. Their inputs include "action". Unless set, each critic has a
+    separate copy of network."""
+    critic_hidden: tuple[Count, ...] | None = None
+    """The critics' hidden layers, if they differ from hidden. They also follow a user's layers that do not read the
+    action."""
+    layer_norm: bool = True
+    """Standardise each hidden layer of the critics, which keeps their values modest for actions never tried."""
+    critic_learning_rate: NonNegative | None = None
+    """The critics' rate, if it differs."""
+    tau: Fraction = 0.01
+    """How far each target critic moves towards its critic at each update."""
+    policy_delay: Count = 2
+    """Updates of the critics for each update of the actor and the temperature."""
+    initial_temperature: Positive = 0.1
+    """What a unit of entropy is worth at the start, in scaled rewards."""
+    target_entropy: Finite = -0.5
+    """The temperature is tuned to hold the entropy here, for each element of the action. Uniform actions have 0.69."""
+
+
+_STEPS = 300_000
+
+
+def defaults_for(spec: EnvSpec, steps: int | None, given: Mapping[str, Any]) -> Preset:
+    """Replay holds the whole run, and the warm-up is a twentieth of a short one."""
+    steps = steps or _STEPS
+    return Preset(_STEPS, {"buffer_size": min(max(steps, 100_000), 1_000_000), "warmup_steps": min(steps // 20, 5000)})
+
+
+SAC = Algorithm(
+    "tfrl.agents.sac.agent:SAC", SACSettings, {"default": Preset(_STEPS, {})}, "Pendulum-v1", defaults_for=defaults_for
+)
