@@ -44,7 +44,8 @@ def train(env: str, settings: dict[str, object], steps: int, seed: int) -> dict:
 
 def heater(plant: str, seeds: list[int]) -> None:
     """The two take turns. The Python plant's runs are shorter, and only timed."""
-    workloads = {"PPO's defaults": {}, "4 epochs of 4 minibatches": PPO_WORKLOAD | {"learning_rate": 1e-3}}
+    workloads = {"10 epochs of 8 minibatches": PPO_WORKLOAD | {"epochs": 10, "minibatches": 8}}
+    workloads |= {"4 epochs of 4 minibatches": PPO_WORKLOAD | {"learning_rate": 1e-3}}
     rows, lengths = [], {f"{EXAMPLES / 'compiled_heater.py'}:Heater": 1_000_000, plant: 300_000}
     for name, settings in workloads.items():
         rounds = [[train(env, settings, steps, seed) for env, steps in lengths.items()] for seed in seeds]

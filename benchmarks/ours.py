@@ -16,6 +16,7 @@ from tfrl.specs import spaces, teams
 from tfrl.specs.env import EnvSpec
 
 PPO_WORKLOAD = {"num_envs": 16, "rollout_steps": 128, "epochs": 4, "minibatches": 4, "hidden": [64, 64]}
+PPO_WORKLOAD |= {"recompute_advantages": False}  # no peer does that
 
 
 def single_cartpole() -> gym.Env:
@@ -87,7 +88,7 @@ def sac(out: Path) -> float:
 
 
 def recurrent_ppo(out: Path) -> float:
-    asked = PPO_WORKLOAD | {"recurrent": True, "minibatches": 16, "recompute_advantages": False, "eval_episodes": 1}
+    asked = PPO_WORKLOAD | {"recurrent": True, "minibatches": 16, "eval_episodes": 1}
     return tfrl.fit("ppo", single_cartpole, steps=2048 * 40, out=out, **asked).result["steps_per_second"]
 
 

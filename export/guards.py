@@ -1,5 +1,6 @@
 """Refuses a version that would break or worsen what is being served."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from tfrl.runtime.integrity import check_version
 from tfrl.runtime.local import in_batches_of
 from tfrl.runtime.manifest import FILES, Manifest, find_version
 from tfrl.specs.contract import Contract, PolicyFunction
+from tfrl.specs.entries import without_entries
 from tfrl.specs.env import check_same_interface
 from tfrl.specs.spaces import bounds_text
 from tfrl.support.errors import InputError, VerificationError
@@ -47,10 +49,13 @@ def _signature(manifest: dict[str, Any]) -> dict[str, str]:
 class PreviousVersion:
     """The version that `--against` names."""
 
-    def __init__(self, path: Path, contract: Contract) -> None:
+    def __init__(self, path: Path, contract: Contract, critic_only: Collection[str]) -> None:
+        """Either policy may read entries that the other left to its critic."""
         self._version = find_version(path)
         manifest = Manifest.of_version(self._version)
-        check_same_interface(manifest.contract.spec, contract.spec, str(self._version), "Name a version for this task.")
+        hidden = {*critic_only, *manifest.content.get("critic_only", ())}
+        theirs, ours = (without_entries(one.spec, hidden) for one in (manifest.contract, contract))
+        check_same_interface(theirs, ours, str(self._version), "Name a version for this task.")
         check_version(self._version, manifest)
         self._contract = manifest.contract
         self._function = in_batches_of(manifest.batch_size, open_format(self._version, manifest.formats[0]))

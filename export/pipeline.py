@@ -62,7 +62,8 @@ def export_policy(
         FORMATS[name].check_contract(policy.contract)
     if existing := versions(model_folder):  # before the slow part; `publish` checks again
         check_successor_of(existing[max(existing)])
-    previous = PreviousVersion(options.against, policy.contract) if options.against else None
+    critic_only = origin.get("critic_only", ())
+    previous = PreviousVersion(options.against, policy.contract, critic_only) if options.against else None
     say("Playing the policy, to record inputs for verification")
     verifier = Verifier(
         TracedPolicy(policy),

@@ -145,6 +145,7 @@ def test_a_teams_state_is_read_only_for_the_algorithms_that_use_it(cli):
     assert tfrl.fit("dqn", Stumbling, steps=64, hidden=[8], eval_episodes=2).export("m", formats=["onnx"]).is_dir()
     report = cli("check", f"{__name__}:Stumbling", "--steps", 20, "--json").json
     assert report["algorithms"] == ["dqn", "latch"] and "state(), which fails" in report["refusals"]["qmix"]
+    assert tfrl.fit("ppo", Stumbling, steps=128, central_critic=False, **SMALL).result["env_steps"] == 128
 
 
 def test_gymnasiums_vector_wrappers_run():

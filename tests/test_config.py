@@ -44,7 +44,7 @@ def resolve_text(text, flags=None, encoding="utf-8", preset=None):
         (["train", "--env", "nowhere.py:make"], "no file"),
         (["train", "--env", "nowhere:make"], "No module named 'nowhere'"),
         (["train", "--env", "builtins:object"], "must return a Gymnasium environment"),
-        (["train", "--env", "tests.python_envs:Relay"], "has a team"),
+        (["train", "--algo", "options", "--env", "tests.python_envs:Relay"], "has a team"),
         (["train", "--env", "FrozenLake-v1", "--backend", "compiled"], "no compiled form"),
         (["train", "--set", "gamma=2"], "gamma cannot be 2"),
         (["train", "--set", "learning_rate=.nan"], "learning_rate cannot be nan"),

@@ -29,7 +29,9 @@ class TestPPO(AgentContract):
     algo, settings, steps = "ppo", PPO, 6000
 
     def value(self, agent, inputs):
-        return agent.critic(agent.encoder(inputs)) / agent.reward_scaler.moments.inverse_spread
+        features = agent.policy.head.as_rows(agent.privileged.appended_to(agent.encoder(inputs), inputs))
+        output = agent.critic(features, tf.zeros([1, 8]))[0] if agent.state_size else agent.critic(features)
+        return agent._value(output) / agent.reward_scaler.moments.inverse_spread / max(self.agents, 1)
 
 
 class TestPPOWithBoxActions(TestPPO):
@@ -37,18 +39,11 @@ class TestPPOWithBoxActions(TestPPO):
 
 
 class TestRecurrentPPO(TestPPO):
-    settings = PPO | {"recurrent": True, "memory_size": 8, "sequence_steps": 8, "recompute_advantages": True}
-
-    def value(self, agent, inputs):
-        return agent.critic(agent.encoder(inputs), tf.zeros([1, 8]))[0] / agent.reward_scaler.moments.inverse_spread
+    settings = PPO | {"recurrent": True, "memory_size": 8, "sequence_steps": 8}
 
 
 class TestTeamPPOWithACriticOnlyEntry(TestPPO):
     settings, agents, continuous, backends = PPO | {"critic_only": ["stage"]}, 2, True, ("compiled",)
-
-    def value(self, agent, inputs):
-        features = agent.privileged.appended_to(agent.encoder(inputs), inputs)
-        return agent.critic(features[0]) / agent.reward_scaler.moments.inverse_spread / 2
 
 
 class TestSAC(AgentContract):

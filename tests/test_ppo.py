@@ -19,6 +19,7 @@ from tfrl.experiments.assembly import assemble
 from tfrl.tensors import seeds
 from tfrl.tensors.loops import take_rows
 from tfrl.tensors.rollout import Rollout
+from tfrl.testing.probes import Match
 from tfrl.training.cluster import Cluster
 
 QUICK = SMALL | {"learning_rate": 0.01, "gamma": 0.99}
@@ -163,6 +164,9 @@ def test_a_critic_only_entry_reaches_the_critic_and_never_the_policy(network, cl
     played = cli("evaluate", version, "--env", "tests.test_ppo:Lottery", "--episodes", 16, "--json").json
     assert played["mean_return"] == run.mean_return
     assert run.evaluate(4, sampled=True)["episodes"] == 4
+    if not network:
+        seeing = tfrl.fit("ppo", Lottery, steps=128, **SMALL).export("seeing", formats=["onnx"], episodes=2)
+        assert "against" in tfrl.load_policy(run.export("model", formats=["onnx"], against=seeing)).manifest
 
 
 @pytest.mark.parametrize(
@@ -200,3 +204,18 @@ def test_a_recurrent_team_takes_images_on_both_sides_and_mixed_actions_to_every_
     policy = tfrl.load_policy(run.export("model", formats=ALL_FORMATS, episodes=2), format="litert")
     assert list(policy.contract.inputs) == ["observation_camera", "observation_code", "state"]
     assert action.contains(policy.act(AnyTeam(seen, action).reset(seed=0)[0])["agent_2"])
+
+
+class Contrary(Match):
+    """The first agent is paid for following the cue, and the second for opposing it."""
+
+    def step(self, state, action, seed):
+        state, reward, terminated = super().step(state, action, seed)
+        return state, reward * [1, -1], terminated
+
+
+def test_agents_that_see_the_same_learn_different_roles_with_a_users_network():
+    def network(inputs):
+        return keras.layers.Dense(16, "tanh")(inputs["sensor"])
+
+    assert tfrl.fit("ppo", Contrary, env_args={"agents": 2}, steps=6000, network=network, **QUICK).mean_return == 2

@@ -6,6 +6,7 @@ import signal
 from pathlib import Path
 
 import imageio.v3 as imageio
+import msgspec
 import numpy as np
 import optuna
 import pytest
@@ -14,7 +15,7 @@ from gymnasium.envs.classic_control import CartPoleEnv
 import tfrl
 from tests.support import ROOT, start_python
 from tfrl.config import registry
-from tfrl.config.resolution import Request, resolve
+from tfrl.config.resolution import Config, Request, resolve
 from tfrl.experiments import plotting, search, tuning
 
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -120,3 +121,14 @@ def test_what_cannot_be_recorded_is_refused(cli):
 class Blind(CartPoleEnv):
     def render(self):
         print("a cart")
+
+
+def test_the_command_that_began_a_study_in_the_release_still_joins_it():
+    stored = Config.load(ROOT / "tests" / "fixtures" / "runs" / "ppo-pixels" / "config.yaml")
+    tuning.create(Path("study"), stored, {})
+    shutil.copy(ROOT / "tests" / "fixtures" / "runs" / "ppo-pixels" / "config.yaml", "study")
+    today = stored._replace(settings=msgspec.structs.replace(stored.settings, image_range="seen", epochs=99))
+    tuning.create(Path("study"), today, {}, given=["gamma"])
+    assert Config.load(Path("study/config.yaml")) == stored
+    with pytest.raises(tfrl.InputError, match="another study"):
+        tuning.create(Path("study"), today, {}, given=["epochs"])

@@ -1,7 +1,7 @@
 """tfrl's policies for TF-Agents' drivers and metrics. Importing this needs the `tf-agents` extra."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -28,8 +28,10 @@ def wrap_policy(source: Run | DeployedPolicy | str | os.PathLike[str], env: Any 
     if isinstance(source, str | os.PathLike):
         source = load_run(source) if not is_address(source) and is_run(Path(source)) else load_policy(source)
     if isinstance(source, Run):
-        return _WrappedPolicy(source.model.contract, source.model, env)
-    return _WrappedPolicy(source.contract, partial(_outputs_in_graph, source), env)
+        return _WrappedPolicy(source.model.contract, source.model, env, source.critic_only)
+    return _WrappedPolicy(
+        source.contract, partial(_outputs_in_graph, source), env, source.manifest.get("critic_only", ())
+    )
 
 
 def _outputs_in_graph(policy: DeployedPolicy, inputs: Tensors) -> Tensors:
@@ -46,11 +48,13 @@ def _outputs_in_graph(policy: DeployedPolicy, inputs: Tensors) -> Tensors:
 
 
 class _WrappedPolicy(tf_agents.policies.TFPolicy):  # type: ignore[name-defined]
-    def __init__(self, contract: Contract, outputs_of: Callable[[Tensors], Tensors], env: Any) -> None:
+    def __init__(
+        self, contract: Contract, outputs_of: Callable[[Tensors], Tensors], env: Any, critic_only: Collection[str]
+    ) -> None:
         interface = Interface(contract)
         own = interface.time_step_spec, interface.action_spec
         specs = own if env is None else tf_agents.specs.from_spec((env.time_step_spec(), env.action_spec()))
-        if _sizes(specs) != _sizes(own):
+        if _sizes(specs, critic_only) != _sizes(own):
             raise InputError(
                 f"The policy takes {own[0].observation} and gives {own[1]}, but the environment has "
                 f"{specs[0].observation} and {specs[1]}. Use the environment that it was trained on."
@@ -76,7 +80,8 @@ class _WrappedPolicy(tf_agents.policies.TFPolicy):  # type: ignore[name-defined]
         return step._replace(action=tf.nest.map_structure(distributions.Deterministic, step.action))
 
 
-def _sizes(specs: Any) -> list[list[int]]:
-    return [
-        sorted(spec.shape.num_elements() for spec in tf.nest.flatten(part)) for part in (specs[0].observation, specs[1])
-    ]
+def _sizes(specs: Any, left_out: Collection[str] = ()) -> list[list[int]]:
+    seen = specs[0].observation
+    if isinstance(seen, Mapping):
+        seen = {name: spec for name, spec in seen.items() if name not in left_out}
+    return [sorted(spec.shape.num_elements() for spec in tf.nest.flatten(part)) for part in (seen, specs[1])]

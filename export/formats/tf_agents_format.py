@@ -52,7 +52,7 @@ class Interface:
 
     def act(self, outputs_of: Callable[[Tensors], Tensors], time_step: Any, state: Any, action_spec: Any) -> Any:
         spec, infos = self._contract.spec, self._contract.inputs
-        observation, mask = spaces.split_mask(time_step.observation)
+        observation, mask = spec.split_mask(time_step.observation)
         given = {name: spaces.pick(observation, path) for name, (path, _) in spec.observation_leaves.items()}
         if spec.masked:
             if mask is None:

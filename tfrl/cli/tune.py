@@ -33,13 +33,16 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(options: Namespace) -> Report:
+    from tfrl.config.resolution import read_request
     from tfrl.experiments import search, tuning
     from tfrl.experiments.training import configure
 
     if options.resume is None:
-        config, _ = configure(*asked_for(options), None)
+        flags, env, preset, file = asked_for(options)
+        config, _ = configure(flags, env, preset, file, None)
+        given = [*flags.settings, *(read_request(Path(file)).settings if file else ())]
         space = search.space_for(config.settings, assignments(options.search, "--search"), options.keep)
-        tuning.create(Path(options.out), config, space)
+        tuning.create(Path(options.out), config, space, given)
     else:
         refuse_beside_resume(options, (*CONFIG_FLAGS, "env", "steps", "search", "keep"), "start another study")
     study = tuning.Study(Path(options.resume or options.out))

@@ -94,6 +94,10 @@ def read_request(path: Path) -> Request:
     return Request(settings={name: value for name, value in implied.items() if name in fields}).under(asked)
 
 
+def is_of_older_format(path: Path) -> bool:
+    return yamlfile.parse(read_text(path), path).get("format_version", FORMAT_VERSION) != FORMAT_VERSION
+
+
 def resolve(
     asked: Request, preset_name: str | None = None, parent: Config | None = None, spec: EnvSpec | None = None
 ) -> Config:

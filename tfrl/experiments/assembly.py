@@ -48,6 +48,7 @@ def assemble(
     settings, spec = config.settings, spec or source.spec
     check_room_to_compile()
     step_size = settings.frame_stack * byte_size(source.spec.training_inputs) + 64
+    step_size += 4 * source.spec.global_state_size * len(source.spec.members)  # a critic may copy it for each agent
     check_memory(  # both ends of each step, as they came and as float32
         8 * step_size * settings.iteration_steps, "A rollout", "Lower num_envs or rollout_steps."
     )

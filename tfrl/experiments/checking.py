@@ -23,7 +23,8 @@ def check(env: str, env_args: dict[str, Any], steps: int) -> dict[str, Any]:
     with_state = EnvSource(env, env_args) if refusals and source.spec.members and not source.is_compiled else None
     if with_state and (fault := global_state_fault(with_state, trial.steps)):
         for algo in (algo for algo in refusals if not refusals[algo] and registry.find(algo).uses_global_state):
-            refusals[algo] = f"They learn from state(), which fails: {fault}. Repair it, or remove it."
+            hint = "Repair it or remove it, or train ppo with --set central_critic=false."
+            refusals[algo] = f"They learn from state(), which fails: {fault}. {hint}"
     fitting, speed = [algo for algo, refusal in refusals.items() if not refusal], trial.steps_per_second
     recommended = recommend(source, fitting, speed)._asdict() if fitting and speed else None
     if recommended:

@@ -141,8 +141,7 @@ class Run(StoredRun):
                 extremes and teams.member_inputs(policy.contract.spec, extremes, agent),
             )
         origin |= {"env_steps": self._trained.step, "final_evaluation": final and final._asdict()}
-        if hidden := getattr(self.config.settings, "critic_only", ()):
-            origin["critic_only"] = list(hidden)
+        origin |= {"critic_only": list(self.critic_only)} if self.critic_only else {}
         name = "-".join(filter(None, [self.path.resolve().name, agent]))
         model_folder = Path("saved_models", name) if out is None else Path(out)
         return export_policy(policy, play, model_folder, origin, options, extremes)

@@ -19,8 +19,12 @@ if TYPE_CHECKING:
     from tfrl.networks.definitions import Definition
 
 
-def source_for(algo: str, env: str | Factory, env_args: Mapping[str, Any]) -> EnvSource:
-    return EnvSource(env, env_args, registry.find(algo).uses_global_state)
+def source_for(
+    config: Config, env: str | Factory | None = None, env_args: Mapping[str, Any] | None = None
+) -> EnvSource:
+    """The config's environment, or `env` in its place. A team's `state()` is read only if the run learns from it."""
+    uses_state = registry.find(config.algo).uses_global_state and getattr(config.settings, "central_critic", True)
+    return EnvSource(config.env if env is None else env, config.env_args if env_args is None else env_args, uses_state)
 
 
 class StoredRun:
@@ -48,9 +52,14 @@ class StoredRun:
     def mean_return(self) -> float | None:
         return self.result.get("mean_return")
 
+    @property
+    def critic_only(self) -> tuple[str, ...]:
+        """The entries of the environment's observation that the policy does without."""
+        return getattr(self.config.settings, "critic_only", ())
+
     @cached_property
     def env_source(self) -> EnvSource:
-        source = source_for(self.config.algo, self.config.env if self.env is None else self.env, self._env_args)
+        source = source_for(self.config, self.env, self._env_args)
         check_same_interface(self.spec, source.spec, str(self.path), "Use the environment that it was trained on.")
         return source
 

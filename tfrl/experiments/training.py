@@ -52,7 +52,7 @@ def start(
     if out is not None and cluster.is_chief:
         folder.check_unused(Path(out))
     with cluster.entered():
-        source = source_for(config.algo, config.env if env is None else env, config.env_args)
+        source = source_for(config, env)
         config = resolve(asked, preset, parent.config if parent else None, source.spec)
         return train_new(config, source, parent, out, cluster, networks, callbacks)
 
@@ -67,7 +67,7 @@ def configure(
     """The config that `start` would train with, for other processes to read, and the run that it starts from."""
     asked, parent = _gather(flags, env, config_file, init)
     config = resolve(asked, preset, parent.config if parent else None)
-    source = source_for(config.algo, config.env, config.env_args)
+    source = source_for(config)
     config = resolve(asked, preset, parent.config if parent else None, source.spec)
     return config._replace(env=source.name, env_args=source.args), parent
 

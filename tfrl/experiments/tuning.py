@@ -3,14 +3,14 @@
 import math
 import shutil
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-from tfrl.config.resolution import Config
+from tfrl.config.resolution import Config, is_of_older_format
 from tfrl.config.settings import convert
 from tfrl.config.values import plain
 from tfrl.experiments import folder, groups, search
@@ -31,14 +31,14 @@ _CONFIRMING_SEED = 1  # of the episodes; trials are scored on seed 0's
 _FRESH_SEEDS = 1_000_000  # a trial's seed is the config's plus its number, and confirming ones lie this far beyond
 
 
-def create(path: Path, config: Config, space: Mapping[str, Any]) -> None:
-    """Joins a study that is already there, if it is the same one."""
+def create(path: Path, config: Config, space: Mapping[str, Any], given: Collection[str] = ()) -> None:
+    """Joins a study that is already there, if it is the same one. `given` are the settings that the user named."""
     import_extra("optuna", "tfrl tune", "tune")
     folder.create(path, config)
     with FileLock(path / folder.LOCK):
         if not (path / RECORD).exists():
             folder.check_unused(path)
-        elif _is_same(Config.load(path / folder.CONFIG), config) and _read(path)["space"] == space:
+        elif _is_same(path / folder.CONFIG, config, given) and _read(path)["space"] == space:
             return
         elif not _read(path).get("refused"):
             raise InputError(f"{path} holds another study. Continue that with --resume, or choose another --out.")
@@ -192,8 +192,11 @@ class Study:
         return {"run": str(path), "returns": scores, **summarize(scores)}
 
 
-def _is_same(one: Config, other: Config) -> bool:
-    return plain(one._asdict()) == plain(other._asdict())  # arrays do not compare to one truth
+def _is_same(path: Path, config: Config, given: Collection[str]) -> bool:
+    stored, asked = plain(Config.load(path)._asdict()), plain(config._asdict())  # arrays do not compare to one truth
+    if is_of_older_format(path):  # its release had other defaults
+        asked["settings"] = stored["settings"] | {name: asked["settings"][name] for name in given}
+    return stored == asked
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -15,11 +15,11 @@ def gaussian_log_prob(sample: tf.Tensor, mean: tf.Tensor, log_std: tf.Tensor) ->
 
 
 def squashed_gaussian(mean: tf.Tensor, log_std: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The tanh of a Gaussian draw, and its log density (Haarnoja et al. 2018, eq. 21). [..., N] -> [..., N], [...]."""
+    """The tanh of a Gaussian draw, and each element's log density (Haarnoja et al. 2018, eq. 21). All [..., N]."""
     noise = seeds.normal(mean.shape, seed)
     drawn = mean + tf.exp(log_std) * noise
     log_slope = 2 * (math.log(2) - drawn - tf.nn.softplus(-2 * drawn))  # log(1 - tanh²), where that would underflow
-    return tf.tanh(drawn), -tf.reduce_sum(0.5 * tf.square(noise) + log_std + _HALF_LOG_TAU + log_slope, -1)
+    return tf.tanh(drawn), -(0.5 * tf.square(noise) + log_std + _HALF_LOG_TAU + log_slope)
 
 
 def gaussian_entropy(log_std: tf.Tensor) -> tf.Tensor:

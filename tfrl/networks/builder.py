@@ -36,13 +36,16 @@ class NetworkBuilder:
     ) -> Network:
         """The policy's network. It reads the features, then `extra_inputs`, which a user's layers do not see.
 
-        The user's layers take the place of the `hidden` ones. The dense layers are left for the caller to initialise.
+        The user's layers take the place of the `hidden` ones, unless those are needed to mix in the `extra_inputs`.
+        The dense layers are left for the caller to initialise.
         """
         if "network" not in self._definitions:
             return self._own(layout, hidden, outputs, activation, team_shape, extra_inputs, name)
         models = self._make_models("network", layout.shapes, team_shape)
         trunk = UserTrunk(team_shape, models, list(layout.shapes.items()), extra_inputs)
-        return Network(team_shape, [trunk.output_shape[-1], outputs], activation, trunk, name)
+        return Network(
+            team_shape, [trunk.output_shape[-1], *(hidden if extra_inputs else ()), outputs], activation, trunk, name
+        )
 
     def critic(
         self,

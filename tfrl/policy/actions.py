@@ -29,6 +29,11 @@ class ActionCodec:
         sizes = np.array([(count - 1).bit_length() for count in self.choices])
         self._groups = [np.flatnonzero(sizes == size) for size in np.unique(sizes)]
 
+    def movable(self) -> np.ndarray:
+        """Float32 [(agents,) continuous_size]: 0 where the bounds leave no choice, as in a smaller member's padding."""
+        leaves = (leaf for leaf in self._spec.action_leaves.values() if not leaf.discrete)
+        return np.concatenate([self._spec.per_agent(leaf.low < leaf.high) for leaf in leaves], -1).astype(np.float32)
+
     def legal(self, inputs: Tensors) -> tf.Tensor | None:
         """Bool [..., score_size], or None where every action is always legal."""
         exists = None if self._exists.all() else tf.constant(self._exists)

@@ -10,7 +10,7 @@ import numpy as np
 
 from tfrl.runtime.local import OnnxFile, in_batches_of
 from tfrl.runtime.manifest import Manifest
-from tfrl.specs import spaces, teams
+from tfrl.specs import teams
 from tfrl.specs.contract import NEXT_STATE, SCORES, STATE, VALID, Contract, PolicyFunction
 from tfrl.specs.env import ALIVE, MASK, EnvSpec, with_shape, zeros
 from tfrl.specs.spaces import Arrays, row_count
@@ -219,10 +219,8 @@ class DeployedPolicy:
 
 def _read(spec: EnvSpec, observation: Any, mask: Any) -> tuple[Arrays, tuple[int, ...]]:
     """The named inputs, and their batch shape: () for one observation."""
-    observation, inner_mask = spaces.split_mask(observation)
+    observation, inner_mask = spec.split_mask(observation)
     mask = inner_mask if mask is None else mask
-    if isinstance(spec.observation, dict) and len(spec.observation) == 1 and not isinstance(observation, Mapping):
-        observation = dict.fromkeys(spec.observation, observation)  # all that critic_only has left of a Dict
     if spec.masked and mask is None:
         raise InputError("This policy needs an action mask. Call act(observation, action_mask=...).")
     if mask is not None and not spec.masked and spec.choices:

@@ -89,6 +89,13 @@ class EnvSpec:
             for name, leaf in self.action_leaves.items()
         }
 
+    def split_mask(self, observation: Any) -> tuple[Any, Any]:
+        """`spaces.split_mask`, for a policy. Where `critic_only` has left one entry of a Dict, that may come alone."""
+        observation, mask = spaces.split_mask(observation)
+        if isinstance(self.observation, dict) and len(self.observation) == 1 and not isinstance(observation, Mapping):
+            return dict.fromkeys(self.observation, observation), mask
+        return observation, mask
+
     def to_inputs(self, observation: Any, mask: Any = None) -> Arrays:
         """One agent's observation, or a batch of them, as named arrays of the tensors' types. Shapes are unchecked."""
         values = {name: spaces.pick(observation, path) for name, (path, _) in self.observation_leaves.items()}

@@ -16,7 +16,7 @@ from tfrl.support.errors import InputError, unknown
 from tfrl.tensors.rollout import Tensors
 from tfrl.tensors.variables import State
 
-AGENT = "agent"  # a team critic's input: the one-hot code of the agent that it values, then 1 if that is present
+AGENT = "agent_identity"  # a team critic's input: the one-hot code of the agent it values, then 1 if that is present
 
 
 def policy_spec(spec: EnvSpec, critic_only: Sequence[str]) -> EnvSpec:
@@ -37,7 +37,7 @@ class PrivilegedInputs:
     """Encodes those, with statistics of their own. Their frames are never stacked."""
 
     def __init__(self, spec: EnvSpec, settings: PPOSettings) -> None:
-        self._agents, self._has_state = len(spec.members), bool(spec.global_state_size)
+        self._agents, self._has_state = len(spec.members), spec.global_state_size > 0 and settings.central_critic
         self._encoder = self._state_moments = None
         self.layout = FeatureLayout({})
         if settings.critic_only:

@@ -24,7 +24,7 @@ class PPOSettings(NetworkSettings, frozen=True, kw_only=True):
     ARCHITECTURE: ClassVar[tuple[str, ...]] = (
         *NetworkSettings.ARCHITECTURE,
         *("critic_network", "hidden", "activation", "normalize_rewards", "center_values"),
-        *("recurrent", "memory_size", "critic_only", "team_reward"),
+        *("recurrent", "memory_size", "critic_only", "central_critic", "team_reward"),
     )
     SEARCH: ClassVar[Mapping[str, Any]] = {
         "learning_rate": "1e-4..1e-2",
@@ -51,6 +51,8 @@ class PPOSettings(NetworkSettings, frozen=True, kw_only=True):
     """Gradients flow back through this many steps of memory, or as many more as it takes to divide rollout_steps."""
     critic_only: tuple[str, ...] = ()
     """Entries of a Dict observation that only the critic sees. The policy and its export do without them."""
+    central_critic: bool = True
+    """In a team, the critic reads the environment's state(), if it has one."""
     team_reward: Literal["sum", "own"] = "sum"
     """In a team, each agent learns from the sum of all agents' rewards, or from its own."""
 
@@ -123,7 +125,7 @@ class PPOSettings(NetworkSettings, frozen=True, kw_only=True):
 
 
 PRESETS = {
-    "default": Preset(1_000_000, {}),
+    "default": Preset(1_000_000, {"value_clip": None, "recompute_advantages": True, "center_values": True}),
     "CartPole-v1": Preset(200_000, {"learning_rate": 1e-3, "epochs": 4, "minibatches": 4}),
     "Pendulum-v1": Preset(400_000, {"learning_rate": 1e-3, "gamma": 0.95}),
     "Acrobot-v1": Preset(1_000_000, {"learning_rate": 1e-3, "epochs": 4}),
@@ -160,23 +162,24 @@ PRESETS = {
     ),
 }
 
-_ANY_TASK = {"value_clip": None, "recompute_advantages": True, "center_values": True}
 _CONTINUOUS = {"initial_log_std": -1.0}
 _DISCRETE = {"learning_rate": 1e-3, "epochs": 4, "entropy_weight": 0.01}
 _MEMORY = {"learning_rate": 1e-3, "epochs": 4}
-_TEAM = {"learning_rate": 1e-3, "epochs": 4, "minibatches": 4, "recompute_advantages": False}
-_MINIBATCH_SIZE = 128
+# Teammates' exploration is noise in an agent's return, so its advantages lean more on the critic.
+_TEAM = {"activation": "relu", "learning_rate": 3e-3, "epochs": 4, "minibatches": 4, "gae_lambda": 0.6}
+_TEAM |= {"recompute_advantages": False}
+_TEAM_STEPS = 3_000_000
+_MINIBATCH_SIZE, _FEWEST_SEQUENCES = 128, 4  # advantages are standardised within a minibatch, so it must be varied
 
 
 def defaults_for(spec: EnvSpec, steps: int | None, given: Mapping[str, Any]) -> Preset:
-    """Further defaults follow the kind of actions, a team, and recurrent. A run's config.yaml shows them all."""
-    is_continuous = not all(leaf.discrete for leaf in spec.action_leaves.values())
-    samples = PPOSettings(**given).iteration_steps
-    chosen: dict[str, Any] = _ANY_TASK | {"minibatches": max(1, samples // _MINIBATCH_SIZE)}
-    chosen |= _CONTINUOUS if is_continuous else _DISCRETE
-    chosen |= _MEMORY if given.get("recurrent") else {}
-    chosen |= _TEAM if spec.members else {}
-    return Preset(PRESETS["default"].steps, chosen)
+    """Further defaults follow the kind of actions, a team, and recurrent. docs/ppo.md lists them."""
+    default, asked = PRESETS["default"], PPOSettings(**given)
+    size = max(_MINIBATCH_SIZE, _FEWEST_SEQUENCES * asked.sequence_length)
+    chosen = {**default.settings, "minibatches": max(1, asked.iteration_steps // size)}
+    chosen |= _DISCRETE if all(leaf.discrete for leaf in spec.action_leaves.values()) else _CONTINUOUS
+    chosen |= _MEMORY if asked.recurrent else {}
+    return Preset(_TEAM_STEPS, chosen | _TEAM) if spec.members else Preset(default.steps, chosen)
 
 
 PPO = Algorithm(

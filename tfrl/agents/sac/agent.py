@@ -84,9 +84,10 @@ class SAC(OffPolicyAgent):
         return self.codec.decode(unit, []), state, {"unit": unit}
 
     def draw(self, features: tf.Tensor, seed: tf.Tensor, training: bool = False) -> tuple[tf.Tensor, tf.Tensor]:
-        """An action, and its log density."""
+        """An action, and the log density of those of its elements that have an effect."""
         (mean, spread), (low, high) = tf.split(self.actor(features, training=training), 2, -1), _LOG_STD_BOUNDS
-        return squashed_gaussian(mean, low + (high - low) * tf.sigmoid(spread), seed)
+        action, log_probs = squashed_gaussian(mean, low + (high - low) * tf.sigmoid(spread), seed)
+        return action, tf.reduce_sum(log_probs * self.codec.movable(), -1)
 
     def update(self, batch: Transitions, seed: tf.Tensor) -> Tensors:
         settings, encoded = self.settings, self.encoded(batch, batch.extras["unit"])
@@ -121,7 +122,7 @@ class SAC(OffPolicyAgent):
 
     def _update_actor(self, batch: EncodedBatch, rate: tf.Tensor, seed: tf.Tensor) -> None:
         """The temperature rises while the entropy is below its target, and falls while it is above."""
-        target_entropy = self.settings.target_entropy * self.codec.continuous_size
+        target_entropy = self.settings.target_entropy * self.codec.movable().sum(-1)
         temperature = tf.exp(self.log_temperature)
         with tf.GradientTape() as tape:
             action, log_prob = self.draw(batch.features, seed, training=True)

@@ -56,7 +56,7 @@ _STEPS = 300_000
 
 
 def defaults_for(spec: EnvSpec, steps: int | None, given: Mapping[str, Any]) -> Preset:
-    """Replay holds the whole run, and the warm-up is a twentieth of a short one."""
+    """buffer_size and warmup_steps follow the run's steps."""
     steps = steps or _STEPS
     return Preset(_STEPS, {"buffer_size": min(max(steps, 100_000), 1_000_000), "warmup_steps": min(steps // 20, 5000)})
 
