@@ -72,7 +72,7 @@ def _win_rates(folder: Path, battle: str, seeds: tuple[int, ...] = SEEDS, **sett
 def ppo_battles(folder: Path) -> None:
     """The ONNX file, on other episodes than the run's own evaluation."""
     for seed in SEEDS:
-        started, asked = time.perf_counter(), {"env_args": {"map": "2s3z"}, "steps": 3_000_000, "eval_episodes": 1}
+        started, asked = time.perf_counter(), {"env_args": {"map": "2s3z"}, "steps": 1_000_000, "eval_episodes": 1}
         run = tfrl.fit("ppo", "tfrl/SMAX-v0", seed=seed, out=folder / str(seed), **asked)
         seconds, version = (
             time.perf_counter() - started,

@@ -227,7 +227,8 @@ class Signpost(gym.Env):
 
 @pytest.mark.parametrize(("image_range", "learns"), [("seen", True), ("declared", False)])
 def test_a_grid_of_small_codes_is_scaled_by_what_it_holds(image_range, learns):
-    run = tfrl.fit("ppo", Signpost, steps=2500, image_range=image_range, convolutions=[8], **SMALL)
+    asked = SMALL | {"image_range": image_range, "convolutions": [8], "learning_rate": 3e-3, "eval_episodes": 40}
+    run = tfrl.fit("ppo", Signpost, steps=8000, **asked)
     assert (run.mean_return > 0.9) == learns
 
 
