@@ -82,16 +82,6 @@ def ddpg_by_fit(out: Path, width: int) -> float:
     return tfrl.fit("ddpg", "Pendulum-v1", steps=steps, out=out, **settings).result["steps_per_second"]
 
 
-def sac(out: Path) -> float:
-    _train(out, 6000, {"warmup_steps": 0, "rollout_steps": 1, "eval_episodes": 1}, "--algo=sac", "--env=Pendulum-v1")
-    return tfrl.load_run(out).result["steps_per_second"]
-
-
-def recurrent_ppo(out: Path) -> float:
-    asked = PPO_WORKLOAD | {"recurrent": True, "minibatches": 16, "eval_episodes": 1}
-    return tfrl.fit("ppo", single_cartpole, steps=2048 * 40, out=out, **asked).result["steps_per_second"]
-
-
 def qmix(out: Path) -> float:
     """Updates alone, at the sizes of SMAX 3m, with each batch drawn from replay."""
     import tensorflow as tf

@@ -128,27 +128,6 @@ def sb3_ddpg(threads: int, width: int) -> float:
     return _ddpg(DDPG, width, 128_000 // width)
 
 
-def sbx_sac(threads: int) -> float:
-    from sbx import SAC
-
-    networks, steps = {"net_arch": [128, 128], "layer_norm": True}, 2000
-    model = SAC("MlpPolicy", "Pendulum-v1", policy_delay=2, policy_kwargs=networks, device="cpu").learn(300)
-    return rate(lambda: model.learn(steps, reset_num_timesteps=False), steps)
-
-
-def contrib_recurrent_ppo(threads: int) -> float:
-    import torch
-    from sb3_contrib import RecurrentPPO
-    from stable_baselines3.common.env_util import make_vec_env
-
-    torch.set_num_threads(threads)
-    workload = {"n_steps": 128, "n_epochs": 4, "batch_size": 128}
-    networks, steps = {"lstm_hidden_size": 64, "net_arch": [64]}, 2048 * 3
-    envs = make_vec_env("CartPole-v1", 16)
-    model = RecurrentPPO("MlpLstmPolicy", envs, policy_kwargs=networks, device="cpu", **workload).learn(2048)
-    return rate(lambda: model.learn(steps, reset_num_timesteps=False), steps)
-
-
 def torch_qmix(threads: int) -> float:
     """Our own PyTorch QMIX, arranged as EPyMARL is: a GRUCell stepped from Python. The batch is already in memory."""
     import copy

@@ -39,8 +39,6 @@ WORKLOADS = {
     "solve": ("s", {"tfrl": "solve", "rejax": "rejax_solve", SB3: "sb3_solve"}),
     "ddpg-64": ("steps/s", {"tfrl": "ddpg 64", "tfrl.fit": "ddpg_by_fit 64", "SBX": "sbx_ddpg 64", SB3: "sb3_ddpg 64"}),
     "ddpg-256": ("steps/s", {"tfrl": "ddpg 256", "SBX": "sbx_ddpg 256", SB3: "sb3_ddpg 256"}),
-    "sac": ("steps/s", {"tfrl": "sac", "SBX": "sbx_sac"}),
-    "recurrent": ("steps/s", {"tfrl": "recurrent_ppo", "sb3-contrib": "contrib_recurrent_ppo"}),
     "qmix": ("updates/s", {"tfrl": "qmix", "PyTorch, as EPyMARL": "torch_qmix"}),
     "act": ("calls/s", {"tfrl": "act", SB3: "sb3_act"}),
 }

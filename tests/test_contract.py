@@ -30,8 +30,7 @@ class TestPPO(AgentContract):
 
     def value(self, agent, inputs):
         features = agent.policy.head.as_rows(agent.privileged.appended_to(agent.encoder(inputs), inputs))
-        output = agent.critic(features, tf.zeros([1, 8]))[0] if agent.state_size else agent.critic(features)
-        return agent._value(output) / agent.reward_scaler.moments.inverse_spread / max(self.agents, 1)
+        return agent._value(agent.critic(features)) / agent.reward_scaler.moments.inverse_spread / max(self.agents, 1)
 
 
 class TestPPOWithBoxActions(TestPPO):
@@ -40,6 +39,8 @@ class TestPPOWithBoxActions(TestPPO):
 
 class TestRecurrentPPO(TestPPO):
     settings = PPO | {"recurrent": True, "memory_size": 8, "sequence_steps": 8}
+    # The probe's episodes last one step, so the memory that its time limit is valued with is never trained on.
+    test_a_time_limit_bootstraps_and_an_ending_does_not = None  # test_ppo.py has the recurrent form
 
 
 class TestTeamPPOWithACriticOnlyEntry(TestPPO):

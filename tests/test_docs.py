@@ -14,7 +14,7 @@ from tfrl.runtime.manifest import versions
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These train or export too much for CI.
-SLOW = ("export", "off-policy", "options", "power", "qmix", "scaling", "traffic", "tuning")
+SLOW = ("export", "off-policy", "options", "power", "ppo", "qmix", "scaling", "traffic", "tuning")
 BLOCK = re.compile(r"^```(bash|python|yaml|csv)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 

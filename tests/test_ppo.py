@@ -87,6 +87,21 @@ def test_shuffled_sequences_repeat_what_the_actor_did_and_what_the_critic_saw(en
     np.testing.assert_allclose(agent._value(again), batch["value"], atol=1e-5)
 
 
+@pytest.mark.parametrize("terminates", [False, True])
+def test_a_time_limit_is_valued_with_the_episodes_own_memory_and_an_ending_is_not(terminates):
+    asked = SMALL | MEMORY | {"num_envs": 1, "rollout_steps": 8, "minibatches": 1, "normalize_rewards": False}
+    source = EnvSource("tests.python_envs:Counter", {"length": 3, "terminates": terminates})
+    agent, driver = assemble(resolve(Request(env=source.name, settings=asked)), source, Cluster())
+    with closing(driver):
+        rollout = tf.nest.map_structure(tf.constant, driver.collect(0)[0])
+    state = tf.zeros([1, 16])
+    for count in range(4):
+        last_value, state = agent.critic(agent.encoder({"observation": tf.constant([[float(count)]])}), state)
+    target = agent.plan(rollout, agent.measurements(rollout), seeds.root(0, 0))[0]["target"].numpy()
+    assert abs(last_value) > 0.05
+    np.testing.assert_allclose(target[[2, 5]], 1 if terminates else 1 + 0.99 * last_value[0, 0], atol=1e-5)
+
+
 def test_an_epoch_takes_every_step_once_in_whole_sequences():
     asked = {"num_envs": 2, "rollout_steps": 12, "minibatches": 2, "epochs": 3, "recurrent": True, "sequence_steps": 5}
     epochs = shuffled_minibatches(resolve(Request(settings=asked)).settings, 6, seeds.root(0, 0)).numpy()
