@@ -10,7 +10,18 @@ import gymnasium as gym
 
 import tfrl
 from benchmarks import TRAIN
-from benchmarks.peers import MOST_STRETCHES, SEED, SOLVED, SOLVING_EPISODES, STRETCH, arguments, rate
+from benchmarks.peers import (
+    MOST_STRETCHES,
+    RACE_EPISODES,
+    RACE_RETURN,
+    RACE_STRETCH,
+    SEED,
+    SOLVED,
+    SOLVING_EPISODES,
+    STRETCH,
+    arguments,
+    rate,
+)
 from tfrl.config.resolution import Request, resolve
 from tfrl.specs import spaces, teams
 from tfrl.specs.env import EnvSpec
@@ -80,6 +91,22 @@ def ddpg(out: Path, width: int) -> float:
 def ddpg_by_fit(out: Path, width: int) -> float:
     steps, settings = _ddpg_workload(width)
     return tfrl.fit("ddpg", "Pendulum-v1", steps=steps, out=out, **settings).result["steps_per_second"]
+
+
+def sac(out: Path) -> float:
+    _train(out, 8000, {"warmup_steps": 0, "rollout_steps": 1, "eval_episodes": 1}, "--algo=sac", "--env=Pendulum-v1")
+    return tfrl.load_run(out).result["steps_per_second"]
+
+
+def recurrent_ppo(out: Path) -> float:
+    asked = PPO_WORKLOAD | {"recurrent": True, "minibatches": 16, "eval_episodes": 1}
+    return tfrl.fit("ppo", single_cartpole, steps=2048 * 40, out=out, **asked).result["steps_per_second"]
+
+
+def race(out: Path, algo: str) -> None:
+    checks = {"eval_every": RACE_STRETCH[algo], "eval_episodes": RACE_EPISODES, "target_return": RACE_RETURN}
+    run = tfrl.fit(algo, "HalfCheetah-v5", seed=SEED, out=out, **checks)
+    assert run.result["env_steps"] < run.config.steps
 
 
 def qmix(out: Path) -> float:

@@ -7,6 +7,8 @@ from collections.abc import Callable
 
 # To solve CartPole is to average this over so many greedy episodes, which are played after each stretch of steps.
 SOLVED, SOLVING_EPISODES, STRETCH, MOST_STRETCHES = 475, 16, 2048 * 10, 50
+# The race on HalfCheetah is to this mean of so many greedy episodes, played after each stretch of steps.
+RACE_RETURN, RACE_EPISODES, RACE_STRETCH = 5000, 5, {"ppo": 51_200, "sac": 5000}
 SEED = int(os.environ.get("BENCHMARK_SEED", 0))
 
 
@@ -126,6 +128,66 @@ def sb3_ddpg(threads: int, width: int) -> float:
 
     torch.set_num_threads(threads)
     return _ddpg(DDPG, width, 128_000 // width)
+
+
+def sbx_sac(threads: int) -> float:
+    from sbx import SAC
+
+    networks, steps = {"net_arch": [128, 128], "layer_norm": True}, 3000
+    model = SAC("MlpPolicy", "Pendulum-v1", policy_delay=2, policy_kwargs=networks, device="cpu").learn(300)
+    return rate(lambda: model.learn(steps, reset_num_timesteps=False), steps)
+
+
+def contrib_recurrent_ppo(threads: int) -> float:
+    import torch
+    from sb3_contrib import RecurrentPPO
+    from stable_baselines3.common.env_util import make_vec_env
+
+    torch.set_num_threads(threads)
+    workload = {"n_steps": 128, "n_epochs": 4, "batch_size": 128}
+    networks, steps = {"lstm_hidden_size": 64, "net_arch": [64]}, 2048 * 3
+    envs = make_vec_env("CartPole-v1", 16)
+    model = RecurrentPPO("MlpLstmPolicy", envs, policy_kwargs=networks, device="cpu", **workload).learn(2048)
+    return rate(lambda: model.learn(steps, reset_num_timesteps=False), steps)
+
+
+def _race(model, judge, stretch: int) -> None:
+    from stable_baselines3.common.evaluation import evaluate_policy
+    from stable_baselines3.common.vec_env import sync_envs_normalization
+
+    while model.num_timesteps < 1_000_000:
+        model.learn(stretch, reset_num_timesteps=False)
+        sync_envs_normalization(model.env, judge)
+        score = evaluate_policy(model, judge, RACE_EPISODES)[0]
+        print(f"{model.num_timesteps:,} steps: {score:.0f}", flush=True)
+        if score >= RACE_RETURN:
+            return
+    sys.exit(f"The peer did not reach {RACE_RETURN}")
+
+
+def sb3_race(threads: int) -> None:
+    """The RL Zoo's settings for HalfCheetah."""
+    import torch
+    from stable_baselines3 import PPO
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.vec_env import VecNormalize
+
+    torch.set_num_threads(threads)
+    zoo = {"n_steps": 512, "batch_size": 64, "n_epochs": 20, "learning_rate": 2.0633e-5, "gamma": 0.98}
+    zoo |= {"gae_lambda": 0.92, "clip_range": 0.1, "max_grad_norm": 0.8, "ent_coef": 4.01762e-4, "vf_coef": 0.58096}
+    networks = {"net_arch": [256, 256], "activation_fn": torch.nn.ReLU, "log_std_init": -2, "ortho_init": False}
+    env = VecNormalize(make_vec_env("HalfCheetah-v5"), gamma=zoo["gamma"])
+    judge = VecNormalize(make_vec_env("HalfCheetah-v5", RACE_EPISODES), training=False, norm_reward=False)
+    _race(PPO("MlpPolicy", env, policy_kwargs=networks, device="cpu", seed=SEED, **zoo), judge, RACE_STRETCH["ppo"])
+
+
+def sbx_race(threads: int) -> None:
+    """SBX's defaults, with the Zoo's warm-up."""
+    from sbx import SAC
+    from stable_baselines3.common.env_util import make_vec_env
+
+    model = SAC("MlpPolicy", "HalfCheetah-v5", learning_starts=10_000, device="cpu", seed=SEED)
+    _race(model, make_vec_env("HalfCheetah-v5", RACE_EPISODES), RACE_STRETCH["sac"])
 
 
 def torch_qmix(threads: int) -> float:

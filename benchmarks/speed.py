@@ -1,12 +1,13 @@
 """Times tfrl beside its peers, in one run. Use an otherwise idle machine.
 
-Every measurement is a fresh process and, but for `solve`, leaves out compilation. Contestants take turns, so that a
-change in the machine's speed reaches all of them. Each peer is tried on one core and on all, and its better median
-counts.
+Every measurement is a fresh process and, but for `solve` and `race`, leaves out compilation. Contestants take turns, so
+that a change in the machine's speed reaches all of them. Each peer is tried on one core and on all, and its better
+median counts.
 """
 
 import argparse
 import compileall
+import math
 import os
 import statistics
 import subprocess
@@ -14,6 +15,7 @@ import sys
 import sysconfig
 import time
 import venv
+from functools import partial
 from pathlib import Path
 
 from tfrl.support.text import say, table
@@ -39,6 +41,9 @@ WORKLOADS = {
     "solve": ("s", {"tfrl": "solve", "rejax": "rejax_solve", SB3: "sb3_solve"}),
     "ddpg-64": ("steps/s", {"tfrl": "ddpg 64", "tfrl.fit": "ddpg_by_fit 64", "SBX": "sbx_ddpg 64", SB3: "sb3_ddpg 64"}),
     "ddpg-256": ("steps/s", {"tfrl": "ddpg 256", "SBX": "sbx_ddpg 256", SB3: "sb3_ddpg 256"}),
+    "sac": ("steps/s", {"tfrl": "sac", "SBX": "sbx_sac"}),
+    "recurrent": ("steps/s", {"tfrl": "recurrent_ppo", "sb3-contrib": "contrib_recurrent_ppo"}),
+    "race": ("s", {"tfrl": "race sac", "tfrl, PPO": "race ppo", "SBX": "sbx_race", SB3: "sb3_race"}),
     "qmix": ("updates/s", {"tfrl": "qmix", "PyTorch, as EPyMARL": "torch_qmix"}),
     "act": ("calls/s", {"tfrl": "act", SB3: "sb3_act"}),
 }
@@ -54,36 +59,46 @@ def peer_python(folder: Path) -> Path:
     return python
 
 
-def measure(command: list[str | Path], cores: set[int], unit: str) -> float:
+def measure(command: list[str | Path], cores: set[int], unit: str, time_limit: float) -> float:
     """The rate that the command prints, or the seconds that it takes."""
-    started = time.perf_counter()
-    done = subprocess.run(
-        command, cwd=HERE.parent, capture_output=True, text=True, preexec_fn=lambda: os.sched_setaffinity(0, cores)
-    )
+    started, pin = time.perf_counter(), partial(os.sched_setaffinity, 0, cores)
+    try:
+        done = subprocess.run(
+            command, cwd=HERE.parent, capture_output=True, text=True, preexec_fn=pin, timeout=time_limit
+        )
+    except subprocess.TimeoutExpired as late:
+        if unit != "s":
+            raise
+        progress = (late.stdout or b"").decode().splitlines()[-1:]
+        say(f"Stopped after {time_limit:.0f} s: {' '.join(map(str, [*command[2:], *progress]))}")
+        return math.inf
     if done.returncode:
         sys.exit(done.stderr)
     return time.perf_counter() - started if unit == "s" else float(done.stdout.split()[-1])
 
 
-def compare(workload: str, python: Path, repeats: int, left_out: list[str]) -> list[list[str]]:
+def compare(workload: str, python: Path, options: argparse.Namespace) -> list[list[str]]:
     unit, contestants = WORKLOADS[workload]
-    every_core, entries = os.sched_getaffinity(0), []
+    every_core, entries = sorted(os.sched_getaffinity(0)), []
     for name, call in contestants.items():
         function, *arguments = call.split()
+        if name in options.without:
+            continue
         if name.startswith("tfrl"):
-            entries.append((name, [sys.executable, "-m", "benchmarks.ours", function, *arguments], every_core))
-        elif name not in left_out:
-            for cores in ({min(every_core)}, every_core):
-                entries.append((name, [python, HERE / "peers.py", function, str(len(cores)), *arguments], cores))
+            entries.append((name, [sys.executable, "-m", "benchmarks.ours", function, *arguments], set(every_core)))
+        else:
+            for count in options.peer_cores or (1, len(every_core)):
+                command = [python, HERE / "peers.py", function, str(count), *arguments]
+                entries.append((name, command, set(every_core[:count])))
     rounds = []
-    for seed in range(repeats):
+    for seed in range(options.repeats):
         os.environ["BENCHMARK_SEED"] = str(seed)
-        rounds.append([measure(command, cores, unit) for _, command, cores in entries])
+        rounds.append([measure(command, cores, unit, options.time_limit) for _, command, cores in entries])
     best: dict[str, tuple[float, float, float, int]] = {}
     for (name, _, cores), samples in zip(entries, zip(*rounds, strict=True), strict=True):
         result = statistics.median(samples), min(samples), max(samples), len(cores)
         best[name] = (min if unit == "s" else max)(best.get(name, result), result)
-    ours, digits = best["tfrl"][0], int(unit == "s")
+    ours, digits = next(iter(best.values()))[0], int(unit == "s")
     return [
         [
             *(workload, name, f"{median:,.{digits}f} {unit}", f"{low:,.{digits}f} to {high:,.{digits}f}", str(cores)),
@@ -97,7 +112,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"{', '.join(WORKLOADS)} (default: all)")
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--without", nargs="+", default=[], metavar="PEER")
+    parser.add_argument("--without", nargs="+", default=[], metavar="CONTESTANT")
+    parser.add_argument("--peer-cores", type=int, nargs="+", help="how many each peer gets (default: one, and all)")
+    parser.add_argument("--time-limit", type=float, default=3600, help="seconds after which a contestant is stopped")
     parser.add_argument("--peers", type=Path, default=HERE.parent / ".venv-peers", help="their virtual environment")
     options = parser.parse_args()
     if unknown := set(options.workloads) - set(WORKLOADS):
@@ -106,7 +123,7 @@ def main() -> None:
     for folder in (sysconfig.get_path("purelib"), HERE.parent / "tfrl"):  # as pip does, but `make test` skips
         compileall.compile_dir(folder, quiet=2, workers=0)
     for name in options.workloads or WORKLOADS:
-        rows = compare(name, python, options.repeats, options.without)
+        rows = compare(name, python, options)
         print(table(["workload", "library", "median", "range", "cores", "tfrl's lead"], rows), flush=True)
 
 
