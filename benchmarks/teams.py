@@ -52,8 +52,8 @@ def bare_spread_score(model: Path, episodes: int = 500) -> float:
     return total / episodes
 
 
-def spread(folder: Path, algo: str = "qmix") -> None:
-    for seed in SEEDS:
+def spread(folder: Path, algo: str = "qmix", seeds: tuple[int, ...] = SEEDS) -> None:
+    for seed in seeds:
         started = time.perf_counter()
         run = tfrl.fit(algo, "tfrl/Spread-v0", seed=seed, out=folder / str(seed))
         seconds, version = time.perf_counter() - started, run.export(folder / f"model{seed}", formats=["onnx"])
@@ -89,7 +89,7 @@ def main() -> None:
         "3m": lambda folder: _win_rates(folder, "3m"),
         "3m_frozen": lambda folder: _win_rates(folder, "3m", freeze_agent=True),
         "2s3z": lambda folder: _win_rates(folder, "2s3z", seeds=(1,)),
-        "ppo_spread": lambda folder: spread(folder, "ppo"),
+        "ppo_spread": lambda folder: spread(folder, "ppo", seeds=(4, 5, 6)),
         "ppo_2s3z": ppo_battles,
     }
     parser = argparse.ArgumentParser(description=__doc__)

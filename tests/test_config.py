@@ -2,6 +2,7 @@
 
 import contextlib
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ import tfrl
 from tests.support import ROOT, run_python
 from tfrl.config import registry, yamlfile
 from tfrl.config import resolution as config
-from tfrl.specs import spaces
+from tfrl.specs import spaces, teams
 from tfrl.specs.env import EnvSpec
 
 TEXT = "algo: ppo\nenv: Pendulum-v1\nsteps: 1e5\n\n# café\nsettings:\n  learning_rate: 1e-3\n  num_envs: 1_0\n"
@@ -139,7 +140,8 @@ def test_mangled_text_gives_a_config_or_our_own_error(start, length, inserted):
 
 def defaults(action, preset=None, **asked):
     spec = EnvSpec(spaces.box(0, 1, (3,)), action)
-    return config.resolve(config.request({"env": "Unseen-v0", **asked}), preset, spec=spec).settings
+    task = SimpleNamespace(spec=spec, step_limit=None)
+    return config.resolve(config.request({"env": "Unseen-v0", **asked}), preset, task=task).settings
 
 
 def test_defaults_follow_the_task_and_yield_to_the_user_and_to_presets():
@@ -151,9 +153,16 @@ def test_defaults_follow_the_task_and_yield_to_the_user_and_to_presets():
     assert [defaults(dial, algo="sac", steps=steps).warmup_steps for steps in (2000, 10**6)] == [100, 5000]
 
 
+@pytest.mark.parametrize(("step_limit", "gamma"), [(2, 0.95), (25, 0.96), (1000, 0.99), (None, 0.99)])
+def test_a_teams_discount_follows_the_length_of_its_episodes(step_limit, gamma):
+    team = teams.team_spec(dict.fromkeys("ab", EnvSpec(spaces.box(0, 1, (3,)), spaces.discrete(2))))
+    task = SimpleNamespace(spec=team, step_limit=step_limit)
+    assert config.resolve(config.request({"env": "Unseen-v0"}), task=task).settings.gamma == gamma
+
+
 def test_a_config_that_the_release_stored_takes_none_of_the_new_defaults():
     path = ROOT / "tests" / "fixtures" / "runs" / "ppo-pixels" / "config.yaml"
     stored, asked = config.Config.load(path), config.read_request(path)
     assert (stored.settings.image_range, stored.settings.recompute_advantages) == ("declared", False)
     spec = EnvSpec(spaces.box(0, 1, (3,)), spaces.box(0, 1, (2,)))
-    assert config.resolve(asked, "default", spec=spec) == stored
+    assert config.resolve(asked, "default", task=SimpleNamespace(spec=spec, step_limit=None)) == stored

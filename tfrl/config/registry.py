@@ -3,13 +3,20 @@
 import pkgutil
 from collections.abc import Callable, Mapping
 from importlib import metadata
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from tfrl.config.settings import Preset, Settings
 from tfrl.specs.env import EnvSpec
 from tfrl.support.errors import InputError, unknown
 
 ENTRY_POINT_GROUP = "tfrl.algorithms"
+
+
+class Task(Protocol):
+    """What defaults may follow, of an environment."""
+
+    spec: EnvSpec
+    step_limit: int | None  # the episodes' time limit, where one is declared
 
 
 class Algorithm(NamedTuple):
@@ -25,8 +32,8 @@ class Algorithm(NamedTuple):
     choose_preset: Callable[[str, dict[str, Any]], tuple[str, dict[str, Any]]] | None = None
     uses_global_state: bool = False  # it learns from a team's `state()`, which is otherwise never called
     replicable: bool = False  # its agent is a `ReplicableAgent`
-    # From the spaces, and the steps and settings that the user gave, to what replaces the "default" preset.
-    defaults_for: Callable[[EnvSpec, int | None, Mapping[str, Any]], Preset] | None = None
+    # From the task, and the steps and settings that the user gave, to what replaces the "default" preset.
+    defaults_for: Callable[[Task, int | None, Mapping[str, Any]], Preset] | None = None
 
 
 ALGORITHMS = {

@@ -10,7 +10,6 @@ from tfrl.config import registry, yamlfile
 from tfrl.config.moving import after_move, relative_paths
 from tfrl.config.settings import Settings, by_lower_case, convert
 from tfrl.config.values import as_given, plain
-from tfrl.specs.env import EnvSpec
 from tfrl.support.errors import InputError, check_format_version, unknown
 from tfrl.support.files import read_text, write_text
 
@@ -99,11 +98,11 @@ def is_of_older_format(path: Path) -> bool:
 
 
 def resolve(
-    asked: Request, preset_name: str | None = None, parent: Config | None = None, spec: EnvSpec | None = None
+    asked: Request, preset_name: str | None = None, parent: Config | None = None, task: registry.Task | None = None
 ) -> Config:
     """`parent` is the run that `--init` names, whose algorithm, environment and architecture are the defaults.
 
-    Without `spec`, which takes an environment to find out, no default follows the spaces.
+    Without `task`, which takes an environment to find out, no default follows the spaces or the episodes' length.
     """
     if parent:
         inherited = {name: getattr(parent.settings, name) for name in parent.settings.ARCHITECTURE}
@@ -124,9 +123,9 @@ def resolve(
         raise InputError(f"{name} is not a setting. Give it as its own flag, or at the top level of a config file.")
     wanted = algorithm.settings.completed(asked.settings)
     settings = convert({**preset.settings, **wanted}, algorithm.settings, f"{algo} setting")
-    if spec and algorithm.defaults_for and preset is algorithm.presets["default"]:
+    if task and algorithm.defaults_for and preset is algorithm.presets["default"]:
         given = {name: getattr(settings, name) for name in wanted}
-        preset = algorithm.defaults_for(spec, asked.steps, given)
+        preset = algorithm.defaults_for(task, asked.steps, given)
         settings = convert({**preset.settings, **wanted}, algorithm.settings, f"{algo} setting")
     steps = asked.steps or preset.steps
     return Config(algo, env, env_args, steps, asked.seed or 0, asked.backend or "auto", settings)

@@ -23,7 +23,7 @@ class Recommendation(NamedTuple):
 def recommend(source: EnvSource, fitting: Collection[str], steps_per_second: float) -> Recommendation:
     """`fitting` are the algorithms that accept the spaces."""
     algo, reason = _algorithm(source, fitting, steps_per_second)
-    steps = resolve(Request(algo=algo, env=source.name, env_args=source.args), spec=source.spec).steps
+    steps = resolve(Request(algo=algo, env=source.name, env_args=source.args), task=source).steps
     if source.compiled:
         return Recommendation(algo, steps, reason, None)
     affordable = int(float(f"{_LONGEST_HOURS * 3600 * steps_per_second:.1g}"))

@@ -53,7 +53,7 @@ def start(
         folder.check_unused(Path(out))
     with cluster.entered():
         source = source_for(config, env)
-        config = resolve(asked, preset, parent.config if parent else None, source.spec)
+        config = resolve(asked, preset, parent.config if parent else None, source)
         return train_new(config, source, parent, out, cluster, networks, callbacks)
 
 
@@ -68,7 +68,7 @@ def configure(
     asked, parent = _gather(flags, env, config_file, init)
     config = resolve(asked, preset, parent.config if parent else None)
     source = source_for(config)
-    config = resolve(asked, preset, parent.config if parent else None, source.spec)
+    config = resolve(asked, preset, parent.config if parent else None, source)
     return config._replace(env=source.name, env_args=source.args), parent
 
 

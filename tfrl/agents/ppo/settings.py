@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
 
-from tfrl.config.registry import Algorithm
+from tfrl.config.registry import Algorithm, Task
 from tfrl.config.settings import (
     GAMMAS,
     Activation,
@@ -17,7 +17,6 @@ from tfrl.config.settings import (
     Preset,
     Schedule,
 )
-from tfrl.specs.env import EnvSpec
 
 
 class PPOSettings(NetworkSettings, frozen=True, kw_only=True):
@@ -169,17 +168,22 @@ _MEMORY = {"learning_rate": 1e-3, "epochs": 4}
 _TEAM = {"activation": "relu", "learning_rate": 3e-3, "epochs": 4, "minibatches": 4, "gae_lambda": 0.6}
 _TEAM |= {"recompute_advantages": False}
 _TEAM_STEPS = 3_000_000
+_SHORTEST_HORIZON, _LONGEST_HORIZON = 20, 100
 _MINIBATCH_SIZE, _FEWEST_SEQUENCES = 128, 4  # advantages are standardised within a minibatch, so it must be varied
 
 
-def defaults_for(spec: EnvSpec, steps: int | None, given: Mapping[str, Any]) -> Preset:
-    """Further defaults follow the kind of actions, a team, and recurrent. docs/ppo.md lists them."""
+def defaults_for(task: Task, steps: int | None, given: Mapping[str, Any]) -> Preset:
+    """Further defaults follow the actions, recurrent, a team, and its time limit. docs/ppo.md lists them."""
     default, asked = PRESETS["default"], PPOSettings(**given)
     size = max(_MINIBATCH_SIZE, _FEWEST_SEQUENCES * asked.sequence_length)
     chosen = {**default.settings, "minibatches": max(1, asked.iteration_steps // size)}
-    chosen |= _DISCRETE if all(leaf.discrete for leaf in spec.action_leaves.values()) else _CONTINUOUS
+    chosen |= _DISCRETE if all(leaf.discrete for leaf in task.spec.action_leaves.values()) else _CONTINUOUS
     chosen |= _MEMORY if asked.recurrent else {}
-    return Preset(_TEAM_STEPS, chosen | _TEAM) if spec.members else Preset(default.steps, chosen)
+    if not task.spec.members:
+        return Preset(default.steps, chosen)
+    # Values that look far beyond a short episode's end rest on bootstrapping alone, and are slow to learn.
+    horizon = min(max(task.step_limit or _LONGEST_HORIZON, _SHORTEST_HORIZON), _LONGEST_HORIZON)
+    return Preset(_TEAM_STEPS, chosen | _TEAM | {"gamma": round(1 - 1 / horizon, 3)})
 
 
 PPO = Algorithm(

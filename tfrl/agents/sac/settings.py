@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from tfrl.config.registry import Algorithm
+from tfrl.config.registry import Algorithm, Task
 from tfrl.config.settings import (
     Count,
     Finite,
@@ -14,7 +14,6 @@ from tfrl.config.settings import (
     Preset,
     UpdateRatio,
 )
-from tfrl.specs.env import EnvSpec
 
 
 class SACSettings(OffPolicySettings, frozen=True, kw_only=True):
@@ -55,7 +54,7 @@ class SACSettings(OffPolicySettings, frozen=True, kw_only=True):
 _STEPS = 300_000
 
 
-def defaults_for(spec: EnvSpec, steps: int | None, given: Mapping[str, Any]) -> Preset:
+def defaults_for(task: Task, steps: int | None, given: Mapping[str, Any]) -> Preset:
     """buffer_size and warmup_steps follow the run's steps."""
     steps = steps or _STEPS
     return Preset(_STEPS, {"buffer_size": min(max(steps, 100_000), 1_000_000), "warmup_steps": min(steps // 20, 5000)})
