@@ -43,7 +43,7 @@ WORKLOADS = {
     "ddpg-256": ("steps/s", {"tfrl": "ddpg 256", "SBX": "sbx_ddpg 256", SB3: "sb3_ddpg 256"}),
     "sac": ("steps/s", {"tfrl": "sac", "SBX": "sbx_sac"}),
     "recurrent": ("steps/s", {"tfrl": "recurrent_ppo", "sb3-contrib": "contrib_recurrent_ppo"}),
-    "race": ("s", {"tfrl": "race sac", "tfrl, PPO": "race ppo", "SBX": "sbx_race", SB3: "sb3_race"}),
+    "race": ("s", {"tfrl": "race ppo", "tfrl, SAC": "race sac", "SBX": "sbx_race", SB3: "sb3_race"}),
     "qmix": ("updates/s", {"tfrl": "qmix", "PyTorch, as EPyMARL": "torch_qmix"}),
     "act": ("calls/s", {"tfrl": "act", SB3: "sb3_act"}),
 }
@@ -99,13 +99,16 @@ def compare(workload: str, python: Path, options: argparse.Namespace) -> list[li
         result = statistics.median(samples), min(samples), max(samples), len(cores)
         best[name] = (min if unit == "s" else max)(best.get(name, result), result)
     ours, digits = next(iter(best.values()))[0], int(unit == "s")
-    return [
-        [
-            *(workload, name, f"{median:,.{digits}f} {unit}", f"{low:,.{digits}f} to {high:,.{digits}f}", str(cores)),
-            f"{median / ours if unit == 's' else ours / median:.2f}",
-        ]
-        for name, (median, low, high, cores) in best.items()
-    ]
+
+    def shown(value: float) -> str:
+        return f"over {options.time_limit:,.0f}" if math.isinf(value) else f"{value:,.{digits}f}"
+
+    rows = []
+    for name, (median, low, high, cores) in best.items():
+        lead = min(median, options.time_limit) / ours if unit == "s" else ours / median
+        figures = f"{shown(median)} {unit}", f"{shown(low)} to {shown(high)}", str(cores)
+        rows.append([workload, name, *figures, f"{'over ' * math.isinf(median)}{lead:.2f}"])
+    return rows
 
 
 def main() -> None:
