@@ -9,6 +9,7 @@ import tfrl
 from tests.python_envs import Anything
 from tests.support import ready_agent
 from tfrl.agents.ddpg.learner import value_of
+from tfrl.agents.dqn.exploration import ez_greedy
 from tfrl.config import resolution as config
 from tfrl.learning import losses
 from tfrl.learning.distributions import ornstein_uhlenbeck
@@ -234,3 +235,16 @@ def test_a_run_that_ends_in_its_warm_up_says_so(cli):
 def test_defaults_solve_cartpole_and_pendulum():
     assert tfrl.fit("dqn", seed=11, eval_episodes=32).mean_return >= 475
     assert tfrl.fit("td3", seed=11).mean_return >= -200
+
+
+def test_ez_greedy_repeats_random_actions_for_heavy_tailed_times_while_they_are_legal():
+    values, start = tf.tile([[0.0, 0, 1]], [2000, 1]), tf.zeros([2000, 2])
+    action, state = ez_greedy(values, None, 1.0, start, seeds.root(0, 0))
+    durations = 1 + state[:, 1].numpy()
+    assert [np.mean(durations == n) for n in (1, 2, 3)] == pytest.approx([0.608, 0.152, 0.068], abs=0.03)
+    assert np.bincount(action) == pytest.approx([667] * 3, abs=70)
+    again, later = ez_greedy(values, None, 0.0, state, seeds.root(1, 0))
+    np.testing.assert_array_equal(again, np.where(durations > 1, action, 2))
+    np.testing.assert_array_equal(later[:, 1], np.maximum(durations - 2, 0))
+    masked, _ = ez_greedy(values, tf.constant([False, True, True]), 0.0, state, seeds.root(1, 0))
+    np.testing.assert_array_equal(masked, np.where(again == 0, 2, again))

@@ -9,7 +9,7 @@ import tensorflow as tf
 from pettingzoo.test import parallel_api_test
 
 import tfrl
-from tests.support import ALL_FORMATS
+from tests.support import ALL_FORMATS, ROOT
 from tfrl.envs import parallel_env
 from tfrl.envs.compiled import CompiledHostEnv
 from tfrl.simulators.power import baselines
@@ -19,7 +19,7 @@ from tfrl.specs.contract import Contract
 from tfrl.tensors import seeds
 from tfrl.tensors.loops import scan
 from tfrl.training.baselines import evaluate_baseline
-from tfrl.training.evaluation import evaluate
+from tfrl.training.evaluation import FINAL_SEED, evaluate
 
 SEED = seeds.root(0, 0)
 # Mean rates over 1,000 layouts, from an independent implementation.
@@ -113,6 +113,68 @@ def test_observation_and_reward_describe_the_strongest_neighbours_in_the_slot_ju
         assert reward[0, pair].numpy() == pytest.approx(rates[order].sum())
 
 
+def play_a_random_slot(env):
+    """The states before and after, the rewards, and the slot's gains and powers in float64."""
+    before = env.reset(SEED, 1)
+    scores = np.float32(np.random.default_rng(0).uniform(size=(1, 10, 8)) * (np.arange(10) > 0)[:, None])  # one is off
+    after, reward, _ = env.step(before, {"action": tf.constant(scores)}, SEED)
+    gains = env.network.link_gains(before["path_gain"], before["fading"])
+    return before, after, reward[0], np.float64(gains[0]), np.float64(after["powers"][0])
+
+
+def rates_with(gains, powers, pair=0, own_powers=None):
+    powers = powers if own_powers is None else np.where(np.arange(len(powers))[:, None] == pair, own_powers, powers)
+    others = np.where(np.eye(len(gains)), 0, gains)
+    return np.log2(1 + np.minimum(np.diag(gains)[:, None] * powers / (others @ powers + 1), 1000).sum(-1))
+
+
+def test_the_externality_reward_is_what_a_pair_adds_to_the_sum_rate():
+    *_, reward, gains, powers = play_a_random_slot(Power(reward="externality"))
+    added = [rates_with(gains, powers).sum() - rates_with(gains, powers, pair, 0).sum() for pair in range(10)]
+    np.testing.assert_allclose(reward, added, atol=1e-4)
+    assert min(added) < added[0] == 0 < max(added)
+
+
+def test_block_features_describe_the_slot_just_played_and_keep_running_means():
+    before, after, _, gains, powers = play_a_random_slot(Power(observation="blocks"))
+    latest, means = np.split(after["observation"][0], 2, -1)
+    for pair, block in np.ndindex(10, 8):
+        others = np.arange(18) != pair
+        victims, silent = others & (powers[:, block] > 0), np.where(others, powers[:, block], 0)
+        floor = np.maximum(np.where(np.eye(18), 0, gains) @ silent + 1, np.diag(gains) * silent / 1000)
+        harm = rates_with(gains, powers, pair, 0) - rates_with(gains, powers, pair, 100 * np.eye(8)[block])
+        amounts = [gains[pair] @ silent, gains[victims, pair].sum(), 10**3.8 * (gains[:, pair] / floor)[victims].max()]
+        own = np.log10(1 + np.array([gains[pair, pair], powers[pair].sum()])) / 4
+        expected = [powers[pair, block] > 0, *np.log10(1 + np.array(amounts)) / 4, harm[others].sum() / 10, *own]
+        np.testing.assert_allclose(latest[pair, block], [*expected, rates_with(gains, powers)[pair] / 10], atol=1e-4)
+    np.testing.assert_allclose(means, 0.75 * before["observation"][0, ..., 8:] + 0.25 * latest, atol=1e-6)
+
+
+def test_the_first_block_features_do_not_reveal_the_coming_fading():
+    env = Power(observation="blocks")
+    state = env.reset(SEED, 200)
+    coming = tf.linalg.diag_part(env.network.link_gains(state["path_gain"], state["fading"]))[:, :10]
+    shown = 10 ** (4 * state["observation"][:, :, 0, 5]) - 1
+    pooled = [np.ravel(gains / np.mean(gains, 0)) for gains in (coming, shown)]
+    assert np.corrcoef(*pooled)[0, 1] == pytest.approx(0.6425**2, abs=0.08)
+
+
+def test_rules_that_act_a_slot_late_match_the_reference():
+    env = Power(layout_seed=None)
+    rates = [evaluate_baseline(env, name, 200, seed=2).metrics["rate"] for name in ("quietest", "greedy_late")]
+    fp, greedy = REFERENCE["physical"]["fp"], REFERENCE["physical"]["greedy"]
+    assert (np.array(rates) - fp) / (greedy - fp) == pytest.approx([0.55, 0.73], abs=0.05)
+
+
+@pytest.mark.parametrize("learns", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_the_shared_recipe_beats_the_quietest_block_if_it_learns(learns, monkeypatch):
+    monkeypatch.setattr(Power, "baselines", ())  # each would be compiled for the report
+    ablation = {} if learns else {"learning_rate": 0}
+    run = tfrl.fit(config=ROOT / "examples" / "power_shared.yaml", steps=16_000, seed=1, eval_episodes=20, **ablation)
+    rule = evaluate_baseline(run.env_source, "quietest", 20, FINAL_SEED)
+    assert (run.result["metrics"]["rate"] > rule.metrics["rate"] + 0.2) == learns
+
+
 def test_layouts_are_fixed_or_fresh_and_fading_is_always_fresh():
     def equal(name, first, second):
         return np.array_equal(Power(**first).reset(SEED, 1)[name], Power(**second).reset(seeds.root(1, 0), 1)[name])
@@ -146,7 +208,9 @@ def test_baselines_meet_the_fading_that_a_policy_meets():
     assert policy.metrics == pytest.approx(baseline.metrics, rel=1e-5)
 
 
-@pytest.mark.parametrize("arguments", [{}, {"actions": "discrete", "pairs": 3, "users": 2, "pair_blocks": 2}])
+@pytest.mark.parametrize(
+    "arguments", [{}, {"actions": "discrete", "pairs": 3, "users": 2, "pair_blocks": 2, "observation": "blocks"}]
+)
 def test_it_is_a_pettingzoo_environment(arguments):
     env = pettingzoo.make("parallel", "tfrl/Power-v0", render_mode="rgb_array", **arguments)
     parallel_api_test(env, num_cycles=60)

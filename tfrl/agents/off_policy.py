@@ -20,14 +20,15 @@ from tfrl.tensors.variables import State
 
 
 class OffPolicyAgent(Agent):
-    """For a team, every variable has an agent axis and no sum crosses it: the members learn independently."""
+    """A team's members learn independently, on an agent axis that no sum crosses, unless they `share_weights`."""
 
     settings: OffPolicySettings
     stored_extras: Mapping[str, TensorInfo]  # describes the extras that `act` returns
 
     def __init__(self, spec: EnvSpec, settings: OffPolicySettings, builder: NetworkBuilder) -> None:
         super().__init__(spec, settings, builder)
-        self.encoder = Encoder.of(spec, settings)
+        self.encoder = Encoder.of(spec, settings, settings.per_row)
+        self.stack_shape = () if settings.share_weights else spec.team_shape  # of the networks' weights
         self.codec = ActionCodec(spec)
         self.reward_moments = RunningMoments(spec.team_shape)
 

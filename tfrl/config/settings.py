@@ -78,6 +78,11 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         """What an export writes unless it is told, where that is not the usual."""
         return ()
 
+    @property
+    def has_one_policy_for_all(self) -> bool:
+        """Whether a team's members act alike, so that one's file can serve for any."""
+        return False
+
     @classmethod
     def completed(cls, asked: Mapping[str, Any]) -> dict[str, Any]:
         """What a user asked for, with the settings that follow from it, such as those of a file that it names."""
@@ -126,14 +131,26 @@ class NetworkSettings(Settings, frozen=True, kw_only=True):
         return self.network_formats if self.network else ()
 
 
-class OffPolicySettings(NetworkSettings, frozen=True, kw_only=True):
+class PerRowSettings(NetworkSettings, frozen=True, kw_only=True):
+    """For agents whose networks can read a table row by row."""
+
+    ARCHITECTURE: ClassVar[tuple[str, ...]] = (*NetworkSettings.ARCHITECTURE, "per_row")
+
+    per_row: bool = False
+    """The observation is a table whose rows are alike, such as channels or machines, and each row has an equal share
+    of the action. One small network is applied to every row."""
+
+    def __post_init__(self) -> None:
+        if self.per_row and self.frame_stack > 1:
+            raise ValueError("per_row reads one observation, so frame_stack must be 1")
+
+
+class OffPolicySettings(PerRowSettings, frozen=True, kw_only=True):
     """For agents that learn from replay."""
 
     ARCHITECTURE: ClassVar[tuple[str, ...]] = (
-        *NetworkSettings.ARCHITECTURE,
-        "hidden",
-        "activation",
-        "normalize_rewards",
+        *PerRowSettings.ARCHITECTURE,
+        *("hidden", "activation", "normalize_rewards", "share_weights"),
     )
     SEARCH: ClassVar[Mapping[str, Any]] = {
         "learning_rate": "1e-4..1e-2",
@@ -148,6 +165,8 @@ class OffPolicySettings(NetworkSettings, frozen=True, kw_only=True):
     """The width of each hidden layer."""
     activation: Activation = "relu"
     """Of the hidden layers."""
+    share_weights: bool = False
+    """A team's members all train and use the same networks, which are not told whom they act for."""
 
     buffer_size: Count = 100_000
     """Steps that replay holds."""
@@ -173,6 +192,10 @@ class OffPolicySettings(NetworkSettings, frozen=True, kw_only=True):
     policy."""
 
     @property
+    def has_one_policy_for_all(self) -> bool:
+        return self.share_weights
+
+    @property
     def updates_per_iteration(self) -> int:
         return round(self.updates_per_step * self.iteration_steps)
 
@@ -182,6 +205,7 @@ class OffPolicySettings(NetworkSettings, frozen=True, kw_only=True):
         return f"the run ends within its warmup_steps of {self.warmup_steps:,}, so it will learn next to nothing."
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not self.updates_per_iteration:
             raise ValueError("updates_per_step * num_envs * rollout_steps rounds to no update at all; raise one")
         if self.buffer_size < self.batch_size:

@@ -142,6 +142,7 @@ class Run(StoredRun):
             )
         origin |= {"env_steps": self._trained.step, "final_evaluation": final and final._asdict()}
         origin |= {"critic_only": list(self.critic_only)} if self.critic_only else {}
+        origin |= {"for_any_agent": True} if agent and self.config.settings.has_one_policy_for_all else {}
         name = "-".join(filter(None, [self.path.resolve().name, agent]))
         model_folder = Path("saved_models", name) if out is None else Path(out)
         return export_policy(policy, play, model_folder, origin, options, extremes)

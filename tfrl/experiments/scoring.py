@@ -12,9 +12,10 @@ from tfrl.runtime.integrity import check_version
 from tfrl.runtime.loading import is_address, load_policy
 from tfrl.runtime.manifest import Manifest, find_version
 from tfrl.runtime.policy import DeployedPolicy
+from tfrl.specs import teams
 from tfrl.specs.contract import Contract, PolicyFunction
 from tfrl.specs.entries import without_entries
-from tfrl.specs.env import check_same_interface
+from tfrl.specs.env import EnvSpec, check_same_interface
 from tfrl.support.errors import InputError, unknown
 from tfrl.support.scores import Score, warn_if_far
 from tfrl.support.text import say
@@ -44,27 +45,35 @@ def score(
     if sampled:
         raise InputError(f"{source} is an exported policy, which never explores. Name its run, or drop --sampled.")
     env_source, manifest = _environment_for(policy, source, env, env_args), policy.manifest
+    function, contract = policy.function, policy.contract
+    if env_source.spec.members and not contract.spec.members:
+        function, contract = teams.copy_for_each(_shown_spec(env_source, manifest), function, contract)
     if video:
-        film(policy.function, policy.contract, env_source, video)
+        film(function, contract, env_source, video)
     copies = env_source.copies_for_evaluation(manifest.get("num_envs", 1))
-    evaluation = evaluate(policy.function, policy.contract, env_source.make, episodes, seed, copies)
+    evaluation = evaluate(function, contract, env_source.make, episodes, seed, copies)
     warn_if_far(Score.stored_in(manifest.get("final_evaluation")), evaluation.returns)
     return evaluation.summary()
 
 
 def _environment_for(policy: DeployedPolicy, source: str, env: str | None, env_args: dict[str, Any]) -> EnvSource:
     env_source = _environment_of(policy.manifest, env, env_args)
-    agent = policy.manifest.get("agent")
-    if agent and env_source.spec.members:
+    shown = _shown_spec(env_source, policy.manifest)
+    agent = policy.manifest.get("agent") if shown.members else None
+    if agent and not policy.manifest.get("for_any_agent"):
         raise InputError(
             f"{source} holds only {agent}, which cannot play alone. Evaluate the team's export or the run."
         )
-    shown = without_entries(env_source.spec, policy.manifest.get("critic_only", ()))
-    check_same_interface(policy.contract.spec, shown, source, "Name the right one with --env.")
+    for played in shown.members.values() if agent else [shown]:
+        check_same_interface(policy.contract.spec, played, source, "Name the right one with --env.")
     trained_with = policy.manifest.get("wrappers", []) if "env" in policy.manifest else None
     if mismatch := wrapper_mismatch(trained_with, env_source.wrappers):
         say(f"warning: {mismatch}")
     return env_source
+
+
+def _shown_spec(env_source: EnvSource, manifest: dict[str, Any]) -> EnvSpec:
+    return without_entries(env_source.spec, manifest.get("critic_only", ()))
 
 
 def score_baseline(

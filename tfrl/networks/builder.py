@@ -12,6 +12,7 @@ import numpy as np
 from tfrl.networks.definitions import ACTION, Definition, make_model
 from tfrl.networks.dense import Network
 from tfrl.networks.features import FeatureLayout
+from tfrl.networks.rows import Rows
 from tfrl.networks.user import UserTrunk
 from tfrl.networks.vision import Convolutions
 
@@ -33,19 +34,24 @@ class NetworkBuilder:
         team_shape: tuple[int, ...] = (),
         extra_inputs: int = 0,
         name: str = "network",
+        output_tables: int = 1,
     ) -> Network:
         """The policy's network. It reads the features, then `extra_inputs`, which a user's layers do not see.
 
         The user's layers take the place of the `hidden` ones, unless those are needed to mix in the `extra_inputs`.
-        The dense layers are left for the caller to initialise.
+        The dense layers are left for the caller to initialise. With `per_row`, each of `output_tables` equal parts of
+        the outputs is shared among the rows.
         """
-        if "network" not in self._definitions:
-            return self._own(layout, hidden, outputs, activation, team_shape, extra_inputs, name)
-        models = self._make_models("network", layout.shapes, team_shape)
-        trunk = UserTrunk(team_shape, models, list(layout.shapes.items()), extra_inputs)
-        return Network(
-            team_shape, [trunk.output_shape[-1], *(hidden if extra_inputs else ()), outputs], activation, trunk, name
-        )
+        if "network" in self._definitions:
+            models = self._make_models("network", layout.shapes, team_shape)
+            trunk: Any = UserTrunk(team_shape, models, list(layout.shapes.items()), extra_inputs)
+            hidden = hidden if extra_inputs else ()
+        else:
+            trunk = self._convolutions(layout, extra_inputs, team_shape)
+        inputs = trunk.output_shape[-1] if trunk else layout.size + extra_inputs
+        rows = tuple(Rows(layout.rows, (layout.size,), output_tables)) if layout.rows else None
+        sizes = [inputs, *hidden, outputs // (layout.rows or 1)]
+        return Network(team_shape, sizes, activation, trunk, name, rows=rows)
 
     def critic(
         self,
@@ -61,34 +67,30 @@ class NetworkBuilder:
         layer_norm: bool = False,
     ) -> Network:
         """A network of one value. It reads the features, then an action of `action_size` or `privileged` inputs."""
+        action_size //= layout.rows or 1
         extra = privileged or FeatureLayout({ACTION: (action_size,)} if action_size else {})
         whole = layout.followed_by(extra)
         if not self._definitions:
-            return self._own(whole, hidden, outputs, activation, team_shape, 0, name, layer_norm)
-        models = self._make_models("critic_network", whole.shapes, team_shape, extra.shapes)
-        if extra.shapes and not extra.shapes.keys() & models[0].input.keys():
-            # They join the user's output. Without hidden layers, their worth could not depend on the observation.
-            trunk = UserTrunk(team_shape, models, list(layout.shapes.items()), extra.size)
+            trunk: Any = self._convolutions(whole, 0, team_shape)
         else:
-            trunk, hidden = UserTrunk(team_shape, models, list(whole.shapes.items()), 0), ()
-        return Network(team_shape, [trunk.output_shape[-1], *hidden, outputs], activation, trunk, name, layer_norm)
+            models = self._make_models("critic_network", whole.shapes, team_shape, extra.shapes)
+            if extra.shapes and not extra.shapes.keys() & models[0].input.keys():
+                # They join the user's output. Without hidden layers, their worth could not depend on the observation.
+                trunk = UserTrunk(team_shape, models, list(layout.shapes.items()), extra.size)
+            else:
+                trunk, hidden = UserTrunk(team_shape, models, list(whole.shapes.items()), 0), ()
+        widths = (layout.size, action_size) if action_size else (layout.size,)
+        rows = tuple(Rows(layout.rows, widths, output_tables=0)) if layout.rows else None
+        sizes = [trunk.output_shape[-1] if trunk else whole.size, *hidden, outputs]
+        return Network(team_shape, sizes, activation, trunk, name, layer_norm, rows)
 
-    def _own(
-        self,
-        layout: FeatureLayout,
-        hidden: Sequence[int],
-        outputs: int,
-        activation: str,
-        team_shape: tuple[int, ...],
-        extra_inputs: int,
-        name: str,
-        layer_norm: bool = False,
-    ) -> Network:
-        inputs, trunk = layout.size + extra_inputs, None
-        if layout.images:
-            trunk = Convolutions(team_shape, inputs, layout.images, layout.convolutions).initialize(self.rng)
-            inputs = trunk.output_shape[-1]
-        return Network(team_shape, [inputs, *hidden, outputs], activation, trunk, name, layer_norm)
+    def _convolutions(
+        self, layout: FeatureLayout, extra_inputs: int, team_shape: tuple[int, ...]
+    ) -> Convolutions | None:
+        if not layout.images:
+            return None
+        trunk = Convolutions(team_shape, layout.size + extra_inputs, layout.images, layout.convolutions)
+        return trunk.initialize(self.rng)
 
     def _make_models(
         self, setting: str, shapes: Mapping[str, Any], team_shape: tuple[int, ...], extras: Collection[str] = ()

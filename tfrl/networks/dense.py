@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.networks.base import Layer, member_of
+from tfrl.networks.rows import Rows
 from tfrl.networks.user import UserTrunk
 from tfrl.support.limits import check_memory
 from tfrl.tensors.kernels import product
@@ -33,6 +34,7 @@ class Network(Layer):
     """`sizes` are the widths after the trunk, of each hidden layer, and of the output, which has no activation.
 
     With `layer_norm`, each hidden layer is standardised before its activation (Ba et al. 2016), with no learned gain.
+    With `rows`, the trunk and the sizes are one row's. Without a `team_shape`, a team's members share the weights.
     """
 
     def __init__(
@@ -43,6 +45,7 @@ class Network(Layer):
         trunk: Any,
         name: str,
         layer_norm: bool = False,
+        rows: Sequence[Any] | None = None,
     ) -> None:
         super().__init__(name)
         shapes = list(itertools.pairwise(sizes))
@@ -53,15 +56,22 @@ class Network(Layer):
         )
         self.team_shape, self.activation, self.trunk, self.layer_norm = team_shape, activation, trunk, layer_norm
         self.dense = [StackedDense(team_shape, *shape, f"dense_{depth}") for depth, shape in enumerate(shapes)]
-        self.output_shape = (None, *team_shape, sizes[-1])
+        self._rows = Rows(*rows) if rows else None
+        copies = self._rows.count if self._rows and self._rows.output_tables else 1
+        self.output_shape = (None, *team_shape, copies * sizes[-1])
 
     def call(self, features: tf.Tensor, training: bool = False) -> tf.Tensor:
         """[batch, (agents,) n] -> [batch, (agents,) outputs]."""
-        values = self._swap_axes(self.trunk(features, training=training) if self.trunk else features)
+        if features.shape.rank == 3 and not self.team_shape:
+            outputs = self.call(tf.reshape(features, [-1, features.shape[-1]]), training)
+            return tf.reshape(outputs, [-1, features.shape[1], outputs.shape[-1]])
+        values = self._rows.apart(features) if self._rows else features
+        values = self._swap_axes(self.trunk(values, training=training) if self.trunk else values)
         for layer in self.dense[:-1]:
             values = _standardized(layer(values)) if self.layer_norm else layer(values)
             values = keras.activations.get(self.activation)(values)
-        return self._swap_axes(self.dense[-1](values))
+        outputs = self._swap_axes(self.dense[-1](values))
+        return self._rows.joined(outputs) if self._rows else outputs
 
     def initialize_uniformly(self, rng: np.random.Generator, last_bound: float | None = None) -> "Network":
         """Weights start within 1/sqrt(fan-in) of zero, or within `last_bound` in the last layer."""
@@ -80,6 +90,8 @@ class Network(Layer):
 
     def member(self, index: int) -> "Network":
         """One member's network, as a team of one."""
+        if not self.team_shape:
+            return self
         copy = self.with_arguments(team_shape=(1,), trunk=self.trunk and self.trunk.member(index))
         for own, stack in zip(copy.dense, self.dense, strict=True):
             own.set_weights(member_of(stack, index).get_weights())

@@ -20,6 +20,7 @@ class FeatureLayout(NamedTuple):
     shapes: Mapping[str, tuple[int, ...]]  # of each observation, in the order in which they are joined
     images: tuple[Image, ...] = ()  # in the order of their places
     convolutions: tuple[int, ...] = ()  # the channels of each layer that reads an image
+    rows: int = 0  # with `per_row`, how many the observation has; its shape here is then one row's
 
     @property
     def size(self) -> int:
@@ -27,4 +28,6 @@ class FeatureLayout(NamedTuple):
 
     def followed_by(self, other: "FeatureLayout") -> "FeatureLayout":
         images = (*self.images, *(image._replace(start=self.size + image.start) for image in other.images))
-        return FeatureLayout({**self.shapes, **other.shapes}, images, self.convolutions or other.convolutions)
+        return FeatureLayout(
+            {**self.shapes, **other.shapes}, images, self.convolutions or other.convolutions, self.rows
+        )

@@ -7,6 +7,7 @@ from tfrl.config.settings import NetworkSettings
 from tfrl.learning.moments import RunningMoments, RunningRange
 from tfrl.networks.base import Layer
 from tfrl.networks.features import FeatureLayout, Image
+from tfrl.networks.rows import count_rows
 from tfrl.networks.vision import image_shape
 from tfrl.policy.actions import UNBOUNDED
 from tfrl.specs.env import ALIVE, EnvSpec, flat_size
@@ -21,7 +22,8 @@ class Encoder(Layer):
     """Joins an observation's leaves into one vector for each agent: images, normalised Boxes and one-hot codes.
 
     `layout` tells networks where each lies. Without `convolutions`, an image is a Box like any other. With
-    `track_images`, 0 to 1 spans the values that training has seen in an image, and not its bounds.
+    `track_images`, 0 to 1 spans the values that training has seen in an image, and not its bounds. With `rows`, the
+    observation is a table of so many, which share their statistics.
     """
 
     def __init__(
@@ -31,9 +33,10 @@ class Encoder(Layer):
         convolutions: tuple[int, ...] = (),
         clip: float = 10.0,
         track_images: bool = False,
+        rows: int = 0,
     ) -> None:
         super().__init__("encoder")
-        self._spec, self._convolutions, self._clip = spec, convolutions, clip
+        self._spec, self._convolutions, self._clip, self._rows = spec, convolutions, clip, rows
         leaves = {name: leaf for name, (_, leaf) in spec.observation_leaves.items()}
         self._discretes = {name: leaf for name, leaf in leaves.items() if leaf.discrete}
         self._images: dict[str, Image] = {}
@@ -55,13 +58,18 @@ class Encoder(Layer):
             )
             self.image_range = RunningRange(low, high, "image_range")
         box_size = sum(flat_size(spec, leaf) for leaf in self._boxes.values())
-        self.moments = RunningMoments((*spec.team_shape, box_size), "normalizer") if normalize and box_size else None
+        measured = (*spec.team_shape, 1, box_size // rows) if rows else (*spec.team_shape, box_size)
+        self.moments = RunningMoments(measured, "normalizer") if normalize and box_size else None
         shapes = {name: self._encoded_shape(leaves[name]) for name in (*self._images, *self._boxes, *self._discretes)}
         self.layout = FeatureLayout(shapes, tuple(self._images.values()), tuple(convolutions))
         self.output_shape = (None, *spec.team_shape, self.layout.size)
+        if rows:
+            self.layout = FeatureLayout({name: shape[1:] for name, shape in shapes.items()}, rows=rows)
 
     @staticmethod
-    def of(spec: EnvSpec, settings: NetworkSettings) -> "Encoder":
+    def of(spec: EnvSpec, settings: NetworkSettings, per_row: bool = False) -> "Encoder":
+        if per_row:
+            return Encoder(spec, settings.normalize_observations, rows=count_rows(spec))
         track_images = settings.image_range == "seen"
         return Encoder(spec, settings.normalize_observations, settings.convolutions, track_images=track_images)
 
@@ -97,7 +105,11 @@ class Encoder(Layer):
 
     def update_from(self, measured: Tensors) -> None:
         if self.moments:
-            self.moments.update(measured["boxes"], measured[ALIVE][..., None] if ALIVE in measured else None)
+            values, weight = measured["boxes"], measured[ALIVE][..., None] if ALIVE in measured else None
+            if self._rows:  # each is a sample of its own
+                values = tf.stack(tf.split(values, self._rows, -1))[..., None, :]
+                weight = None if weight is None else weight[..., None]
+            self.moments.update(values, weight)
         if self.image_range:
             self.image_range.update(tf.stack([measured["lowest"], measured["highest"]]))
 
@@ -163,7 +175,11 @@ class Encoder(Layer):
     def _normalized(self, values: tf.Tensor) -> tf.Tensor:
         if self.moments is None:
             return tf.clip_by_value(values, -_RAW_LIMIT, _RAW_LIMIT)
-        return self.moments(values, clip=self._clip)
+        if not self._rows:
+            return self.moments(values, clip=self._clip)
+        leading = [-1 if size is None else size for size in values.shape[:-1]]
+        table = tf.reshape(values, [*leading, self._rows, values.shape[-1] // self._rows])
+        return tf.reshape(self.moments(table, clip=self._clip), [*leading, values.shape[-1]])
 
 
 def is_finite(values: tf.Tensor) -> tf.Tensor:

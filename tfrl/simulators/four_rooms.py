@@ -1,4 +1,4 @@
-"""A grid of four rooms joined by doors. The observation is (column, row), counted from the start's corner."""
+"""A grid of four or nine rooms joined by doors. The observation is (column, row), counted from the start's corner."""
 
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -17,10 +17,11 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MOVES = np.array([[1, 0], [0, 1], [-1, 0], [0, -1]])
+_FAR_ROOM = {"classic": (6, 7), "large": (11, 11), "nine": (16, 16)}  # the cell at which it begins
 
 
 class Arguments(msgspec.Struct, frozen=True, kw_only=True):
-    layout: Literal["classic", "large"] = "classic"
+    layout: Literal["classic", "large", "nine"] = "classic"
     goal: tuple[int, int] | Literal["corner"] | None = "corner"
     max_episode_steps: Count = 200
 
@@ -31,6 +32,10 @@ def floor_plan(layout: str) -> np.ndarray:
         free = np.ones((21, 21), bool)
         free[10, :] = free[:, 10] = False
         free[10, [4, 16]] = free[[4, 16], 10] = True
+    elif layout == "nine":
+        free, walls, doors = np.ones((23, 23), bool), [7, 15], [3, 11, 19]
+        free[walls, :] = free[:, walls] = False
+        free[np.ix_(walls, doors)] = free[np.ix_(doors, walls)] = True
     else:  # the 104 cells of Sutton, Precup and Singh (1999)
         free = np.ones((11, 11), bool)
         free[5, :] = free[:5, 5] = free[6:, 6] = False
@@ -46,7 +51,7 @@ class FourRooms(CompiledEnv):
         self.free, self.step_limit = floor_plan(given.layout), given.max_episode_steps
         top = len(self.free) - 1
         self.goal = (top, top) if given.goal == "corner" else given.goal
-        self._opposite = np.array([11, 11] if given.layout == "large" else [6, 7])  # where the far room begins
+        self._opposite = np.array(_FAR_ROOM[given.layout])
         if self.goal and not (min(self.goal) >= 0 and 0 < max(self.goal) <= top and self.free[self.goal]):
             raise InputError(f"The goal {list(self.goal)} is the start, a wall or outside 0 to {top}. Choose another.")
         self.spec = EnvSpec(spaces.box(0, top, (2,), np.int64), spaces.discrete(len(MOVES)))

@@ -116,3 +116,15 @@ def substitute(
         return outputs | {NEXT_STATE: state}
 
     return play, joint
+
+
+def copy_for_each(team: EnvSpec, member: PolicyFunction, contract: Contract) -> tuple[PolicyFunction, Contract]:
+    """A team whose members all have the spaces of one member's policy, and are each played by it."""
+
+    def play(inputs: Arrays) -> Arrays:
+        outputs = member({name: inputs[name].reshape(-1, *info.shape) for name, info in contract.inputs.items()})
+        return {
+            name: outputs[name].reshape(-1, *team.team_shape, *info.shape) for name, info in contract.outputs.items()
+        }
+
+    return play, Contract(team, contract.state_layout)

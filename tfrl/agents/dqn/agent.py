@@ -3,6 +3,7 @@
 import tensorflow as tf
 
 from tfrl.agents.base import misfit
+from tfrl.agents.dqn import exploration
 from tfrl.agents.dqn.learner import QLearner
 from tfrl.agents.dqn.settings import DQNSettings
 from tfrl.agents.off_policy import OffPolicyAgent
@@ -39,8 +40,9 @@ class DQN(OffPolicyAgent):
             )
         super().__init__(spec, settings, builder)
         self.stored_extras = {"chosen": TensorInfo(spec.team_shape, "int64")}
+        self.state_size = exploration.STATE_SIZE if settings.exploration == "ez" else 0
         network = builder.network(
-            self.encoder.layout, settings.hidden, self.codec.score_size, settings.activation, spec.team_shape
+            self.encoder.layout, settings.hidden, self.codec.score_size, settings.activation, self.stack_shape
         )
         self.learner = QLearner(network.initialize_uniformly(builder.rng), settings)
         self.policy = Policy(spec, self.encoder, QHead(network))
@@ -56,8 +58,11 @@ class DQN(OffPolicyAgent):
         return self.learner.training_state() | super().training_state()
 
     def act(self, timestep: TimeStep, state: tf.Tensor, seed: tf.Tensor) -> tuple[Tensors, tf.Tensor, Tensors]:
-        values = self.learner.network(self.encoder(timestep.inputs))
-        chosen = epsilon_greedy(values, self.codec.legal(timestep.inputs), self._epsilon(), seed)
+        values, legal = self.learner.network(self.encoder(timestep.inputs)), self.codec.legal(timestep.inputs)
+        if self.settings.exploration == "ez":
+            chosen, state = exploration.ez_greedy(values, legal, self._epsilon(), state, seed)
+        else:
+            chosen = epsilon_greedy(values, legal, self._epsilon(), seed)
         return self.codec.decode(None, [chosen]), state, {"chosen": chosen}
 
     def update(self, batch: Transitions, seed: tf.Tensor) -> Tensors:

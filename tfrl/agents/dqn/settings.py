@@ -1,7 +1,7 @@
 """DQN's settings and presets."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from tfrl.config.registry import Algorithm
 from tfrl.config.settings import Count, Fraction, OffPolicySettings, Positive, Preset, StepCount
@@ -25,6 +25,9 @@ class DQNSettings(OffPolicySettings, frozen=True, kw_only=True):
     max_grad_norm: Positive | None = 10.0
     """The gradient's norm is clipped to this, for each agent on its own."""
 
+    exploration: Literal["epsilon", "ez"] = "epsilon"
+    """A random action lasts one step. With ez it is repeated for n steps, with a chance that falls as 1 / n², which
+    carries the agent farther where rewards are sparse."""
     epsilon: Fraction = 1.0
     """The starting chance of a random legal action."""
     final_epsilon: Fraction = 0.05

@@ -41,10 +41,11 @@ class PPO(ReplicableAgent):
     def __init__(self, spec: EnvSpec, settings: PPOSettings, builder: NetworkBuilder) -> None:
         super().__init__(spec, settings, builder)
         seen, agents = policy_spec(spec, settings.critic_only), len(spec.members)
-        self.encoder, self.codec = Encoder.of(seen, settings), ActionCodec(spec)
+        self.encoder, self.codec = Encoder.of(seen, settings, settings.per_row), ActionCodec(spec)
         self.privileged = PrivilegedInputs(spec, settings)
         layout, sizes = self.encoder.layout, (self.codec.continuous_size, self.codec.score_size)
-        self.actor = self._network(partial(builder.network, layout, extra_inputs=agents), sum(sizes), "actor")
+        actor = partial(builder.network, layout, extra_inputs=agents * settings.agent_identity)
+        self.actor = self._network(actor, sum(sizes), "actor")
         self.actor.initialize_orthogonally(builder.rng, last_gain=0.01)
         self.critic = self._network(partial(builder.critic, layout, privileged=self.privileged.layout), 1, "critic")
         self.critic.initialize_orthogonally(builder.rng, last_gain=1)
@@ -52,7 +53,8 @@ class PPO(ReplicableAgent):
         self.log_std = self.add_weight(sizes[:1], spread, name="log_std") if self.codec.continuous_size else None
         self.streams = settings.num_envs * math.prod(spec.team_shape)
         self.reward_scaler = RewardScaler(self.streams, settings.gamma)
-        self.policy = Policy(seen, self.encoder, GaussianOrLogitsHead(self.actor, *sizes, agents, list(range(agents))))
+        head = GaussianOrLogitsHead(self.actor, *sizes, agents, list(range(agents)), settings.agent_identity)
+        self.policy = Policy(seen, self.encoder, head)
         self.state_size = settings.memory_size if settings.recurrent else 0
 
     def start_training(self) -> None:

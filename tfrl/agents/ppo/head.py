@@ -13,7 +13,7 @@ from tfrl.policy.model import Decision, Head
 class GaussianOrLogitsHead(Head):
     """Reads the actor's output as the Gaussian's mean, followed by the logits.
 
-    In a team of `agents`, it acts for `members`, and tells the actor which of them each row is.
+    In a team of `agents`, it acts for `members`, and with `tells_identity` tells the actor which of them each row is.
     """
 
     def __init__(
@@ -23,10 +23,12 @@ class GaussianOrLogitsHead(Head):
         score_size: int,
         agents: int = 0,
         members: Sequence[int] = (),
+        tells_identity: bool = True,
     ) -> None:
         super().__init__()
         self.actor, self._sizes = actor, (continuous_size, score_size)
         self._identity = np.eye(agents, dtype=np.float32)[list(members)]
+        self._tells_identity = tells_identity
         if isinstance(actor, RecurrentNetwork):
             self.state_layout = {"hidden": actor.state_size}
 
@@ -41,7 +43,7 @@ class GaussianOrLogitsHead(Head):
         return self.with_arguments(members=[index])
 
     def actor_inputs(self, features: tf.Tensor) -> tf.Tensor:
-        if self._identity.size:
+        if self._identity.size and self._tells_identity:
             features = tf.concat([features, tf.zeros_like(features[..., :1]) + self._identity], -1)
         return self.as_rows(features)
 

@@ -16,7 +16,7 @@ from tfrl.support.errors import InputError, unknown
 from tfrl.tensors.rollout import Tensors
 from tfrl.tensors.variables import State
 
-AGENT = "agent_identity"  # a team critic's input: the one-hot code of the agent it values, then 1 if that is present
+AGENT = "agent_identity"  # a team critic's input: any one-hot code of the agent it values, then 1 if that is present
 
 
 def policy_spec(spec: EnvSpec, critic_only: Sequence[str]) -> EnvSpec:
@@ -38,6 +38,7 @@ class PrivilegedInputs:
 
     def __init__(self, spec: EnvSpec, settings: PPOSettings) -> None:
         self._agents, self._has_state = len(spec.members), spec.global_state_size > 0 and settings.central_critic
+        self._identity = np.eye(self._agents, self._agents * settings.agent_identity, dtype=np.float32)
         self._encoder = self._state_moments = None
         self.layout = FeatureLayout({})
         if settings.critic_only:
@@ -47,7 +48,7 @@ class PrivilegedInputs:
             self._state_moments = RunningMoments((spec.global_state_size,)) if settings.normalize_observations else None
             self.layout = self.layout.followed_by(FeatureLayout({GLOBAL_STATE: (spec.global_state_size,)}))
         if self._agents:
-            self.layout = self.layout.followed_by(FeatureLayout({AGENT: (self._agents + 1,)}))
+            self.layout = self.layout.followed_by(FeatureLayout({AGENT: (self._identity.shape[1] + 1,)}))
 
     def named_variables(self) -> State:
         return {"entries": self._encoder, GLOBAL_STATE: self._state_moments}
@@ -60,7 +61,7 @@ class PrivilegedInputs:
             parts.append(tf.tile(state[:, None], [1, self._agents, 1]))
         if self._agents:
             present = inputs[ALIVE][..., None]
-            parts += [tf.zeros_like(present) + np.eye(self._agents, dtype=np.float32), present]
+            parts += [tf.zeros_like(present) + self._identity, present]
         return tf.concat(parts, -1)
 
     def measurements(self, inputs: Tensors) -> Tensors:

@@ -11,19 +11,19 @@ from tfrl.config.settings import (
     Count,
     Finite,
     Fraction,
-    NetworkSettings,
     NonNegative,
+    PerRowSettings,
     Positive,
     Preset,
     Schedule,
 )
 
 
-class PPOSettings(NetworkSettings, frozen=True, kw_only=True):
+class PPOSettings(PerRowSettings, frozen=True, kw_only=True):
     ARCHITECTURE: ClassVar[tuple[str, ...]] = (
-        *NetworkSettings.ARCHITECTURE,
+        *PerRowSettings.ARCHITECTURE,
         *("critic_network", "hidden", "activation", "normalize_rewards", "center_values"),
-        *("recurrent", "memory_size", "critic_only", "central_critic", "team_reward"),
+        *("recurrent", "memory_size", "critic_only", "central_critic", "team_reward", "agent_identity"),
     )
     SEARCH: ClassVar[Mapping[str, Any]] = {
         "learning_rate": "1e-4..1e-2",
@@ -54,6 +54,8 @@ class PPOSettings(NetworkSettings, frozen=True, kw_only=True):
     """In a team, the critic reads the environment's state(), if it has one."""
     team_reward: Literal["sum", "own"] = "sum"
     """In a team, each agent learns from the sum of all agents' rewards, or from its own."""
+    agent_identity: bool = True
+    """In a team, the networks are told which agent they act for, so that agents can take different roles."""
 
     epochs: Count = 10
     """Passes over each rollout."""
@@ -100,6 +102,9 @@ class PPOSettings(NetworkSettings, frozen=True, kw_only=True):
     """With normalize_rewards, the critic learns only how far a value is from the running mean of that return."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.per_row and self.recurrent:
+            raise ValueError("per_row networks have no memory; set either per_row or recurrent")
         samples = self.iteration_steps
         if not 2 <= self.minibatch_size <= samples:
             raise ValueError(
@@ -107,6 +112,10 @@ class PPOSettings(NetworkSettings, frozen=True, kw_only=True):
                 f"not {self.minibatch_size}; change {'batch_size' if self.batch_size else 'minibatches'}, or raise "
                 "rollout_steps"
             )
+
+    @property
+    def has_one_policy_for_all(self) -> bool:
+        return not self.agent_identity
 
     @property
     def minibatch_size(self) -> int:

@@ -51,10 +51,12 @@ class SAC(OffPolicyAgent):
         super().__init__(spec, settings, builder)
         size, layout, team_shape = self.codec.continuous_size, self.encoder.layout, spec.team_shape
         self.stored_extras = {"unit": TensorInfo((*team_shape, size), "float32")}
-        self.actor = builder.network(layout, settings.hidden, 2 * size, settings.activation, team_shape, name="actor")
+        self.actor = builder.network(
+            layout, settings.hidden, 2 * size, settings.activation, self.stack_shape, name="actor", output_tables=2
+        )
         hidden = settings.hidden if settings.critic_hidden is None else settings.critic_hidden
         self.critics = [
-            builder.critic(layout, hidden, settings.activation, team_shape, size, layer_norm=settings.layer_norm)
+            builder.critic(layout, hidden, settings.activation, self.stack_shape, size, layer_norm=settings.layer_norm)
             for _ in range(2)
         ]
         for network in (self.actor, *self.critics):

@@ -1,4 +1,4 @@
-"""Allocations that need no learning. Each maps this slot's gains to powers [batch, pairs, choosable blocks]."""
+"""Allocations that need no learning. Each gives powers [batch, pairs, choosable blocks]."""
 
 from collections.abc import Callable
 from typing import TypeAlias
@@ -7,12 +7,15 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.simulators.power.network import SINR_CAP, Network, milliwatts, rate_of, split_gains
+from tfrl.simulators.power.slot import Slot
 from tfrl.tensors import seeds
 
-Rule: TypeAlias = Callable[[Network, tf.Tensor, tf.Tensor], tf.Tensor]
+Rule: TypeAlias = Callable[[Network, tf.Tensor, tf.Tensor], tf.Tensor]  # reads the coming slot's gains
+LateRule: TypeAlias = Callable[[Network, tf.Tensor, tf.Tensor, tf.Tensor], tf.Tensor]  # the last one's, and its powers
 
 _ITERATIONS = 100
 _SWEEPS = 3
+_MODEST_DBM, _MOVING_CHANCE = 20.0, 0.3
 
 
 def _shape(network: Network, gains: tf.Tensor) -> list[int]:
@@ -117,6 +120,27 @@ def greedy(network: Network, gains: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
     return tf.while_loop(lambda count, _: count < _SWEEPS * network.pairs, step, (0, maximum(network, gains, seed)))[1]
 
 
+def _modest_power(network: Network) -> float:
+    return milliwatts(min(max(_MODEST_DBM, network.min_power_dbm), network.max_power_dbm))
+
+
+def opening(network: Network, gains: tf.Tensor) -> tf.Tensor:
+    """What a late rule sends before it has heard anything."""
+    return tf.fill(_shape(network, gains), _modest_power(network)) * _fixed_blocks(network)
+
+
+def quietest(network: Network, gains: tf.Tensor, powers: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    """Each pair may move to the block where it heard least. If all did so at once, they would chase each other."""
+    heard = Slot(network, gains, network.all_powers(powers)).interference[..., : network.choosable_blocks]
+    moved = _modest_power(network) * tf.one_hot(tf.argmin(heard, -1), network.choosable_blocks)
+    return tf.where(seeds.uniform([*powers.shape[:2], 1], seed) < _MOVING_CHANCE, moved, powers)
+
+
+def late_greedy(network: Network, gains: tf.Tensor, powers: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    return greedy(network, gains, seed)
+
+
+LATE_RULES: dict[str, LateRule] = {"quietest": quietest, "greedy_late": late_greedy}
 RULES: dict[str, Rule] = {
     "off": off,
     "random": random,

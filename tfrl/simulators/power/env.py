@@ -1,6 +1,5 @@
 """The power-control task as a compiled environment, with one agent for each pair."""
 
-import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -10,8 +9,9 @@ import tensorflow as tf
 
 from tfrl.config.settings import convert
 from tfrl.envs.compiled import CompiledEnv
-from tfrl.simulators.power.baselines import RULES
-from tfrl.simulators.power.network import Network, link_rates
+from tfrl.simulators.power.baselines import LATE_RULES, RULES, opening
+from tfrl.simulators.power.network import Network
+from tfrl.simulators.power.slot import BLOCK_FEATURES, Slot
 from tfrl.specs import spaces, teams
 from tfrl.specs.env import ALIVE, EnvSpec
 from tfrl.support.files import write_text
@@ -20,6 +20,7 @@ from tfrl.tensors.rollout import Tensors
 
 _Step: TypeAlias = tuple[Tensors, tf.Tensor, tf.Tensor]
 
+_AVERAGING_RATE = 0.25
 _MEASURES = ("rate", "d2d", "bs", "cue")
 _LOGGED_BASELINES = ("fp", "wmmse", "random", "maximum", "fullrandom", "fullmax")
 
@@ -27,18 +28,19 @@ _LOGGED_BASELINES = ("fp", "wmmse", "random", "maximum", "fullrandom", "fullmax"
 class Power(CompiledEnv):
     """The state holds the layout, the coming slot's fading, and what the slot just played gave."""
 
-    baselines = tuple(RULES)
+    baselines = (*RULES, *LATE_RULES)
 
     def __init__(self, **arguments: Any) -> None:
         self.network = network = convert(arguments, Network, "tfrl/Power-v0 argument")
         self.step_limit = network.slots
-        self._neighbors = min(network.neighbors, network.links)
-        self._observation_size = self._neighbors * (2 * network.blocks + 1)
+        self._observation_shape: tuple[int, ...] = (network.choosable_blocks, 2 * BLOCK_FEATURES)
+        if network.observation == "neighbors":
+            self._observation_shape = (min(network.neighbors, network.links) * (2 * network.blocks + 1),)
         if network.actions == "continuous":
             action = spaces.box(0, 1, (network.choosable_blocks,))
         else:
             action = spaces.discrete(network.choosable_blocks * network.levels)
-        member = EnvSpec(spaces.box(0, np.inf, (self._observation_size,)), action)
+        member = EnvSpec(spaces.box(0, np.inf, self._observation_shape), action)
         self.spec = teams.team_spec({f"pair_{index}": member for index in range(network.pairs)})
         fixed = network.layout_seed
         self._fixed_layout = None if fixed is None else network.draw_layout(seeds.root(fixed, 0), 1)
@@ -49,9 +51,15 @@ class Power(CompiledEnv):
             layout = network.draw_layout(seeds.fold(seed, 1), batch)
         else:
             layout = {name: tf.repeat(value, batch, 0) for name, value in self._fixed_layout.items()}
+        fading = network.fade(None, seeds.fold(seed, 0), batch)
+        observation = tf.zeros([batch, network.pairs, *self._observation_shape])
+        if network.observation == "blocks":  # the pairs have listened for a slot; fading runs alike backwards in time
+            gains = network.link_gains(layout["path_gain"], network.fade(fading, seeds.fold(seed, 2), batch))
+            silence = network.all_powers(tf.zeros([batch, network.pairs, network.choosable_blocks]))
+            observation = tf.concat([Slot(network, gains, silence).block_features()] * 2, -1)
         return layout | {
-            "fading": network.fade(None, seeds.fold(seed, 0), batch),
-            "observation": tf.zeros([batch, network.pairs, self._observation_size]),
+            "fading": fading,
+            "observation": observation,
             "powers": tf.zeros([batch, network.links, network.blocks]),
             "latest": tf.zeros([batch, len(_MEASURES)]),
             "totals": tf.zeros([batch, len(_MEASURES)]),
@@ -68,7 +76,15 @@ class Power(CompiledEnv):
         return self._transmit(state, network.continuous_powers(action["action"]), seed)
 
     def baseline_step(self, name: str, state: Tensors, seed: tf.Tensor) -> _Step:
-        return self._transmit(state, RULES[name](self.network, self._gains(state), seeds.fold(seed, 1)), seed)
+        network, gains = self.network, self._gains(state)
+        if name in RULES:
+            return self._transmit(state, RULES[name](network, gains, seeds.fold(seed, 1)), seed)
+        # A rule that acts a slot late leaves its next move in `powers`.
+        rule, planned = LATE_RULES[name], state["powers"][:, : network.pairs, : network.choosable_blocks]
+        powers = tf.where(state["slot"][:, None, None] == 0, opening(network, gains), planned)
+        state, reward, terminated = self._transmit(state, powers, seed)
+        planned = rule(network, gains, powers, seeds.fold(seed, 1))
+        return state | {"powers": network.all_powers(planned)}, reward, terminated
 
     def info(self, state: Tensors) -> Tensors:
         return dict(zip(_MEASURES, tf.unstack(state["latest"], axis=-1), strict=True)) | {"slot": state["slot"]}
@@ -93,33 +109,24 @@ class Power(CompiledEnv):
 
     def _transmit(self, state: Tensors, pair_powers: tf.Tensor, seed: tf.Tensor) -> _Step:
         network, batch = self.network, pair_powers.shape[0]
-        gains, powers = self._gains(state), network.all_powers(pair_powers)
-        rates = link_rates(gains, powers)
-        heard = gains[:, : network.pairs]
-        neighbors = self._neighbors_by_strength(heard * tf.reduce_sum(powers, -1)[:, None])
-        sent, their_rates = (tf.gather(values, neighbors, batch_dims=1) for values in (powers, rates))
-        received = sent * tf.gather(heard, neighbors, batch_dims=2)[..., None]
-        # Powers span twelve orders of magnitude, so they are shown as logarithms, near the range of 0 to 1.
-        parts = [tf.math.log(1 + sent) / math.log(1e4), tf.math.log(1 + received) / math.log(1e10), their_rates / 10]
+        powers = network.all_powers(pair_powers)
+        slot = Slot(network, self._gains(state), powers)
+        rates = slot.rates
         sums = [tf.reduce_sum(part, -1) for part in tf.split(rates, [network.pairs, network.users, network.users], -1)]
         measures = tf.stack([tf.reduce_mean(rates, -1), *sums], -1)
         state = state | {
             "fading": network.fade(state["fading"], seeds.fold(seed, 0), batch),
-            "observation": tf.concat([tf.reshape(part, [batch, network.pairs, -1]) for part in parts], -1),
+            "observation": self._observation(slot, state["observation"]),
             "powers": powers,
             "latest": measures,
             "totals": state["totals"] + measures,
             "slot": state["slot"] + 1,
         }
-        return state, tf.reduce_sum(their_rates, -1), tf.zeros([batch, network.pairs], tf.bool)
+        reward = slot.neighbor_reward() if network.reward == "neighbors" else slot.externality_reward()
+        return state, reward, tf.zeros([batch, network.pairs], tf.bool)
 
-    def _neighbors_by_strength(self, strength: tf.Tensor) -> tf.Tensor:
-        """The links that each pair hears best, rising, with its own last. [B, pairs, links] -> [B, pairs, n]."""
-        pairs, links = strength.shape[1:]
-        strength = tf.where(np.eye(pairs, links, dtype=bool), np.inf, strength)
-        # Counting the weaker links ranks them faster than XLA's sort. Ties go by index.
-        mine, theirs = strength[..., None], strength[..., None, :]
-        weaker = tf.where(np.tri(links, k=-1, dtype=bool), theirs <= mine, theirs < mine)
-        rank = tf.reduce_sum(tf.cast(weaker, tf.int32), -1)
-        at_rank = rank[..., None, :] == tf.range(links - self._neighbors, links)[:, None]
-        return tf.reduce_sum(tf.where(at_rank, tf.range(links), 0), -1)
+    def _observation(self, slot: Slot, earlier: tf.Tensor) -> tf.Tensor:
+        if self.network.observation == "neighbors":
+            return slot.neighbor_features()
+        latest, means = slot.block_features(), earlier[..., BLOCK_FEATURES:]
+        return tf.concat([latest, (1 - _AVERAGING_RATE) * means + _AVERAGING_RATE * latest], -1)

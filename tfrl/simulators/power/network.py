@@ -33,6 +33,8 @@ class Network(msgspec.Struct, frozen=True, kw_only=True):
 
     profile: Literal["physical", "upstream"] = "physical"
     actions: Literal["continuous", "discrete"] = "continuous"
+    observation: Literal["neighbors", "blocks"] = "neighbors"
+    reward: Literal["neighbors", "externality"] = "neighbors"
     layout_seed: CountOrZero | None = 0
     pairs: _Few = 10
     users: _Few = 4
