@@ -52,10 +52,10 @@ class Walk:
         quotient = f @ self.laplacian @ f / (f @ f)
         return abs(np.corrcoef(f, self.eigenvectors[:, 1])[0, 1]), quotient / self.eigenvalues[1]
 
-    def fit(self, settings: dict, fit_seeds: list[int], transitions: int = 50_000) -> list[tuple[float, float]]:
-        """Judges the agent's function after it is fitted to uniform transitions, once for each seed."""
+    def functions(self, settings: dict, fit_seeds: list[int], transitions: int = 50_000) -> list[np.ndarray]:
+        """The agent's functions as [functions, cells], fitted to uniform transitions, once for each seed."""
         given = OptionsSettings(**settings, buffer_size=transitions)
-        agent, verdicts = build_agent("options", self.env.spec, given, NetworkBuilder(seed=0)), []
+        agent, found = build_agent("options", self.env.spec, given, NetworkBuilder(seed=0)), []
         agent.start_training()
         model, places = agent.slots.model, self.cells.astype(np.float32)
         for seed in fit_seeds:
@@ -64,9 +64,12 @@ class Walk:
             step = {"action": action, "reward": np.zeros(transitions, np.float32), "terminated": action < 0}
             ends = {"inputs": places[cell], "next_inputs": places[self.successor[cell, action]]}
             agent.memory.steps.append({name: {"observation": end} for name, end in ends.items()} | {"step": step})
-            model.fit(agent.memory.steps, seeds.root(seed, 0))
-            verdicts.append(self.judge(model(model.weights, model.features({"observation": places})).numpy()))
-        return verdicts
+            functions = model.fit(agent.memory.steps, seeds.root(seed, 0))
+            found.append(np.stack([model(one, model.features({"observation": places})) for one in functions]))
+        return found
+
+    def fit(self, settings: dict, fit_seeds: list[int]) -> list[tuple[float, float]]:
+        return [self.judge(values[0]) for values in self.functions(settings, fit_seeds)]
 
 
 def reach(arm: str, seed: int, out: Path) -> tuple[bool, bool]:

@@ -1,9 +1,9 @@
 """The learning results of QMIX and of PPO on teams, with default settings. No setting was tuned on these seeds."""
 
 import argparse
-import statistics
-import tempfile
+import itertools
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +12,12 @@ import tensorflow as tf
 import tfrl
 from benchmarks.learning import FIRST_EPISODE_SEED, bare_session, play_one_step
 from tfrl.agents.qmix.agent import QMIX
+from tfrl.envs import parallel_env
 from tfrl.experiments.scoring import score
+from tfrl.support.files import write_json
 
-SEEDS = (1, 2, 3)
+SEEDS, BATTLES = (1, 2, 3), 500
+_EAST, _STOP = 1, 4  # SMAX's actions; those after _STOP are shots
 
 
 def joint_values(agent: QMIX, inputs: dict) -> np.ndarray:
@@ -60,43 +63,52 @@ def spread(folder: Path, algo: str = "qmix", seeds: tuple[int, ...] = SEEDS) -> 
         print(f"seed {seed}: {bare_spread_score(version / 'model.onnx'):.1f}, trained in {seconds:.0f} s", flush=True)
 
 
-def _win_rates(folder: Path, battle: str, seeds: tuple[int, ...] = SEEDS, **settings) -> None:
-    runs = (
-        tfrl.fit("qmix", "tfrl/SMAX-v0", env_args={"map": battle}, seed=seed, out=folder / str(seed), **settings)
-        for seed in seeds
-    )
-    rates = [run.result["metrics"]["win_rate"] for run in runs]
-    print(f"{battle} {settings}: wins {rates}, median {statistics.median(rates)}")
-
-
-def ppo_battles(folder: Path) -> None:
+def battles(folder: Path, algo: str, battle: str, seeds: tuple[int, ...] = SEEDS, **settings) -> None:
     """The ONNX file, on other episodes than the run's own evaluation."""
-    for seed in SEEDS:
-        started, asked = time.perf_counter(), {"env_args": {"map": "2s3z"}, "steps": 1_000_000, "eval_episodes": 1}
-        run = tfrl.fit("ppo", "tfrl/SMAX-v0", seed=seed, out=folder / str(seed), **asked)
-        seconds, version = (
-            time.perf_counter() - started,
-            run.export(folder / f"model{seed}", formats=["onnx"], episodes=2),
-        )
-        wins = score(str(version), None, {}, episodes=200, seed=1)["metrics"]["win_rate"]
-        print(f"2s3z, seed {seed}: wins {wins:.3f}, trained in {seconds:.0f} s", flush=True)
+    for seed in seeds:
+        started, asked = time.perf_counter(), {"env_args": {"map": battle}, "eval_episodes": 1} | settings
+        run = tfrl.fit(algo, "tfrl/SMAX-v0", seed=seed, out=folder / str(seed), **asked)
+        seconds, version = time.perf_counter() - started, run.export(run.path / "model", formats=["onnx"], episodes=2)
+        wins = score(str(version), None, {}, episodes=BATTLES, seed=1)["metrics"]["win_rate"]
+        print(f"{algo} on {battle}, seed {seed}: wins {wins:.3f}, trained in {seconds:.0f} s", flush=True)
+
+
+def focus_fire(folder: Path) -> None:
+    """A rule: each unit shoots the first enemy in range, and otherwise walks east, towards the enemy, or waits."""
+    wins = {}
+    for battle, (name, otherwise) in itertools.product(("3m", "2s3z"), {"advance": _EAST, "wait": _STOP}.items()):
+        env, won = parallel_env("tfrl/SMAX-v0", map=battle), 0.0
+        for episode in range(BATTLES):
+            _, infos = env.reset(seed=FIRST_EPISODE_SEED + episode)
+            while env.agents:
+                masks = {agent: infos[agent]["action_mask"] for agent in env.agents}
+                preferred = [*range(_STOP + 1, len(masks[env.agents[0]])), otherwise, _STOP]
+                actions = {agent: next(one for one in preferred if mask[one]) for agent, mask in masks.items()}
+                *_, infos = env.step(actions)
+            won += next(iter(infos.values()))["metrics"]["win_rate"]
+        wins.setdefault(battle, {})[name] = float(won) / BATTLES
+    write_json(folder / "wins.json", wins)
+    print(wins)
 
 
 def main() -> None:
     experiments = {
         "two_step": two_step,
         "spread": spread,
-        "3m": lambda folder: _win_rates(folder, "3m"),
-        "3m_frozen": lambda folder: _win_rates(folder, "3m", freeze_agent=True),
-        "2s3z": lambda folder: _win_rates(folder, "2s3z", seeds=(1,)),
-        "ppo_spread": lambda folder: spread(folder, "ppo", seeds=(4, 5, 6)),
-        "ppo_2s3z": ppo_battles,
+        "3m": partial(battles, algo="qmix", battle="3m"),
+        "3m_frozen": partial(battles, algo="qmix", battle="3m", steps=200_000, freeze_agent=True),
+        "2s3z": partial(battles, algo="qmix", battle="2s3z"),
+        "focus_fire": focus_fire,
+        "ppo_spread": partial(spread, algo="ppo", seeds=(4, 5, 6)),
+        "ppo_2s3z": partial(battles, algo="ppo", battle="2s3z", steps=1_000_000),
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("experiments", nargs="+", choices=list(experiments))
-    for name in parser.parse_args().experiments:
-        with tempfile.TemporaryDirectory() as folder:
-            experiments[name](Path(folder))
+    parser.add_argument("--out", type=Path, default=Path("runs/teams"), help="the runs stay, for their curves")
+    options = parser.parse_args()
+    for name in options.experiments:
+        (options.out / name).mkdir(parents=True)
+        experiments[name](options.out / name)
 
 
 if __name__ == "__main__":

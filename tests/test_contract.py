@@ -84,6 +84,16 @@ class TestOptions(AgentContract):
         return np.max(high(high.read(agent.encoder(inputs)))[:, 0, 0], -1) / agent.reward_moments.inverse_magnitude()
 
 
+class TestFlatOptions(AgentContract):
+    algo, steps, backends = "options", 2000, ("compiled",)
+    settings = OPTIONS | {"mode": "flat", "num_options": 3, "updates_per_step": 0.5}
+
+    def value(self, agent, inputs):
+        primitive = agent.hierarchy.primitive
+        values = primitive(primitive.read(agent.encoder(inputs)))[:, 0]
+        return np.max(values, -1) / agent.reward_moments.inverse_magnitude()
+
+
 class TestQMIX(AgentContract):
     algo, settings, steps, agents = "qmix", TEAM, 2048, 2
     value_settings = AgentContract.value_settings | {"recurrent": False, "previous_action": False}

@@ -1,4 +1,4 @@
-"""The options agent from end to end: its spectral functions, its files, its pairings and its export."""
+"""The options hierarchy from end to end: its spectral functions, its files, its pairings and its export."""
 
 import itertools
 import json
@@ -24,7 +24,7 @@ from tfrl.testing.contract import differing, final_arrays
 SEEDS = [1, 2, 3, 4, 5]
 BRIEF = {"steps": 600, "buffer_size": 600, "warmup_steps": 64, "option_min_steps": 200, "option_freq": 200}
 BRIEF |= {"pretrain_updates": 20, "f_steps": 20, "f_batch_size": 16, "hidden": [8], "eval_episodes": 1}
-BRIEF |= {"pictures": False, "batch_size": 4, "preset": "default"}
+BRIEF |= {"pictures": False, "batch_size": 4, "preset": "default", "mode": "hierarchy"}
 
 
 def passes_spectral_test(settings):
@@ -58,7 +58,7 @@ def test_the_loss_prefers_the_fiedler_vector_to_any_constant_and_to_the_next_mod
     cell, pairs = np.repeat(np.arange(104), 4), np.indices((104, 104)).reshape(2, -1)
 
     def loss(f):
-        f = np.float32(f)
+        f = np.float32(f)[:, None]
         return float(covering.spectral_loss(f[cell], f[walk.successor.ravel()], *f[pairs], eta=0.05))
 
     fiedler, following = np.sqrt(104) * walk.eigenvectors.T[1:3]
@@ -68,10 +68,10 @@ def test_the_loss_prefers_the_fiedler_vector_to_any_constant_and_to_the_next_mod
 
 @pytest.fixture(scope="module")
 def solved(tmp_path_factory):
-    return tfrl.fit("options", seed=1, out=tmp_path_factory.mktemp("rooms"))
+    return tfrl.fit("options", mode="hierarchy", seed=1, out=tmp_path_factory.mktemp("rooms"))
 
 
-def test_the_default_run_reaches_the_goal_and_reports_on_its_options(solved):
+def test_the_hierarchy_reaches_the_goal_and_reports_on_its_options(solved):
     assert solved.mean_return == 1
     usage = solved.result["options"]
     assert len(usage) == 5 and sum(one["share"] for one in usage) == pytest.approx(1)
@@ -111,7 +111,8 @@ def test_unusable_option_files_are_refused(solved, tmp_path, monkeypatch):
 
 
 def test_every_format_picks_the_runs_options_on_three_streams_with_a_reset():
-    run = tfrl.fit("options", "MountainCar-v0", steps=20_000, seed=1, out="car", pictures=False, eval_episodes=1)
+    asked = {"mode": "hierarchy", "steps": 20_000, "seed": 1, "pictures": False, "eval_episodes": 1}
+    run = tfrl.fit("options", "MountainCar-v0", out="car", **asked)
     version = run.export("model", formats=ALL_FORMATS)
     stored = json.loads((version / "manifest.json").read_text())
     assert stored["state"] == [{"name": "option", "start": 0, "stop": 1}, {"name": "age", "start": 1, "stop": 2}]

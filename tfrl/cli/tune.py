@@ -33,15 +33,19 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(options: Namespace) -> Report:
-    from tfrl.config.resolution import read_request
+    from tfrl.config.resolution import Request, read_request
     from tfrl.experiments import search, tuning
     from tfrl.experiments.training import configure
 
     if options.resume is None:
         flags, env, preset, file = asked_for(options)
         config, _ = configure(flags, env, preset, file, None)
+        searched = assignments(options.search, "--search")
+        # Searching a setting counts as giving it, which may bring it into use.
+        if idle := {name: getattr(config.settings, name) for name in config.settings.unused & searched.keys()}:
+            config, _ = configure(Request(settings=idle).under(flags), env, preset, file, None)
         given = [*flags.settings, *(read_request(Path(file)).settings if file else ())]
-        space = search.space_for(config.settings, assignments(options.search, "--search"), options.keep)
+        space = search.space_for(config.settings, searched, options.keep)
         tuning.create(Path(options.out), config, space, given)
     else:
         refuse_beside_resume(options, (*CONFIG_FLAGS, "env", "steps", "search", "keep"), "start another study")

@@ -34,6 +34,8 @@ class Algorithm(NamedTuple):
     replicable: bool = False  # its agent is a `ReplicableAgent`
     # From the task, and the steps and settings that the user gave, to what replaces the "default" preset.
     defaults_for: Callable[[Task, int | None, Mapping[str, Any]], Preset] | None = None
+    # From a preset's name and the settings that the user gave, to another form of that preset, if one suits them.
+    vary_preset: Callable[[str, Mapping[str, Any]], Preset | None] | None = None
 
 
 ALGORITHMS = {
@@ -42,7 +44,7 @@ ALGORITHMS = {
     "dqn": "tfrl.agents.dqn.settings:DQN",
     "ddpg": "tfrl.agents.ddpg.settings:DDPG",
     "td3": "tfrl.agents.ddpg.settings:TD3",
-    "options": "tfrl.agents.options.settings:OPTIONS",
+    "options": "tfrl.agents.options.presets:OPTIONS",
     "qmix": "tfrl.agents.qmix.settings:QMIX",
     "vdn": "tfrl.agents.qmix.settings:VDN",
     "frap": "tfrl.agents.metalight.settings:FRAP",

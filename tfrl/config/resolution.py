@@ -118,10 +118,12 @@ def resolve(
     suited, env_args = (
         algorithm.choose_preset(env, asked.env_args) if algorithm.choose_preset else (env, asked.env_args)
     )
-    preset = algorithm.presets.get(preset_name or suited, algorithm.presets["default"])
+    preset_name = preset_name or (suited if suited in algorithm.presets else "default")
     for name in asked.settings.keys() & Request.__struct_fields__:
         raise InputError(f"{name} is not a setting. Give it as its own flag, or at the top level of a config file.")
     wanted = algorithm.settings.completed(asked.settings)
+    varied = algorithm.vary_preset(preset_name, wanted) if algorithm.vary_preset else None
+    preset = varied or algorithm.presets[preset_name]
     settings = convert({**preset.settings, **wanted}, algorithm.settings, f"{algo} setting")
     if task and algorithm.defaults_for and preset is algorithm.presets["default"]:
         given = {name: getattr(settings, name) for name in wanted}

@@ -83,6 +83,11 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         """Whether a team's members act alike, so that one's file can serve for any."""
         return False
 
+    @property
+    def unused(self) -> frozenset[str]:
+        """The settings that the others leave without effect, which a study need not search."""
+        return frozenset()
+
     @classmethod
     def completed(cls, asked: Mapping[str, Any]) -> dict[str, Any]:
         """What a user asked for, with the settings that follow from it, such as those of a file that it names."""

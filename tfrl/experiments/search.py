@@ -14,7 +14,9 @@ def space_for(settings: Settings, added: Mapping[str, Any], kept: Collection[str
     space = {**settings.SEARCH, **by_lower_case(added)}
     for name in (name for name in (*space, *kept) if name not in settings.__struct_fields__):
         raise unknown("setting", name, settings.__struct_fields__)
-    space = {name: span for name, span in space.items() if name not in kept}
+    for name in settings.unused & by_lower_case(added).keys():
+        raise InputError(f"{name} has no effect beside the other settings. Drop it from --search.")
+    space = {name: span for name, span in space.items() if name not in (*kept, *settings.unused)}
     for name, span in space.items():
         for value in span if isinstance(span, list) and span else _ends(name, span):
             convert_one(name, value, type(settings), "setting")

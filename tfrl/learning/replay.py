@@ -101,9 +101,13 @@ class Ring:
 
     def sample(self, size: int, seed: tf.Tensor, newest: tf.Tensor | int | None = None) -> Records:
         """Uniform draws with replacement, from all that is held or from the `newest` records."""
+        return self.at(self.draw(size, seed, newest))
+
+    def draw(self, size: int, seed: tf.Tensor, newest: tf.Tensor | int | None = None) -> tf.Tensor:
+        """The numbers of the records that `sample` returns."""
         held = tf.minimum(self.added, self.capacity)
         age = seeds.integers([size], seed, held if newest is None else tf.minimum(held, newest))
-        return self.at(self.added - 1 - tf.cast(age, tf.int64))
+        return self.added - 1 - tf.cast(age, tf.int64)
 
     def at(self, numbers: tf.Tensor) -> Records:
         """The records that were added as these numbers, counted from 0, or those that have replaced them."""

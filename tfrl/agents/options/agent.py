@@ -1,4 +1,4 @@
-"""Deep covering options: acting and learning at both levels, and discovering an option at each pause."""
+"""Deep covering options: acting and learning at both levels, with a discovery at each pause."""
 
 import math
 from collections.abc import Callable
@@ -8,7 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.agents.base import Agent, team_refusal
-from tfrl.agents.options import covering, storage
+from tfrl.agents.dqn import exploration
+from tfrl.agents.options import covering, dceo, discovery, storage
 from tfrl.agents.options.controllers import Controller
 from tfrl.agents.options.hierarchy import OptionsPolicy
 from tfrl.agents.options.learners import LEARNERS, Learner, TabularQ
@@ -19,6 +20,7 @@ from tfrl.agents.options.views import Views
 from tfrl.learning.distributions import ornstein_uhlenbeck
 from tfrl.learning.moments import RunningMoments
 from tfrl.learning.replay import EncodedBatch, Records
+from tfrl.learning.schedules import ramp
 from tfrl.networks.builder import NetworkBuilder
 from tfrl.policy.actions import epsilon_greedy
 from tfrl.specs.env import EnvSpec, TensorInfo
@@ -29,7 +31,6 @@ from tfrl.tensors.loops import join_leading, scan
 from tfrl.tensors.rollout import Rollout, Tensors, TimeStep
 from tfrl.tensors.variables import State
 
-_MOST_RANKED_ROWS = 100_000
 _LEVELS = ("high", "primitive", "options")
 
 
@@ -43,13 +44,14 @@ class Options(Agent):
         self.policy = OptionsPolicy(spec, settings, builder)
         self.encoder, self.hierarchy, self.codec = self.policy.encoder, self.policy.head, self.policy.codec
         self.settings, self.slots = self.hierarchy.settings, self.hierarchy.slots  # with each `auto` settled
-        self.state_size = 2 + self.codec.continuous_size  # the option, its age, and the exploration noise
+        noise_size = exploration.STATE_SIZE if settings.exploration == "ez" else self.codec.continuous_size
+        self.state_size = 2 + noise_size  # the option, its age, and the exploration noise
         self.reward_moments = RunningMoments(())
 
         def learner(method: str, controller: Controller, rate: float | None) -> Learner:
             return LEARNERS[method](controller, rate, self.settings, self.encoder.layout, builder)
 
-        high_method, low_method = self.settings.high_method, self.settings.low_method
+        high_method, low_method = self.hierarchy.high_method, self.settings.low_method
         self.high = learner(high_method, self.hierarchy.high, settings.learning_rate)
         self.primitive = learner(low_method, self.hierarchy.primitive, settings.primitive_learning_rate)
         self.options = learner(low_method, self.hierarchy.options, settings.option_learning_rate)
@@ -62,6 +64,7 @@ class Options(Agent):
         self.memory = Memory(self.spec, action, self.settings, 1 + self.slots.size)
         # The steps and decisions that offline discovery took. The task is learned only from later ones.
         self.offline_counts = tf.Variable(tf.zeros([2], tf.int64), trainable=False)
+        self.progress = tf.Variable(0.0, trainable=False)  # which the flat mode's epsilon follows
         self.pretrain = compiled(self._pretrain)
 
     def model_state(self) -> State:
@@ -72,7 +75,7 @@ class Options(Agent):
         return {
             "optimizers": {level: getattr(self, level).training_state() for level in _LEVELS},
             "memory": self.memory.named_variables() | {"offline_counts": self.offline_counts},
-        }
+        } | ({"progress": self.progress} if self.settings.is_flat else {})
 
     def prepare(self) -> None:
         if self.settings.load_options:
@@ -96,28 +99,51 @@ class Options(Agent):
         self, inputs: Tensors, state: tf.Tensor, seed: tf.Tensor, at_random: tf.Tensor, use_options: tf.Tensor = True
     ) -> tuple[Tensors, tf.Tensor, Tensors]:
         """`act`. With `at_random`, the high level and the primitive slot choose uniformly."""
-        settings, views = self.settings, self.encoder(inputs)
-
-        def choose(values: tf.Tensor, available: tf.Tensor) -> tf.Tensor:
-            chosen = epsilon_greedy(values, available, tf.where(at_random, 1.0, settings.epsilon), seeds.fold(seed, 0))
-            return chosen * tf.cast(use_options, tf.int64)
-
-        option, age = self.hierarchy.advance(views, state, choose)
-        output, noise = self.hierarchy.output_of(option, views), state[:, 2:]
-        is_random = (at_random & (option == 0)) | (settings.low_method == "rand")
+        settings, views, noise = self.settings, self.encoder(inputs), state[:, 2:]
+        option, age, is_random = self._choose_slot(views, state, seeds.fold(seed, 0), at_random, use_options)
+        output, is_random = self.hierarchy.output_of(option, views), is_random | (settings.low_method == "rand")
         if self.hierarchy.continuous:
             noise = ornstein_uhlenbeck(noise, settings.ou_theta, settings.ou_dt, seeds.fold(seed, 1))
             noisy = tf.clip_by_value(output + settings.noise_scale * noise, -1, 1)
             action = tf.where(is_random, seeds.uniform(output.shape, seeds.fold(seed, 2), -1.0, 1.0), noisy)
             named = self.codec.decode(action, [])
         else:
-            epsilon = tf.where(is_random, 1.0, settings.epsilon)
-            action = epsilon_greedy(output, self.codec.legal(inputs), epsilon, seeds.fold(seed, 1))
+            has_tossed = (option == 0) & settings.is_flat  # in choosing the slot
+            epsilon = tf.where(is_random, 1.0, tf.where(has_tossed, 0.0, settings.epsilon))
+            legal = self.codec.legal(inputs)
+            if settings.exploration == "ez":
+                action, noise = exploration.ez_greedy(output, legal, epsilon[:, 0], noise, seeds.fold(seed, 1))
+            else:
+                action = epsilon_greedy(output, legal, epsilon, seeds.fold(seed, 1))
             named = self.codec.decode(None, [action])
         return named, tf.concat([option, age, noise], -1), {"action": action, "option": option[:, 0], "age": age[:, 0]}
 
+    def _choose_slot(
+        self, views: Views, state: tf.Tensor, seed: tf.Tensor, at_random: tf.Tensor, use_options: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """The slot that acts, its age, and whether it is the primitive one acting at random. Each is [B, 1]."""
+        settings = self.settings
+        if not settings.is_flat:
+
+            def choose(values: tf.Tensor, available: tf.Tensor) -> tf.Tensor:
+                chosen = epsilon_greedy(values, available, tf.where(at_random, 1.0, settings.epsilon), seed)
+                return chosen * tf.cast(use_options, tf.int64)
+
+            option, age = self.hierarchy.advance(views, state, choose)
+            return option, age, at_random & (option == 0)
+        epsilon = tf.where(at_random, 1.0, ramp(1.0, settings.epsilon, settings.exploration_fraction, self.progress))
+        lot = seeds.uniform([state.shape[0]], seeds.fold(seed, 0))
+        wanted = (lot < epsilon * settings.option_chance) & use_options
+        option, age = self.hierarchy.advance(
+            views,
+            dceo.interrupted(state, settings.mean_duration, seeds.fold(seed, 1)),
+            lambda _, available: dceo.any_option(available, wanted, seeds.fold(seed, 2)),
+        )
+        return option, age, (lot[:, None] < epsilon) & (option == 0)
+
     def learn(self, rollout: Rollout, progress: tf.Tensor, seed: tf.Tensor) -> Tensors:
         settings, memory = self.settings, self.memory
+        self.progress.assign(progress)
         option, age = (join_leading(rollout.extras[name])[:, None] for name in ("option", "age"))
         goes_on = self.slots.goes_on(self.slots.f(self.encoder(join_leading(rollout.next_inputs))), option, age)
         memory.add(rollout, tf.reshape(goes_on, rollout.last.shape))
@@ -131,7 +157,8 @@ class Options(Agent):
             return self.high_batch(memory.decisions.sample(settings.batch_size, seed, on_task[1]))
 
         def primitive_batch(seed: tf.Tensor) -> EncodedBatch:
-            return self.primitive_batch(memory.steps.sample(settings.batch_size, seed, on_task[0]))
+            numbers = memory.steps.draw(settings.batch_size, seed, on_task[0])
+            return self.primitive_batch(memory.followed(numbers, settings.n_step))
 
         learning = self.slots.filled & ~self.slots.frozen
         plans = {
@@ -140,13 +167,15 @@ class Options(Agent):
             "option_loss": (
                 self.options,
                 self._option_sampler(learning),
-                settings.updates_per_step,
+                settings.option_updates_per_step or settings.updates_per_step,
                 tf.reduce_any(learning),
             ),
         }
         metrics = {}
         for use, (name, (learner, sample, rate, is_due)) in enumerate(plans.items()):
-            count = round(rate * settings.iteration_steps)
+            if settings.is_flat and learner is self.high:
+                continue
+            count = max(round(rate * settings.iteration_steps), 1)
             metrics[name] = _run_updates(
                 learner, sample, count, is_due & ~self.warming_up, progress, seeds.fold(seed, use)
             )
@@ -160,10 +189,7 @@ class Options(Agent):
 
     def primitive_batch(self, batch: Records) -> EncodedBatch:
         step, primitive = batch["step"], self.primitive
-        reward, discount = (
-            self._scaled(step["reward"], primitive),
-            tf.where(step["terminated"], 0.0, self.settings.gamma),
-        )
+        reward, discount = self._scaled(step["reward"], primitive), step["discount"]
         legal = self.codec.legal(batch["next_inputs"])
         return _encoded(primitive, self._views(batch), step["action"], reward[:, None], discount[:, None], legal)
 
@@ -179,40 +205,28 @@ class Options(Agent):
         return encoded._replace(weight=encoded.weight * tf.cast(learning, tf.float32), learning=learning)
 
     def next_pause(self, done: int) -> int | None:
-        if self.slots.count >= self.slots.capacity:
+        if not discovery.open_slots(self.slots, self.settings):
             return None
         settings = self.settings
         passed = max(0, (done * settings.iteration_steps - settings.option_min_steps) // settings.option_freq + 1)
         return math.ceil((settings.option_min_steps + passed * settings.option_freq) / settings.iteration_steps)
 
     def pause(self, seed: tf.Tensor) -> None:
-        """Discovers one option, or a pair, and trains its policy on the steps already taken."""
-        rules = [covering.rule_without_function()] if self.settings.f_func == "rand" else self._fit(seeds.fold(seed, 0))
-        at = f"at step {int(self.memory.steps.added):,}"
-        if not rules:
+        """Discovers options, and trains their policies on the steps already taken."""
+        before, at = self.slots.count, f"at step {int(self.memory.steps.added):,}"
+        filled = discovery.discover(self.slots, self.memory, self.settings, seeds.fold(seed, 0))
+        if not filled:
             say(f"warning: no option was added {at}: the states seen are too alike to tell its start from its end.")
             return
-        before, number = self.slots.count, 1 + float(np.max(self.slots.rules["discovery"]))
-        for rule in rules:
-            self.slots.add(rule | {"discovery": number, "max_duration": float(self.settings.max_duration)})
-        is_new = self.slots.rules["discovery"] == number
+        is_new = tf.constant(np.isin(range(self.slots.size), filled))
         if isinstance(options := self.options, TabularQ):
             batch = self.option_batch(self.memory.steps.contents(), is_new)
-            for slot in range(before, self.slots.count):
+            for slot in filled:
                 options.iterate(batch, slot)
         elif self.settings.pretrain_updates:
             self.pretrain(is_new, seeds.fold(seed, 1))
-        say(f"Discovered {' and '.join(self.slots.names[1 + before :])} {at}")
-
-    def _fit(self, seed: tf.Tensor) -> list[covering.Rule]:
-        model, memory = self.slots.model, self.memory
-        model.fit(memory.steps if self.settings.f_transitions == "primitive" else memory.decisions, seed)
-
-        def values(inputs: Tensors) -> np.ndarray:
-            return model(model.weights, model.features(inputs)).numpy()
-
-        seen = np.concatenate([values(part["inputs"]) for part in memory.steps.parts(_MOST_RANKED_ROWS)])
-        return covering.rules_for(seen.astype(np.float64), float(values(memory.episode_starts).mean()), self.settings)
+        if added := self.slots.names[1 + before :]:
+            say(f"Discovered {f'{len(added)} options' if len(added) > 2 else ' and '.join(added)} {at}")
 
     def _pretrain(self, learning: tf.Tensor, seed: tf.Tensor) -> None:
         count = self.settings.pretrain_updates

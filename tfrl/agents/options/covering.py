@@ -13,16 +13,18 @@ Rule = dict[str, float]  # where an option starts and ends; `slots` explains the
 
 
 def spectral_loss(here: tf.Tensor, there: tf.Tensor, one: tf.Tensor, other: tf.Tensor, eta: float) -> tf.Tensor:
-    """Smoothness over transitions, with unit variance and zero mean over independent pairs of states. Four [B].
+    """Smoothness over transitions, with orthonormality and zero mean over independent pairs of states.
 
-    This expands eq. 4 of Jinnai et al. (2020). Their eq. 5 has x²y² for 2xy, and a constant minimises it.
+    All four are [B, functions]. For one function, this expands eq. 4 of Jinnai et al. (2020). Their eq. 5 has x²y² for
+    2xy, and a constant minimises it.
     """
-    constraint = (tf.square(one) - 1) * (tf.square(other) - 1) + 2 * one * other
-    return 0.5 * tf.reduce_mean(tf.square(here - there)) + eta * tf.reduce_mean(constraint)
+    product = tf.reduce_sum(one * other, -1)
+    constraint = tf.square(product) + 2 * product + tf.reduce_sum(1 - tf.square(one) - tf.square(other), -1)
+    return tf.reduce_mean(0.5 * tf.reduce_sum(tf.square(here - there), -1) + eta * constraint)
 
 
-def slowest_mode(batches: Iterable[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
-    """The weights that minimise the Rayleigh quotient, from the features before and after transitions."""
+def slowest_modes(batches: Iterable[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+    """Columns of weights, by rising Rayleigh quotient, from the features before and after transitions."""
     count, sums = 0, [0.0, 0.0, 0.0]
     for before, after in batches:
         before, change = before.astype(np.float64), after.astype(np.float64) - before
@@ -32,7 +34,7 @@ def slowest_mode(batches: Iterable[tuple[np.ndarray, np.ndarray]]) -> np.ndarray
     # The covariance may be singular, so the problem is turned over: the most variance for unit roughness.
     whiten = np.linalg.inv(np.linalg.cholesky(roughness / 2 + 1e-6 * np.eye(len(mean))))
     _, modes = np.linalg.eigh(whiten @ (second_moment - np.outer(mean, mean)) @ whiten.T)
-    return whiten.T @ modes[:, -1]
+    return whiten.T @ modes[:, ::-1]
 
 
 def option_reward(here: tf.Tensor, there: tf.Tensor) -> tf.Tensor:
@@ -46,20 +48,23 @@ def rules_for(values: np.ndarray, at_start: float, settings: OptionsSettings) ->
     if not spread > 1e-5 * abs(centre):
         return []
     rules = []
-    for is_reversed in range(1 + settings.bidirectional):
+    for is_reversed in range(1 + (settings.bidirectional or settings.is_flat)):
         scale = (1 if (at_start > centre) != is_reversed else -1) / spread
+        rule = {"centre": centre, "scale": scale, "reversed": float(is_reversed)}
+        if settings.is_flat:
+            rules.append(rule | rule_without_thresholds())
+            continue
         f = np.sort((values - centre) * scale)
         low, high = _just_above(f, settings.term_dist), _just_above(f, settings.init_dist)
         above, up_to = {"all": (low, FAR), "around_goal": (low, high), "far": (high, FAR)}[settings.initiation]
         if low >= high or not ((f > above) & (f <= up_to)).any():
             return []
-        rule = {"centre": centre, "scale": scale, "end": low, "start_above": above, "start_up_to": up_to}
-        rules.append(rule | {"reversed": float(is_reversed)})
+        rules.append(rule | {"end": low, "start_above": above, "start_up_to": up_to})
     return rules
 
 
-def rule_without_function() -> Rule:
-    return {"end": -FAR, "start_above": -FAR}
+def rule_without_thresholds() -> Rule:
+    return {"end": -FAR, "start_above": -FAR, "start_up_to": FAR}
 
 
 def _just_above(ordered: np.ndarray, share: float) -> float:

@@ -26,29 +26,33 @@ _TIE = 1e-5  # a later slot must lead by this share of the values, so that every
 
 class Hierarchy(Head):
     state_layout = {"option": 1, "age": 1}  # noqa: RUF012 - read only
-    has_hidden_choices = True
 
     def __init__(self, spec: EnvSpec, encoder: ViewEncoder, settings: OptionsSettings, builder: NetworkBuilder) -> None:
         super().__init__()
         self.settings = settings = _with_methods(spec, encoder, settings)
+        self.has_hidden_choices = not settings.is_flat
         codec = ActionCodec(spec)
         self.continuous, outputs = bool(codec.continuous_size), codec.continuous_size or codec.score_size
         place_shape = encoder(zeros(spec.policy_inputs, (1,))).place.shape[1:]
         self.slots = Slots(SpectralModel(encoder, tuple(place_shape), settings), settings.num_options - 1)
-        high, low = CONTROLLERS[settings.high_method], CONTROLLERS[settings.low_method]
+        self.high_method = "rand" if settings.is_flat else settings.high_method
+        high, low = CONTROLLERS[self.high_method], CONTROLLERS[settings.low_method]
         self.high = high("high", encoder, 1, 1 + self.slots.size, settings, builder)
         self.primitive = low("primitive", encoder, 1, outputs, settings, builder)
         self.options = low("options", encoder, self.slots.size, outputs, settings, builder)
-        for level in ("high_method", "low_method"):
-            if getattr(settings, level) == "rand":
-                self.unexportable = (
-                    f"{level}=rand chooses at random, and an exported policy is deterministic. Train with another "
-                    f"{level}{', and --set load_options=RUN to keep these options' * (level == 'high_method')}."
-                )
+        if level := settings.random_level:
+            self.unexportable = (
+                f"{level}=rand chooses at random, and an exported policy is deterministic. Train with another "
+                f"{level}{', and --set load_options=RUN to keep these options' * (level == 'high_method')}."
+            )
 
     def call(self, features: Views, legal: tf.Tensor | None, state: tf.Tensor | None) -> Decision:
-        option, age = self.advance(features, state, _best)
-        output, next_state = self.output_of(option, features), tf.concat([option, age], -1)
+        if self.settings.is_flat:  # it keeps `state`, so that both modes' files have the same tensors
+            output = self.primitive(self.primitive.read(features))[:, 0]
+            next_state = tf.zeros_like(state) + np.array([0, 1], np.float32)
+        else:
+            option, age = self.advance(features, state, _best)
+            output, next_state = self.output_of(option, features), tf.concat([option, age], -1)
         return Decision(output, None, next_state) if self.continuous else Decision(None, output, next_state)
 
     def advance(
@@ -94,7 +98,8 @@ def _with_methods(spec: EnvSpec, encoder: ViewEncoder, settings: OptionsSettings
     discrete = any(leaf.discrete for leaf in spec.action_leaves.values())
     if discrete and (len(spec.choices) != 1 or len(spec.action_leaves) != 1):
         raise InputError("options needs Discrete actions or Box actions, not several kinds or decisions. Use ppo.")
-    fitted = "linear" if FourierBasis.fits(encoder.dimensions, settings.order, 1024) else "dqn"
+    is_small = FourierBasis.fits(encoder.dimensions, settings.order, 1024)
+    fitted = "linear" if is_small and not settings.is_flat else "dqn"
     low: str = settings.low_method
     if low == "auto":
         low = "ddpg" if not discrete else "tabular" if (encoder.cells or np.inf) <= 10_000 else fitted
@@ -103,5 +108,7 @@ def _with_methods(spec: EnvSpec, encoder: ViewEncoder, settings: OptionsSettings
         raise InputError(f"low_method={low} needs {kind} actions, which this environment does not have. Leave it out.")
     if not discrete:
         check_actions(spec, "options")
+        if settings.exploration == "ez":
+            raise InputError("exploration=ez needs Discrete actions, and these are a Box. Leave it out.")
     high = fitted if settings.high_method == "auto" else settings.high_method
     return msgspec.structs.replace(settings, f_func=encoder.f_func, low_method=low, high_method=high)

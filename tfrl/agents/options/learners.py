@@ -106,17 +106,18 @@ class TabularQ(_PlainQ):
 
     def iterate(self, batch: EncodedBatch, slot: int) -> None:
         """Value iteration on all the transitions seen, for one slot. What was never tried stays at zero."""
-        entry = batch.features.numpy() * self.controller.outputs + batch.action.numpy()[:, slot]
-        columns = [entry, batch.next_features, batch.reward[:, slot], batch.discount[:, slot]]
-        distinct, first, counts = np.unique(np.stack(columns, 1), axis=0, return_index=True, return_counts=True)
-        (entry, successor), (reward, discount) = distinct[:, :2].T.astype(int), distinct[:, 2:].T
-        legal = True if batch.next_legal is None else batch.next_legal.numpy()[first, 0]
         table = np.zeros(self.controller.values.shape[1:])
-        visits = np.maximum(np.bincount(entry, counts, table.size), 1)
+        taken = batch.features.numpy() * self.controller.outputs + batch.action.numpy()[:, slot]
+        moves = taken * len(table) + batch.next_features.numpy()
+        distinct, first, which = np.unique(moves, return_index=True, return_inverse=True)
+        entry, successor = np.divmod(distinct, len(table))
+        rewards, discounts = (np.bincount(which, column.numpy()[:, slot]) for column in (batch.reward, batch.discount))
+        legal = True if batch.next_legal is None else batch.next_legal.numpy()[first, 0]
+        visits = np.maximum(np.bincount(taken, minlength=table.size), 1)
         for _ in range(2000):
             best = np.where(legal, table[successor], -np.inf).max(-1)
-            target = reward + discount * np.where(np.isfinite(best), best, 0)
-            earlier, table = table, (np.bincount(entry, counts * target, table.size) / visits).reshape(table.shape)
+            targets = rewards + discounts * np.where(np.isfinite(best), best, 0)
+            earlier, table = table, (np.bincount(entry, targets, table.size) / visits).reshape(table.shape)
             if np.abs(table - earlier).max() < 1e-7:
                 break
         self.controller.values[slot].assign(table.astype(np.float32))

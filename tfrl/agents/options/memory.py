@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfrl.agents.options.settings import OptionsSettings
-from tfrl.learning.replay import Ring
+from tfrl.learning.replay import Records, Ring
 from tfrl.specs.env import EnvSpec, TensorInfo, zeros
 from tfrl.tensors.loops import assign, join_leading, scan, where_rows
 from tfrl.tensors.rollout import Rollout, Tensors
@@ -16,12 +16,13 @@ _FLOAT, _FLAG = TensorInfo((), "float32"), TensorInfo((), "bool")
 
 class Memory:
     def __init__(self, spec: EnvSpec, action: TensorInfo, settings: OptionsSettings, slots: int) -> None:
-        self._gamma, self._slots = settings.gamma, slots
+        self._gamma, self._slots, self._envs = settings.gamma, slots, settings.num_envs
         ends = {"inputs": spec.policy_inputs, "next_inputs": spec.policy_inputs}
         step = {"action": action, "reward": _FLOAT, "terminated": _FLAG}
         decision = {"option": TensorInfo((), "int64"), "reward": _FLOAT, "discount": _FLOAT}
         self.steps = Ring(ends | {"step": step}, settings.buffer_size, "Lower buffer_size.")
-        self.decisions = Ring(ends | {"step": decision}, settings.buffer_size, "Lower buffer_size.")
+        decisions = settings.iteration_steps if settings.is_flat else settings.buffer_size  # for the high level alone
+        self.decisions = Ring(ends | {"step": decision}, decisions, "Lower buffer_size.")
         inputs, nothing = zeros(spec.policy_inputs, (settings.num_envs,)), tf.zeros([settings.num_envs])
         # For each environment: where its running option began, what that has earned, and where its episode began.
         self._open = _variables({"inputs": inputs, "reward": nothing, "discount": nothing})
@@ -61,6 +62,23 @@ class Memory:
         used = tf.one_hot(join_leading(option), self._slots, dtype=tf.int64)
         self.steps_run.assign_add(tf.reduce_sum(used, 0))
         self.runs.assign_add(tf.reduce_sum(used * tf.cast(join_leading(begins), tf.int64)[:, None], 0))
+
+    def followed(self, numbers: tf.Tensor, n_step: int) -> Records:
+        """These steps, each joined with those after it: rewards are summed, and there is a "discount" for the end."""
+        batch = self.steps.at(numbers)
+        step, reached = batch["step"], batch["next_inputs"]
+        reward, discount = step["reward"], tf.where(step["terminated"], 0.0, self._gamma)
+        going = tf.ones_like(step["terminated"])
+        for later in range(1, n_step):
+            following = numbers + later * self._envs
+            then = self.steps.at(following)
+            going &= following < self.steps.added
+            for name, values in reached.items():  # an episode goes on where one step starts as the last one ended
+                going &= tf.reduce_all(values == then["inputs"][name], list(range(1, values.shape.rank)))
+            reward += tf.where(going, discount * then["step"]["reward"], 0.0)
+            discount *= tf.where(going, tf.where(then["step"]["terminated"], 0.0, self._gamma), 1.0)
+            reached = where_rows(going, then["next_inputs"], reached)
+        return batch | {"next_inputs": reached, "step": step | {"reward": reward, "discount": discount}}
 
     def _observed(self, inputs: Tensors) -> Tensors:
         return {name: inputs[name] for name in self.episode_starts}

@@ -96,8 +96,8 @@ def draw(
 
 
 def _options_figure(agent: Options, plane: _Plane, walk: Arrays, frame: Callable[[Axes, str], None]) -> Figure:
-    slots, grid = agent.slots, plane.grid()
-    columns = min(slots.count, 4)
+    slots, grid, has_regions = agent.slots, plane.grid(), not agent.settings.is_flat
+    columns = math.ceil(slots.count / math.ceil(slots.count / 4))
     rows = math.ceil(slots.count / columns)
     figure = Figure(figsize=(max(4.4 * columns, 6.4), 3.8 * rows + 0.6), layout="constrained")
     for slot, name in enumerate(slots.names[1:]):
@@ -106,7 +106,8 @@ def _options_figure(agent: Options, plane: _Plane, walk: Arrays, frame: Callable
         if grid:
             x, y, f = grid
             shading: Any = axes.pcolormesh(x, y, f[..., slot], **colors)
-            for inside, color, hatch in ((slots.starts(f), _START, ".."), (slots.ends(f), _END, "xxx")):
+            regions = (slots.starts(f), _START, ".."), (slots.ends(f), _END, "xxx")
+            for inside, color, hatch in regions if has_regions else ():
                 area = axes.contourf(x, y, inside.numpy()[..., slot] * 1.0, [0.5, 2], colors="none", hatches=[hatch])
                 area.set(edgecolor=color, linewidth=1)
         else:
@@ -126,7 +127,7 @@ def _options_figure(agent: Options, plane: _Plane, walk: Arrays, frame: Callable
         Patch(facecolor="white", edgecolor=_END, hatch="xxx" if grid else None, label="ends"),
         Line2D([], [], color="black", marker="o", markersize=4, label="sample path, from the dot"),
     ]
-    figure.legend(handles=key, loc="outside lower center", ncols=3, frameon=False)
+    figure.legend(handles=key if has_regions else key[-1:], loc="outside lower center", ncols=3, frameon=False)
     return figure
 
 

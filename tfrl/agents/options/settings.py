@@ -1,4 +1,4 @@
-"""The options agent's settings and presets."""
+"""The options agent's settings."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,7 +7,6 @@ from typing import Annotated, Any, ClassVar, Literal
 import msgspec
 
 from tfrl.agents.options import storage
-from tfrl.config.registry import Algorithm
 from tfrl.config.settings import (
     CONVOLUTIONS,
     GAMMAS,
@@ -17,19 +16,26 @@ from tfrl.config.settings import (
     CountOrZero,
     Fraction,
     NonNegative,
-    Preset,
     Schedule,
     Settings,
+    StepCount,
 )
 
 _Order = Annotated[int, msgspec.Meta(ge=1, le=4095)]
 _Rate = Annotated[float, msgspec.Meta(gt=0, le=1000)]
 _Byte = Annotated[int, msgspec.Meta(ge=0, le=255)]
 _Index = Annotated[int, msgspec.Meta(ge=0)]
+_OF_THE_HIERARCHY = frozenset(
+    ("high_method", "high_updates_per_step", "learning_rate", "discovery", "f_transitions", "load_options")
+) | {"initiation", "term_dist", "init_dist", "bidirectional"}
+_OF_THE_FLAT_MODE = frozenset(("option_chance", "mean_duration", "exploration_fraction"))
 
 
 class OptionsSettings(Settings, frozen=True, kw_only=True):
-    ARCHITECTURE: ClassVar[tuple[str, ...]] = (*storage.ARCHITECTURE, "num_options", "high_method", "normalize_rewards")
+    ARCHITECTURE: ClassVar[tuple[str, ...]] = (
+        *storage.ARCHITECTURE,
+        *("mode", "num_options", "high_method", "normalize_rewards"),
+    )
 
     SEARCH: ClassVar[Mapping[str, Any]] = {
         "term_dist": "0.02..0.3",
@@ -39,6 +45,10 @@ class OptionsSettings(Settings, frozen=True, kw_only=True):
         "epsilon": "0.02..0.2",
     }
 
+    mode: Literal["hierarchy", "flat"] = "hierarchy"
+    """In the hierarchy, a high level learns when to use each option. With flat, options only explore, and the policy is
+    the primitive slot alone. Unless you give the mode, a setting for the high level, for where options start and end,
+    or for loading them selects the hierarchy."""
     num_envs: Count = 1
     rollout_steps: Count = 16
     buffer_size: Count = 100_000
@@ -90,7 +100,7 @@ class OptionsSettings(Settings, frozen=True, kw_only=True):
     option_min_steps: Count = 2000
     """Environment steps before the first discovery."""
     option_freq: Count = 2000
-    """Environment steps between two discoveries."""
+    """Environment steps between two discoveries. With mode=flat, each replaces every option that is not frozen."""
     initiation: Literal["all", "around_goal", "far"] = "all"
     """An option may start wherever it does not end; or around_goal, between the two quantiles; or far, above the high
     one."""
@@ -107,11 +117,20 @@ class OptionsSettings(Settings, frozen=True, kw_only=True):
     freeze_options: bool = False
     """The loaded options get no further training."""
 
+    option_chance: Fraction = 0.9
+    """With mode=flat, the share of random choices that start an option."""
+    mean_duration: Annotated[float, msgspec.Meta(ge=1, le=10**6)] = 10.0
+    """With mode=flat, an option stops after each step with a chance of one in this many."""
+    exploration_fraction: Fraction = 0.3
+    """With mode=flat, the share of the run over which the chance of a random choice falls from 1 to epsilon."""
+    exploration: Literal["epsilon", "ez"] = "epsilon"
+    """ez repeats random actions, as in DQN. It is a rival to options, for mode=flat with num_options=1."""
+
     high_method: Literal["auto", "linear", "sarsa", "dqn", "rand"] = "auto"
     """How the high level learns to choose a slot. auto is linear up to 1,024 terms, and otherwise dqn."""
     low_method: Literal["auto", "linear", "tabular", "dqn", "ddpg", "rand"] = "auto"
-    """How the slots learn to act. auto is ddpg for Box actions, tabular up to 10,000 states, and otherwise as for
-    high_method."""
+    """How the slots learn to act. auto is ddpg for Box actions, tabular up to 10,000 states, and otherwise dqn with
+    mode=flat, or else as for high_method."""
     order: _Order = 3
     """Of the linear controllers' Fourier basis."""
     hidden: tuple[Count, ...] = (64, 64)
@@ -124,6 +143,8 @@ class OptionsSettings(Settings, frozen=True, kw_only=True):
     """How far their targets move at each update."""
     gamma: Fraction = 0.99
     """The discount for the task."""
+    n_step: StepCount = 1
+    """Rewards that the primitive slot sums before bootstrapping."""
     option_gamma: Fraction = 0.9
     """The discount within an option."""
     env_reward_weight: NonNegative = 0.0
@@ -154,32 +175,51 @@ class OptionsSettings(Settings, frozen=True, kw_only=True):
     """Learn the task from only this many of the newest steps."""
     updates_per_step: _Rate = 1.0
     """Updates of the primitive slot and of the options for each environment step."""
+    option_updates_per_step: _Rate | None = None
+    """Those of the options, if they differ."""
     high_updates_per_step: _Rate = 0.5
     """Likewise for the high level."""
     pretrain_updates: Annotated[int, msgspec.Meta(ge=0, le=10**7)] = 10_000
     """Updates of a new option on past steps. A table is solved by value iteration instead."""
 
+    @property
+    def is_flat(self) -> bool:
+        return self.mode == "flat"
+
+    @property
+    def unused(self) -> frozenset[str]:
+        return _OF_THE_HIERARCHY - {"load_options"} if self.is_flat else _OF_THE_FLAT_MODE
+
+    @property
+    def functions_per_discovery(self) -> int:
+        """The flat mode fills all its slots at once, with two options for each function."""
+        return max(self.num_options // 2, 1) if self.is_flat else 1
+
+    @property
+    def random_level(self) -> str | None:
+        """The setting that leaves a part of the final policy to chance."""
+        levels = ("low_method",) if self.is_flat else ("low_method", "high_method")
+        return next((level for level in levels if getattr(self, level) == "rand"), None)
+
     @classmethod
     def completed(cls, asked: Mapping[str, Any]) -> dict[str, Any]:
+        if _OF_THE_HIERARCHY & asked.keys():
+            asked = {"mode": "hierarchy", **asked}
         if not isinstance(name := asked.get("load_options"), str):
             return dict(asked)
         saved = storage.read(Path(name))
         return saved.settings | {"num_options": 1 + saved.count, **asked, "load_options": str(Path(name).resolve())}
 
     def warning_for(self, steps: int) -> str | None:
-        if "rand" in (self.high_method, self.low_method):
+        if self.random_level:
             return "a rand controller only explores. Evaluation gives it its first choice, and it cannot be exported."
         if self.num_options > 1 and not self.load_options and steps < self.option_min_steps:
             return f"the run ends before its option_min_steps of {self.option_min_steps:,}, so it discovers nothing."
         return None
 
     def __post_init__(self) -> None:
-        rates = self.updates_per_step, self.high_updates_per_step
         problems = {
             "an option starts and ends by single observations, so frame_stack must be 1": self.frame_stack > 1,
-            "updates_per_step or high_updates_per_step rounds to no update in an iteration; raise rollout_steps": not (
-                round(min(rates) * self.iteration_steps)
-            ),
             "buffer_size must hold batch_size, and num_envs * rollout_steps; raise it": (
                 self.buffer_size < max(self.batch_size, self.iteration_steps)
             ),
@@ -196,112 +236,13 @@ class OptionsSettings(Settings, frozen=True, kw_only=True):
             "freeze_options applies to loaded options; set load_options too": (
                 self.freeze_options and not self.load_options
             ),
+            "exploration=ez takes the place of options; set mode=flat and num_options=1": (
+                self.exploration == "ez" and not (self.is_flat and self.num_options == 1)
+            ),
+            "discovery=offline is the hierarchy's; leave it out, or set mode=hierarchy": (
+                self.is_flat and self.discovery == "offline"
+            ),
             "f_indices is empty; name at least one element": not self.f_indices,
         }
         for problem in (text for text, found in problems.items() if found):
             raise ValueError(problem)
-
-
-_ATARI = {
-    "buffer_size": 4000,
-    "term_dist": 0.04,
-    "low_method": "dqn",
-    "high_method": "dqn",
-    "hidden": [32],
-    "convolutions": [],
-    "updates_per_step": 0.125,
-    "high_updates_per_step": 0.0625,
-    "pretrain_updates": 500,
-    "f_steps": 500,
-    "f_batch_size": 32,
-    "eval_episodes": 1,
-}
-_MAZE = {
-    "f_key": "achieved_goal",
-    "f_func": "nn",
-    "num_envs": 4,
-    "option_min_steps": 10_000,
-    "option_freq": 10_000,
-    "updates_per_step": 0.25,
-    "high_updates_per_step": 0.125,
-    "batch_size": 64,
-    "pretrain_updates": 5000,
-    "eval_episodes": 20,
-}
-
-PRESETS = {
-    "default": Preset(100_000, {}),
-    "tfrl/FourRooms-v0": Preset(
-        60_000,
-        {
-            "num_options": 5,
-            "option_min_steps": 5000,
-            "option_freq": 5000,
-            "f_order": 7,
-            "term_dist": 0.02,
-            "option_gamma": 0.99,
-            "order": 7,
-            "eval_episodes": 1,  # neither the task nor the final policy is random
-        },
-    ),
-    "tfrl/Pinball-v0": Preset(
-        200_000,
-        {
-            "num_envs": 8,
-            "rollout_steps": 4,
-            "high_method": "dqn",
-            "low_method": "dqn",
-            "batch_size": 64,
-            "updates_per_step": 0.125,
-            "high_updates_per_step": 0.125,
-            "term_dist": 0.3,
-            "option_min_steps": 20_000,
-            "option_freq": 20_000,
-            "eval_episodes": 1,
-        },
-    ),
-    "MountainCar-v0": Preset(
-        80_000,
-        {
-            "batch_size": 1,
-            "recent_steps": 16,
-            "high_updates_per_step": 0.25,
-            "option_learning_rate": 0.01,
-            "pretrain_updates": 50_000,
-        },
-    ),
-    "PointMaze_UMaze-v3": Preset(100_000, _MAZE),
-    "ALE/MontezumaRevenge-v5": Preset(10_000, _ATARI | {"f_func": "nnc"}),
-    "ALE/Freeway-v5": Preset(10_000, _ATARI | {"f_func": "agent"}),
-    "ALE/MsPacman-v5": Preset(10_000, _ATARI | {"f_func": "agent", "f_color": [210, 164, 74]}),
-    "original": Preset(
-        100_000,
-        {
-            "rollout_steps": 10,
-            "num_options": 5,
-            "option_min_steps": 512,
-            "option_freq": 256,
-            "f_transitions": "option",
-            "f_steps": 100,
-            "f_batch_size": 32,
-            "hidden": [400],
-            "tau": 0.001,
-            "option_gamma": 0.99,
-            "ou_dt": 0.01,
-            "learning_rate": 1e-3,
-            "primitive_learning_rate": 1e-3,
-            "option_learning_rate": 1e-3,
-            "learning_rate_schedule": "constant",
-            "normalize_rewards": False,
-            "high_updates_per_step": 0.1,
-        },
-    ),
-}
-
-OPTIONS = Algorithm(
-    "tfrl.agents.options.agent:Options",
-    OptionsSettings,
-    PRESETS,
-    "tfrl/FourRooms-v0",
-    report="tfrl.experiments.options_report:report",
-)

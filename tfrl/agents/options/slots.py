@@ -4,7 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.agents.options.covering import FAR, Rule
-from tfrl.agents.options.spectral import SpectralModel
+from tfrl.agents.options.spectral import Function, SpectralModel
 from tfrl.agents.options.views import Views
 from tfrl.networks.base import Layer
 
@@ -25,8 +25,8 @@ class Slots(Layer):
         self.size = max(capacity, 1)  # exported graphs cannot have an empty axis
         self.rules = {name: self.add_state(name, np.full(self.size, value)) for name, value in _EMPTY.items()}
         self.functions = [
-            self.add_state(f"function_{index}", np.zeros([self.size, *weight.shape]))
-            for index, weight in enumerate(model.weights)
+            self.add_state(f"function_{index}", np.zeros([self.size, *shape]))
+            for index, shape in enumerate(model.shapes)
         ]
         self.frozen = self.add_state("frozen", np.zeros(self.size), "bool")
         self.output_shape = (None, self.size)
@@ -67,10 +67,8 @@ class Slots(Layer):
         going = is_running & (f > self.rules["end"]) & (age < self.rules["max_duration"])
         return tf.reduce_max(tf.cast(going, tf.float32), -1, keepdims=True) > 0
 
-    def add(self, rule: Rule) -> None:
-        """Fills the next slot with the model's present weights."""
-        slot = self.count
+    def fill(self, slot: int, rule: Rule, function: Function) -> None:
         for name, value in rule.items():
             self.rules[name][slot].assign(value)
-        for stored, weight in zip(self.functions, self.model.weights, strict=True):
+        for stored, weight in zip(self.functions, function, strict=False):  # f_func=rand brings none
             stored[slot].assign(weight)

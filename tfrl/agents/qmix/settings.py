@@ -125,7 +125,18 @@ PRESETS = {
         },
     ),
     "tfrl/Spread-v0": Preset(600_000, {"episode_steps": 25, "gamma": 0.9, "learning_rate": 3e-3}),
-    "tfrl/SMAX-v0": Preset(200_000, {"episode_steps": 32, "eval_episodes": 200}),
+    "tfrl/SMAX-v0": Preset(
+        2_000_000,
+        {
+            "num_envs": 32,
+            "episode_steps": 20,
+            "buffer_episodes": 4000,
+            "updates_per_episode": 0.1,  # battles cost less than updates, so each is replayed only three times
+            "epsilon_steps": 100_000,
+            "final_epsilon": 0.02,
+            "eval_episodes": 200,
+        },
+    ),
     "original": Preset(
         1_000_000,
         _RAW_RMSPROP
