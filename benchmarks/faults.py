@@ -20,7 +20,7 @@ LONG = {
     "dqn": ["--algo", "dqn", "--steps", "3000000"],
     "td3": ["--algo", "td3", "--steps", "800000"],
     "qmix": ["--algo", "qmix", "--steps", "200000", "--set", "buffer_episodes=200"],
-    "options": ["--algo", "options", "--steps", "600000", "--set", "pictures=false"],
+    "options": ["--algo", "options", "--steps", "600000", "--set", "mode=hierarchy", "--set", "pictures=false"],
     "frap": ["--algo", "frap", "--steps", "90000", "--preset", "default"],
 }
 

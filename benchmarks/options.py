@@ -1,4 +1,4 @@
-"""What options add to return: on MountainCar, by the ONNX file's score, and on the paper's Pinball map.
+"""What the hierarchy of options adds to return: on MountainCar, by the ONNX file, and on the paper's Pinball map.
 
 No setting was tuned on these seeds. Pinball needs TFRL_DATA, a folder with pinball/pinball_medium_gp1.cfg.
 """
@@ -14,6 +14,7 @@ import numpy as np
 import onnxruntime
 
 import tfrl
+from benchmarks.exploration import PAPER_REWARDS
 from benchmarks.learning import FIRST_EPISODE_SEED
 from tfrl.support.text import say, table
 
@@ -25,7 +26,6 @@ CAR_ARMS = {
     "no options, whole replay": {"num_options": 1, "recent_steps": None, "batch_size": 4, "updates_per_step": 0.5},
 }
 TASK_STEPS, OFFLINE_STEPS = 200_000, 100_000
-PAPER_REWARDS = {"goal_reward": 10, "thrust_reward": -0.001, "idle_reward": -0.001}
 PAPER_LEARNER = {
     **{"num_envs": 1, "rollout_steps": 16, "high_method": "linear", "low_method": "linear", "term_dist": 0.3},
     **{"batch_size": 1, "recent_steps": 16, "updates_per_step": 1, "high_updates_per_step": 0.25},
@@ -55,7 +55,8 @@ def mountain_car(folder: Path) -> str:
         found = []
         for seed in range(1, 11):
             out = folder / f"{number}-{seed}"
-            run = tfrl.fit("options", "MountainCar-v0", seed=seed, out=out, pictures=False, eval_episodes=1, **settings)
+            asked = {"mode": "hierarchy", "pictures": False, "eval_episodes": 1} | settings
+            run = tfrl.fit("options", "MountainCar-v0", seed=seed, out=out, **asked)
             found.append(drive(run.export(out / "model", formats=["onnx"]) / "model.onnx"))
         scores, shares = np.transpose(found)
         rows.append([arm, f"{scores.mean():.1f}", f"{shares.mean():.0%}", " ".join(f"{one:.0f}" for one in scores)])

@@ -46,9 +46,9 @@ class OptionsSettings(Settings, frozen=True, kw_only=True):
     }
 
     mode: Literal["hierarchy", "flat"] = "hierarchy"
-    """In the hierarchy, a high level learns when to use each option. With flat, options only explore, and the policy is
-    the primitive slot alone. Unless you give the mode, a setting for the high level, for where options start and end,
-    or for loading them selects the hierarchy."""
+    """With flat, which most presets use, options only explore, and the policy is the primitive slot alone. In the
+    hierarchy, a high level learns when to use each option. Unless you give the mode, a setting for the high level, for
+    where options start and end, or for loading them selects the hierarchy."""
     num_envs: Count = 1
     rollout_steps: Count = 16
     buffer_size: Count = 100_000
@@ -161,8 +161,8 @@ class OptionsSettings(Settings, frozen=True, kw_only=True):
     """That noise's time step."""
 
     learning_rate: NonNegative | None = None
-    """The high level's rate. Unless set, it is 0.001 for networks, 0.5 for tables, and scaled to the basis for linear
-    controllers."""
+    """The high level's rate; the flat learner's is the next one. Unless set, it is 0.001 for networks, 0.5 for tables,
+    and scaled to the basis for linear controllers."""
     primitive_learning_rate: NonNegative | None = None
     """Likewise for the primitive slot."""
     option_learning_rate: NonNegative | None = None
