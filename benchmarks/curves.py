@@ -16,13 +16,12 @@ POINTS = 40
 
 
 def draw_seeds(axes: Axes, runs: list[Path], metric: str, label: str) -> str:
-    """The median over the seeds, with their range. Returns its colour."""
+    """The mean over the seeds. Returns its colour."""
     series = [read_metric(run, metric) for run in runs]
     edges = np.linspace(0, min(steps[-1] for steps, _ in series), POINTS + 1)
     fine = np.linspace(edges[:-1], edges[1:], 20)
     means = [np.interp(fine, *one).mean(0) for one in series]
-    (line,) = axes.plot(fine.mean(0), np.median(means, 0), label=label)
-    axes.fill_between(fine.mean(0), np.min(means, 0), np.max(means, 0), color=line.get_color(), alpha=0.15, lw=0)
+    (line,) = axes.plot(fine.mean(0), np.mean(means, 0), label=label)
     return line.get_color()
 
 
@@ -30,7 +29,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=Path, default=Path("runs"))
     root = parser.parse_args().runs
-    figure = Figure(figsize=(13, 4), dpi=90, layout="constrained")
+    figure = Figure(figsize=(13, 4.5), dpi=90, layout="constrained")
     power, rooms, battles = figure.subplots(1, 3)
 
     for algo in ("ppo", "ddpg"):
@@ -53,7 +52,7 @@ def main() -> None:
     for axes in figure.axes:
         axes.set_xlabel("environment steps")
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        axes.legend()
+        axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.16), ncols=2, frameon=False)
     pictures.save(figure, Path(__file__).parent.parent / "docs" / "results.png")
 
 

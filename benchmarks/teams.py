@@ -63,13 +63,13 @@ def spread(folder: Path, algo: str = "qmix", seeds: tuple[int, ...] = SEEDS) -> 
         print(f"seed {seed}: {bare_spread_score(version / 'model.onnx'):.1f}, trained in {seconds:.0f} s", flush=True)
 
 
-def battles(folder: Path, algo: str, battle: str, seeds: tuple[int, ...] = SEEDS, **settings) -> None:
+def battles(folder: Path, algo: str, battle: str, episodes: int = BATTLES, **settings) -> None:
     """The ONNX file, on other episodes than the run's own evaluation."""
-    for seed in seeds:
+    for seed in SEEDS:
         started, asked = time.perf_counter(), {"env_args": {"map": battle}, "eval_episodes": 1} | settings
         run = tfrl.fit(algo, "tfrl/SMAX-v0", seed=seed, out=folder / str(seed), **asked)
         seconds, version = time.perf_counter() - started, run.export(run.path / "model", formats=["onnx"], episodes=2)
-        wins = score(str(version), None, {}, episodes=BATTLES, seed=1)["metrics"]["win_rate"]
+        wins = score(str(version), None, {}, episodes=episodes, seed=1)["metrics"]["win_rate"]
         print(f"{algo} on {battle}, seed {seed}: wins {wins:.3f}, trained in {seconds:.0f} s", flush=True)
 
 
@@ -100,7 +100,7 @@ def main() -> None:
         "2s3z": partial(battles, algo="qmix", battle="2s3z"),
         "focus_fire": focus_fire,
         "ppo_spread": partial(spread, algo="ppo", seeds=(4, 5, 6)),
-        "ppo_2s3z": partial(battles, algo="ppo", battle="2s3z", steps=1_000_000),
+        "ppo_2s3z": partial(battles, algo="ppo", battle="2s3z", episodes=200, steps=1_000_000),
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("experiments", nargs="+", choices=list(experiments))
