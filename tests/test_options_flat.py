@@ -1,5 +1,6 @@
 """The mode in which options only explore, and a flat learner learns from every step."""
 
+import json
 import math
 from pathlib import Path
 
@@ -16,7 +17,6 @@ from tfrl.agents.options import storage
 from tfrl.agents.options.transfer import take_options
 from tfrl.config.resolution import Config, request, resolve
 from tfrl.experiments.search import space_for
-from tfrl.runtime.manifest import Manifest
 from tfrl.tensors import seeds
 from tfrl.training.checkpoints import snapshot
 
@@ -115,7 +115,7 @@ def test_options_solve_nine_rooms_and_the_export_is_the_flat_learner_alone(tmp_p
     assert first_reward < math.inf and run.mean_return == 1
     assert all(imread(run.path / name).std() > 0.1 for name in ("options.png", "coverage.png"))
     version = run.export("model", formats=ALL_FORMATS, episodes=2)
-    assert [part["name"] for part in Manifest.of_version(version)["state"]] == ["option", "age"]
+    assert [part["name"] for part in json.loads((version / "manifest.json").read_text())["state"]] == ["option", "age"]
     assert (version / "model.onnx").stat().st_size < snapshot({"o": run.agent.hierarchy.options})["o/values"].nbytes
 
 

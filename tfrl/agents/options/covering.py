@@ -20,7 +20,7 @@ def spectral_loss(here: tf.Tensor, there: tf.Tensor, one: tf.Tensor, other: tf.T
     """
     product = tf.reduce_sum(one * other, -1)
     constraint = tf.square(product) + 2 * product + tf.reduce_sum(1 - tf.square(one) - tf.square(other), -1)
-    return tf.reduce_mean(0.5 * tf.reduce_sum(tf.square(here - there), -1) + eta * constraint)
+    return 0.5 * tf.reduce_mean(tf.reduce_sum(tf.square(here - there), -1)) + eta * tf.reduce_mean(constraint)
 
 
 def slowest_modes(batches: Iterable[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
