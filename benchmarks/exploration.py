@@ -15,10 +15,10 @@ from unittest import mock
 import numpy as np
 
 import tfrl
+from benchmarks.rooms import replay_of
 from tfrl.agents.options import covering
 from tfrl.experiments.run import Run
 from tfrl.experiments.scoring import score
-from tfrl.training.checkpoints import Checkpoints
 
 SMOOTHING_ROUNDS = 20
 ROOM_ARMS = {
@@ -56,11 +56,9 @@ def nine_rooms_run(arm: str, seed: int, out: Path, **settings) -> tuple[Run, flo
     asked = {"env_args": {"layout": "nine"}, "pictures": False, "log_every": 2000} | ROOM_ARMS[arm] | settings
     with mock.patch.object(covering, "slowest_modes", smoothed_random_modes) if arm == "smoothed" else nullcontext():
         run = tfrl.fit("options", "tfrl/FourRooms-v0", seed=seed, out=out, **asked)
-    agent = tfrl.load_run(out).agent
-    agent.start_training()
-    Checkpoints(out, "options").restore(agent.training_state())
-    rewarded = np.flatnonzero(agent.memory.steps.contents()["step"]["reward"])
-    forgotten = max(int(agent.memory.steps.added) - agent.memory.steps.capacity, 0)
+    replay = replay_of(out)
+    rewarded = np.flatnonzero(replay.contents()["step"]["reward"])
+    forgotten = max(int(replay.added) - replay.capacity, 0)
     return run, forgotten + rewarded[0] + 1 if len(rewarded) else math.inf
 
 

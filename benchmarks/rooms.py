@@ -10,6 +10,7 @@ import numpy as np
 import tfrl
 from tfrl.agents.building import build_agent
 from tfrl.agents.options.settings import OptionsSettings
+from tfrl.learning.replay import Ring
 from tfrl.networks.builder import NetworkBuilder
 from tfrl.simulators.four_rooms import MOVES, FourRooms
 from tfrl.support.text import table
@@ -72,14 +73,19 @@ class Walk:
         return [self.judge(values[0]) for values in self.functions(settings, fit_seeds)]
 
 
+def replay_of(run: Path) -> Ring:
+    """The steps in an options run's last checkpoint."""
+    agent = tfrl.load_run(run).agent
+    agent.start_training()
+    Checkpoints(run, "options").restore(agent.training_state())
+    return agent.memory.steps
+
+
 def reach(arm: str, seed: int, out: Path) -> tuple[bool, bool]:
     """Whether half of the last round's episodes enter the opposite room, and whether the far corner is reached."""
     env_args, settings = {"layout": "large", "goal": None}, REACH | ARMS[arm]
     tfrl.fit("options", "tfrl/FourRooms-v0", env_args=env_args, steps=6 * ROUND, seed=seed, out=out, **settings)
-    agent = tfrl.load_run(out).agent
-    agent.start_training()
-    Checkpoints(out, "options").restore(agent.training_state())
-    cells = agent.memory.steps.contents()["next_inputs"]["observation"].numpy().reshape(6, 200, 50, 2)
+    cells = replay_of(out).contents()["next_inputs"]["observation"].numpy().reshape(6, 200, 50, 2)
     return (cells[-1] > 10).all(-1).any(0).mean() >= 0.5, (cells == 20).all(-1).any()
 
 

@@ -10,10 +10,10 @@ import numpy as np
 import tensorflow as tf
 
 import tfrl
+from benchmarks.exploration import exported_score
 from benchmarks.learning import FIRST_EPISODE_SEED, bare_session, play_one_step
 from tfrl.agents.qmix.agent import QMIX
 from tfrl.envs import parallel_env
-from tfrl.experiments.scoring import score
 from tfrl.support.files import write_json
 
 SEEDS, BATTLES = (1, 2, 3), 500
@@ -68,8 +68,8 @@ def battles(folder: Path, algo: str, battle: str, episodes: int = BATTLES, **set
     for seed in SEEDS:
         started, asked = time.perf_counter(), {"env_args": {"map": battle}, "eval_episodes": 1} | settings
         run = tfrl.fit(algo, "tfrl/SMAX-v0", seed=seed, out=folder / str(seed), **asked)
-        seconds, version = time.perf_counter() - started, run.export(run.path / "model", formats=["onnx"], episodes=2)
-        wins = score(str(version), None, {}, episodes=episodes, seed=1)["metrics"]["win_rate"]
+        seconds = time.perf_counter() - started
+        wins = exported_score(run, episodes)["metrics"]["win_rate"]
         print(f"{algo} on {battle}, seed {seed}: wins {wins:.3f}, trained in {seconds:.0f} s", flush=True)
 
 

@@ -114,7 +114,9 @@ def test_06_the_primitive_learns_the_task_and_options_their_function(weight):
     agent = explored(env_reward_weight=weight)
     batch = agent.memory.steps.contents()
     here, there = (agent.slots.f(agent.encoder(batch[side]))[:, 0] for side in ("inputs", "next_inputs"))
-    np.testing.assert_array_equal(agent.primitive_batch(agent.memory.followed(np.arange(9), 1)).reward, 1)
+    np.testing.assert_array_equal(
+        agent.primitive_batch(agent.memory.followed(np.arange(WALK.successor.size), 1)).reward, 1
+    )
     np.testing.assert_allclose(agent.option_batch(batch, agent.slots.filled).reward[:, 0], here - there + weight)
 
 
@@ -198,7 +200,9 @@ def test_15_settings_reach_their_parts_are_all_reported_and_a_new_agent_is_blank
     narrow = explored(**given)
     assert [shape[-1] for shape in narrow.slots.model.shapes[::2]] == [5, 6, 1]
     assert int(narrow.slots.model._optimizer.iterations) == 3
-    np.testing.assert_allclose(narrow.primitive_batch(narrow.memory.followed(np.arange(9), 1)).discount, 0.7)
+    np.testing.assert_allclose(
+        narrow.primitive_batch(narrow.memory.followed(np.arange(WALK.successor.size), 1)).discount, 0.7
+    )
     configured(**given).save(tmp_path / "config.yaml")
     text = (tmp_path / "config.yaml").read_text()
     assert all(f" {field.name}:" in text for field in msgspec.structs.fields(OptionsSettings))

@@ -30,24 +30,24 @@ def test_gymnasium_accepts_it_and_the_picture_follows_the_state(env_id):
     assert before.shape == (400, 400, 3) and (before != env.render()).any()
 
 
-def test_nine_rooms_have_a_door_in_the_middle_of_each_inner_wall():
-    assert floor_plan("nine").sum() == 9 * 49 + 12
-    env = gym.make("tfrl/FourRooms-v0", layout="nine")
+@pytest.mark.parametrize(
+    ("layout", "pushes", "wall", "route"),
+    [
+        ("large", 12, [9, 0], [1] * 4 + [0] * 7 + [1] * 16 + [0] * 4),
+        ("nine", 9, [6, 0], [1] * 3 + [0] * 13 + [1] * 19 + [0] * 3),
+    ],
+)
+def test_walls_block_and_doors_lead_to_the_goal(layout, pushes, wall, route):
+    env = gym.make("tfrl/FourRooms-v0", layout=layout)
     env.reset()
-    assert [env.step(0)[0] for _ in range(9)][-1].tolist() == [6, 0]
-    steps = [env.step(action) for action in [1] * 3 + [0] * 13 + [1] * 19 + [0] * 3]
+    assert [env.step(0)[0] for _ in range(pushes)][-1].tolist() == wall
+    steps = [env.step(action) for action in route]
     assert [step[1:3] for step in steps[-2:]] == [(0, False), (1, True)]
     assert steps[-1][4]["metrics"] == {"success_rate": 1, "opposite_room": 1}
 
 
-def test_walls_block_and_doors_lead_to_the_goal():
-    assert (floor_plan("classic").sum(), floor_plan("large").sum()) == (104, 404)
-    env = gym.make("tfrl/FourRooms-v0", layout="large")
-    env.reset()
-    assert [env.step(0)[0] for _ in range(12)][-1].tolist() == [9, 0]
-    steps = [env.step(action) for action in [1] * 4 + [0] * 7 + [1] * 16 + [0] * 4]
-    assert [step[1:3] for step in steps[-2:]] == [(0, False), (1, True)]
-    assert steps[-1][4]["metrics"] == {"success_rate": 1, "opposite_room": 1}
+def test_each_layout_has_its_cells_and_a_wall_is_no_goal():
+    assert [floor_plan(layout).sum() for layout in ("classic", "large", "nine")] == [104, 404, 9 * 49 + 12]
     with pytest.raises(InputError, match="a wall"):
         gym.make("tfrl/FourRooms-v0", goal=[5, 0])
 
