@@ -12,6 +12,7 @@ from tfrl.runtime.manifest import FILES, Manifest, find_version
 from tfrl.specs.contract import Contract, PolicyFunction
 from tfrl.specs.entries import without_entries
 from tfrl.specs.env import check_same_interface
+from tfrl.specs.safeguards import Safeguards
 from tfrl.specs.spaces import bounds_text
 from tfrl.support.errors import InputError, VerificationError
 from tfrl.support.text import say
@@ -43,6 +44,7 @@ def _signature(manifest: dict[str, Any]) -> dict[str, str]:
     signature = {name: f"{info['dtype']}{info['shape']}".replace("None", "batch") for name, info in tensors.items()}
     spec = Contract.from_json(manifest).spec
     signature |= {f"the bounds of {name}": bounds_text(leaf) for name, leaf in spec.action_leaves.items()}
+    signature |= {name: str(manifest[name]) for name in Safeguards._fields if manifest.get(name)}
     return signature | {"the agents": manifest["agent"] or ", ".join(spec.members) or "none"}
 
 

@@ -24,6 +24,9 @@ class ExportOptions:
     tolerance: float = DEFAULT_TOLERANCE  # the share of the return that may be lost
     force: bool = False
     episodes: int | None = None  # that each check plays, in place of its own number
+    fallback: Any = None  # "hold", or the action's values
+    check_bounds: bool = False
+    offline: bool = False
 
     @staticmethod
     def of(
@@ -49,6 +52,8 @@ class ExportOptions:
             raise InputError(f"The batch size must be a whole number from 1 to {2**16}, not {self.batch_size!r}.")
         if self.episodes is not None and not (isinstance(self.episodes, int) and self.episodes >= 1):
             raise InputError(f"episodes must be a whole number of at least 1, not {self.episodes!r}.")
+        if self.offline and (self.against or self.episodes):
+            raise InputError(f"--offline plays no episodes. Drop it, or --{'against' if self.against else 'episodes'}.")
         if not 0 <= self.tolerance < math.inf:
             raise InputError(f"The tolerance is a share of the return, such as 0.05. It cannot be {self.tolerance}.")
         for name in self.formats:

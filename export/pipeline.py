@@ -28,6 +28,7 @@ from tfrl.runtime.integrity import fill_in_checksum, hashes_of
 from tfrl.runtime.local import in_batches_of
 from tfrl.runtime.manifest import MANIFEST, TEST_VECTORS, describe, versions
 from tfrl.specs.contract import PolicyFunction
+from tfrl.specs.safeguards import check_has_bounds, checked_fallback
 from tfrl.specs.spaces import Arrays, joined, row_count, rows_of
 from tfrl.support.errors import VerificationError
 from tfrl.support.files import write_json
@@ -42,15 +43,26 @@ _CALIBRATION_ROWS = 2048
 @full_float32()
 def export_policy(
     policy: Policy,
-    play: Play,
+    play: Play | None,
     model_folder: Path,
     origin: Mapping[str, Any],
     options: ExportOptions,
     extremes: Arrays | None = None,
+    stored: Arrays | None = None,
 ) -> Path:
-    """Returns the new version. If any check fails, nothing is published. `extremes` are inputs from training."""
+    """Returns the new version. If any check fails, nothing is published.
+
+    `extremes` are inputs from training. Offline, there is no `play`, and `stored` has inputs from the run's episodes.
+    """
+    if options.check_bounds:
+        check_has_bounds(policy.contract.spec)
+    if options.check_bounds or options.fallback is not None:
+        policy = policy.with_safeguards(checked_fallback(policy.contract.spec, options.fallback), options.check_bounds)
+    if stored:
+        stored = probes.for_contract(stored, TracedPolicy(policy), policy.contract)
     libraries = {"tfrl": tfrl.__version__} | {name: metadata.version(name) for name in ("tensorflow", "tf2onnx")}
     facts = {"formats": list(options.formats), "quantization": options.quantize, "versions": libraries}
+    facts |= policy.safeguards._asdict() | {"offline": options.offline}
     description = describe(policy.contract, options.batch_size, {**origin, **facts})
 
     def check_successor_of(newest: Path) -> None:
@@ -64,7 +76,7 @@ def export_policy(
         check_successor_of(existing[max(existing)])
     critic_only = origin.get("critic_only", ())
     previous = PreviousVersion(options.against, policy.contract, critic_only) if options.against else None
-    say("Playing the policy, to record inputs for verification")
+    say("Playing the policy, to record inputs for verification" if play else "Verifying on the run's stored inputs")
     verifier = Verifier(
         TracedPolicy(policy),
         policy.contract,
@@ -73,8 +85,11 @@ def export_policy(
         episodes=options.episodes,
         extremes=extremes,
         hidden_choices=policy.head.has_hidden_choices,
+        promised=policy.safeguards,
+        stored=stored,
     )
-    warn_if_far(Score.stored_in(origin.get("final_evaluation")), verifier.returns)
+    if play:
+        warn_if_far(Score.stored_in(origin.get("final_evaluation")), verifier.returns)
     if options.quantize == "int8" and extremes is None:
         say(
             "warning: there is no record of the inputs that training met, so int8 is calibrated on "
@@ -84,7 +99,7 @@ def export_policy(
         build = _Build(policy, folder, description, options, verifier)
         findings = {name: build.add(name) for name in options.formats}
         manifest = description | {"verification": findings}
-        if previous:  # the quantised file, where there is one, is what will be deployed
+        if previous and verifier.judge:  # the quantised file, where there is one, is what will be deployed
             deployed = open_format(folder, min(options.formats, key=lambda name: not FORMATS[name].quantize))
             file = in_batches_of(options.batch_size, deployed)
             say(f"Comparing with {options.against}")

@@ -17,13 +17,14 @@ def verification_table(manifest: Mapping[str, Any]) -> str:
                 f"{stage['median_microseconds']:.0f} us",
                 f"{stage['max_error']:.1e}" if "max_error" in stage else "-",
                 stage["episodes"],
-                f"{stage['mean_return']:.2f}",
-                f"{stage['policy_mean_return']:.2f}",
+                *(f"{stage[side]:.2f}" if stage["episodes"] else "-" for side in ("mean_return", "policy_mean_return")),
             ]
             for label, stage in stages.items()
             if stage
         ]
     text = table(["verified", "bytes", "latency", "max error", "episodes", "return", "policy's return"], rows)
+    if manifest.get("offline"):
+        text += "\nVerified offline, on inputs that the run had stored. No episodes were played."
     if against := manifest.get("against"):
         text += (
             f"\nAgainst version {against['version']}: {against['mean_return']:.2f} to its "
@@ -43,6 +44,9 @@ def overview(manifest: Mapping[str, Any]) -> str:
         "agents": manifest["agent"] or ", ".join(agents),
         "trained for": manifest["env_steps"] and f"{manifest['env_steps']:,} steps, with seed {manifest['seed']}",
         "final return": "{mean_return:.2f} over {episodes} episodes".format_map(final) if final else None,
+        "fallback": manifest.get("fallback"),
+        "readings": manifest.get("check_bounds") and "invalid outside their bounds",
+        "most change a step": manifest.get("max_action_change"),
         "exported with": ", ".join(f"{name} {version}" for name, version in manifest["versions"].items()),
         "state": ", ".join(f"{part['name']} [{part['start']}:{part['stop']}]" for part in manifest["state"]),
     }

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfrl.specs.contract import NEXT_STATE, SCORES, VALID, Contract
+from tfrl.specs.contract import LAST_ACTION, NEXT_STATE, SCORES, VALID, Contract
 from tfrl.specs.env import MASK, EnvSpec
+from tfrl.specs.safeguards import action_bounds, per_element
 from tfrl.specs.spaces import Arrays, row_count
 from tfrl.support.errors import VerificationError
 
@@ -51,7 +52,7 @@ def compare(
     spec = contract.spec
     if not np.array_equal(expected[VALID], actual[VALID]):
         raise VerificationError("valid differs")
-    sizes = {name: _size(spec, name, _flat(spec, values)) for name, values in expected.items()}
+    sizes = {name: _size(contract, name, _flat(spec, values)) for name, values in expected.items()}
     allowed = {name: tolerance * size + (slack[name] if slack else 0) for name, size in sizes.items()}
 
     tied = np.zeros(expected[VALID].shape, bool)
@@ -60,6 +61,8 @@ def compare(
         if (best - taken > 2 * allowed[SCORES]).any():
             raise VerificationError(f"it takes another action in {(best != taken).any(-1).sum()} of {tied.size} rows")
         tied = (_chosen(spec, expected) != _chosen(spec, actual)).any(-1)
+        if (tied & (expected[VALID] == 0)).any():  # where all scores are equal
+            raise VerificationError("it falls back on another action")
 
     worst = 0.0
     for name in expected:
@@ -77,6 +80,14 @@ def compare(
     return Agreement(worst, int(tied.sum()))
 
 
+def stray_of_actions(spec: EnvSpec, expected: Arrays, actual: Arrays) -> float:
+    """The mean distance between two sets of actions as a share of the range, in the element where it is largest."""
+    gaps = np.concatenate([difference(spec, expected[name], actual[name]) for name in spec.action_leaves], -1)
+    low, high = action_bounds(spec)
+    span = np.where((high > low) & (high - low < 1e17), high - low, 2)
+    return float(np.where(per_element(spec, lambda leaf: leaf.discrete), gaps > 0, gaps / span).mean(0).max())
+
+
 def difference(spec: EnvSpec, left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """Absolute, as [rows, (agents,) n]. A NaN or an infinity that both sides have is no difference."""
     left, right = _flat(spec, left), _flat(spec, right)
@@ -88,13 +99,20 @@ def _flat(spec: EnvSpec, values: np.ndarray) -> np.ndarray:
     return values.reshape(len(values), *spec.team_shape, -1).astype(np.float64)
 
 
-def _size(spec: EnvSpec, name: str, expected: np.ndarray) -> np.ndarray:
-    """What an error is measured against: an action's half range, and otherwise the row's largest value."""
+def _size(contract: Contract, name: str, expected: np.ndarray) -> np.ndarray:
+    """What an error is measured against: an action's half range, or the largest value in the row or a state's slice."""
     magnitude = np.where(np.isfinite(expected) & (expected > _MASKED_BELOW), np.abs(expected), 0)
-    if leaf := spec.action_leaves.get(name):
-        half_range = spec.per_agent((leaf.high - leaf.low) / 2)
+    if leaf := contract.spec.action_leaves.get(name):
+        half_range = contract.spec.per_agent((leaf.high - leaf.low) / 2)
         return np.maximum(magnitude, np.where((half_range > 0) & (half_range < 1e17), half_range, 1))
-    return np.maximum(magnitude.max(-1, keepdims=True), 1)
+    if name != NEXT_STATE:
+        return np.maximum(magnitude.max(-1, keepdims=True), 1)
+    for slice_name, part in contract.state_slices.items():  # a reading of 300 must not excuse an error in an integral
+        magnitude[..., part] = magnitude[..., part].max(-1, keepdims=True)
+        if slice_name == LAST_ACTION:
+            span = np.subtract(*action_bounds(contract.spec)[::-1])
+            magnitude[..., part] = np.maximum(magnitude[..., part], np.max(span[span < 1e17], initial=0) / 2)
+    return np.maximum(magnitude, 1)
 
 
 def _chosen(spec: EnvSpec, outputs: Arrays) -> np.ndarray:

@@ -5,34 +5,9 @@ import numpy as np
 from tfrl.export.checks.comparison import difference
 from tfrl.specs.contract import NEXT_STATE, STATE, Contract, PolicyFunction
 from tfrl.specs.env import MASK
-from tfrl.specs.spaces import Arrays, Leaf, joined, row_count, rows_of
+from tfrl.specs.spaces import Arrays, Leaf, copied, joined, row_count, rows_of
 
-_MOST_RECORDED_ROWS = 4096
 _MAGNITUDES = (0.0, 1.0, 1e3, 1e6, 3e38)
-
-
-class Recorder:
-    """Wraps a policy function and keeps the inputs of evenly spaced calls, however long the episodes are."""
-
-    def __init__(self, function: PolicyFunction) -> None:
-        self._function = function
-        self._calls: list[Arrays] = []
-        self._count, self._stride = 0, 1
-
-    def __call__(self, inputs: Arrays) -> Arrays:
-        if self._count % self._stride == 0:
-            self._calls.append(copied(inputs))
-            if len(self._calls) * row_count(inputs) > _MOST_RECORDED_ROWS:
-                self._calls, self._stride = self._calls[::2], self._stride * 2
-        self._count += 1
-        return self._function(inputs)
-
-    def recording(self) -> Arrays:
-        return joined(self._calls)
-
-
-def copied(arrays: Arrays) -> Arrays:
-    return {name: values.copy() for name, values in arrays.items()}
 
 
 def distinct_rows(*batches: Arrays) -> np.ndarray:
@@ -44,6 +19,17 @@ def distinct_rows(*batches: Arrays) -> np.ndarray:
 
 def sample(real: Arrays, rows: int, rng: np.random.Generator) -> Arrays:
     return rows_of(real, rng.choice(row_count(real), rows, replace=rows > row_count(real)))
+
+
+def for_contract(stored: Arrays, policy: PolicyFunction, contract: Contract) -> Arrays:
+    """A run's stored inputs. What `state` they lack, such as the action that a fallback holds, the policy fills in."""
+    rows = {name: stored[name] for name in contract.spec.policy_inputs}
+    if STATE not in contract.inputs:
+        return rows
+    known = stored.get(STATE, np.zeros((row_count(rows), *contract.spec.team_shape, 0), np.float32))
+    start = np.pad(known, [(0, 0)] * (known.ndim - 1) + [(0, contract.state_size - known.shape[-1])])
+    following = np.roll(policy(rows | {STATE: start})[NEXT_STATE], 1, 0)
+    return rows | {STATE: np.concatenate([known, following[..., known.shape[-1] :]], -1)}
 
 
 def rare(contract: Contract, visited: Arrays, extremes: Arrays | None, rng: np.random.Generator) -> Arrays:

@@ -7,18 +7,22 @@ from typing import Any
 import numpy as np
 
 from tfrl.export.checks import probes
-from tfrl.export.checks.comparison import TOLERANCE, Agreement, check_contract, compare
+from tfrl.export.checks.comparison import TOLERANCE, Agreement, check_contract, compare, stray_of_actions
+from tfrl.export.checks.promises import at_the_bounds, check_promises, warn_of_readings_outside
 from tfrl.export.checks.returns import Play, ReturnJudge
 from tfrl.export.checks.timing import latency
 from tfrl.runtime.local import in_batches_of
 from tfrl.specs.contract import VALID, Contract, PolicyFunction
-from tfrl.specs.spaces import Arrays, joined, row_count, rows_of
+from tfrl.specs.recording import Recorder
+from tfrl.specs.safeguards import Safeguards
+from tfrl.specs.spaces import Arrays, copied, joined, row_count, rows_of
 from tfrl.support.errors import VerificationError
 from tfrl.support.text import say
 
 EPISODES = 16
 _REAL_ROWS, _FEWEST_REAL_ROWS, _REAL_VALUES = 512, 64, 2**22  # large images get fewer rows
 _QUANTIZED_TOLERANCE = 0.1  # on rare inputs, in the measure of `compare`
+_NO_PROMISE = Safeguards()
 
 
 class Verifier:
@@ -26,26 +30,31 @@ class Verifier:
         self,
         policy: PolicyFunction,
         contract: Contract,
-        play: Play,
+        play: Play | None,
         *,
         batch_size: int | None = None,
         episodes: int | None = None,
         extremes: Arrays | None = None,
         hidden_choices: bool = False,
+        promised: Safeguards = _NO_PROMISE,
+        stored: Arrays | None = None,
     ) -> None:
-        """`extremes` are the most extreme inputs of training."""
+        """`extremes` are the most extreme inputs of training. Without `play`, the `stored` inputs are the real ones."""
         self.policy, self._contract, self._play, self._batch_size = policy, contract, play, batch_size
-        self._episodes, self._hidden_choices = episodes or EPISODES, hidden_choices
-        rng, recorder = np.random.default_rng(0), probes.Recorder(policy)
-        self.returns = play(recorder, contract, self._episodes).returns
-        self.visited = recorder.recording()
+        self._episodes, self._hidden_choices, self._promised = episodes or EPISODES, hidden_choices, promised
+        rng, recorder = np.random.default_rng(0), Recorder(policy)
+        self.returns = play(recorder, contract, self._episodes).returns if play else np.zeros(0)
+        self.visited = stored or recorder.recording()
         self.rare = probes.rare(contract, self.visited, extremes, rng)
-        self.judge = ReturnJudge(play, self.visited, contract, episodes)
-        self._against_policy = self.judge.against((policy, contract))
+        self.judge = play and ReturnJudge(play, self.visited, contract, episodes)
+        self._against_policy = self.judge and self.judge.against((policy, contract))
         row_size = sum(values[0].size for values in self.visited.values())
         self._rows = max(_FEWEST_REAL_ROWS, min(_REAL_ROWS, _REAL_VALUES // row_size))
         self.real = joined([probes.sample(self.visited, self._rows, rng), self.rare])
         self._extreme = probes.extreme(contract, self.visited, rng)
+        if promised.check_bounds:
+            warn_of_readings_outside(contract.spec, self.visited)
+            self._extreme = joined([self._extreme, at_the_bounds(contract.spec, self.visited, rng)])
         self._slack = probes.rounding_slack(policy, contract, self._extreme, rng)
         # A batch as long as the observation exposes a graph that mixes up the two axes.
         width = min(next(iter(self.real.values()))[0].size, self._rows)
@@ -80,6 +89,7 @@ class Verifier:
         expected = self.policy(inputs)
         alone = in_batches_of(self._sizes[0], file)(inputs)
         check_contract(self._contract, inputs, alone)
+        check_promises(self._contract, self._promised, inputs, alone)
         if not np.array_equal(alone[VALID], expected[VALID]):
             raise VerificationError("valid differs")
         order = np.random.default_rng(0).permutation(row_count(inputs))
@@ -92,18 +102,30 @@ class Verifier:
         if agreeing < 0.99 * len(order) - 3:  # a last-bit difference can tip a rare value into the next int8 step
             raise VerificationError(f"{len(order) - agreeing} of {len(order)} rows depend on the rest of their batch")
         batched = in_batches_of(self._batch_size, file)
-        before, after, exceeds_tolerance, is_certain = self._against_policy((batched, self._contract), tolerance)
-        loss = f"its return falls from {before.mean():.6g} to {after.mean():.6g} over {len(after)} episodes"
-        if is_certain and not self._only_breaks_ties(batched):
-            raise VerificationError(
-                f"{loss}, by more than the tolerance of {tolerance:g} of the return; quantise less, or raise "
-                "--tolerance"
-            )
-        doubts = [f"{loss}, which may be chance"] if exceeds_tolerance else []
+        before, after, doubts = self._loss_of_return(batched, tolerance)
         doubts += self._rare_differences(batched)
         for doubt in doubts:
             say(f"warning: with the {subject} file, {doubt}.")
         return self._report(file, after, before) | ({"warnings": doubts} if doubts else {})
+
+    def _loss_of_return(self, file: PolicyFunction, tolerance: float) -> tuple[np.ndarray, np.ndarray, list[str]]:
+        """The policy's returns, the file's, and any doubt. With no episodes, the stored inputs' actions must do."""
+        if not self._against_policy:
+            stray = stray_of_actions(self._contract.spec, self.policy(self.visited), file(self.visited))
+            if stray > tolerance:
+                raise VerificationError(
+                    f"its actions stray by {stray:.3g} of their range, which is more than the tolerance of "
+                    f"{tolerance:g}; quantise less, or raise --tolerance"
+                )
+            return self.returns, self.returns, [f"actions stray by {stray:.2%} of their range, at an unknown cost"]
+        before, after, exceeds_tolerance, is_certain = self._against_policy((file, self._contract), tolerance)
+        loss = f"its return falls from {before.mean():.6g} to {after.mean():.6g} over {len(after)} episodes"
+        if is_certain and not self._only_breaks_ties(file):
+            raise VerificationError(
+                f"{loss}, by more than the tolerance of {tolerance:g} of the return; quantise less, or raise "
+                "--tolerance"
+            )
+        return before, after, [f"{loss}, which may be chance"] if exceeds_tolerance else []
 
     def _only_breaks_ties(self, file: PolicyFunction) -> bool:
         """Whether, in its own episodes, the file takes only actions that an exact file might take too."""
@@ -121,6 +143,9 @@ class Verifier:
 
     def _play_watched(self, file: PolicyFunction, check: Callable[[Arrays, Arrays], None]) -> tuple[np.ndarray, int]:
         """The file's returns, and how many rows `check` was given."""
+        if not self._play:
+            check(self.visited, file(self.visited))
+            return self.returns, row_count(self.visited)
         watched = _Watched(file, check, self._rows)
         returns = self._play(watched, self._contract, self._episodes).returns
         watched.flush()
@@ -143,6 +168,7 @@ class Verifier:
     ) -> Agreement:
         try:
             check_contract(self._contract, inputs, outputs)
+            check_promises(self._contract, self._promised, inputs, outputs)
             # So that one row on a knife's edge counts once.
             rows, tipped = probes.distinct_rows(inputs, outputs), 0
             inputs, expected, outputs = (rows_of(arrays, rows) for arrays in (inputs, expected, outputs))
@@ -158,8 +184,8 @@ class Verifier:
         one_call = probes.sample(self.real, self._batch_size or 1, np.random.default_rng(0))
         return {
             "episodes": len(returns),
-            "mean_return": float(returns.mean()),
-            "policy_mean_return": float(reference.mean()),
+            "mean_return": float(returns.mean()) if len(returns) else None,
+            "policy_mean_return": float(reference.mean()) if len(returns) else None,
             "median_microseconds": latency(file, one_call, 200)[0],
         }
 
@@ -175,7 +201,7 @@ class _Watched:
     def __call__(self, inputs: Arrays) -> Arrays:
         if len(self._calls) * row_count(inputs) >= self._rows_at_once:
             self.flush()
-        self._calls.append((probes.copied(inputs), outputs := self._function(inputs)))
+        self._calls.append((copied(inputs), outputs := self._function(inputs)))
         self.rows += row_count(inputs)
         return outputs
 

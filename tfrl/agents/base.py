@@ -10,8 +10,10 @@ import tensorflow as tf
 from tfrl.config.settings import Settings
 from tfrl.networks.builder import NetworkBuilder
 from tfrl.policy.actions import UNBOUNDED
+from tfrl.policy.memory import join_state, split_state
 from tfrl.policy.model import Policy
-from tfrl.specs.env import ALIVE, EnvSpec
+from tfrl.specs.contract import STATE
+from tfrl.specs.env import EnvSpec
 from tfrl.support.errors import InputError
 from tfrl.tensors.calls import compiled
 from tfrl.tensors.loops import scan, take_rows
@@ -31,7 +33,7 @@ class Agent(keras.Model, ABC):
     episodic: tuple[str, ...] = ()  # the groups of `training_state` that belong to the episodes in progress
 
     def __init__(self, spec: EnvSpec, settings: Settings, builder: NetworkBuilder) -> None:
-        """With `frame_stack`, `spec` and the observations that the agent is given already hold the frames."""
+        """`spec` and the observations that the agent is given already hold stacked frames and `track`'s features."""
         super().__init__(dtype="float32", autocast=False)
         self.spec, self.settings, self.builder = spec, settings, builder
         self.built = True
@@ -59,28 +61,32 @@ class Agent(keras.Model, ABC):
     def training_state(self) -> State:
         """What `start_training` allocated: everything else that an exact resume needs."""
 
+    def policy_state(self) -> State:
+        """`model_state`, and what the policy's controls hold, which training never changes."""
+        return self.model_state() | {"controls": self.policy.controls}
+
     @property
     def carried_size(self) -> int:
-        """The width of the state that `step` carries: `act`'s own, then any earlier frames."""
-        return self.state_size + (self.policy.frames.size if self.policy.frames else 0)
+        """The width of the state that `step` carries: `act`'s own, then the policy's memory."""
+        return self.state_size + sum(self.policy.memory_layout.values())
 
     def step(self, timestep: TimeStep, state: tf.Tensor, seed: tf.Tensor) -> tuple[Tensors, tf.Tensor, Tensors]:
-        """What drivers call: `act`, on the frames that the policy stacks."""
-        if not (frames := self.policy.frames):
+        """What drivers call: `act`, behind the policy's controls and stacked frames."""
+        if not (self.policy.controls or self.policy.frames):
             return self.act(timestep, state, seed)
-        state, history = tf.split(state, [self.state_size, frames.size], -1)
-        stacked, following = frames(timestep.inputs, history)
-        if ALIVE in timestep.inputs:
-            following = tf.where(timestep.inputs[ALIVE][..., None] > 0, following, history)
-        action, state, extras = self.act(timestep._replace(inputs=timestep.inputs | stacked), state, seed)
-        return action, tf.concat([state, following], -1), extras | stacked
-
-    def as_seen(self, rollout: Rollout) -> Rollout:
-        """A rollout of `step`s with the observations that `act` saw, for `learn`."""
-        return self.policy.frames.stacked(rollout) if self.policy.frames else rollout
+        layout = {STATE: self.state_size} | self.policy.memory_layout
+        seen, memory, observed = self.policy.observe(timestep.inputs, split_state(state, layout))
+        action, state, extras = self.act(timestep._replace(inputs=seen), memory[STATE], seed)
+        action, memory, applied = self.policy.applied(action, memory | {STATE: state})
+        return action, join_state(memory, layout), extras | observed | applied
 
     def prepare(self) -> None:
         """Called once for a new run, after `--init`. It may read files, which a checkpoint must then not need."""
+
+    def keep_imitated(self) -> None:
+        """Called once `imitate` has fitted the policy, so that learning starts from it and does not first undo it."""
+        if self.policy.encoder.moments:
+            self.policy.encoder.moments.settle()
 
     def next_pause(self, done: int) -> int | None:
         """For an agent with a slower clock: the iteration, later than `done`, after which `pause` is due."""

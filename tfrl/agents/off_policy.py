@@ -46,6 +46,11 @@ class OffPolicyAgent(Agent):
     def warming_up(self) -> tf.Tensor:
         return self.replay.steps_added < self.settings.warmup_steps
 
+    @property
+    def acts_at_random(self) -> tf.Tensor:
+        """A policy that has imitated gathers its first steps itself."""
+        return self.warming_up & (not self.settings.imitate)
+
     def model_state(self) -> State:
         return {
             "normalizer": self.encoder.moments,

@@ -33,6 +33,9 @@ def add_arguments(parser: Parser) -> None:
         metavar="N",
         help="how many each check plays (default: 16, and 100 or more for --quantize and --against)",
     )
+    parser.add_argument("--fallback", metavar="hold|VALUE", help="the action for unusable input: 0, [0,5], or the last")
+    parser.add_argument("--check-bounds", action="store_true", help="a reading outside its Box is unusable too")
+    parser.add_argument("--offline", action="store_true", help="verify on the run's stored inputs, and play nothing")
     parser.add_argument(
         "--force", action="store_true", help="allow a changed signature, a dropped SavedModel or other wrappers"
     )
@@ -40,12 +43,16 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(options: Namespace) -> Report:
+    from tfrl.config import yamlfile
     from tfrl.experiments.conversion import convert, is_foreign_saved_model
     from tfrl.experiments.run import load_run
     from tfrl.export.options import ExportOptions
 
-    names = "quantize", "agent", "batch_size", "against", "tolerance", "force", "episodes"
+    names = "quantize", "agent", "batch_size", "against", "tolerance", "force", "episodes", "check_bounds", "offline"
     chosen = {name: getattr(options, name) for name in names}
+    chosen["fallback"] = options.fallback
+    if options.fallback is not None and options.fallback.strip().startswith("["):
+        chosen["fallback"] = yamlfile.parse(options.fallback, f"--fallback {options.fallback}")
     given = {name: value for name, value in (chosen | {"formats": options.format}).items() if value is not None}
     source, env_args = Path(options.run), assignments(options.env_arg, "--env-arg")
     if not is_foreign_saved_model(source):

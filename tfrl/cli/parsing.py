@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from tfrl.config.resolution import Request
 
 Report: TypeAlias = tuple[dict[str, Any], str]  # a command's result, for --json and for people
-CONFIG_FLAGS = ("algo", "env_arg", "seed", "preset", "config", "set", "backend")
+CONFIG_FLAGS = ("algo", "env_arg", "seed", "preset", "config", "set", "backend", "imitate")
 _MOST_SEEDS = 1000
 ENV_HELP = "a Gymnasium id, module:factory or file.py:factory"
 
@@ -74,10 +74,17 @@ def add_config_arguments(parser: Parser) -> None:
 
     parser.add_argument("--algo", metavar="NAME", help=f"{', '.join(registry.names())} (default: ppo)")
     add_env_arguments(parser, "the algorithm's own")
-    parser.add_argument("--steps", type=whole_number(1), metavar="N", help="a run's environment steps in all")
-    parser.add_argument("--preset", metavar="NAME", help="'original', 'default', or an environment's id")
+    parser.add_argument("--steps", type=whole_number(0), metavar="N", help="a run's environment steps in all")
+    parser.add_argument("--preset", metavar="NAME", help="'original', 'default', 'control', or an environment's id")
     parser.add_argument("--config", metavar="FILE.yaml", help="a file like RUN/config.yaml; flags override it")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting, as YAML")
+    parser.add_argument(
+        "--imitate",
+        nargs="+",
+        action="extend",
+        metavar="SOURCE",
+        help="first copy file.py:Controller, a baseline, CSV logs or a Minari dataset",
+    )
     parser.add_argument("--backend", choices=["auto", "compiled", "host"], help="(default: auto)")
 
 
@@ -87,6 +94,7 @@ def asked_for(options: argparse.Namespace) -> tuple["Request", str | None, str |
 
     flags = {name: getattr(options, name) for name in ("algo", "steps", "seed", "backend")}
     flags |= {"env_args": assignments(options.env_arg, "--env-arg"), "settings": assignments(options.set, "--set")}
+    flags["settings"] |= {"imitate": options.imitate} if options.imitate else {}
     return request(flags), options.env, options.preset, options.config
 
 

@@ -58,10 +58,12 @@ def run(options: Namespace) -> Report:
         trained = load_run(start(*asked, options.out, options.device, options.owns_process), options.env)
 
     result = {"run": str(trained.path), **trained.result}
-    text = f"{trained.path}: {result['env_steps']:,} steps, {describe_evaluation(result)}"
+    has_played = "mean_return" in result
+    outcome = describe_evaluation(result) if has_played else "cloned from the logs. No episode has been played."
+    text = f"{trained.path}: {result['env_steps']:,} steps, {outcome}"
     if options.export is not None and cluster.is_chief:
         try:
-            result["version"] = str(trained.export(options.export))
+            result["version"] = str(trained.export(options.export, offline=not has_played))
         except TfrlError as error:
             raise type(error)(f"{error} The run is safe in {trained.path}; export it with tfrl export.") from error
         text += f"\nExported to {result['version']}"

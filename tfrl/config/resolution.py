@@ -25,7 +25,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
     algo: str | None = None
     env: str | None = None
     env_args: dict[str, Any] = {}
-    steps: Annotated[int, msgspec.Meta(ge=1, le=10**15)] | None = None
+    steps: Annotated[int, msgspec.Meta(ge=0, le=10**15)] | None = None
     seed: Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)] | None = None
     backend: Literal["auto", "compiled", "host"] | None = None
     settings: dict[str, Any] = {}
@@ -57,7 +57,7 @@ class Config(NamedTuple):
     def load(path: Path) -> "Config":
         """A run's own config. No preset takes part, since presets may have changed since it was saved."""
         stored = read_request(path)
-        if not (stored.algo and stored.env and stored.steps and stored.backend):
+        if not (stored.algo and stored.env and stored.steps is not None and stored.backend):
             raise InputError(f"{path} lacks algo, env, steps or backend. Restore it from a good copy.")
         settings = convert(stored.settings, registry.find(stored.algo).settings, "setting", f"{path}: ")
         return Config(
@@ -129,5 +129,9 @@ def resolve(
         given = {name: getattr(settings, name) for name in wanted}
         preset = algorithm.defaults_for(task, asked.steps, given)
         settings = convert({**preset.settings, **wanted}, algorithm.settings, f"{algo} setting")
-    steps = asked.steps or preset.steps
+    steps = preset.steps if asked.steps is None else asked.steps
+    if not (steps or getattr(settings, "imitate", ())):
+        raise InputError(
+            "steps is 0, which trains nothing. Raise it, or name what the policy should copy with --imitate."
+        )
     return Config(algo, env, env_args, steps, asked.seed or 0, asked.backend or "auto", settings)

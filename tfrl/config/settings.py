@@ -28,7 +28,7 @@ Activation = Literal["tanh", "relu", "elu", "silu"]
 Schedule = Literal["constant", "linear", "cosine"]
 Convolutions = Annotated[tuple[Count, ...], msgspec.Meta(max_length=16)]  # each layer's channels
 CONVOLUTIONS = (16, 32, 32)
-NETWORK_SETTINGS = ("network", "critic_network")  # these name code
+NETWORK_SETTINGS = ("network", "critic_network", "preprocess")  # these name code
 GAMMAS = [0.9, 0.95, 0.98, 0.99, 0.995]  # for search spaces
 
 
@@ -136,10 +136,64 @@ class NetworkSettings(Settings, frozen=True, kw_only=True):
         return self.network_formats if self.network else ()
 
 
-class PerRowSettings(NetworkSettings, frozen=True, kw_only=True):
+class ControlSettings(NetworkSettings, frozen=True, kw_only=True):
+    """For agents that can replace a plant's controller, and start from it."""
+
+    ARCHITECTURE: ClassVar[tuple[str, ...]] = (
+        *NetworkSettings.ARCHITECTURE,
+        "track",
+        "preprocess",
+        "max_action_change",
+    )
+
+    # What `imitate` changes, unless the user has set it.
+    WHEN_IMITATING: ClassVar[Mapping[str, Any]] = {"keep_best": True}
+
+    track: tuple[Annotated[tuple[int | str, ...], msgspec.Meta(min_length=1, max_length=2)], ...] = ()
+    """Pairs of a reading and its set point, as indices of the observation or entries of a Dict: [[0, 1]]. The policy
+    also sees each pair's error, its integral and its slope, and its own recent actions. One index alone is an error."""
+    preprocess: str | None = None
+    """Your own Keras layer, as file.py:name, which turns the raw observation into what the network sees. It may keep a
+    state, as an RNN cell does."""
+    max_action_change: tuple[Positive, ...] = ()
+    """The most that the action may change in one step, in its own units: one number, or one for each element."""
+    imitate: tuple[str, ...] = ()
+    """What the policy copies before it learns: file.py:Controller, a baseline's name, CSV logs or a Minari dataset."""
+    imitation_steps: Count = 40_000
+    """Environment steps in which a controller or a baseline shows what it would do. They do not count as the run's."""
+    imitation_updates: Count = 12_000
+    """Gradient steps of copying."""
+    log_columns: dict[str, str] = {}
+    """The logs' own heading for each column that tfrl reads, as in {observation_0: TT101.PV, action_0: EY101.OUT}."""
+    log_gaps: Literal["refuse", "split"] = "refuse"
+    """A gap in the logs' time, or a cell without a usable number, is an error or ends an episode."""
+
+    @property
+    def has_controls(self) -> bool:
+        return bool(self.track or self.preprocess or self.max_action_change)
+
+    @property
+    def default_formats(self) -> tuple[str, ...]:
+        return self.network_formats if self.network or self.preprocess else ()
+
+    @classmethod
+    def completed(cls, asked: Mapping[str, Any]) -> dict[str, Any]:
+        """One value needs no list, nor does one pair."""
+        lone = {
+            name: [] if asked[name] is None else [asked[name]]
+            for name in ("track", "max_action_change", "imitate", "critic_only")
+            if name in asked and not isinstance(asked[name], list | tuple)
+        }
+        pair = asked.get("track")
+        if isinstance(pair, list | tuple) and pair and not any(isinstance(one, list | tuple) for one in pair):
+            lone["track"] = [pair]
+        return {**(cls.WHEN_IMITATING if asked.get("imitate") else {}), **asked, **lone}
+
+
+class PerRowSettings(ControlSettings, frozen=True, kw_only=True):
     """For agents whose networks can read a table row by row."""
 
-    ARCHITECTURE: ClassVar[tuple[str, ...]] = (*NetworkSettings.ARCHITECTURE, "per_row")
+    ARCHITECTURE: ClassVar[tuple[str, ...]] = (*ControlSettings.ARCHITECTURE, "per_row")
 
     per_row: bool = False
     """The observation is a table whose rows are alike, such as channels or machines, and each row has an equal share
@@ -148,6 +202,8 @@ class PerRowSettings(NetworkSettings, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if self.per_row and self.frame_stack > 1:
             raise ValueError("per_row reads one observation, so frame_stack must be 1")
+        if self.per_row and self.has_controls:
+            raise ValueError("per_row reads a table, so leave out track, preprocess and max_action_change")
 
 
 class OffPolicySettings(PerRowSettings, frozen=True, kw_only=True):
@@ -205,7 +261,7 @@ class OffPolicySettings(PerRowSettings, frozen=True, kw_only=True):
         return round(self.updates_per_step * self.iteration_steps)
 
     def warning_for(self, steps: int) -> str | None:
-        if steps > self.warmup_steps:
+        if not 0 < steps <= self.warmup_steps:
             return None
         return f"the run ends within its warmup_steps of {self.warmup_steps:,}, so it will learn next to nothing."
 

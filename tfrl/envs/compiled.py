@@ -71,6 +71,10 @@ class CompiledEnv(ABC):
         """`step` under a controller of the environment's own, which may read the state. Chance must fall alike."""
         raise NotImplementedError
 
+    def baseline_action(self, name: str, state: Any, seed: tf.Tensor) -> Tensors | None:
+        """The action that is nearest to what `baseline_step` does, for traces and for imitation."""
+        return None
+
     def write_comparison(  # noqa: B027 - optional
         self, run: Path, ours: Mapping[str, Any], baselines: Mapping[str, Mapping[str, Any]]
     ) -> None:
@@ -148,6 +152,7 @@ class CompiledHostEnv(HostEnv):
         self.step_limit = env.step_limit
         self._reset, self._step = env.single
         self._baseline_steps: dict[str, Callable[..., Any]] = {}
+        self._baseline_actions: dict[str, Callable[..., Any]] = {}
         self._rng = np.random.default_rng()
 
     def reset(self, seed: int | None) -> Arrays:
@@ -168,6 +173,15 @@ class CompiledHostEnv(HostEnv):
                 lambda state, _, seed: self.env.baseline_step(name, state, seed)
             )
         return self._advance(self._baseline_steps[name], {})
+
+    def baseline_action(self, name: str) -> Arrays | None:
+        def choose(state: Any, elapsed: tf.Tensor, seed: tf.Tensor) -> Tensors:
+            return _first(self.env.baseline_action(name, state, seeds.fold(seed, elapsed + 1)) or {})
+
+        if name not in self._baseline_actions:
+            self._baseline_actions[name] = compiled(choose)
+        action = self._baseline_actions[name](self.state, tf.constant(self._elapsed, tf.int64), self._seed)
+        return {key: value.numpy() for key, value in action.items()} or None
 
     def _advance(self, step: Callable[..., Any], actions: Arrays) -> Outcome:
         self.state, outcome = step(self.state, np.int64(self._elapsed), actions, self._seed)

@@ -30,6 +30,7 @@ class HostEnv(ABC):
     spec: EnvSpec
     step_limit: int | None = None  # the time limit, where one is declared
     wrappers: tuple[str, ...] = ()  # the user's, where they may change observations or actions
+    stacked_frames: int | None = None  # by one of those
     frames_per_second: float = 10  # of a video
     baselines: tuple[str, ...] = ()  # the controllers that `baseline_step` knows
 
@@ -44,11 +45,28 @@ class HostEnv(ABC):
         """`step` under a controller of the environment's own."""
         raise NotImplementedError
 
+    def baseline_action(self, name: str) -> Arrays | None:
+        """The action that is nearest to what `baseline_step` is about to do, if the controller has one."""
+        return None
+
     def render(self) -> np.ndarray:
         raise InputError(NO_PICTURE)
 
     def close(self) -> None:  # noqa: B027 - most environments hold nothing to release
         """Releases what the environment holds."""
+
+
+class SpacesOnly(HostEnv):
+    """Stands for a plant that is only copied from logs."""
+
+    def __init__(self, spec: EnvSpec) -> None:
+        self.spec = spec
+
+    def reset(self, seed: int | None) -> Arrays:
+        raise NotImplementedError
+
+    def step(self, action: Arrays) -> Outcome:
+        raise NotImplementedError
 
 
 class InFolder(HostEnv):
@@ -57,7 +75,7 @@ class InFolder(HostEnv):
     def __init__(self, env: HostEnv, folder: Path) -> None:
         self._env, self._folder = env, folder
         self.spec, self.step_limit, self.wrappers = env.spec, env.step_limit, env.wrappers
-        self.frames_per_second = env.frames_per_second
+        self.frames_per_second, self.stacked_frames = env.frames_per_second, env.stacked_frames
 
     def reset(self, seed: int | None) -> Arrays:
         with chdir(self._folder):

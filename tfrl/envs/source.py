@@ -15,7 +15,9 @@ from tfrl.envs import catalog
 from tfrl.envs.adapters import native_vectors, vector
 from tfrl.envs.adapters.from_gymnasium import GymnasiumEnv
 from tfrl.envs.adapters.from_pettingzoo import PettingZooEnv
-from tfrl.envs.host import MOST_COPIES, HostEnv, InFolder
+from tfrl.envs.adapters.wrappers import changing_wrappers
+from tfrl.envs.gymnasium_spaces import agent_spec
+from tfrl.envs.host import MOST_COPIES, HostEnv, InFolder, SpacesOnly
 from tfrl.specs.env import EnvSpec
 from tfrl.support.errors import InputError, import_extra, unknown
 from tfrl.support.importing import EXTRA_OF_PACKAGE, absolute_name, import_location, importable_name, not_installed
@@ -29,6 +31,7 @@ Factory: TypeAlias = Callable[..., Any]
 
 # What a run records for a factory that a later process could not import, such as a lambda.
 UNNAMED_FACTORY = "<python factory>"
+NO_ENV = "<logs>"  # and for a dataset's spaces
 
 _MISSING = (gym.error.DependencyNotInstalled, ModuleNotFoundError)
 # Ids that exist only once a package is imported.
@@ -63,9 +66,11 @@ def public_name(name: str) -> str:
 class EnvSource:
     """Makes copies of one environment. Building it makes a first copy, so that mistakes show at once."""
 
-    def __init__(self, env: str | Factory, args: Mapping[str, Any], with_global_state: bool = True) -> None:
-        """Without `with_global_state`, a PettingZoo team's `state()` is never called."""
-        self.with_global_state = with_global_state
+    def __init__(
+        self, env: str | Factory, args: Mapping[str, Any], with_global_state: bool = True, spaces_only: bool = False
+    ) -> None:
+        """Without `with_global_state`, a team's `state()` is never called. With `spaces_only`, no method is."""
+        self.with_global_state, self.spaces_only = with_global_state, spaces_only
         self.name = name_of(env)
         self.is_named = isinstance(env, str)  # a function may lean on state that only this process has
         self.args = catalog.with_absolute_paths(self.name, as_given(args))
@@ -88,7 +93,7 @@ class EnvSource:
         self._latest: object = None
         trial = self.make()
         self.spec: EnvSpec = trial.spec
-        self.step_limit, self.wrappers = trial.step_limit, trial.wrappers
+        self.step_limit, self.wrappers, self.stacked_frames = trial.step_limit, trial.wrappers, trial.stacked_frames
         self.baselines = self._compiled.baselines if self._compiled else trial.baselines
         trial.close()
 
@@ -117,6 +122,10 @@ class EnvSource:
             return made
         if isinstance(made, type):
             raise InputError(f"{self.name} returned the class {made.__name__}. Return an instance: {made.__name__}().")
+        if self.spaces_only and isinstance(getattr(made, "observation_space", None), gym.Space):
+            bare = SpacesOnly(agent_spec(made.observation_space, getattr(made, "action_space", None), False))
+            bare.wrappers = changing_wrappers(made) if isinstance(made, gym.Wrapper) else ()
+            return bare
         if hasattr(made, "time_step_spec"):
             from tfrl.envs.adapters.from_tf_agents import TFAgentsEnv
 
@@ -160,7 +169,7 @@ class EnvSource:
     @cached_property
     def compiled(self) -> "CompiledEnv | None":
         """The environment itself if it is compiled, or its twin if it is exactly a classic-control task."""
-        if self.name in catalog.TWINS and not self.args:
+        if self.name in catalog.TWINS and not (self.args or self.spaces_only):
             return pkgutil.resolve_name(catalog.TWINS[self.name])(self.spec, self.step_limit)
         return self._compiled
 
@@ -170,6 +179,10 @@ def _find_factory(name: str, args: Mapping[str, Any]) -> Factory:
         raise InputError(
             "This run was trained on a Python factory that cannot be imported by name. Name it again, with "
             "--env file.py:factory or tfrl.load_run(path, env=factory)."
+        )
+    if name == NO_ENV:
+        raise InputError(
+            "This policy was cloned from logs, and has no environment. Name one with --env, or export it --offline."
         )
     if name in catalog.OWN:
         return partial(catalog.make_simulator, name)

@@ -46,7 +46,11 @@ def check(env: str, env_args: dict[str, Any], steps: int) -> dict[str, Any]:
         },
         "deterministic": trial.deterministic,
         "compiled": not trial.errors and source.compiled is not None,
-        "problems": [*trial.errors, *trial.warnings, *([wrapper_notice(source.wrappers)] if source.wrappers else [])],
+        "problems": [
+            *trial.errors,
+            *trial.warnings,
+            *([wrapper_notice(source.wrappers, source.stacked_frames)] if source.wrappers else []),
+        ],
         "algorithms": fitting,
         "recommended": recommended,
         "refusals": {algo: refusal for algo, refusal in refusals.items() if refusal},

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tfrl.config.resolution import Config
-from tfrl.experiments import user_networks
+from tfrl.experiments import teachers, user_networks
 from tfrl.support.errors import InputError, TfrlError, TrainingError
 from tfrl.support.text import say_once
 from tfrl.training.signals import PARENT_VARIABLE
@@ -18,8 +18,9 @@ _MOST_SHOWN = 3000  # characters of a failure's output
 
 
 def config_flags(path: Path, config: Config) -> list[object]:
-    """For a new run of the config saved at `path`, whose networks the user has named already."""
-    names = user_networks.names_in(config.settings).items()
+    """For a new run of the config saved at `path`, whose code the user has named already."""
+    imitated = teachers.names_in(config.settings)
+    names = (user_networks.names_in(config.settings) | ({teachers.SETTING: imitated} if imitated else {})).items()
     return ["--config", path, *(f"--set={setting}={json.dumps(name, ensure_ascii=False)}" for setting, name in names)]
 
 

@@ -20,6 +20,8 @@ def is_foreign_saved_model(path: Path) -> bool:
 
 def convert(path: Path, env: str | None, env_args: Mapping[str, Any], out: Path | None, options: ExportOptions) -> Path:
     """Returns the new version of the `PolicySaver` folder `path`."""
+    if options.offline:
+        raise InputError(f"{path} is a SavedModel, which stores no inputs. Drop --offline, and give --env.")
     if env is None:
         raise InputError(f"{path} is a SavedModel, which names no environment. Give the one to verify on, with --env.")
     source = EnvSource(env, env_args, with_global_state=False)

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 from tfrl.config import registry
 from tfrl.config.resolution import Config
 from tfrl.envs.source import EnvSource
-from tfrl.experiments import folder
+from tfrl.experiments import folder, stored_inputs
+from tfrl.specs.recording import Recorder
 from tfrl.support.scores import Score
 from tfrl.support.text import say, shell_line
 from tfrl.training.evaluation import FINAL_SEED, evaluate
@@ -23,7 +24,9 @@ def report(path: Path, config: Config, loop: "RunLoop", agent: "Agent", source: 
     loop.use_best_model()
     policy, settings = TracedPolicy(agent.policy), config.settings
     copies = source.copies_for_evaluation(settings.num_envs)
-    evaluation = evaluate(policy, policy.contract, source.make, settings.eval_episodes, FINAL_SEED, copies)
+    recorder = Recorder(policy, stored_inputs.room_for(policy.contract))
+    evaluation = evaluate(recorder, policy.contract, source.make, settings.eval_episodes, FINAL_SEED, copies)
+    stored_inputs.write(path, policy.contract, recorder.recording())
     result = {"env_steps": loop.env_steps, "steps_per_second": loop.steps_per_second, **evaluation.summary()}
     if loop.best:
         result["best_step"] = loop.best.step

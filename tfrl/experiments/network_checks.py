@@ -1,5 +1,6 @@
 """Tries a user's network in XLA and in each export format before training, and names the layer that fails."""
 
+import itertools
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -56,11 +57,10 @@ def check_networks(models: Mapping[str, keras.Model], formats: Sequence[str]) ->
     for setting, model in models.items():
         if failure := _first_failure(model, _compile_gradients):
             raise InputError(f"In {setting}, {failure[0]} cannot be trained under XLA: {failure[1]}. Replace it.")
-    if "network" not in models:  # a critic is never exported
-        return
-    for name in (name for name in RUNTIMES if name in required or find_spec(RUNTIMES[name])):
-        if failure := _first_failure(models["network"], partial(_export, name)):
-            problem = f"In network, {failure[0]} cannot be exported to {name}: {failure[1]}."
+    installed = [name for name in RUNTIMES if name in required or find_spec(RUNTIMES[name])]
+    for setting, name in itertools.product(sorted(models.keys() - {"critic_network"}), installed):
+        if failure := _first_failure(models[setting], partial(_export, name)):
+            problem = f"In {setting}, {failure[0]} cannot be exported to {name}: {failure[1]}."
             if name in required:
                 others = ",".join(other for other in required if other != name)
                 raise InputError(f"{problem} Replace it, or do without that format: set network_formats=[{others}].")

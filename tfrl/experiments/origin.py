@@ -36,9 +36,9 @@ def wrapper_mismatch(trained: Sequence[str] | None, present: Sequence[str]) -> s
     )
 
 
-def note_wrappers(wrappers: Sequence[str]) -> dict[str, Any]:
+def note_wrappers(wrappers: Sequence[str], frames: int | None = None) -> dict[str, Any]:
     """Says that an export leaves out the environment's wrappers, and returns the manifest's entry for them."""
     if not wrappers:
         return {}
-    say(f"note: {wrapper_notice(tuple(wrappers))}")
+    say(f"note: {wrapper_notice(tuple(wrappers), frames)}")
     return {"wrappers": list(wrappers)}

@@ -20,7 +20,6 @@ from tfrl.support.errors import InputError, unknown
 from tfrl.training.logs import metric_names, read_metric
 
 _RETURNS = {"rew": "return", "100rew": "return, over 100 episodes", "eval_return": "return in evaluation"}
-_FORMATS = (".png", ".svg", ".pdf")
 _POINTS = 200
 
 
@@ -32,8 +31,7 @@ class Curve(NamedTuple):
 
 
 def plot(paths: Sequence[Path], metric: str, out: Path) -> dict[str, Any]:
-    if out.suffix.lower() not in _FORMATS or out.is_dir():
-        raise InputError(f"Cannot draw into {out}. Name a file that ends in {', '.join(_FORMATS)}.")
+    pictures.check_picture_path(out)
     tasks: dict[tuple[str, str], list[Curve]] = {}
     for runs in _alike(paths):
         config = runs[0].config

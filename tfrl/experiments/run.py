@@ -1,14 +1,16 @@
 """`fit`, `load_run` and `Run`: the Python interface."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tfrl.config.resolution import request
+from tfrl.envs.host import HostEnv
 from tfrl.envs.source import Factory
-from tfrl.experiments import adaptation, folder, training, user_networks
+from tfrl.experiments import adaptation, folder, stored_inputs, teachers, training, user_networks
+from tfrl.experiments.comparing import POLICY, Outputs, Player, compare, rival
 from tfrl.experiments.origin import describe_env, note_wrappers, wrapper_mismatch
 from tfrl.experiments.stored import StoredRun
 from tfrl.export.options import DEFAULT_FORMATS, DEFAULT_TOLERANCE, ExportOptions
@@ -46,9 +48,19 @@ def fit(
 ) -> "Run":
     """Trains an agent, as `python -m tfrl.train` does. Further keywords are the algorithm's settings."""
     settings, networks = user_networks.split_off(settings)
+    settings, controller = teachers.split_off(settings)
     flags = {"algo": algo, "env_args": env_args, "steps": steps, "seed": seed, "backend": backend, "settings": settings}
     path = training.start(
-        request(flags), env, preset, config, init, out, device, networks=networks, callbacks=checked(callbacks)
+        request(flags),
+        env,
+        preset,
+        config,
+        init,
+        out,
+        device,
+        networks=networks,
+        callbacks=checked(callbacks),
+        controller=controller,
     )
     return Run(path, env)
 
@@ -69,15 +81,34 @@ class _Trained(NamedTuple):
 class Run(StoredRun):
     """A run's folder, with the policy of its newest checkpoint, or with `keep_best` the best one so far."""
 
-    def evaluate(self, episodes: int = 100, seed: int = 0, *, sampled: bool = False) -> dict[str, Any]:
-        """Returns `mean_return`, `std_return`, `episodes` and `metrics`. With `sampled`, it explores as in training."""
+    def evaluate(
+        self,
+        episodes: int = 100,
+        seed: int = 0,
+        *,
+        sampled: bool = False,
+        baselines: Sequence[Any] = (),
+        trace: str | os.PathLike[str] | None = None,
+        plot: str | os.PathLike[str] | None = None,
+        video: str | os.PathLike[str] | None = None,
+    ) -> dict[str, Any]:
+        """Returns what `tfrl evaluate --json` prints. `baselines` are names, or controllers of your own."""
         if episodes < 1 or seed < 0:
             raise InputError(f"episodes must be at least 1 and seed at least 0, not {episodes} and {seed}.")
-        self.warn_of_other_wrappers(self.env_source)
-        policy = self.sampled_policy(seed) if sampled else self.policy
-        evaluation = self._play(policy, policy.contract, episodes, seed)
+        source = self.env_source
+        self.warn_of_other_wrappers(source)
+
+        def play(make_env: Callable[[], HostEnv], count: int) -> Evaluation:
+            policy = self.sampled_policy(seed) if sampled else self.policy
+            return self._play(policy, policy.contract, count, seed, make_env)
+
+        rivals = [
+            rival(one, source, seed) for one in (baselines if isinstance(baselines, list | tuple) else [baselines])
+        ]
+        outputs = Outputs(*(None if path is None else Path(path) for path in (trace, plot, video)))
+        evaluation, summary = compare([Player(POLICY, play), *rivals], source, episodes, outputs, self.loops)
         warn_if_far(None if sampled else Score.stored_in(self.result), evaluation.returns)
-        return evaluation.summary()
+        return summary
 
     def resume(
         self, steps: int | None = None, *, device: str | None = None, callbacks: Sequence[Callback] | None = None
@@ -110,6 +141,9 @@ class Run(StoredRun):
         tolerance: float = DEFAULT_TOLERANCE,
         force: bool = False,
         episodes: int | None = None,
+        fallback: str | float | Sequence[float] | None = None,
+        check_bounds: bool = False,
+        offline: bool = False,
     ) -> Path:
         """Writes, verifies and publishes the next version in the model folder `out`, and returns its path."""
         formats = (self.config.settings.default_formats or DEFAULT_FORMATS) if formats is None else formats
@@ -121,10 +155,18 @@ class Run(StoredRun):
             tolerance=tolerance,
             force=force,
             episodes=episodes,
+            fallback=fallback,
+            check_bounds=check_bounds,
+            offline=offline,
         )
         if agent is not None:
             teams.member_index(self.spec, agent)
-        origin = {"algo": self.config.algo, **self._environment_facts(force), "agent": agent, "seed": self.config.seed}
+        origin = {
+            "algo": self.config.algo,
+            **self._environment_facts(options),
+            "agent": agent,
+            "seed": self.config.seed,
+        }
         if self.model.head.unexportable:
             raise InputError(self.model.head.unexportable)
         from tfrl.export.pipeline import export_policy
@@ -132,20 +174,22 @@ class Run(StoredRun):
         def play(function: PolicyFunction, contract: Contract, episodes: int) -> Evaluation:
             if agent is not None:
                 function, contract = teams.substitute(self.policy, self.policy.contract, agent, function, contract)
-            return self._play(function, contract, episodes, seed=0)
+            return self._play(function, contract, episodes, 0, self.env_source.make)
 
         policy, extremes, final = self.model, self._trained.extremes, Score.stored_in(self.result)
+        stored = stored_inputs.read(self.path, policy.contract) if offline else None
         if agent is not None:
-            policy, extremes = (
-                policy.for_agent(agent),
-                extremes and teams.member_inputs(policy.contract.spec, extremes, agent),
+            extremes, stored = (
+                rows and teams.member_inputs(policy.contract.spec, rows, agent) for rows in (extremes, stored)
             )
+            policy = policy.for_agent(agent)
         origin |= {"env_steps": self._trained.step, "final_evaluation": final and final._asdict()}
         origin |= {"critic_only": list(self.critic_only)} if self.critic_only else {}
+        origin |= {"track": self.loops} if self.loops else {}
         origin |= {"for_any_agent": True} if agent and self.config.settings.has_one_policy_for_all else {}
         name = "-".join(filter(None, [self.path.resolve().name, agent]))
         model_folder = Path("saved_models", name) if out is None else Path(out)
-        return export_policy(policy, play, model_folder, origin, options, extremes)
+        return export_policy(policy, None if offline else play, model_folder, origin, options, extremes, stored)
 
     @property
     def agent(self) -> "Agent":
@@ -191,21 +235,25 @@ class Run(StoredRun):
         builder = NetworkBuilder(self.config.seed, self.networks())
         return build_agent(self.config.algo, self.spec, self.config.settings, builder)
 
-    def _play(self, function: PolicyFunction, contract: Contract, episodes: int, seed: int) -> Evaluation:
+    def _play(
+        self, function: PolicyFunction, contract: Contract, episodes: int, seed: int, make_env: Callable[[], HostEnv]
+    ) -> Evaluation:
         copies = self.env_source.copies_for_evaluation(self.config.settings.num_envs)
-        return evaluate(function, contract, self.env_source.make, episodes, seed, copies)
+        return evaluate(function, contract, make_env, episodes, seed, copies)
 
-    def _environment_facts(self, force: bool) -> dict[str, Any]:
+    def _environment_facts(self, options: ExportOptions) -> dict[str, Any]:
         """For the manifest: what the run was trained on, and what its files are verified on if that differs."""
-        source, recorded = self.env_source, folder.read_wrappers(self.path)
+        recorded, trained_on = folder.read_wrappers(self.path), describe_env(self.config.env, self.config.env_args)
+        if options.offline:
+            return trained_on | note_wrappers(recorded or ()) | {"num_envs": self.config.settings.num_envs}
+        source = self.env_source
         if mismatch := wrapper_mismatch(recorded, source.wrappers):
-            if not force:
+            if not options.force:
                 raise VerificationError(
                     f"{mismatch} Verify on the environment of training, or pass --force if the change does no harm."
                 )
             say(f"warning: {mismatch}")
-        trained_on = describe_env(self.config.env, self.config.env_args)
-        trained_on |= note_wrappers(source.wrappers if recorded is None else recorded)
+        trained_on |= note_wrappers(source.wrappers if recorded is None else recorded, source.stacked_frames)
         played_on = describe_env(source.name, source.args) | (
             {"wrappers": [*source.wrappers]} if source.wrappers else {}
         )

@@ -1,9 +1,12 @@
 """Evaluates whatever a user names: a run, an exported policy, a served one, or a baseline."""
 
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tfrl.envs.source import EnvSource, env_flag, public_name, runs_code
+from tfrl.experiments.comparing import NO_OUTPUTS, POLICY, Outputs, Player, compare, rival
 from tfrl.experiments.folder import is_run
 from tfrl.experiments.origin import env_args_of, wrapper_mismatch
 from tfrl.experiments.run import load_run
@@ -13,14 +16,12 @@ from tfrl.runtime.loading import is_address, load_policy
 from tfrl.runtime.manifest import Manifest, find_version
 from tfrl.runtime.policy import DeployedPolicy
 from tfrl.specs import teams
-from tfrl.specs.contract import Contract, PolicyFunction
 from tfrl.specs.entries import without_entries
 from tfrl.specs.env import EnvSpec, check_same_interface
-from tfrl.support.errors import InputError, unknown
+from tfrl.support.errors import InputError
 from tfrl.support.scores import Score, warn_if_far
 from tfrl.support.text import say
-from tfrl.training.evaluation import episode_seeds, evaluate
-from tfrl.training.video import record
+from tfrl.training.evaluation import evaluate
 
 
 def score(
@@ -29,18 +30,13 @@ def score(
     env_args: dict[str, Any],
     episodes: int,
     seed: int,
-    video: Path | None = None,
+    outputs: Outputs = NO_OUTPUTS,
     sampled: bool = False,
+    baselines: Sequence[str] = (),
 ) -> dict[str, Any]:
-    def film(policy: PolicyFunction, contract: Contract, env_source: EnvSource, path: Path) -> None:
-        record(path, env_source.make, lambda make_env: evaluate(policy, contract, make_env, 1, seed))
-
     if not is_address(source) and is_run(Path(source)):
         run = load_run(source, env, env_args)
-        if video:
-            played = run.sampled_policy(seed) if sampled else run.policy
-            film(played, played.contract, run.env_source, video)
-        return run.evaluate(episodes, seed, sampled=sampled)
+        return run.evaluate(episodes, seed, sampled=sampled, baselines=baselines, **outputs._asdict())
     policy = _load(source)
     if sampled:
         raise InputError(f"{source} is an exported policy, which never explores. Name its run, or drop --sampled.")
@@ -48,12 +44,12 @@ def score(
     function, contract = policy.function, policy.contract
     if env_source.spec.members and not contract.spec.members:
         function, contract = teams.copy_for_each(_shown_spec(env_source, manifest), function, contract)
-    if video:
-        film(function, contract, env_source, video)
     copies = env_source.copies_for_evaluation(manifest.get("num_envs", 1))
-    evaluation = evaluate(function, contract, env_source.make, episodes, seed, copies)
+    ours = Player(POLICY, partial(evaluate, function, contract, seed=seed, copies=copies))
+    players = [ours, *(rival(name, env_source, seed) for name in baselines)]
+    evaluation, summary = compare(players, env_source, episodes, outputs, manifest.get("track", ()))
     warn_if_far(Score.stored_in(manifest.get("final_evaluation")), evaluation.returns)
-    return evaluation.summary()
+    return summary
 
 
 def _environment_for(policy: DeployedPolicy, source: str, env: str | None, env_args: dict[str, Any]) -> EnvSource:
@@ -77,18 +73,18 @@ def _shown_spec(env_source: EnvSource, manifest: dict[str, Any]) -> EnvSpec:
 
 
 def score_baseline(
-    name: str, env: str | None, env_args: dict[str, Any], episodes: int, seed: int, video: Path | None = None
+    name: str,
+    env: str | None,
+    env_args: dict[str, Any],
+    episodes: int,
+    seed: int,
+    outputs: Outputs = NO_OUTPUTS,
+    others: Sequence[str] = (),
 ) -> dict[str, Any]:
+    if env is None and ":" in name:
+        raise InputError(f"Name the environment that {name} controls, with --env.")
     source = EnvSource("tfrl/Power-v0" if env is None else env, env_args)
-    if not source.baselines:
-        raise InputError(f"{source.name} has no baselines. tfrl/Power-v0, tfrl/Traffic-v0 and tfrl/Sumo-v0 do.")
-    if name not in source.baselines:
-        raise unknown("baseline", name, source.baselines)
-    from tfrl.training.baselines import evaluate_baseline, play_baseline
-
-    if video:
-        record(video, source.make, lambda make_env: play_baseline(make_env, name, episode_seeds(seed, 1)[0]))
-    return evaluate_baseline(source, name, episodes, seed).summary()
+    return compare([rival(one, source, seed) for one in (name, *others)], source, episodes, outputs)[1]
 
 
 def _load(source: str) -> DeployedPolicy:

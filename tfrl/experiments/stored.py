@@ -7,10 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from tfrl.config import registry
 from tfrl.config.resolution import Config
-from tfrl.envs.source import EnvSource, Factory, name_of, runs_code
-from tfrl.experiments import folder, user_networks
+from tfrl.envs.source import NO_ENV, EnvSource, Factory, name_of, runs_code
+from tfrl.experiments import folder, teachers, user_networks
 from tfrl.experiments.origin import wrapper_mismatch
+from tfrl.specs.elements import element_names, observed_leaves
+from tfrl.specs.entries import without_entries
 from tfrl.specs.env import check_same_interface
+from tfrl.specs.tracked import tracked_elements
 from tfrl.support.errors import InputError
 from tfrl.support.text import say
 
@@ -37,7 +40,7 @@ class StoredRun:
         self.env = env
         name = self.config.env if env is None else name_of(env)
         # Code that is named again, after a move or because it was a lambda, is taken for the run's own.
-        self.has_own_env = name == self.config.env or (runs_code(name) and runs_code(self.config.env))
+        self.has_own_env = self.config.env in (name, NO_ENV) or (runs_code(name) and runs_code(self.config.env))
         self._env_args = (self.config.env_args if self.has_own_env else {}) | dict(env_args or {})
 
     def __repr__(self) -> str:
@@ -56,6 +59,13 @@ class StoredRun:
     def critic_only(self) -> tuple[str, ...]:
         """The entries of the environment's observation that the policy does without."""
         return getattr(self.config.settings, "critic_only", ())
+
+    @property
+    def loops(self) -> list[list[str]]:
+        """The names of each reading that `track` pairs with a set point, and of that."""
+        spec = without_entries(self.spec, self.critic_only)
+        loops = tracked_elements(spec, getattr(self.config.settings, "track", ()))
+        return [[element_names(observed_leaves(spec))[place] for place in loop] for loop in loops]
 
     @cached_property
     def env_source(self) -> EnvSource:
@@ -78,10 +88,10 @@ class StoredRun:
         """
         from tfrl.training.checkpoints import Checkpoints
 
-        state = {**agent.model_state(), **(others or {})}
+        state = {**agent.policy_state(), **(others or {})}
         step, _, best = Checkpoints(self.path, self.config.algo).restore(state, others or (), prefer_best=True)
         final_step = self.result.get("env_steps")
-        if not step or step < (final_step or 0):
+        if not (step or teachers.names_in(self.config.settings)) or step < (final_step or 0):
             loss = (
                 f"has lost its final checkpoint, and is back at step {step:,}" if final_step else "has not trained yet"
             )

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack, closing, nullcontext
+from copy import copy
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,8 +11,8 @@ from tfrl.config import registry
 from tfrl.config.resolution import Config, Request, read_request, request, resolve
 from tfrl.config.settings import NETWORK_SETTINGS
 from tfrl.envs.adapters.wrappers import wrapper_notice
-from tfrl.envs.source import EnvSource, Factory, env_flag, name_of, runs_code
-from tfrl.experiments import folder, user_networks
+from tfrl.envs.source import NO_ENV, EnvSource, Factory, env_flag, name_of, runs_code
+from tfrl.experiments import folder, stored_inputs, teachers, user_networks
 from tfrl.experiments.assembly import assemble, check_replicable, choose_backend
 from tfrl.experiments.final_report import report
 from tfrl.experiments.stored import StoredRun, source_for
@@ -41,8 +42,9 @@ def start(
     owns_process: bool = False,
     networks: Mapping[str, "Definition"] | None = None,
     callbacks: Sequence[Callback] = (),
+    controller: object = None,
 ) -> Path:
-    """`networks` are those that were given as functions or models, and not by name."""
+    """`networks`, and the `controller` to imitate, are those that were given as objects, and not by name."""
     cluster = Cluster(device, owns_process)
     asked, parent = _gather(flags, env, config_file, init)
     config = resolve(asked, preset, parent.config if parent else None)
@@ -52,9 +54,27 @@ def start(
     if out is not None and cluster.is_chief:
         folder.check_unused(Path(out))
     with cluster.entered():
-        source = source_for(config, env)
+        needs_no_simulator = not config.steps and teachers.are_logs(teachers.names_in(config.settings))
+        source = _spaces_for(config, env, bool(asked.env or parent)) if needs_no_simulator else source_for(config, env)
         config = resolve(asked, preset, parent.config if parent else None, source)
-        return train_new(config, source, parent, out, cluster, networks, callbacks)
+        return train_new(config, source, parent, out, cluster, networks, callbacks, controller)
+
+
+def _spaces_for(config: Config, env: str | Factory | None, is_named: bool) -> EnvSource:
+    """Those of the environment, if one is named, or else of the dataset."""
+    if is_named:
+        return EnvSource(config.env if env is None else env, config.env_args, spaces_only=True)
+    if teachers.kind_of(name := teachers.names_in(config.settings)[0]) != "minari":
+        raise InputError(
+            "CSV logs do not say what the bounds are. Name a class that has an observation_space and an action_space, "
+            "as in --env plant.py:Spaces. It needs no reset() or step()."
+        )
+    from tfrl.training.imitation.minari_logs import open_dataset
+
+    dataset = open_dataset(name)
+    source = EnvSource(lambda: copy(dataset), {}, spaces_only=True)
+    source.name = NO_ENV
+    return source
 
 
 def configure(
@@ -67,6 +87,8 @@ def configure(
     """The config that `start` would train with, for other processes to read, and the run that it starts from."""
     asked, parent = _gather(flags, env, config_file, init)
     config = resolve(asked, preset, parent.config if parent else None)
+    if not config.steps:
+        raise InputError("--steps 0 makes a single run. Raise it, or train without --seeds and without tuning.")
     source = source_for(config)
     config = resolve(asked, preset, parent.config if parent else None, source)
     return config._replace(env=source.name, env_args=source.args), parent
@@ -87,6 +109,8 @@ def _gather(
     asked = asked.under(
         Request(settings={key: absolute_name(name) for key, name in names.items() if isinstance(name, str)})
     )
+    if imitated := teachers.listed(asked.settings.get(teachers.SETTING)):
+        asked = asked.under(Request(settings={teachers.SETTING: imitated}))
     parent = init if init is None or isinstance(init, StoredRun) else StoredRun(Path(init))
     return asked, parent
 
@@ -101,6 +125,9 @@ def _check_chooses_no_code(config_file: Path, asked: Request, has_env_flag: bool
     for setting in NETWORK_SETTINGS:
         if setting not in set_by_flag and isinstance(name := asked.settings.get(setting), str):
             chosen[f"the {setting} {name}"] = shell_line("--set", f"{setting}={name}")
+    for name in () if teachers.SETTING in set_by_flag else teachers.listed(asked.settings.get(teachers.SETTING)):
+        if teachers.kind_of(name) == "controller":
+            chosen[f"the controller {name}"] = shell_line("--imitate", name)
     if chosen:
         raise InputError(
             f"{config_file} would import {' and '.join(chosen)}. A config may not choose code to run, so if you trust "
@@ -116,7 +143,10 @@ def train_new(
     cluster: Cluster,
     networks: Mapping[str, "Definition"] | None = None,
     callbacks: Sequence[Callback] = (),
+    controller: object = None,
 ) -> Path:
+    from tfrl.experiments.starting import start_policy
+
     config = config._replace(env=source.name, env_args=source.args, backend=choose_backend(config.backend, source))
     names = user_networks.names_in(config.settings)
     inherits = parent and not networks and names == user_networks.names_in(parent.config.settings)
@@ -133,6 +163,9 @@ def train_new(
                 check_same_interface(parent.spec, source.spec, str(parent.path), hint, rescaled=True)
             parent.warn_of_other_wrappers(source)
             parent.load_weights_into(agent)
+        imitated = start_policy(agent, source, config.seed, not parent, controller)
+        if imitated:
+            driver.extremes.update({name: values[None] for name, values in imitated.items()})
         agent.prepare()
         path = folder.create(None if out is None else Path(out), config)
         loop = _make_loop(path, config, agent, driver, source, callbacks)
@@ -143,8 +176,13 @@ def train_new(
                 config.save(path / folder.CONFIG)
                 if user_models:
                     user_networks.write(path, user_models)
+                if imitated:
+                    stored_inputs.write(path, agent.policy.contract, imitated)
                 loop.save()
                 folder.write_record(path, source.spec, parent.path if parent else None, source.wrappers)
+        if source.spaces_only:
+            folder.write_result(path, {"env_steps": 0, "steps_per_second": None})
+            return path
         say(f"Training {config.algo} on {config.env} with the {config.backend} driver, into {path}")
         _finish(path, config, loop, agent, driver, source, past_target=False)
     return path
@@ -159,7 +197,10 @@ def resume(
 ) -> None:
     if not run.has_own_env:
         raise InputError(f"{run.path} trains on {run.config.env}. To go on in another environment, use --init.")
-    steps, cluster = request({"steps": steps}).steps or run.config.steps, Cluster(device, owns_process)
+    steps = run.config.steps if steps is None else request({"steps": steps}).steps or 0
+    if run.config.steps and not steps:
+        raise InputError("--steps is the run's total, which cannot become 0. Raise it.")
+    cluster = Cluster(device, owns_process)
     check_replicable(run.config.algo, cluster)
     with folder.locked(run.path) if cluster.is_chief else nullcontext(), cluster.entered():
         source = run.env_source
@@ -193,7 +234,7 @@ def _finish(
     if warning := config.settings.warning_for(config.steps):
         say(f"warning: {warning}")
     if source.wrappers:
-        say(f"note: {wrapper_notice(source.wrappers)}")
+        say(f"note: {wrapper_notice(source.wrappers, source.stacked_frames)}")
     kept = f"The last good checkpoint is kept in {path}."
     try:
         loop.train(config.steps, past_target)

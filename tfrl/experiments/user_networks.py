@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tfrl.config.settings import NETWORK_SETTINGS, Settings
-from tfrl.support.errors import InputError, unknown
+from tfrl.support.errors import InputError
 from tfrl.support.files import parse_versioned_json, read_text, write_text
-from tfrl.support.importing import import_location, importable_name
+from tfrl.support.importing import import_attribute, import_location, importable_name
 
 if TYPE_CHECKING:
     import keras
@@ -75,9 +75,6 @@ def _import(setting: str, name: str) -> "Definition":
     if not location or not attribute.isidentifier():
         what = "was given from Python" if name == UNNAMED else f"is {name!r}"
         raise InputError(f"{setting} {what}. Name a file and the function in it, as in {setting}=my_network.py:trunk.")
-    module = import_location(location)
-    if not callable(found := getattr(module, attribute, None)):
-        raise unknown(
-            f"{setting} in {location}:", attribute, [key for key, one in vars(module).items() if callable(one)]
-        )
+    if not callable(found := import_attribute(name, setting)):
+        raise InputError(f"{setting} is {name}, which is a {type(found).__name__}. Name a function or a Keras layer.")
     return found

@@ -12,13 +12,14 @@ import numpy as np
 from tfrl.networks.definitions import ACTION, Definition, make_model
 from tfrl.networks.dense import Network
 from tfrl.networks.features import FeatureLayout
+from tfrl.networks.preprocessing import make_preprocess
 from tfrl.networks.rows import Rows
 from tfrl.networks.user import UserTrunk
 from tfrl.networks.vision import Convolutions
 
 
 class NetworkBuilder:
-    """`definitions` holds what the settings `network` and `critic_network` stand for, where they are set."""
+    """`definitions` holds what the settings `network`, `critic_network` and `preprocess` stand for."""
 
     def __init__(self, seed: int, definitions: Mapping[str, Definition] | None = None) -> None:
         self.rng = np.random.default_rng(seed)
@@ -70,7 +71,7 @@ class NetworkBuilder:
         action_size //= layout.rows or 1
         extra = privileged or FeatureLayout({ACTION: (action_size,)} if action_size else {})
         whole = layout.followed_by(extra)
-        if not self._definitions:
+        if not self._definitions.keys() & {"network", "critic_network"}:
             trunk: Any = self._convolutions(whole, 0, team_shape)
         else:
             models = self._make_models("critic_network", whole.shapes, team_shape, extra.shapes)
@@ -83,6 +84,14 @@ class NetworkBuilder:
         rows = tuple(Rows(layout.rows, widths, output_tables=0)) if layout.rows else None
         sizes = [trunk.output_shape[-1] if trunk else whole.size, *hidden, outputs]
         return Network(team_shape, sizes, activation, trunk, name, layer_norm, rows)
+
+    def preprocess(self, shapes: Mapping[str, tuple[int, ...]]) -> keras.Model | None:
+        """The user's layer for raw observations of these shapes, if there is one."""
+        if "preprocess" not in self._definitions:
+            return None
+        with _in_float32_with_seed(0):
+            self.user_models["preprocess"] = make_preprocess(self._definitions["preprocess"], shapes)
+        return self.user_models["preprocess"]
 
     def _convolutions(
         self, layout: FeatureLayout, extra_inputs: int, team_shape: tuple[int, ...]

@@ -30,10 +30,10 @@ def make_model(
 ) -> keras.Model:
     """A new model from those of the named inputs that it reads to one vector. It shares no variable with another.
 
-    `extras` are the inputs that only a critic has.
+    `extras` are the inputs that are no observations, such as a critic's action.
     """
     if isinstance(definition, dict):
-        return _from_architecture(definition, shapes, setting)
+        return _from_architecture(definition, shapes, setting, extras)
     inputs = _Inputs({name: keras.Input(shape, name=name, dtype="float32") for name, shape in shapes.items()})
     if isinstance(definition, type):
         raise InputError(f"{setting} is the class {definition.__name__}. Give an instance of it, or a function.")
@@ -100,7 +100,8 @@ def _call_function(function: Callable[..., Any], inputs: _Inputs, setting: str) 
     try:
         return _call(function, inputs)
     except Exception as error:
-        error.add_note(usage)
+        if setting != "preprocess":  # which is a layer, and no such function
+            error.add_note(usage)
         raise
 
 
@@ -198,7 +199,9 @@ def _refuse(layer: keras.Layer, setting: str, reason: str) -> NoReturn:
     raise InputError(f"The layer {layer.name!r} ({type(layer).__name__}) of {setting} cannot be saved: {reason}.")
 
 
-def _from_architecture(architecture: Architecture, shapes: Mapping[str, tuple[int, ...]], setting: str) -> keras.Model:
+def _from_architecture(
+    architecture: Architecture, shapes: Mapping[str, tuple[int, ...]], setting: str, extras: Collection[str]
+) -> keras.Model:
     """Safe mode imports nothing, and runs no code that the architecture holds."""
     classes = {name: kind for name, kind in _custom_classes(architecture).items() if kind}
     try:
@@ -210,7 +213,7 @@ def _from_architecture(architecture: Architecture, shapes: Mapping[str, tuple[in
             f"Keras cannot rebuild the run's {setting}: {gist(error)}. Import the code that it "
             "uses first, as it was in training, or restore networks.json from a good copy."
         ) from error
-    if not stored.items() <= dict(shapes).items():
+    if any(shapes.get(name, shape if name in extras else None) != shape for name, shape in stored.items()):
         raise InputError(f"The run's {setting} reads {stored}, not {dict(shapes)}. Keep its spaces and frame_stack.")
     return model
 

@@ -4,6 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.specs.env import MASK, EnvSpec, flat_size
+from tfrl.specs.safeguards import action_bounds, per_element
 from tfrl.specs.spaces import Leaf
 from tfrl.tensors import seeds
 from tfrl.tensors.rollout import Tensors
@@ -89,6 +90,49 @@ class ActionCodec:
         return actions
 
 
+class ActionVector:
+    """Sees one agent's action as float32 elements in the environment's units. A discrete code counts from 0."""
+
+    def __init__(self, spec: EnvSpec) -> None:
+        self._spec, leaves = spec, spec.action_leaves.values()
+        self._sizes = [flat_size(spec, leaf) for leaf in leaves]
+        self.size, self.is_discrete = sum(self._sizes), per_element(spec, lambda leaf: leaf.discrete)
+        low, high = action_bounds(spec)
+        self._start = np.where(self.is_discrete, low, 0)  # float32 would round large codes
+        low, high = np.maximum(low - self._start, -UNBOUNDED), np.minimum(high - self._start, UNBOUNDED)
+        self.is_bounded = (low > -UNBOUNDED) & (high < UNBOUNDED)
+        self._bounds = _inwards(low, high), _inwards(high, low)
+        self.middle, self._half_range = (np.float32(part) for part in _centre_and_half_range(low, high))
+
+    def join(self, action: Tensors) -> tf.Tensor:
+        """Named actions -> [batch, (agents,) size]."""
+        parts = []
+        for (name, leaf), size in zip(self._spec.action_leaves.items(), self._sizes, strict=True):
+            values = action[name] - leaf.low.astype(np.int64) if leaf.discrete and leaf.low.any() else action[name]
+            parts.append(tf.reshape(tf.cast(values, tf.float32), [-1, *self._spec.team_shape, size]))
+        return tf.concat(parts, -1)
+
+    def split(self, vector: tf.Tensor) -> Tensors:
+        """The reverse of `join`."""
+        action, used = {}, 0
+        for (name, leaf), size in zip(self._spec.action_leaves.items(), self._sizes, strict=True):
+            values, used = _shaped(vector[..., used : used + size], leaf), used + size
+            values = tf.cast(values, self._spec.action_outputs[name].dtype)
+            action[name] = values + leaf.low.astype(np.int64) if leaf.discrete and leaf.low.any() else values
+        return action
+
+    def from_values(self, values: np.ndarray) -> np.ndarray:
+        """The vector for elements as the environment counts them."""
+        return np.clip(values - self._start, *self._bounds).astype(np.float32)
+
+    def clipped(self, vector: tf.Tensor) -> tf.Tensor:
+        return tf.maximum(tf.minimum(vector, self._bounds[1]), self._bounds[0])
+
+    def to_unit(self, vector: tf.Tensor) -> tf.Tensor:
+        """On the scale where -1 to 1 spans the bounds."""
+        return (vector - self.middle) * (1 / np.where(self._half_range > 0, self._half_range, np.float32(1)))
+
+
 def mask_scores(scores: tf.Tensor, legal: tf.Tensor | None) -> tf.Tensor:
     return scores if legal is None else tf.where(legal, scores, ILLEGAL_SCORE)
 
@@ -111,12 +155,15 @@ def _shaped(values: tf.Tensor, leaf: Leaf) -> tf.Tensor:
 def _rescale(unit: tf.Tensor, leaf: Leaf) -> tf.Tensor:
     """Maps [-1, 1] onto the bounds and clips. An element that lacks a bound keeps its scale."""
     low, high = np.maximum(leaf.low, -UNBOUNDED), np.minimum(leaf.high, UNBOUNDED)
-    bounded = (low > -UNBOUNDED) & (high < UNBOUNDED)
-    centre = np.where(bounded, (low + high) / 2, np.clip(0, low + 1, high - 1))
-    half_range = np.where(bounded, (high - low) / 2, 1)
+    centre, half_range = _centre_and_half_range(low, high)
     value = unit * _constant(half_range) + _constant(centre)
     value = tf.maximum(tf.minimum(value, _constant(_inwards(high, low))), _constant(_inwards(low, high)))
     return value if leaf.dtype.kind == "f" else tf.cast(tf.floor(value + 0.5), tf.int64)
+
+
+def _centre_and_half_range(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    bounded = (low > -UNBOUNDED) & (high < UNBOUNDED)
+    return np.where(bounded, (low + high) / 2, np.clip(0, low + 1, high - 1)), np.where(bounded, (high - low) / 2, 1)
 
 
 def _inwards(bound: np.ndarray, other: np.ndarray) -> np.ndarray:

@@ -7,15 +7,23 @@ import keras
 import tensorflow as tf
 
 from tfrl.networks.base import Layer, SavedByArguments, all_layers
-from tfrl.policy.actions import ActionCodec, mask_scores
+from tfrl.policy.actions import ActionCodec, ActionVector, mask_scores
+from tfrl.policy.controls import Controls
 from tfrl.policy.encoding import Encoder, is_finite
+from tfrl.policy.memory import join_state, split_state
+from tfrl.policy.safeguards import reading_checks, with_fallback
 from tfrl.policy.stacking import FrameStack
 from tfrl.specs import teams
-from tfrl.specs.contract import NEXT_STATE, SCORES, STATE, VALID, Contract
-from tfrl.specs.env import MASK, EnvSpec, describe
+from tfrl.specs.contract import LAST_ACTION, NEXT_STATE, SCORES, STATE, VALID, Contract
+from tfrl.specs.env import ALIVE, MASK, EnvSpec, describe
 from tfrl.specs.frames import unstacked_spec
+from tfrl.specs.safeguards import HOLD, Safeguards
 from tfrl.support.errors import InputError
-from tfrl.tensors.rollout import Tensors
+from tfrl.tensors.loops import join_leading, where_rows
+from tfrl.tensors.rollout import Rollout, Tensors
+
+_FRAMES = "frames"  # a slice of `state`
+_FEATURES, _MEMORY = "control_features", "control_memory"  # extras of a rollout
 
 
 class Decision(NamedTuple):
@@ -46,19 +54,43 @@ class Head(Layer):
 
 
 class Policy(SavedByArguments, keras.Model):
-    """Wraps a head in frame stacking, encoding, masking, action decoding and the handling of unusable input.
+    """Wraps a head in controls, frame stacking, encoding, masking, action decoding and the handling of unusable input.
 
     `spec` is the agent's. If that has stacked frames, the policy takes one observation and keeps the others in `state`.
+    An agent gives only the first three arguments: its settings add the `controls`, and an export the last two.
     """
 
-    def __init__(self, spec: EnvSpec, encoder: Encoder, head: Head) -> None:
+    def __init__(
+        self,
+        spec: EnvSpec,
+        encoder: Encoder,
+        head: Head,
+        controls: Controls | None = None,
+        fallback: str | Sequence[float] | None = None,
+        check_bounds: bool = False,
+    ) -> None:
         keras.Model.__init__(self, name="policy", dtype="float32", autocast=False)
         self.frames = FrameStack(unstacked_spec(spec), spec.frames) if spec.frames > 1 else None
         self.encoder, self.head, self.codec, self.spec = encoder, head, ActionCodec(spec), spec
-        history = {"frames": self.frames.size} if self.frames else {}
-        self.contract = Contract(unstacked_spec(spec), {**head.state_layout, **history})
+        self.controls, limits = controls, list(controls.max_action_change) if controls else []
+        # The usual fallback, the middle of the bounds, would break a limit.
+        self._fallback, self._check_bounds = fallback or (HOLD if limits else None), check_bounds
+        layout = ({_FRAMES: self.frames.size} if self.frames else {}) | (controls.state_layout if controls else {})
+        layout |= {LAST_ACTION: ActionVector(spec).size + 1} if fallback == HOLD else {}
+        self.contract = Contract(controls.spec if controls else unstacked_spec(spec), {**head.state_layout, **layout})
         head.output_shape = (None, *spec.team_shape, self.codec.continuous_size + self.codec.score_size)
         self.built = True
+
+    @property
+    def memory_layout(self) -> dict[str, int]:
+        """The parts of `state` that are not the head's."""
+        return dict(list(self.contract.state_layout.items())[len(self.head.state_layout) :])
+
+    @property
+    def safeguards(self) -> Safeguards:
+        fallback = self._fallback if self._fallback in (None, HOLD) else list(self._fallback)
+        limits = list(self.controls.max_action_change) if self.controls else []
+        return Safeguards(fallback, self._check_bounds, limits or None)
 
     def call(self, inputs: Tensors) -> Tensors:
         """The contract's outputs for its inputs, both by name."""
@@ -68,15 +100,65 @@ class Policy(SavedByArguments, keras.Model):
         if not inputs.keys() >= infos.keys():
             raise InputError(f"The policy takes a dict of {describe(infos)}, each with a batch axis first.")
         inputs = {name: tf.cast(inputs[name], info.dtype) for name, info in infos.items()}
-        if not self.frames:
-            return self._decide(inputs, [])
-        width = self.contract.state_size - self.frames.size
-        history = inputs[STATE][..., width:] if width else inputs[STATE]
-        stacked, following = self.frames(inputs, history)
-        own = {name: inputs[name] for name in self.spec.policy_inputs} | stacked
-        outputs = self._decide(own | ({STATE: inputs[STATE][..., :width]} if width else {}), [is_finite(history)])
-        following = tf.where(outputs[VALID][..., None] > 0, following, history)
-        return outputs | {NEXT_STATE: tf.concat([outputs[NEXT_STATE], following], -1) if width else following}
+        head_width = sum(self.head.state_layout.values())
+        layout = ({STATE: head_width} if head_width else {}) | self.memory_layout
+        before = split_state(inputs.pop(STATE), layout) if layout else {}
+        checks = [is_finite(before[name]) for name in self.memory_layout]
+        if self.controls or self._check_bounds:  # the encoder checks only what it is shown
+            checks += reading_checks(self.contract.spec, inputs, self._check_bounds)
+        seen, memory, _ = self.observe(inputs, before)
+        outputs = self._decide(seen | ({STATE: before[STATE]} if head_width else {}), checks)
+        if self.controls:
+            action = self.controls.limited({name: outputs[name] for name in self.spec.action_leaves}, memory)
+            memory = self.controls.after(action, memory)
+            outputs |= {name: where_rows(outputs[VALID] > 0, one, outputs[name]) for name, one in action.items()}
+        memory = {
+            name: tf.where(outputs[VALID][..., None] > 0, memory[name], before[name]) for name in self.memory_layout
+        }
+        if self._fallback:
+            action, memory = with_fallback(self.contract.spec, self._fallback, outputs, memory)
+            outputs |= action
+        memory |= {STATE: outputs[NEXT_STATE]} if head_width else {}
+        return outputs | ({NEXT_STATE: join_state(memory, layout)} if layout else {})
+
+    def observe(self, inputs: Tensors, memory: Tensors) -> tuple[Tensors, Tensors, Tensors]:
+        """The inputs as the agent sees them, the memory after them, and those that a rollout needs for `as_seen`."""
+        kept = {}
+        if self.controls:
+            kept[_FEATURES], memory = self.controls(inputs, memory)
+            inputs = self.controls.seen(inputs, kept[_FEATURES])
+        if self.frames:
+            stacked, following = self.frames(inputs, memory[_FRAMES])
+            if ALIVE in inputs:
+                following = tf.where(inputs[ALIVE][..., None] > 0, following, memory[_FRAMES])
+            inputs, memory, kept = inputs | stacked, memory | {_FRAMES: following}, kept | stacked
+        return inputs, memory, kept
+
+    def applied(self, action: Tensors, memory: Tensors) -> tuple[Tensors, Tensors, Tensors]:
+        """The same for an action that an agent chose in training: as the environment gets it."""
+        if not self.controls:
+            return action, memory, {}
+        memory = self.controls.after(action := self.controls.limited(action, memory), memory)
+        layout = self.controls.state_layout
+        return action, memory, {_MEMORY: join_state(memory, layout)} if layout else {}
+
+    def as_seen(self, rollout: Rollout) -> Rollout:
+        """A rollout with the observations that the agent saw, given what `observe` and `applied` kept in its extras."""
+        if self.controls:
+            extras, layout = dict(rollout.extras), self.controls.state_layout
+            features = extras.pop(_FEATURES)
+            memory = split_state(join_leading(extras.pop(_MEMORY)), layout) if layout else {}
+            later = tf.reshape(self.controls(join_leading(rollout.next_inputs), memory)[0], features.shape)
+            rollout = rollout._replace(
+                inputs=self.controls.seen(rollout.inputs, features),
+                next_inputs=self.controls.seen(rollout.next_inputs, later),
+                extras=extras,
+            )
+        return self.frames.stacked(rollout) if self.frames else rollout
+
+    def with_safeguards(self, fallback: str | Sequence[float] | None, check_bounds: bool) -> "Policy":
+        """The same layers and weights, with another answer to unusable input."""
+        return Policy(self.spec, self.encoder, self.head, self.controls, fallback, check_bounds)
 
     def summary(self, *arguments: Any, expand_nested: bool = True, **options: Any) -> None:
         for layer in all_layers(self):
@@ -123,11 +205,17 @@ class Policy(SavedByArguments, keras.Model):
 class _MemberPolicy(Policy):
     """Pads a member's inputs to a team of one, decides as that team, and crops the outputs."""
 
-    def __init__(self, team: Policy, name: str) -> None:
+    def __init__(
+        self, team: Policy, name: str, fallback: str | Sequence[float] | None = None, check_bounds: bool = False
+    ) -> None:
         index, alone = teams.member_index(team.spec, name), teams.team_of_one(team.spec, name)
-        super().__init__(alone.members[name], team.encoder.member(alone, index), team.head.member(index))
+        encoder, head = team.encoder.member(alone, index), team.head.member(index)
+        super().__init__(alone.members[name], encoder, head, None, fallback, check_bounds)
         self.codec = ActionCodec(alone)
         self._padded, self._own = (Contract(spec, dict(self.head.state_layout)) for spec in (alone, self.spec))
+
+    def with_safeguards(self, fallback: str | Sequence[float] | None, check_bounds: bool) -> Policy:
+        return self.with_arguments(fallback=fallback, check_bounds=check_bounds)
 
     def _decide(self, inputs: Tensors, checks: Sequence[tf.Tensor]) -> Tensors:
         padded = {}

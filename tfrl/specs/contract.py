@@ -12,6 +12,7 @@ STATE = "state"
 NEXT_STATE = "next_state"
 VALID = "valid"
 SCORES = "scores"
+LAST_ACTION = "last_action"  # a slice of `state`: the elements of the previous action, and then a 1
 
 # A policy in any runtime: batched named inputs to batched named outputs.
 PolicyFunction: TypeAlias = Callable[[Arrays], Arrays]

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeAlias
@@ -57,6 +57,14 @@ def row_count(batch: Arrays) -> int:
 
 def rows_of(batch: Arrays, index: slice | np.ndarray) -> Arrays:
     return {name: values[index] for name, values in batch.items()}
+
+
+def copied(batch: Arrays) -> Arrays:
+    return {name: np.array(values) for name, values in batch.items()}
+
+
+def stacked(rows: Sequence[Arrays]) -> Arrays:
+    return {name: np.stack([row[name] for row in rows]) for name in rows[0]}
 
 
 def joined(batches: list[Arrays]) -> Arrays:

@@ -85,7 +85,8 @@ def join_inputs(team: EnvSpec, inputs: Mapping[str, Arrays], batch: tuple[int, .
 def member_inputs(team: EnvSpec, inputs: Arrays, agent: str) -> Arrays:
     """One member's share of a batch of the team's inputs, in its own sizes."""
     row: tuple[Any, ...] = (slice(None), member_index(team, agent))
-    return {name: inputs[name][(*row, *corner(info.shape))] for name, info in team.members[agent].policy_inputs.items()}
+    own = {name: inputs[name][(*row, *corner(info.shape))] for name, info in team.members[agent].policy_inputs.items()}
+    return own | ({STATE: inputs[STATE][row]} if STATE in inputs else {})
 
 
 def member_action(team: EnvSpec, outputs: Mapping[str, np.ndarray], agent: str, batch: tuple[int, ...] = ()) -> Any:

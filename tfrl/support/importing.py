@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
-from tfrl.support.errors import InputError, missing_extra
+from tfrl.support.errors import InputError, missing_extra, unknown
 from tfrl.support.legacy_keras import prepare_for_tf_agents
 from tfrl.support.user_code import calls_user_code
 
@@ -36,6 +37,15 @@ def importable_name(code: object) -> str | None:
     module, name = getattr(code, "__module__", ""), getattr(code, "__qualname__", "")
     is_importable = module != "__main__" and getattr(sys.modules.get(module), name, None) is code
     return f"{module}:{name}" if is_importable else None
+
+
+def import_attribute(name: str, role: str) -> Any:
+    """What `file.py:name` or `module:name` stands for."""
+    location, _, attribute = name.rpartition(":")
+    module = import_location(location)
+    if not hasattr(module, attribute):
+        raise unknown(f"{role} in {location}:", attribute, [key for key, one in vars(module).items() if callable(one)])
+    return getattr(module, attribute)
 
 
 def not_installed(what: str, module: str, error: Exception, is_missing: bool) -> InputError:

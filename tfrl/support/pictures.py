@@ -9,7 +9,15 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle
 
+from tfrl.support.errors import InputError
 from tfrl.support.files import atomic_file
+
+_FORMATS = (".png", ".svg", ".pdf")
+
+
+def check_picture_path(path: Path) -> None:
+    if path.suffix.lower() not in _FORMATS or path.is_dir():
+        raise InputError(f"Cannot draw into {path}. Name a file that ends in {', '.join(_FORMATS)}.")
 
 
 def to_rgb(figure: Figure) -> np.ndarray:

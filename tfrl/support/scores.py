@@ -20,7 +20,7 @@ class Score(NamedTuple):
 
     @staticmethod
     def stored_in(summary: Mapping[str, Any] | None) -> "Score | None":
-        return Score(*(summary[name] for name in Score._fields)) if summary else None
+        return Score(*(summary[name] for name in Score._fields)) if summary and "mean_return" in summary else None
 
     def is_far_from(self, other: "Score") -> bool:
         """By more than a tenth of the return plus three standard errors."""

@@ -21,31 +21,42 @@ _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f"))  # left by past
 _Lines = Iterator[tuple[int, list[str]]]
 
 
-def read_table(path: Path, columns: Sequence[str], numbers: Sequence[str] = ()) -> list[tuple[str, dict[str, str]]]:
+class MissingColumns(InputError):
+    """No row of a table is the header that was asked for."""
+
+    def __init__(self, path: Path, columns: Sequence[str], missing: Sequence[str], line: int) -> None:
+        self.problem = f"{path} has no header with the columns {', '.join(columns)}."
+        if len(missing) < len(columns):
+            self.problem += f" The nearest lacks {', '.join(missing)} (line {line})."
+        super().__init__(f"{self.problem} Add one, or rename its columns.")
+
+
+def read_table(
+    path: Path, columns: Sequence[str], numbers: Sequence[str] = (), most_rows: int = MOST_ROWS
+) -> list[tuple[str, dict[str, str]]]:
     """Each row's place, for messages, and its cells under their lower-case headings, which include `columns`.
 
     Those of them that are `numbers` are refused where a comma between thousands may have split one in two.
     """
-    text = read_text(path, MOST_BYTES).translate(_INVISIBLE)
-    missing, unreadable = list(columns), None
+    text = read_text(path, MOST_BYTES * most_rows // MOST_ROWS).translate(_INVISIBLE)
+    missing, nearest, unreadable = list(columns), 1, None
     for separator in _SEPARATORS:
         lines = _lines(text, separator, path)
         try:
-            for _, cells in islice(lines, _HEADER_WITHIN):
+            for number, cells in islice(lines, _HEADER_WITHIN):
                 header = list(map(folded, cells))
-                if not (missing := min(missing, [name for name in columns if name not in header], key=len)):
+                if len(lacking := [name for name in columns if name not in header]) < len(missing):
+                    missing, nearest = lacking, number
+                if not missing:
                     break
         except InputError as error:  # perhaps only with this separator
             unreadable = unreadable or error
         if not missing:
-            body = list(islice(lines, 2 * MOST_ROWS))  # `_rows` refuses more, even if every other one is a header
+            body = list(islice(lines, 2 * most_rows))  # `_rows` refuses more, even if every other one is a header
             for name in numbers if separator == "," else ():
                 _check_unsplit(path, header, name, body)
-            return _rows(path, header, columns, chain(body, lines))
-    nearest = f" The nearest lacks {', '.join(missing)}." if len(missing) < len(columns) else ""
-    raise unreadable or InputError(
-        f"{path} has no header with the columns {', '.join(columns)}.{nearest} Add one, or rename its columns."
-    )
+            return _rows(path, header, columns, chain(body, lines), most_rows)
+    raise unreadable or MissingColumns(path, columns, missing, nearest)
 
 
 def folded(cell: str) -> str:
@@ -88,7 +99,9 @@ def _check_unsplit(path: Path, header: list[str], name: str, body: list[tuple[in
         )
 
 
-def _rows(path: Path, header: list[str], columns: Sequence[str], lines: _Lines) -> list[tuple[str, dict[str, str]]]:
+def _rows(
+    path: Path, header: list[str], columns: Sequence[str], lines: _Lines, most_rows: int
+) -> list[tuple[str, dict[str, str]]]:
     for name in (name for name in columns if header.count(name) > 1):
         raise InputError(f"{path} has two columns called {name}. Keep one.")
     rows: list[tuple[str, dict[str, str]]] = []
@@ -98,8 +111,8 @@ def _rows(path: Path, header: list[str], columns: Sequence[str], lines: _Lines) 
         row = defaultdict(str, zip(header, cells, strict=False))
         if any(folded(row[name]) != name for name in columns):  # the header may return on each page
             rows.append((f"{path}, line {number}", row))
-        if len(rows) > MOST_ROWS:
-            raise InputError(f"{path} has more than {MOST_ROWS:,} rows. Keep those that matter.")
+        if len(rows) > most_rows:
+            raise InputError(f"{path} has more than {most_rows:,} rows. Keep those that matter.")
     if not rows:
         raise InputError(f"{path} has a header and no rows. Add some.")
     return rows

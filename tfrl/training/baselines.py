@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -14,12 +14,26 @@ from tfrl.envs.source import EnvSource
 from tfrl.support.text import Reminder, say, table
 from tfrl.training.evaluation import FINAL_SEED, Evaluation, episode_seeds
 
+_Player: TypeAlias = Callable[[int], tuple[float, Mapping[str, float]]]  # from a seed to a return and metrics
+
 
 def evaluate_baseline(env: CompiledEnv | EnvSource, name: str, episodes: int, seed: int) -> Evaluation:
-    if isinstance(env, EnvSource):
-        play = _compiled_player(env.compiled, name) if env.compiled else partial(play_baseline, env.make, name)
-    else:
-        play = _compiled_player(env, name)
+    if not isinstance(env, EnvSource):
+        return _evaluation(_compiled_player(env, name), name, episodes, seed)
+    return (
+        evaluate_baseline(env.compiled, name, episodes, seed)
+        if env.compiled
+        else play_baseline(name, seed, env.make, episodes)
+    )
+
+
+def play_baseline(name: str, seed: int, make_env: Callable[[], HostEnv], episodes: int) -> Evaluation:
+    """Step by step, from Python."""
+    with closing(make_env()) as env:
+        return _evaluation(partial(_episode, env, name), name, episodes, seed)
+
+
+def _evaluation(play: _Player, name: str, episodes: int, seed: int) -> Evaluation:
     played, reminder = [], Reminder()
     for episode_seed in episode_seeds(seed, episodes):
         played.append(play(episode_seed))
@@ -46,15 +60,14 @@ def compare_with_baselines(source: EnvSource, label: str, final: Evaluation, run
     return summaries
 
 
-def _compiled_player(env: CompiledEnv, name: str) -> Callable[[int], tuple[float, Mapping[str, float]]]:
+def _compiled_player(env: CompiledEnv, name: str) -> _Player:
     play = env.baseline_episode(name)
     return lambda seed: play(episode_key(np.random.default_rng(seed)))
 
 
-def play_baseline(make_env: Callable[[], HostEnv], name: str, seed: int) -> tuple[float, Mapping[str, float]]:
-    with closing(make_env()) as env:
-        env.reset(seed)
-        outcomes = [env.baseline_step(name)]
-        while not outcomes[-1].last:
-            outcomes.append(env.baseline_step(name))
+def _episode(env: HostEnv, name: str, seed: int) -> tuple[float, Mapping[str, float]]:
+    env.reset(seed)
+    outcomes = [env.baseline_step(name)]
+    while not outcomes[-1].last:
+        outcomes.append(env.baseline_step(name))
     return sum(float(np.sum(outcome.reward)) for outcome in outcomes), outcomes[-1].metrics

@@ -61,7 +61,7 @@ class Driver(ABC):
 
     @property
     def checkpointed(self) -> State:
-        return self._agent.model_state() | self._agent.training_state() | {EXTREMES: self.extremes}
+        return self._agent.policy_state() | self._agent.training_state() | {EXTREMES: self.extremes}
 
     def finish(self) -> None:  # noqa: B027 - optional
         """Called on every worker once the run is complete."""
@@ -72,7 +72,7 @@ class Driver(ABC):
     def _learn_from(self, rollout: Rollout, number: tf.Tensor, total: tf.Tensor) -> Tensors:
         (compiled(self.extremes.update) if self._agent.compiles_itself else self.extremes.update)(rollout.inputs)
         progress = tf.cast(number / total, tf.float32)
-        return self._agent.learn(self._agent.as_seen(rollout), progress, seeds.fold(self._learn_seed, number))
+        return self._agent.learn(self._agent.policy.as_seen(rollout), progress, seeds.fold(self._learn_seed, number))
 
 
 def check_finite(fields: Arrays, first_step: int) -> None:

@@ -40,10 +40,10 @@ class Replica:
         self.driver.extremes.update(rollout.inputs)
         reward = tf.reduce_sum(rollout.reward, -1) if self.agent.spec.members else rollout.reward
         episodes = {"reward": reward, "last": tf.cast(rollout.last, tf.float32)}
-        return self.agent.measurements(self.agent.as_seen(rollout)) | {"episodes": episodes}
+        return self.agent.measurements(self.agent.policy.as_seen(rollout)) | {"episodes": episodes}
 
     def _plan(self, rollout: Rollout, gathered: dict[str, Tensors], number: tf.Tensor) -> tuple[Tensors, tf.Tensor]:
-        return self.agent.plan(self.agent.as_seen(rollout), gathered, seeds.fold(self._seed, number))
+        return self.agent.plan(self.agent.policy.as_seen(rollout), gathered, seeds.fold(self._seed, number))
 
     def _gradients(self, plan: tuple[Tensors, tf.Tensor], index: tf.Tensor, progress: tf.Tensor) -> tf.Tensor:
         batch = take_rows(plan[0], tf.gather_nd(plan[1], index))
@@ -152,7 +152,7 @@ class ReplicatedDriver(Driver):
 
 
 def _shared_groups(agent: Agent) -> State:
-    groups = agent.model_state() | agent.training_state()
+    groups = agent.policy_state() | agent.training_state()
     return {name: variables for name, variables in groups.items() if name not in agent.episodic}
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tfrl.envs.host import HostEnv, Outcome
-from tfrl.specs.spaces import Arrays
+from tfrl.specs.spaces import Arrays, copied
 from tfrl.support.errors import InputError, import_extra
 from tfrl.support.files import atomic_file
 from tfrl.support.text import say
@@ -21,7 +21,7 @@ class _Filmed(HostEnv):
         self._env, self.spec, self.frames = env, env.spec, list[np.ndarray]()
 
     def reset(self, seed: int | None) -> Arrays:
-        inputs = {name: np.array(values) for name, values in self._env.reset(seed).items()}
+        inputs = copied(self._env.reset(seed))
         self._take_frame()
         return inputs
 

@@ -55,6 +55,10 @@ class DDPG(OffPolicyAgent):
     def training_state(self) -> State:
         return self.learner.training_state() | super().training_state()
 
+    def keep_imitated(self) -> None:
+        super().keep_imitated()
+        self.learner.keep_imitated()
+
     def act(self, timestep: TimeStep, state: tf.Tensor, seed: tf.Tensor) -> tuple[Tensors, tf.Tensor, Tensors]:
         settings = self.settings
         best = squashed(self.learner.actor(self.encoder(timestep.inputs)), settings.squash)
@@ -64,7 +68,7 @@ class DDPG(OffPolicyAgent):
         else:
             noise = uniform if settings.noise == "uniform" else seeds.normal(best.shape, seeds.fold(seed, 1))
         scale = ramp(settings.noise_scale, settings.final_noise_scale, settings.exploration_fraction, self.progress)
-        unit = tf.where(self.warming_up, uniform, tf.clip_by_value(best + scale * noise, -1, 1))
+        unit = tf.where(self.acts_at_random, uniform, tf.clip_by_value(best + scale * noise, -1, 1))
         return self.codec.decode(unit, []), state, {"unit": unit}
 
     def update(self, batch: Transitions, seed: tf.Tensor) -> Tensors:

@@ -4,6 +4,7 @@ import tensorflow as tf
 
 from tfrl.agents.ddpg.settings import DDPGSettings
 from tfrl.learning import losses
+from tfrl.learning.anchor import Anchor
 from tfrl.learning.optimizers import Adam, StaggeredAdam
 from tfrl.learning.replay import EncodedBatch
 from tfrl.learning.schedules import scheduled
@@ -52,6 +53,7 @@ class ActorCritic(Layer):
         """With `staggered`, members may begin learning at different times."""
         optimizer = StaggeredAdam if staggered else Adam
         self.actor_optimizer, self.critic_optimizer = optimizer(self.actor), optimizer(self.critics)
+        self.anchor = Anchor(self.actor, bool(self.settings.imitate))
         self.actor_loss = tf.Variable(0.0, trainable=False)  # the latest, since not every update has one
 
     def model_state(self) -> State:
@@ -60,7 +62,11 @@ class ActorCritic(Layer):
 
     def training_state(self) -> State:
         optimizers = {"actor_optimizer": self.actor_optimizer, "critic_optimizer": self.critic_optimizer}
-        return optimizers | {"actor_loss": self.actor_loss}
+        return optimizers | {"actor_loss": self.actor_loss, "anchor": self.anchor}
+
+    def keep_imitated(self) -> None:
+        self.anchor.drop()
+        move_towards(self.target_actor, self.actor, 1.0)
 
     def update(self, batch: EncodedBatch, count: tf.Tensor, progress: tf.Tensor, seed: tf.Tensor) -> Tensors:
         """One gradient step of the critics, the `count`th, and the actor's if it is due."""
@@ -78,7 +84,7 @@ class ActorCritic(Layer):
         self.critic_optimizer.step(gradients, rate * decay, active=batch.learning)
 
         def improve() -> None:
-            self._update_actor(batch, settings.learning_rate * decay)
+            self._update_actor(batch, settings.learning_rate * decay, progress)
 
         if settings.policy_delay == 1:
             improve()
@@ -102,7 +108,7 @@ class ActorCritic(Layer):
     def target_value(self, features: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
         return tf.reduce_min([value_of(critic, features, action) for critic in self.target_critics], 0)
 
-    def _update_actor(self, batch: EncodedBatch, rate: tf.Tensor) -> None:
+    def _update_actor(self, batch: EncodedBatch, rate: tf.Tensor, progress: tf.Tensor) -> None:
         """Moves the actor up the first critic, and every target after its network."""
         with tf.GradientTape() as tape:
             output = self.actor(batch.features, training=True)
@@ -110,7 +116,9 @@ class ActorCritic(Layer):
             if self.settings.saturation_penalty:  # deep in the tanh's flat part, no gradient could bring it back
                 cost += self.settings.saturation_penalty * tf.reduce_mean(tf.square(output), -1)
             loss = losses.batch_mean(cost, batch.weight)
-            total = tf.reduce_sum(loss) + regularization(self.actor)
+            total = (
+                tf.reduce_sum(loss) + regularization(self.actor) + self.anchor.loss(batch.features, output, progress)
+            )
         self.actor_optimizer.step(self.actor_optimizer.gradients(tape, total), rate, active=batch.learning)
         self.actor_loss.assign(tf.reduce_mean(loss))
         for target, model in zip((self.target_actor, *self.target_critics), (self.actor, *self.critics), strict=True):

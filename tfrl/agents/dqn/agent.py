@@ -57,6 +57,10 @@ class DQN(OffPolicyAgent):
     def training_state(self) -> State:
         return self.learner.training_state() | super().training_state()
 
+    def keep_imitated(self) -> None:
+        super().keep_imitated()
+        self.learner.keep_imitated()
+
     def act(self, timestep: TimeStep, state: tf.Tensor, seed: tf.Tensor) -> tuple[Tensors, tf.Tensor, Tensors]:
         values, legal = self.learner.network(self.encoder(timestep.inputs)), self.codec.legal(timestep.inputs)
         if self.settings.exploration == "ez":
@@ -72,4 +76,4 @@ class DQN(OffPolicyAgent):
     def _epsilon(self) -> tf.Tensor:
         settings = self.settings
         falling = ramp(settings.epsilon, settings.final_epsilon, settings.exploration_fraction, self.progress)
-        return tf.where(self.warming_up, 1.0, falling)
+        return tf.where(self.acts_at_random, 1.0, falling)

@@ -4,6 +4,7 @@ import tensorflow as tf
 
 from tfrl.agents.dqn.settings import DQNSettings
 from tfrl.learning import losses
+from tfrl.learning.anchor import Anchor
 from tfrl.learning.optimizers import Adam, StackedAdam, StaggeredAdam
 from tfrl.learning.replay import EncodedBatch
 from tfrl.learning.schedules import scheduled
@@ -26,12 +27,18 @@ class QLearner(Layer):
         self.optimizer = (
             stacked(network, limit, network.unstacked_weights()) if network.team_shape else Adam(network, limit)
         )
+        # Imitation says how the actions rank, and nothing of their common value.
+        self.anchor = Anchor(network, bool(self.settings.imitate), lambda q: q - tf.reduce_mean(q, -1, keepdims=True))
 
     def model_state(self) -> State:
         return {"network": self.network, "target": self.target}
 
     def training_state(self) -> State:
-        return {"optimizer": self.optimizer}
+        return {"optimizer": self.optimizer, "anchor": self.anchor}
+
+    def keep_imitated(self) -> None:
+        self.anchor.drop()
+        move_towards(self.target, self.network, 1.0)
 
     def update(self, batch: EncodedBatch, count: tf.Tensor, progress: tf.Tensor) -> Tensors:
         """One gradient step, the `count`th."""
@@ -40,10 +47,12 @@ class QLearner(Layer):
         chooser = self.network(batch.next_features) if settings.double_q else next_values
         next_value = losses.double_q_value(mask_scores(chooser, batch.next_legal), next_values)
         with tf.GradientTape() as tape:
-            value = losses.take(self.network(batch.features, training=True), batch.action)
+            value = losses.take(values := self.network(batch.features, training=True), batch.action)
             error = losses.td_error(value, batch.reward, batch.discount, next_value)
             loss = losses.batch_mean(tf.square(error), batch.weight)
-            total = tf.reduce_sum(loss) + regularization(self.network)
+            total = (
+                tf.reduce_sum(loss) + regularization(self.network) + self.anchor.loss(batch.features, values, progress)
+            )
         rate = scheduled(settings.learning_rate, settings.learning_rate_schedule, progress)
         self.optimizer.step(self.optimizer.gradients(tape, total), rate, active=batch.learning)
         move_towards(self.target, self.network, tf.where(count % settings.target_period == 0, settings.tau, 0.0))

@@ -14,6 +14,7 @@ class DQNSettings(OffPolicySettings, frozen=True, kw_only=True):
         "target_period": [25, 100, 400],
         "final_epsilon": "0.01..0.1",
     }
+    WHEN_IMITATING: ClassVar[Mapping[str, Any]] = {**OffPolicySettings.WHEN_IMITATING, "epsilon": 0.2}
 
     n_step: StepCount = 3
     double_q: bool = True

@@ -16,6 +16,7 @@ from tfrl.agents.ppo.privileged import PrivilegedInputs, policy_spec
 from tfrl.agents.ppo.settings import PPOSettings
 from tfrl.agents.ppo.streams import Streams, shuffled_minibatches, streams_of, successors
 from tfrl.learning import distributions, losses
+from tfrl.learning.anchor import Anchor
 from tfrl.learning.moments import RewardScaler
 from tfrl.learning.optimizers import Adam
 from tfrl.learning.schedules import scheduled
@@ -59,6 +60,7 @@ class PPO(ReplicableAgent):
 
     def start_training(self) -> None:
         self.optimizers = {part: Adam(self.model_state()[part], self.settings.max_grad_norm) for part in self.parts}
+        self.anchor = Anchor(self.actor, bool(self.settings.imitate))
         # The critic never runs while acting, so its memory is carried from one rollout to the next here.
         memory = tf.zeros([self.streams, self.state_size])
         self.critic_state = tf.Variable(memory, trainable=False) if self.state_size else None
@@ -75,7 +77,12 @@ class PPO(ReplicableAgent):
 
     def training_state(self) -> State:
         optimizers = {f"{part}_optimizer": optimizer for part, optimizer in self.optimizers.items()}
-        return optimizers | {"running_return": self.reward_scaler.running_return, "critic_state": self.critic_state}
+        episodic = {"running_return": self.reward_scaler.running_return, "critic_state": self.critic_state}
+        return optimizers | episodic | {"anchor": self.anchor}
+
+    def keep_imitated(self) -> None:
+        super().keep_imitated()
+        self.anchor.drop()
 
     def batch_statistics(self) -> list[tf.Variable]:
         weights = (*float_weights(self.actor), *float_weights(self.critic))
@@ -214,7 +221,8 @@ class PPO(ReplicableAgent):
         loss = losses.clipped_surrogate(log_ratio, losses.standardize(batch["advantage"], present), clip, present)
         entropy, kl = losses.batch_mean(entropies, present), 0.5 * losses.batch_mean(tf.square(log_ratio), present)
         bonus = settings.entropy_weight * entropy if settings.entropy_weight else 0.0
-        return loss - bonus + regularization(self.actor), {"pg_loss": loss, "entropy": entropy, "approx_kl": kl}
+        penalty = regularization(self.actor) + self.anchor.loss(batch["features"], output, progress)
+        return loss - bonus + penalty, {"pg_loss": loss, "entropy": entropy, "approx_kl": kl}
 
     def _critic_loss(self, batch: Tensors) -> tuple[tf.Tensor, Tensors]:
         settings, features = self.settings, batch.get("critic_features", batch["features"])

@@ -33,6 +33,7 @@ class PPOSettings(PerRowSettings, frozen=True, kw_only=True):
         "clip": [0.1, 0.2, 0.3],
         "entropy_weight": [0, 0.001, 0.01],
     }
+    WHEN_IMITATING: ClassVar[Mapping[str, Any]] = {**PerRowSettings.WHEN_IMITATING, "initial_log_std": -2.0}
 
     critic_network: str | None = None
     """The critic's own layers, given as network is. Unless set, the critic has a separate copy of network."""
@@ -126,11 +127,6 @@ class PPOSettings(PerRowSettings, frozen=True, kw_only=True):
         least = min(self.sequence_steps, self.rollout_steps) if self.recurrent else 1
         return next(length for length in itertools.count(least) if self.rollout_steps % length == 0)
 
-    @classmethod
-    def completed(cls, asked: Mapping[str, Any]) -> dict[str, Any]:
-        """One name needs no list."""
-        return {**asked, **({"critic_only": [one]} if isinstance(one := asked.get("critic_only"), str) else {})}
-
 
 PRESETS = {
     "default": Preset(1_000_000, {"value_clip": None, "recompute_advantages": True, "center_values": True}),
@@ -150,6 +146,19 @@ PRESETS = {
             "gamma": 0.995,  # at 0.99, a faster gait pays for frequent falls
             "value_clip": None,
             "learning_rate": 5e-4,
+        },
+    ),
+    "control": Preset(
+        1_500_000,
+        {
+            "value_clip": None,
+            "recompute_advantages": True,
+            "center_values": True,
+            "gamma": 0.97,
+            "gae_lambda": 0.9,
+            "learning_rate": 1e-3,
+            "initial_log_std": -1.5,
+            "epochs": 6,
         },
     ),
     "original": Preset(

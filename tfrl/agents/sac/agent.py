@@ -13,6 +13,7 @@ from tfrl.agents.ddpg.learner import LAST_LAYER_BOUND, value_of
 from tfrl.agents.off_policy import OffPolicyAgent
 from tfrl.agents.sac.settings import SACSettings
 from tfrl.learning import losses
+from tfrl.learning.anchor import Anchor
 from tfrl.learning.distributions import squashed_gaussian
 from tfrl.learning.optimizers import Adam
 from tfrl.learning.replay import EncodedBatch, Transitions
@@ -70,6 +71,7 @@ class SAC(OffPolicyAgent):
         super().start_training()
         self.actor_optimizer = Adam({"network": self.actor, "log_temperature": self.log_temperature})
         self.critic_optimizer = Adam(self.critics)
+        self.anchor = Anchor(self.actor, bool(self.settings.imitate), lambda output: tf.split(output, 2, -1)[0])
         self.actor_loss = tf.Variable(0.0, trainable=False)  # the latest, since not every update has one
 
     def model_state(self) -> State:
@@ -78,16 +80,20 @@ class SAC(OffPolicyAgent):
 
     def training_state(self) -> State:
         optimizers = {"actor_optimizer": self.actor_optimizer, "critic_optimizer": self.critic_optimizer}
-        return optimizers | {"actor_loss": self.actor_loss} | super().training_state()
+        return optimizers | {"actor_loss": self.actor_loss, "anchor": self.anchor} | super().training_state()
+
+    def keep_imitated(self) -> None:
+        super().keep_imitated()
+        self.anchor.drop()
 
     def act(self, timestep: TimeStep, state: tf.Tensor, seed: tf.Tensor) -> tuple[Tensors, tf.Tensor, Tensors]:
-        drawn, _ = self.draw(self.encoder(timestep.inputs), seeds.fold(seed, 0))
-        unit = tf.where(self.warming_up, seeds.uniform(drawn.shape, seeds.fold(seed, 1), -1.0, 1.0), drawn)
+        drawn, _ = self.draw(self.actor(self.encoder(timestep.inputs)), seeds.fold(seed, 0))
+        unit = tf.where(self.acts_at_random, seeds.uniform(drawn.shape, seeds.fold(seed, 1), -1.0, 1.0), drawn)
         return self.codec.decode(unit, []), state, {"unit": unit}
 
-    def draw(self, features: tf.Tensor, seed: tf.Tensor, training: bool = False) -> tuple[tf.Tensor, tf.Tensor]:
-        """An action, and the log density of those of its elements that have an effect."""
-        (mean, spread), (low, high) = tf.split(self.actor(features, training=training), 2, -1), _LOG_STD_BOUNDS
+    def draw(self, output: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """From the actor's output, an action, and the log density of those of its elements that have an effect."""
+        (mean, spread), (low, high) = tf.split(output, 2, -1), _LOG_STD_BOUNDS
         action, log_probs = squashed_gaussian(mean, low + (high - low) * tf.sigmoid(spread), seed)
         return action, tf.reduce_sum(log_probs * self.codec.movable(), -1)
 
@@ -108,7 +114,7 @@ class SAC(OffPolicyAgent):
         return metrics | {"actor_loss": self.actor_loss.read_value(), "temperature": temperature}
 
     def _update_critics(self, batch: EncodedBatch, rate: tf.Tensor, seed: tf.Tensor) -> Tensors:
-        next_action, log_prob = self.draw(batch.next_features, seed)
+        next_action, log_prob = self.draw(self.actor(batch.next_features), seed)
         next_value = _lower_value(self.target_critics, batch.next_features, next_action)
         next_value -= tf.exp(self.log_temperature) * log_prob
         with tf.GradientTape() as tape:
@@ -127,11 +133,12 @@ class SAC(OffPolicyAgent):
         target_entropy = self.settings.target_entropy * self.codec.movable().sum(-1)
         temperature = tf.exp(self.log_temperature)
         with tf.GradientTape() as tape:
-            action, log_prob = self.draw(batch.features, seed, training=True)
+            action, log_prob = self.draw(output := self.actor(batch.features, training=True), seed)
             cost = temperature * log_prob - _lower_value(self.critics, batch.features, action)
             loss = losses.batch_mean(cost, batch.weight)
             surplus = tf.stop_gradient(losses.batch_mean(-log_prob - target_entropy, batch.weight))
             total = tf.reduce_sum(loss + self.log_temperature * surplus) + regularization(self.actor)
+            total += self.anchor.loss(batch.features, output, self.progress)
         self.actor_optimizer.step(self.actor_optimizer.gradients(tape, total), rate)
         self.actor_loss.assign(tf.reduce_mean(loss))
 

@@ -60,6 +60,8 @@ def defaults_for(task: Task, steps: int | None, given: Mapping[str, Any]) -> Pre
     return Preset(_STEPS, {"buffer_size": min(max(steps, 100_000), 1_000_000), "warmup_steps": min(steps // 20, 5000)})
 
 
-SAC = Algorithm(
-    "tfrl.agents.sac.agent:SAC", SACSettings, {"default": Preset(_STEPS, {})}, "Pendulum-v1", defaults_for=defaults_for
-)
+_CONTROL = {"num_envs": 16, "hidden": [64, 64], "updates_per_step": 0.125, "buffer_size": 400_000, "gamma": 0.97}
+_CONTROL |= {"n_step": 3, "warmup_steps": 5000, "target_entropy": -1.5}
+PRESETS = {"default": Preset(_STEPS, {}), "control": Preset(400_000, _CONTROL)}
+
+SAC = Algorithm("tfrl.agents.sac.agent:SAC", SACSettings, PRESETS, "Pendulum-v1", defaults_for=defaults_for)

@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 from tfrl.envs.adapters import readings
-from tfrl.envs.adapters.wrappers import changing_wrappers
+from tfrl.envs.adapters.wrappers import changing_wrappers, stacked_frames
 from tfrl.envs.gymnasium_spaces import agent_spec
 from tfrl.envs.host import NO_PICTURE, HostEnv, Outcome
 from tfrl.specs import spaces
@@ -48,7 +48,7 @@ class GymnasiumEnv(HostEnv):
         is_plain = isinstance(seen, Leaf) and seen.dtype.kind == "f" and not (self.spec.masked or self._mask_method)
         self._plain_shape = seen.shape if isinstance(seen, Leaf) and is_plain else None
         self.step_limit, self.wrappers = _time_limit(env), changing_wrappers(env)
-        self.frames_per_second = frame_rate(env)
+        self.frames_per_second, self.stacked_frames = frame_rate(env), stacked_frames(env)
 
     @calls_user_code
     def reset(self, seed: int | None) -> Arrays:

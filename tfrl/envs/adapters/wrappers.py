@@ -11,6 +11,23 @@ _CHANGING = (
     gym.vector.VectorObservationWrapper,
     gym.vector.VectorActionWrapper,
 )
+_NORMALIZES = "--set normalize_observations=true, which is the default, standardises readings inside the export"
+_BOUNDS = "no setting is needed, since the exported action is scaled and clipped to the environment's own Box"
+_REPLACEMENTS = {
+    "NormalizeObservation": f"its statistics are not saved, and {_NORMALIZES}",
+    "RescaleObservation": _NORMALIZES,
+    "FrameStackObservation": "--set frame_stack={frames} stacks the frames inside the export",
+    "FlattenObservation": "no setting is needed for a Dict or a Tuple, and --set convolutions=[] flattens an image",
+    "RescaleAction": _BOUNDS,
+    "ClipAction": _BOUNDS,
+}
+
+
+def stacked_frames(env: Any) -> int | None:
+    """How many a FrameStackObservation shows."""
+    while isinstance(env, gym.Wrapper) and not isinstance(env, gym.wrappers.FrameStackObservation):
+        env = env.env
+    return env.stack_size if isinstance(env, gym.wrappers.FrameStackObservation) else None
 
 
 def changing_wrappers(env: Any) -> tuple[str, ...]:
@@ -29,13 +46,11 @@ def changing_wrappers(env: Any) -> tuple[str, ...]:
     return tuple(names)
 
 
-def wrapper_notice(names: tuple[str, ...]) -> str:
+def wrapper_notice(names: tuple[str, ...], frames: int | None = None) -> str:
     notice = (
         f"The environment is wrapped in {', '.join(names)}. An export holds no wrapper: it expects the wrapped "
         "observations and gives the wrapped actions, so apply the same wrappers where it runs."
     )
-    if "NormalizeObservation" in names:
-        notice += " NormalizeObservation's statistics are not saved: remove it, since tfrl normalises in the policy."
-    if "FrameStackObservation" in names:
-        notice += " In place of FrameStackObservation, the setting frame_stack would put the frames in the export."
+    for name in (name for name in _REPLACEMENTS if name in names):
+        notice += f" Better, remove {name}: {_REPLACEMENTS[name].format(frames=frames or 'N')}."
     return notice

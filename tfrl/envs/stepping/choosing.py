@@ -48,7 +48,7 @@ def make_batch(source: EnvSource, count: int, steps: int, workers: int | None) -
 
 
 def _paying_workers(source: EnvSource, count: int, steps: int) -> int:
-    if count == 1 or source.is_compiled:
+    if count == 1 or source.is_compiled or not steps:
         return 0
     times, deadline = [], time.perf_counter() + 0.5
     with closing(source.make()) as env:

@@ -76,15 +76,15 @@ class Power(CompiledEnv):
         return self._transmit(state, network.continuous_powers(action["action"]), seed)
 
     def baseline_step(self, name: str, state: Tensors, seed: tf.Tensor) -> _Step:
-        network, gains = self.network, self._gains(state)
-        if name in RULES:
-            return self._transmit(state, RULES[name](network, gains, seeds.fold(seed, 1)), seed)
-        # A rule that acts a slot late leaves its next move in `powers`.
-        rule, planned = LATE_RULES[name], state["powers"][:, : network.pairs, : network.choosable_blocks]
-        powers = tf.where(state["slot"][:, None, None] == 0, opening(network, gains), planned)
-        state, reward, terminated = self._transmit(state, powers, seed)
-        planned = rule(network, gains, powers, seeds.fold(seed, 1))
-        return state | {"powers": network.all_powers(planned)}, reward, terminated
+        network, powers = self.network, self._baseline_powers(name, state, seed)
+        following, reward, terminated = self._transmit(state, powers, seed)
+        if name in LATE_RULES:  # such a rule leaves its next move in `powers`
+            planned = LATE_RULES[name](network, self._gains(state), powers, seeds.fold(seed, 1))
+            following |= {"powers": network.all_powers(planned)}
+        return following, reward, terminated
+
+    def baseline_action(self, name: str, state: Tensors, seed: tf.Tensor) -> Tensors:
+        return {"action": self.network.nearest_action(self._baseline_powers(name, state, seed))}
 
     def info(self, state: Tensors) -> Tensors:
         return dict(zip(_MEASURES, tf.unstack(state["latest"], axis=-1), strict=True)) | {"slot": state["slot"]}
@@ -103,6 +103,13 @@ class Power(CompiledEnv):
         write_text(
             run / "results.log", "".join(f"{name}: {one['metrics']['rate']}\r\n" for name, one in results.items())
         )
+
+    def _baseline_powers(self, name: str, state: Tensors, seed: tf.Tensor) -> tf.Tensor:
+        network, gains = self.network, self._gains(state)
+        if name in RULES:
+            return RULES[name](network, gains, seeds.fold(seed, 1))
+        planned = state["powers"][:, : network.pairs, : network.choosable_blocks]
+        return tf.where(state["slot"][:, None, None] == 0, opening(network, gains), planned)
 
     def _gains(self, state: Tensors) -> tf.Tensor:
         return self.network.link_gains(state["path_gain"], state["fading"])

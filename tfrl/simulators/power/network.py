@@ -136,6 +136,14 @@ class Network(msgspec.Struct, frozen=True, kw_only=True):
         power = tf.where(dbm >= self.min_power_dbm, 10 ** (dbm / 10), 0.0)
         return tf.one_hot(tf.argmax(scores, -1), self.choosable_blocks) * power
 
+    def nearest_action(self, pair_powers: tf.Tensor) -> tf.Tensor:
+        """The reverse of those two, for each pair's strongest block."""
+        power, block = tf.reduce_max(pair_powers, -1, keepdims=True), tf.argmax(pair_powers, -1)
+        if self.actions == "discrete":
+            return block * self.levels + tf.argmin(tf.abs(power - self.level_powers.astype(np.float32)), -1)
+        dbm = 10 / np.log(10) * tf.math.log(tf.maximum(power, 1))
+        return tf.one_hot(block, self.choosable_blocks) * tf.minimum(dbm / self.max_power_dbm, 1)
+
     def all_powers(self, pair_powers: tf.Tensor) -> tf.Tensor:
         """[batch, pairs, choosable blocks] -> [batch, links, blocks]."""
         padded = tf.pad(pair_powers, [[0, 0], [0, 2 * self.users], [0, self.blocks - self.choosable_blocks]])

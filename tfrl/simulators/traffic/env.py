@@ -83,11 +83,7 @@ class Traffic(CompiledEnv):
 
     def baseline_step(self, name: str, state: Junctions, seed: tf.Tensor) -> _Step:
         if name in baselines.RESPONSIVE:
-            # Two movements feed each road out, which has two lanes.
-            ahead = tf.cast(state.tracks.leaving, tf.float32) @ np.equal.outer(HEADING, HEADING).astype(np.float32) / 2
-            waiting = tf.cast(state.tracks.waiting, tf.float32)
-            seen = baselines.Readings(state.layout, state.phase, waiting, self._counts(state) - ahead)
-            return self.step(state, {"action": baselines.RESPONSIVE[name](seen)}, seed)
+            return self.step(state, self.baseline_action(name, state, seed), seed)
         now, phases = DECISION_SECONDS * state.decisions, baselines.phase_count(state.layout)
 
         def green(second: tf.Tensor) -> tf.Tensor:
@@ -95,6 +91,16 @@ class Traffic(CompiledEnv):
             return (_lanes_of(state, phase) > 0) & is_on[:, None]
 
         return self._run(state, baselines.fixed_time(now + DECISION_SECONDS, phases)[0], green, seed)
+
+    def baseline_action(self, name: str, state: Junctions, seed: tf.Tensor) -> Tensors:
+        if name not in baselines.RESPONSIVE:
+            end = DECISION_SECONDS * (state.decisions + 1)
+            return {"action": baselines.fixed_time(end, baselines.phase_count(state.layout))[0]}
+        # Two movements feed each road out, which has two lanes.
+        ahead = tf.cast(state.tracks.leaving, tf.float32) @ np.equal.outer(HEADING, HEADING).astype(np.float32) / 2
+        waiting = tf.cast(state.tracks.waiting, tf.float32)
+        seen = baselines.Readings(state.layout, state.phase, waiting, self._counts(state) - ahead)
+        return {"action": baselines.RESPONSIVE[name](seen)}
 
     def metrics(self, state: Junctions) -> Tensors:
         tracks = state.tracks

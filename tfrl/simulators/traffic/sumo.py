@@ -73,14 +73,22 @@ class Sumo(HostEnv):
         if name == "own_plan":
             self._show(None, DECISION_SECONDS)
             return self._outcome(self._phase)
-        from tfrl.simulators.traffic import baselines  # loads TensorFlow, which an exported policy does without
+        if action := self.baseline_action(name):
+            return self.step(action)
+        from tfrl.simulators.traffic import baselines
 
         signal, phases = self._signal, len(self._signal.greens)
-        if name == "fixed_time":
-            for _ in range(DECISION_SECONDS):
-                phase, is_on = baselines.fixed_time(self._now - self._begin, phases)
-                self._show(signal.greens[phase] if is_on else signal.between(phase, (phase + 1) % phases), 1)
-            return self._outcome(phase)
+        for _ in range(DECISION_SECONDS):
+            phase, is_on = baselines.fixed_time(self._now - self._begin, phases)
+            self._show(signal.greens[phase] if is_on else signal.between(phase, (phase + 1) % phases), 1)
+        return self._outcome(phase)
+
+    def baseline_action(self, name: str) -> Arrays | None:
+        from tfrl.simulators.traffic import baselines  # loads TensorFlow, which an exported policy does without
+
+        if name not in baselines.RESPONSIVE:  # a plan switches between decisions
+            return None
+        signal = self._signal
         ahead = [np.mean([self._running().vehicles_on(lane) for lane in lanes]) for lanes in signal.exits]
         seen = signal.layout, np.int64(self._phase), self._waiting, self._count - np.array(ahead, np.float32)
         if name == "sotl":  # A shared lane whose first vehicle has red is not being served: its queue is elsewhere.
@@ -88,7 +96,7 @@ class Sumo(HostEnv):
             waiting = np.append(self._waiting - stuck, stuck.sum())
             seen = np.pad(signal.layout, [(0, 0), (0, 1)]), seen[1], waiting, waiting
         chosen = baselines.RESPONSIVE[name](baselines.Readings(*(np.array([part]) for part in seen)))
-        return self.step({"action": chosen[0].numpy()})
+        return {"action": chosen[0].numpy()}
 
     def close(self) -> None:
         if self._simulation:

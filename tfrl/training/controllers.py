@@ -1,0 +1,95 @@
+"""The user's own controller, such as a PID, in the form in which tfrl plays a policy."""
+
+import inspect
+from typing import Any
+
+import numpy as np
+
+from tfrl.envs.source import public_name
+from tfrl.specs import spaces
+from tfrl.specs.contract import NEXT_STATE, STATE, Contract
+from tfrl.specs.env import MASK, EnvSpec, with_shape
+from tfrl.specs.spaces import Arrays, Leaf
+from tfrl.support.errors import InputError
+from tfrl.support.importing import import_attribute
+from tfrl.support.user_code import calls_user_code
+
+
+class Controller:
+    """Plays one episode at a time.
+
+    `given` is an object with `act(observation)` and perhaps `reset()`, a class or function that makes one, a function
+    of the observation, or `file.py:name` for any of those. A class is made afresh for each episode.
+    """
+
+    def __init__(self, given: Any, spec: EnvSpec) -> None:
+        self.name = public_name(given) if isinstance(given, str) else getattr(given, "__name__", type(given).__name__)
+        if spec.members:
+            raise InputError(f"{self.name} would control one agent, and this is a team. Name one of its baselines.")
+        self._given = import_attribute(given, "controller") if isinstance(given, str) else given
+        self._spec, self.contract = spec, Contract(spec, {"started": 1})
+        self.reset()
+
+    def __call__(self, inputs: Arrays) -> Arrays:
+        """As a policy function, for a batch of one."""
+        if not inputs[STATE].any():
+            self.reset()
+        action = self.act({name: inputs[name][0] for name in self._spec.policy_inputs})
+        return {name: values[None] for name, values in action.items()} | {NEXT_STATE: np.ones((1, 1), np.float32)}
+
+    def reset(self) -> None:
+        made = self._given
+        if isinstance(made, type) or (not hasattr(made, "act") and _takes(made)):
+            if not _takes(made):
+                raise InputError(f"{self.name} needs arguments. Name an instance of it, or a function that makes one.")
+            made = _call(made)
+        self._act = getattr(made, "act", made)
+        self._wants_mask = self._spec.masked and _takes(self._act, None, action_mask=None)
+        if not (self._wants_mask or _takes(self._act, None)):
+            raise InputError(
+                f"{self.name} is no controller. Give it a method act(observation) that returns the action."
+            )
+        if callable(reset := getattr(made, "reset", None)):
+            _call(reset)
+
+    def act(self, inputs: Arrays) -> Arrays:
+        """It sees the observation as the environment gave it."""
+        observation = spaces.rebuild(
+            self._spec.observation, "observation", lambda name, leaf: _shown(inputs[name], leaf)
+        )
+        action = _call(self._act, observation, **({MASK: inputs[MASK] != 0} if self._wants_mask else {}))
+        leaves = spaces.named_leaves(self._spec.action, "action")
+        return {name: self._checked(action, path, leaf) for name, (path, leaf) in leaves.items()}
+
+    def _checked(self, action: Any, path: spaces.KeyPath, leaf: Leaf) -> np.ndarray:
+        try:
+            values = with_shape(np.asarray(spaces.pick(action, path), np.float64), leaf.shape)
+        except (TypeError, ValueError):
+            values = None
+        if values is None or not np.isfinite(values).all() or (leaf.discrete and not _are_codes(values, leaf)):
+            raise InputError(
+                f"{self.name} returned {action!r}. Make it return an action of the environment: finite numbers of the "
+                f"shape {leaf.shape}, from {spaces.bounds_text(leaf)}{f', under {list(path)}' if path else ''}."
+            )
+        return values.astype(np.int64) if leaf.discrete else values
+
+
+def _are_codes(values: np.ndarray, leaf: Leaf) -> bool:
+    return np.array_equal(values, values.round().clip(leaf.low, leaf.high))
+
+
+def _shown(values: np.ndarray, leaf: Leaf) -> Any:
+    return int(values) if leaf.discrete and not leaf.shape else np.array(values, leaf.dtype)
+
+
+def _takes(function: Any, *arguments: Any, **keywords: Any) -> bool:
+    try:
+        inspect.signature(function).bind(*arguments, **keywords)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+@calls_user_code
+def _call(function: Any, *arguments: Any, **keywords: Any) -> Any:
+    return function(*arguments, **keywords)

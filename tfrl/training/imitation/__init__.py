@@ -1,0 +1,1 @@
+"""Copying a controller, a baseline or logs into a new policy."""

@@ -1,0 +1,113 @@
+"""Behaviour cloning: fits a policy's head to a teacher's actions, on the features that the policy computes."""
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.learning import losses
+from tfrl.learning.optimizers import Adam
+from tfrl.learning.schedules import scheduled
+from tfrl.policy.actions import ActionVector, mask_scores
+from tfrl.policy.memory import join_state, split_state
+from tfrl.policy.model import Policy
+from tfrl.specs.contract import STATE
+from tfrl.specs.env import ALIVE
+from tfrl.specs.spaces import Arrays
+from tfrl.tensors import seeds
+from tfrl.tensors.calls import compiled
+from tfrl.tensors.loops import scan, take_rows
+from tfrl.tensors.rollout import Tensors
+from tfrl.training.imitation.demonstrations import Demonstrations
+
+_BATCH_SIZE, _LEARNING_RATE = 256, 3e-3
+_WANTED = "wanted_action"
+_HUBER_DELTA = 0.02  # beyond this, on the scale of -1 to 1, an error counts by its size and not by its square
+# Of each feature's spread. Without it, the closest fit to a smooth controller is to repeat its previous action.
+_FEATURE_NOISE = 0.05
+
+
+class Cloner:
+    """Holds up to `capacity` steps, which arrive in rounds."""
+
+    def __init__(self, policy: Policy, capacity: int, seed: int) -> None:
+        self._policy, self._capacity, self._seed = policy, capacity, seeds.root(seed, 6)
+        self._actions, self._optimizer = ActionVector(policy.spec), Adam(policy.head, max_grad_norm=1.0)
+        self._rounds: list[Tensors] = []
+        self._replay, self._improve = compiled(self._replayed), compiled(self._updates)
+
+    def add(self, shown: Demonstrations) -> Arrays:
+        """Returns the steps as the policy's inputs, with the `state` that it would have had."""
+        seen, state = self._replay(shown.inputs, shown.first, shown.taken)
+        self._policy.encoder.update(seen)
+        self._rounds.append(seen | {_WANTED: self._actions.join(shown.wanted)})
+        return shown.inputs | {name: values.numpy() for name, values in state.items()}
+
+    def fit(self, updates: int) -> float:
+        """On all steps so far. Returns how far the actions stay from the teacher's, as `_misfit` measures it."""
+        held = tf.nest.map_structure(lambda *parts: tf.concat(parts, 0), *self._rounds)
+        count = held[_WANTED].shape[0]
+        rows = take_rows(held, np.arange(self._capacity) % count)  # of one shape in every round, to compile once
+        self._seed = seeds.fold(self._seed, 0)
+        self._improve(rows, tf.constant(count), tf.constant(updates), self._seed)
+        return float(self._misfit(take_rows(held, np.linspace(0, count - 1, min(count, 4096), dtype=int))))
+
+    def _replayed(self, inputs: Tensors, first: tf.Tensor, taken: Tensors) -> tuple[Tensors, Tensors]:
+        policy, layout = self._policy, self._policy.memory_layout
+        if not layout:
+            return policy.observe(inputs, {})[0], {}
+
+        def step(state: tf.Tensor, index: tf.Tensor) -> tuple[tf.Tensor, tuple[Tensors, Tensors]]:
+            shown, is_first, action = take_rows((inputs, first, taken), index[None])
+            state = tf.where(is_first[0], 0.0, state)
+            seen, memory, _ = policy.observe(shown, split_state(state, layout))
+            memory = policy.controls.after(action, memory) if policy.controls else memory
+            return join_state(memory, layout), tf.nest.map_structure(lambda part: part[0], (seen, {STATE: state}))
+
+        return scan(step, tf.zeros([1, *policy.spec.team_shape, sum(layout.values())]), first.shape[0])[1]
+
+    def _updates(self, rows: Tensors, count: tf.Tensor, updates: tf.Tensor, seed: tf.Tensor) -> None:
+        def update(index: tf.Tensor) -> tuple[tf.Tensor]:
+            own_seed = seeds.fold(seed, index)
+            batch = take_rows(rows, seeds.integers([_BATCH_SIZE], seeds.fold(own_seed, 0), count))
+            features = self._policy.encoder(batch)
+            features += _FEATURE_NOISE * seeds.normal(features.shape, seeds.fold(own_seed, 1))
+            with tf.GradientTape() as tape:
+                loss = self._loss(features, batch)
+            rate = scheduled(_LEARNING_RATE, "cosine", tf.cast(index / updates, tf.float32))
+            self._optimizer.step(self._optimizer.gradients(tape, loss), rate)
+            return (index + 1,)
+
+        tf.while_loop(lambda index: index < updates, update, (0,))
+
+    def _loss(self, features: tf.Tensor, batch: Tensors) -> tf.Tensor:
+        """Huber's loss for continuous actions, and the cross-entropy for discrete ones."""
+        errors, groups = self._compared(features, batch)
+        size = tf.abs(errors)
+        loss = tf.reduce_sum(tf.where(size < _HUBER_DELTA, 0.5 * size**2 / _HUBER_DELTA, size - _HUBER_DELTA / 2), -1)
+        if groups:
+            # A teacher's action that the mask forbids would cost 1e30, and teaches nothing.
+            log_probs = [tf.maximum(losses.take(tf.nn.log_softmax(scores), chosen), -100) for scores, chosen in groups]
+            loss -= tf.reduce_sum(self._policy.codec.join(log_probs), -1)
+        return tf.reduce_sum(losses.batch_mean(loss, batch.get(ALIVE)))
+
+    def _misfit(self, batch: Tensors) -> tf.Tensor:
+        """The mean, over the action's elements, of the distance as a share of the range, or of choosing otherwise."""
+        errors, groups = self._compared(self._policy.encoder(batch), batch)
+        differs = [tf.cast(tf.argmax(scores, -1) != chosen, tf.float32) for scores, chosen in groups]
+        misfits = tf.concat([tf.abs(errors) / 2, *([self._policy.codec.join(differs)] if groups else [])], -1)
+        return tf.reduce_mean(losses.batch_mean(tf.reduce_mean(misfits, -1), batch.get(ALIVE)))
+
+    def _compared(self, features: tf.Tensor, batch: Tensors) -> tuple[tf.Tensor, list[tuple[tf.Tensor, tf.Tensor]]]:
+        """The errors of the continuous elements, and each group of masked scores with the teacher's choices."""
+        codec, is_discrete = self._policy.codec, self._actions.is_discrete
+        decision = self._policy.head(features, legal := codec.legal(batch), None)
+        errors, groups = batch[_WANTED][..., :0], []
+        if decision.continuous is not None:
+            wanted = tf.gather(self._actions.to_unit(batch[_WANTED]), np.flatnonzero(~is_discrete), axis=-1)
+            errors = decision.continuous - wanted
+            # Where the teacher is at a bound, going beyond it gives the same action.
+            is_beyond = self._actions.is_bounded[..., ~is_discrete] & (tf.abs(wanted) > 0.9999) & (errors * wanted > 0)
+            errors = tf.where(is_beyond, 0.0, errors) * codec.movable()
+        if decision.scores is not None:
+            chosen = tf.cast(tf.gather(batch[_WANTED], np.flatnonzero(is_discrete), axis=-1), tf.int64)
+            groups = list(zip(codec.split(mask_scores(decision.scores, legal)), codec.grouped(chosen), strict=True))
+        return errors, groups
