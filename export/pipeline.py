@@ -62,8 +62,8 @@ def export_policy(
         stored = probes.for_contract(stored, TracedPolicy(policy), policy.contract)
     libraries = {"tfrl": tfrl.__version__} | {name: metadata.version(name) for name in ("tensorflow", "tf2onnx")}
     facts = {"formats": list(options.formats), "quantization": options.quantize, "versions": libraries}
-    facts |= policy.safeguards._asdict() | {"offline": options.offline}
-    description = describe(policy.contract, options.batch_size, {**origin, **facts})
+    promises = policy.safeguards._asdict() | {"offline": options.offline}
+    description = describe(policy.contract, options.batch_size, {**origin, **facts, **promises})
 
     def check_successor_of(newest: Path) -> None:
         if not options.force:

@@ -52,7 +52,9 @@ class TestSAC(AgentContract):
 
     def value(self, agent, inputs):
         features = agent.encoder(inputs)
-        return value_of(agent.critics[0], features, agent.draw(features, seeds.root(0, 0))[0]) / agent.scaled(1.0)
+        return value_of(
+            agent.critics[0], features, agent.draw(agent.actor(features), seeds.root(0, 0))[0]
+        ) / agent.scaled(1.0)
 
 
 class TestDQN(AgentContract):

@@ -49,7 +49,7 @@ def test_the_temperature_holds_each_members_entropy_at_the_target_for_its_own_ac
     run = tfrl.fit("sac", Unequal, steps=4000, target_entropy=-1, **SMALL)
     env = run.env_source.compiled
     features = run.agent.encoder(env.observe(env.reset(seeds.root(0, 0), 2000)))
-    action, log_prob = run.agent.draw(features, seeds.root(1, 0))
+    action, log_prob = run.agent.draw(run.agent.actor(features), seeds.root(1, 0))
     np.testing.assert_allclose(-np.mean(log_prob, 0), [-1, -3], atol=0.3)
     np.testing.assert_allclose(np.std(action[:, 0, 0]), 0.09, atol=0.03)  # a Gaussian of that entropy
     assert run.export("model", agent="agent_1", formats=["onnx"], episodes=2).is_dir()

@@ -130,7 +130,7 @@ def resolve(
         preset = algorithm.defaults_for(task, asked.steps, given)
         settings = convert({**preset.settings, **wanted}, algorithm.settings, f"{algo} setting")
     steps = preset.steps if asked.steps is None else asked.steps
-    if not (steps or getattr(settings, "imitate", ())):
+    if not (steps or settings.imitated):
         raise InputError(
             "steps is 0, which trains nothing. Raise it, or name what the policy should copy with --imitate."
         )

@@ -79,6 +79,11 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         return ()
 
     @property
+    def imitated(self) -> tuple[str, ...]:
+        """What the policy copies before it learns."""
+        return ()
+
+    @property
     def has_one_policy_for_all(self) -> bool:
         """Whether a team's members act alike, so that one's file can serve for any."""
         return False
@@ -167,6 +172,10 @@ class ControlSettings(NetworkSettings, frozen=True, kw_only=True):
     """The logs' own heading for each column that tfrl reads, as in {observation_0: TT101.PV, action_0: EY101.OUT}."""
     log_gaps: Literal["refuse", "split"] = "refuse"
     """A gap in the logs' time, or a cell without a usable number, is an error or ends an episode."""
+
+    @property
+    def imitated(self) -> tuple[str, ...]:
+        return self.imitate
 
     @property
     def has_controls(self) -> bool:

@@ -19,7 +19,7 @@ _MOST_SHOWN = 3000  # characters of a failure's output
 
 def config_flags(path: Path, config: Config) -> list[object]:
     """For a new run of the config saved at `path`, whose code the user has named already."""
-    imitated = teachers.names_in(config.settings)
+    imitated = config.settings.imitated
     names = (user_networks.names_in(config.settings) | ({teachers.SETTING: imitated} if imitated else {})).items()
     return ["--config", path, *(f"--set={setting}={json.dumps(name, ensure_ascii=False)}" for setting, name in names)]
 

@@ -73,8 +73,8 @@ def compare(
     for player in players:
         name = next(name for count in range(len(players)) if (name := player.name + "'" * count) not in traces)
         traces[name] = trace = Trace(source.make, source.spec, with_readings=bool(outputs.trace or outputs.plot))
-        is_fast = player.untraced and not trace.read
-        evaluations[name] = player.untraced(episodes) if is_fast else player.play(trace.make, episodes)
+        untraced = None if trace.read else player.untraced
+        evaluations[name] = untraced(episodes) if untraced else player.play(trace.make, episodes)
     if outputs.trace:
         write_csv(outputs.trace, traces)
         say(f"Wrote every step to {outputs.trace}")

@@ -43,7 +43,7 @@ _SEED_STREAM = 25  # keeps these episodes apart from those of training and of ev
 
 def start_policy(agent: Agent, source: EnvSource, seed: int, is_new: bool, controller: Any = None) -> Arrays | None:
     """Returns the inputs on which the policy imitated, if it did. Weights from another run keep their scales."""
-    policy, settings, names = agent.policy, agent.settings, teachers.names_in(agent.settings)
+    policy, settings, names = agent.policy, agent.settings, agent.settings.imitated
     tracking = policy.controls.tracking if policy.controls and is_new else None
     if names and policy.head.state_layout:
         raise InputError("imitate cannot fit a recurrent policy. Give it memory with track or frame_stack instead.")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from tfrl.config import registry
 from tfrl.config.resolution import Config
 from tfrl.envs.source import NO_ENV, EnvSource, Factory, name_of, runs_code
-from tfrl.experiments import folder, teachers, user_networks
+from tfrl.experiments import folder, user_networks
 from tfrl.experiments.origin import wrapper_mismatch
 from tfrl.specs.elements import element_names, observed_leaves
 from tfrl.specs.entries import without_entries
@@ -91,7 +91,7 @@ class StoredRun:
         state = {**agent.policy_state(), **(others or {})}
         step, _, best = Checkpoints(self.path, self.config.algo).restore(state, others or (), prefer_best=True)
         final_step = self.result.get("env_steps")
-        if not (step or teachers.names_in(self.config.settings)) or step < (final_step or 0):
+        if not (step or self.config.settings.imitated) or step < (final_step or 0):
             loss = (
                 f"has lost its final checkpoint, and is back at step {step:,}" if final_step else "has not trained yet"
             )

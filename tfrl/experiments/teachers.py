@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from tfrl.config.settings import Settings
 from tfrl.support.importing import absolute_name, importable_name
 
 SETTING = "imitate"
@@ -20,10 +19,6 @@ def kind_of(name: str) -> Literal["controller", "csv", "minari", "baseline"]:
     if name == UNNAMED or (":" in name and name.rpartition(":")[2].isidentifier()):
         return "controller"
     return "minari" if re.search(r"-v\d+$", name) else "csv" if path.suffix or len(path.parts) > 1 else "baseline"
-
-
-def names_in(settings: Settings) -> tuple[str, ...]:
-    return getattr(settings, SETTING, ())
 
 
 def are_logs(names: tuple[str, ...]) -> bool:

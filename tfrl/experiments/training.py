@@ -54,7 +54,7 @@ def start(
     if out is not None and cluster.is_chief:
         folder.check_unused(Path(out))
     with cluster.entered():
-        needs_no_simulator = not config.steps and teachers.are_logs(teachers.names_in(config.settings))
+        needs_no_simulator = not config.steps and teachers.are_logs(config.settings.imitated)
         source = _spaces_for(config, env, bool(asked.env or parent)) if needs_no_simulator else source_for(config, env)
         config = resolve(asked, preset, parent.config if parent else None, source)
         return train_new(config, source, parent, out, cluster, networks, callbacks, controller)
@@ -64,7 +64,7 @@ def _spaces_for(config: Config, env: str | Factory | None, is_named: bool) -> En
     """Those of the environment, if one is named, or else of the dataset."""
     if is_named:
         return EnvSource(config.env if env is None else env, config.env_args, spaces_only=True)
-    if teachers.kind_of(name := teachers.names_in(config.settings)[0]) != "minari":
+    if teachers.kind_of(name := config.settings.imitated[0]) != "minari":
         raise InputError(
             "CSV logs do not say what the bounds are. Name a class that has an observation_space and an action_space, "
             "as in --env plant.py:Spaces. It needs no reset() or step()."

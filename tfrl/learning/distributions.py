@@ -10,7 +10,7 @@ _HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)
 
 
 def gaussian_log_prob(sample: tf.Tensor, mean: tf.Tensor, log_std: tf.Tensor) -> tf.Tensor:
-    """Summed over dimensions. [B, N], [B, N], [N] -> [B]."""
+    """Summed over dimensions. [B, N], [B, N], [(B,) N] -> [B]."""
     return -tf.reduce_sum(0.5 * tf.square((sample - mean) * tf.exp(-log_std)) + log_std + _HALF_LOG_TAU, -1)
 
 
@@ -23,8 +23,8 @@ def squashed_gaussian(mean: tf.Tensor, log_std: tf.Tensor, seed: tf.Tensor) -> t
 
 
 def gaussian_entropy(log_std: tf.Tensor) -> tf.Tensor:
-    """[N] -> scalar."""
-    return tf.reduce_sum(log_std + _HALF_LOG_TAU + 0.5)
+    """[..., N] -> [...]."""
+    return tf.reduce_sum(log_std + _HALF_LOG_TAU + 0.5, -1)
 
 
 def categorical_entropy(log_probs: tf.Tensor) -> tf.Tensor:

@@ -105,7 +105,7 @@ class Controls(Layer):
         """An episode's first action is free, since nothing says where the actuator stands."""
         if not self.max_action_change:
             return action
-        wanted, limit = self._actions.join(action), np.float32(self.max_action_change)
+        wanted, limit = self._actions.join(action), np.array(self.max_action_change, np.float32)
         last = self._actions.clipped(remembered(memory[LAST_ACTION], wanted))
         reach = tf.maximum(limit - _ROUNDING * (tf.abs(last) + limit), 0.0)  # so that no sum rounds beyond the limit
         return self._actions.split(tf.maximum(tf.minimum(wanted, last + reach), last - reach))

@@ -66,7 +66,7 @@ class Policy(SavedByArguments, keras.Model):
         encoder: Encoder,
         head: Head,
         controls: Controls | None = None,
-        fallback: str | Sequence[float] | None = None,
+        fallback: str | list[float] | None = None,
         check_bounds: bool = False,
     ) -> None:
         keras.Model.__init__(self, name="policy", dtype="float32", autocast=False)
@@ -74,7 +74,8 @@ class Policy(SavedByArguments, keras.Model):
         self.encoder, self.head, self.codec, self.spec = encoder, head, ActionCodec(spec), spec
         self.controls, limits = controls, list(controls.max_action_change) if controls else []
         # The usual fallback, the middle of the bounds, would break a limit.
-        self._fallback, self._check_bounds = fallback or (HOLD if limits else None), check_bounds
+        fallback = fallback or (HOLD if limits else None)
+        self.safeguards = Safeguards(fallback, check_bounds, limits or None)
         layout = ({_FRAMES: self.frames.size} if self.frames else {}) | (controls.state_layout if controls else {})
         layout |= {LAST_ACTION: ActionVector(spec).size + 1} if fallback == HOLD else {}
         self.contract = Contract(controls.spec if controls else unstacked_spec(spec), {**head.state_layout, **layout})
@@ -85,12 +86,6 @@ class Policy(SavedByArguments, keras.Model):
     def memory_layout(self) -> dict[str, int]:
         """The parts of `state` that are not the head's."""
         return dict(list(self.contract.state_layout.items())[len(self.head.state_layout) :])
-
-    @property
-    def safeguards(self) -> Safeguards:
-        fallback = self._fallback if self._fallback in (None, HOLD) else list(self._fallback)
-        limits = list(self.controls.max_action_change) if self.controls else []
-        return Safeguards(fallback, self._check_bounds, limits or None)
 
     def call(self, inputs: Tensors) -> Tensors:
         """The contract's outputs for its inputs, both by name."""
@@ -104,8 +99,8 @@ class Policy(SavedByArguments, keras.Model):
         layout = ({STATE: head_width} if head_width else {}) | self.memory_layout
         before = split_state(inputs.pop(STATE), layout) if layout else {}
         checks = [is_finite(before[name]) for name in self.memory_layout]
-        if self.controls or self._check_bounds:  # the encoder checks only what it is shown
-            checks += reading_checks(self.contract.spec, inputs, self._check_bounds)
+        if self.controls or self.safeguards.check_bounds:  # the encoder checks only what it is shown
+            checks += reading_checks(self.contract.spec, inputs, self.safeguards.check_bounds)
         seen, memory, _ = self.observe(inputs, before)
         outputs = self._decide(seen | ({STATE: before[STATE]} if head_width else {}), checks)
         if self.controls:
@@ -115,8 +110,8 @@ class Policy(SavedByArguments, keras.Model):
         memory = {
             name: tf.where(outputs[VALID][..., None] > 0, memory[name], before[name]) for name in self.memory_layout
         }
-        if self._fallback:
-            action, memory = with_fallback(self.contract.spec, self._fallback, outputs, memory)
+        if self.safeguards.fallback:
+            action, memory = with_fallback(self.contract.spec, self.safeguards.fallback, outputs, memory)
             outputs |= action
         memory |= {STATE: outputs[NEXT_STATE]} if head_width else {}
         return outputs | ({NEXT_STATE: join_state(memory, layout)} if layout else {})
@@ -156,7 +151,7 @@ class Policy(SavedByArguments, keras.Model):
             )
         return self.frames.stacked(rollout) if self.frames else rollout
 
-    def with_safeguards(self, fallback: str | Sequence[float] | None, check_bounds: bool) -> "Policy":
+    def with_safeguards(self, fallback: str | list[float] | None, check_bounds: bool) -> "Policy":
         """The same layers and weights, with another answer to unusable input."""
         return Policy(self.spec, self.encoder, self.head, self.controls, fallback, check_bounds)
 
@@ -206,7 +201,7 @@ class _MemberPolicy(Policy):
     """Pads a member's inputs to a team of one, decides as that team, and crops the outputs."""
 
     def __init__(
-        self, team: Policy, name: str, fallback: str | Sequence[float] | None = None, check_bounds: bool = False
+        self, team: Policy, name: str, fallback: str | list[float] | None = None, check_bounds: bool = False
     ) -> None:
         index, alone = teams.member_index(team.spec, name), teams.team_of_one(team.spec, name)
         encoder, head = team.encoder.member(alone, index), team.head.member(index)
@@ -214,7 +209,7 @@ class _MemberPolicy(Policy):
         self.codec = ActionCodec(alone)
         self._padded, self._own = (Contract(spec, dict(self.head.state_layout)) for spec in (alone, self.spec))
 
-    def with_safeguards(self, fallback: str | Sequence[float] | None, check_bounds: bool) -> Policy:
+    def with_safeguards(self, fallback: str | list[float] | None, check_bounds: bool) -> Policy:
         return self.with_arguments(fallback=fallback, check_bounds=check_bounds)
 
     def _decide(self, inputs: Tensors, checks: Sequence[tf.Tensor]) -> Tensors:

@@ -69,5 +69,5 @@ class Tracking(Layer):
 
 def _averaged(averages: tf.Tensor, value: tf.Tensor, rates: Sequence[float]) -> tf.Tensor:
     """Moves [batch, rates * n] towards [batch, n]."""
-    rate = np.repeat(np.float32(rates), value.shape[-1])
+    rate = np.repeat(np.array(rates, np.float32), value.shape[-1])
     return (1 - rate) * averages + rate * tf.concat([value] * len(rates), -1)

@@ -126,7 +126,7 @@ class RunLoop:
         settings, state = self._settings, self._state
         log_period, eval_period = self._periods(total)
         affordable, compiled = 1, False
-        if log and total and not self._done and getattr(settings, "imitate", ()):  # the score to improve on
+        if log and total and not self._done and settings.imitated:  # the score to improve on
             self._log(log, state.statistics.take_row(), self._evaluate())
         while not (reason := self._reason_to_stop(stop)) and self._done < total:
             started = time.perf_counter()

@@ -33,6 +33,9 @@ from tfrl.tensors.loops import join_leading, scan
 from tfrl.tensors.rollout import Rollout, Tensors, TimeStep
 from tfrl.tensors.variables import State
 
+_SPREAD_WIDTH = 32
+_WIDEST_LOG_STD = -0.5  # where an action has no effect, the entropy bonus would widen the spread without end
+
 
 class PPO(ReplicableAgent):
     settings: PPOSettings
@@ -52,6 +55,11 @@ class PPO(ReplicableAgent):
         self.critic.initialize_orthogonally(builder.rng, last_gain=1)
         spread = keras.initializers.Constant(settings.initial_log_std)
         self.log_std = self.add_weight(sizes[:1], spread, name="log_std") if self.codec.continuous_size else None
+        self.spread = None
+        if settings.adaptive_spread and self.codec.continuous_size:
+            inputs = self.encoder.output_shape[-1] + agents * settings.agent_identity
+            self.spread = Network((), [inputs, _SPREAD_WIDTH, sizes[0]], "tanh", None, "spread")
+            self.spread.initialize_orthogonally(builder.rng, last_gain=0.01)
         self.streams = settings.num_envs * math.prod(spec.team_shape)
         self.reward_scaler = RewardScaler(self.streams, settings.gamma)
         head = GaussianOrLogitsHead(self.actor, *sizes, agents, list(range(agents)), settings.agent_identity)
@@ -67,7 +75,7 @@ class PPO(ReplicableAgent):
 
     def model_state(self) -> State:
         return {
-            "actor": {"network": self.actor, "log_std": self.log_std},
+            "actor": {"network": self.actor, "log_std": self.log_std, "spread": self.spread},
             "critic": self.critic,
             "normalizer": self.encoder.moments,
             "image_range": self.encoder.image_range,
@@ -89,13 +97,15 @@ class PPO(ReplicableAgent):
         return [weight for weight in weights if not weight.trainable]
 
     def act(self, timestep: TimeStep, state: tf.Tensor, seed: tf.Tensor) -> tuple[Tensors, tf.Tensor, Tensors]:
-        decision = self.policy.head(self.encoder(timestep.inputs), None, state)
+        head, features = self.policy.head, self.encoder(timestep.inputs)
+        decision = head(features, None, state)
+        log_std = head.by_agent(self._log_std(head.actor_inputs(features))) if self.spread else self.log_std
         mean, logits = decision.continuous, self._logits(decision, self.codec.legal(timestep.inputs))
         chosen = [seeds.categorical(part, seeds.fold(seed, index + 1)) for index, part in enumerate(logits)]
         extras = {"chosen": self.codec.join(chosen)} if chosen else {}
         if mean is not None:  # stored unclipped, so that its probability is the Gaussian's
-            extras["sample"] = mean + tf.exp(self.log_std) * seeds.normal(mean.shape, seeds.fold(seed, 0))
-        extras["log_prob"] = self._log_prob_and_entropy(extras, mean, logits)[0]
+            extras["sample"] = mean + tf.exp(log_std) * seeds.normal(mean.shape, seeds.fold(seed, 0))
+        extras["log_prob"] = self._log_prob_and_entropy(extras, mean, log_std, logits)[0]
         if self.state_size:
             present = timestep.inputs[ALIVE][..., None] > 0 if ALIVE in timestep.inputs else True
             extras["actor_state"], state = state, tf.where(present, decision.next_state, state)
@@ -216,7 +226,8 @@ class PPO(ReplicableAgent):
         output = self._outputs(self.actor, batch["features"], batch.get("actor_state"), batch["first"], present)
         decision = self.policy.head.split(output)
         logits = self._logits(decision, batch.get("legal"))
-        log_prob, entropies = self._log_prob_and_entropy(batch, decision.continuous, logits)
+        log_std = self._log_std(batch["features"]) if self.spread else self.log_std
+        log_prob, entropies = self._log_prob_and_entropy(batch, decision.continuous, log_std, logits)
         log_ratio, clip = log_prob - batch["log_prob"], scheduled(settings.clip, settings.clip_schedule, progress)
         loss = losses.clipped_surrogate(log_ratio, losses.standardize(batch["advantage"], present), clip, present)
         entropy, kl = losses.batch_mean(entropies, present), 0.5 * losses.batch_mean(tf.square(log_ratio), present)
@@ -245,18 +256,23 @@ class PPO(ReplicableAgent):
         start = states[: states.shape[0] // self.settings.sequence_length]
         return network.unroll(features, start, first, present, training=True)[0]
 
+    def _log_std(self, rows: tf.Tensor) -> tf.Tensor:
+        """With `adaptive_spread`."""
+        assert self.spread
+        return tf.minimum(self.log_std + self.spread(rows), max(_WIDEST_LOG_STD, self.settings.initial_log_std))
+
     def _logits(self, decision: Decision, legal: tf.Tensor | None) -> list[tf.Tensor]:
         """Masked, for each group of discrete decisions."""
         return [] if decision.scores is None else self.codec.split(mask_scores(decision.scores, legal))
 
     def _log_prob_and_entropy(
-        self, taken: Tensors, mean: tf.Tensor | None, logits: list[tf.Tensor]
+        self, taken: Tensors, mean: tf.Tensor | None, log_std: tf.Tensor | None, logits: list[tf.Tensor]
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """One of each for every row, or for every agent of every row."""
         log_probs, entropies = [], []
         if mean is not None:
-            log_probs.append(distributions.gaussian_log_prob(taken["sample"], mean, self.log_std))
-            entropies.append(distributions.gaussian_entropy(self.log_std) + tf.zeros_like(log_probs[0]))
+            log_probs.append(distributions.gaussian_log_prob(taken["sample"], mean, log_std))
+            entropies.append(distributions.gaussian_entropy(log_std) + tf.zeros_like(log_probs[0]))
         for part, chosen in zip(logits, self.codec.grouped(taken["chosen"]) if logits else [], strict=True):
             normalized, decisions = tf.nn.log_softmax(part), [-1] if len(self.codec.choices) > 1 else []
             log_probs.append(tf.reduce_sum(losses.take(normalized, chosen), decisions))

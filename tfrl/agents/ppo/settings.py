@@ -22,7 +22,7 @@ from tfrl.config.settings import (
 class PPOSettings(PerRowSettings, frozen=True, kw_only=True):
     ARCHITECTURE: ClassVar[tuple[str, ...]] = (
         *PerRowSettings.ARCHITECTURE,
-        *("critic_network", "hidden", "activation", "normalize_rewards", "center_values"),
+        *("critic_network", "hidden", "activation", "normalize_rewards", "center_values", "adaptive_spread"),
         *("recurrent", "memory_size", "critic_only", "central_critic", "team_reward", "agent_identity"),
     )
     SEARCH: ClassVar[Mapping[str, Any]] = {
@@ -43,6 +43,9 @@ class PPOSettings(PerRowSettings, frozen=True, kw_only=True):
     """Of the hidden layers."""
     initial_log_std: Finite = 0.0
     """The log of the Gaussian's starting spread, on the scale where -1 to 1 spans the bounds."""
+    adaptive_spread: bool = False
+    """A small network sets that spread for each observation, so that a controller can explore boldly far from its set
+    point and gently near it. Use it with an entropy_weight."""
     recurrent: bool = False
     """Give the actor and the critic a GRU each, for tasks in which one observation does not tell enough."""
     memory_size: Count = 64
@@ -149,16 +152,20 @@ PRESETS = {
         },
     ),
     "control": Preset(
-        1_500_000,
+        2_000_000,
         {
+            "num_envs": 32,
+            "rollout_steps": 64,
             "value_clip": None,
-            "recompute_advantages": True,
             "center_values": True,
-            "gamma": 0.97,
-            "gae_lambda": 0.9,
+            "gamma": 0.96,
+            "gae_lambda": 0.75,
+            "recompute_advantages": True,
             "learning_rate": 1e-3,
-            "initial_log_std": -1.5,
             "epochs": 6,
+            "initial_log_std": -1.5,
+            "adaptive_spread": True,
+            "entropy_weight": 0.015,
         },
     ),
     "original": Preset(

@@ -60,8 +60,22 @@ def defaults_for(task: Task, steps: int | None, given: Mapping[str, Any]) -> Pre
     return Preset(_STEPS, {"buffer_size": min(max(steps, 100_000), 1_000_000), "warmup_steps": min(steps // 20, 5000)})
 
 
-_CONTROL = {"num_envs": 16, "hidden": [64, 64], "updates_per_step": 0.125, "buffer_size": 400_000, "gamma": 0.97}
-_CONTROL |= {"n_step": 3, "warmup_steps": 5000, "target_entropy": -1.5}
-PRESETS = {"default": Preset(_STEPS, {}), "control": Preset(400_000, _CONTROL)}
+_CONTROL = {
+    "num_envs": 32,
+    "hidden": [64, 64],
+    "activation": "tanh",
+    "layer_norm": False,
+    "buffer_size": 500_000,
+    "warmup_steps": 5000,
+    "updates_per_step": 0.08,
+    "gamma": 0.96,
+    "n_step": 3,
+    "learning_rate": 5e-4,
+    "critic_learning_rate": 2e-3,
+    "tau": 0.02,
+    "target_entropy": -2.5,
+    "center_rewards": True,
+}
+PRESETS = {"default": Preset(_STEPS, {}), "control": Preset(1_000_000, _CONTROL)}
 
 SAC = Algorithm("tfrl.agents.sac.agent:SAC", SACSettings, PRESETS, "Pendulum-v1", defaults_for=defaults_for)

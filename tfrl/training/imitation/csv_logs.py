@@ -53,7 +53,7 @@ def read_csv(path: Path, spec: EnvSpec, headings: Mapping[str, str], splits: boo
         problem = problem or (f"is {found!r}, which is no number" if found else "is empty")
         raise InputError(f"{rows[at][0]}: {headings.get(name, name)} {problem}. Correct it, {_SPLIT}.")
     _warn_of_readings_outside(spec, rows, values)
-    episodes = list(_episodes(spec, leaves, values[order], follows, is_usable.all(1)[order]))
+    episodes = list(_episodes(spec, leaves, values[order], follows, is_usable[order].min(1)))
     if not episodes:
         raise InputError(f"{path} has no row in which every column is usable. Run without log_gaps=split, to see why.")
     if splits:
@@ -154,7 +154,7 @@ def _usable(spec: EnvSpec, leaves: Mapping[str, Leaf], values: np.ndarray) -> np
 def _warn_of_readings_outside(spec: EnvSpec, rows: _Rows, values: np.ndarray) -> None:
     names, (low, high) = element_names(observed_leaves(spec)), element_bounds(observed_leaves(spec))
     with np.errstate(over="ignore"):
-        readings = np.float32(values[:, : len(names)])
+        readings = values[:, : len(names)].astype(np.float32)
     is_outside = (readings < low) | (readings > high)
     for at, column in np.argwhere(is_outside)[:1]:
         say(

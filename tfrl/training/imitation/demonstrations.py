@@ -105,8 +105,9 @@ def gather(
     rows: list[tuple[Arrays, bool, Arrays, Arrays]] = []
     while len(rows) < steps:
         inputs = env.reset(draw_seed())
-        for player in filter(None, (teacher, learner)):
-            player.reset()
+        teacher.reset()
+        if learner:
+            learner.reset()
         for step in range(min(_LONGEST_EPISODE, steps - len(rows))):
             inputs = {name: np.array(inputs[name], info.dtype) for name, info in env.spec.training_inputs.items()}
             if not all(np.isfinite(values).all() for values in inputs.values()):
