@@ -80,18 +80,19 @@ def test_the_scale_comes_from_the_data_and_the_integral_cannot_wind_up(limited):
 
 @pytest.mark.parametrize("frames", [1, 3])
 def test_training_sees_and_does_what_the_policy_does(frames):
-    settings = SMALL | {"track": [0, 1], "max_action_change": LIMIT, "frame_stack": frames, "initial_log_std": -30}
+    settings = SMALL | {"track": [0, 1], "max_action_change": 2, "frame_stack": frames, "initial_log_std": -30}
     source = EnvSource(Lag, {})
     agent, driver = assemble(
         resolve(Request(backend="host", settings=settings | {"workers": 0})), source, Cluster(None)
     )
     agent.policy.controls.tracking.inverse_scale.assign([0.01])
-    agent.actor.set_weights([3 * np.cos(np.arange(one.size)).reshape(one.shape) for one in agent.actor.get_weights()])
+    rng = np.random.default_rng(0)
+    agent.actor.set_weights([rng.normal(0, 0.2, weight.shape) for weight in agent.actor.get_weights()])
     rollout = driver.collect(0)[0]
-    taken = driver._envs._envs[0].__dict__["_env"].actions  # of the second episode, which began at step 20
+    taken = driver._envs._envs[0]._env.actions  # of the second episode, which began at step 20
     played = play(agent.policy, rollout.inputs["observation"][20:, 0], agent.policy.contract.state_size)
     assert played["action"][:, 0] == pytest.approx(taken, abs=0.01)
-    assert np.abs(np.diff(taken)).max() == pytest.approx(LIMIT, abs=0.01)
+    assert np.abs(np.diff(taken)).max() == pytest.approx(2, abs=0.01)
     seen = agent.policy.as_seen(tf.nest.map_structure(tf.constant, rollout))
     now, later = seen.inputs["observation"].numpy(), seen.next_inputs["observation"].numpy()
     assert later[:19] == pytest.approx(now[1:20], abs=1e-5)
@@ -259,7 +260,8 @@ def test_a_wrong_export_flag_is_refused(limited, cli, flags, complaint):
 def test_gymnasiums_wrappers_are_answered_with_their_settings(cli):
     Path("w.py").write_text(
         "from gymnasium import make, wrappers as w\n"
-        "def f(): return w.FrameStackObservation(w.NormalizeObservation(w.RescaleAction(make('Pendulum-v1'), -1, 1)), 3)"
+        "def f(): return w.FrameStackObservation("
+        "w.NormalizeObservation(w.RescaleAction(make('Pendulum-v1'), -1, 1)), 3)"
     )
     said = " ".join(cli("check", "w.py:f", "--steps", 50).out.split())
     assert "--set frame_stack=3" in said and "--set normalize_observations=true" in said

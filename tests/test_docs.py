@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,19 @@ from tfrl.runtime.manifest import versions
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These train or export too much for CI.
-SLOW = ("export", "off-policy", "options", "power", "ppo", "qmix", "scaling", "traffic", "tuning")
+SLOW = (
+    "control",
+    "imitation",
+    "export",
+    "off-policy",
+    "options",
+    "power",
+    "ppo",
+    "qmix",
+    "scaling",
+    "traffic",
+    "tuning",
+)
 BLOCK = re.compile(r"^```(bash|python|yaml|csv)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
@@ -33,6 +46,7 @@ def workspace(tmp_path_factory):
 )
 def test_examples_run(page, workspace, monkeypatch, cli, server):
     monkeypatch.chdir(workspace)
+    shutil.copytree(ROOT / "examples", "examples", dirs_exist_ok=True)
     if page != PAGES[0] and not Path("runs/cartpole").exists():  # the other pages build on the README's run
         assert cli("train", "--out", "runs/cartpole", "--export", "saved_models/cartpole").status == 0
     run_examples(page, cli, server)

@@ -69,7 +69,7 @@ def test_dqn_clones_a_traffic_rule_and_goes_on():
 
 
 def test_a_team_clones_a_baseline():
-    cell = {"pairs": 2, "users": 1, "blocks": 3, "observation": "blocks", "slots": 20}
+    cell = {"pairs": 2, "users": 1, "observation": "blocks", "slots": 20}
     settings = {"per_row": True, "share_weights": True, "imitate": "quietest"} | QUICK
     run = tfrl.fit("dqn", "tfrl/Power-v0", env_args=cell | {"actions": "discrete"}, steps=0, **settings)
     rates = {name: one["metrics"]["rate"] for name, one in run.result["baselines"].items()}

@@ -15,6 +15,7 @@ from tfrl.support.errors import VerificationError
 from tfrl.support.text import say
 
 _MOST_PROBED = 32  # elements of one array
+_SMALLEST = np.finfo(np.float32).smallest_normal
 
 
 def at_the_bounds(spec: EnvSpec, real: Arrays, rng: np.random.Generator) -> Arrays:
@@ -24,7 +25,9 @@ def at_the_bounds(spec: EnvSpec, real: Arrays, rng: np.random.Generator) -> Arra
         if real[name].dtype == np.float32:
             low, high = element_bounds({name: leaf})
             places = rng.permutation(len(low))[:_MOST_PROBED]
-            for values in (low, np.nextafter(low, -np.inf), high, np.nextafter(high, np.inf)):
+            # Some runtimes read the number next to 0 as 0.
+            below, above = np.nextafter(low, -np.inf) - _SMALLEST, np.nextafter(high, np.inf) + _SMALLEST
+            for values in (low, below, high, above):
                 parts.append(sample(real, len(places), rng))
                 parts[-1][name].reshape(len(places), -1)[np.arange(len(places)), places] = values[places]
     return joined(parts)

@@ -108,7 +108,8 @@ def _imitate(policy: Policy, teacher: Teacher, source: EnvSource, settings: Cont
     steps, updates = -(-settings.imitation_steps // rounds), -(-settings.imitation_updates // rounds)
     size = 4 * settings.frame_stack * byte_size(source.spec.training_inputs) * settings.imitation_steps
     check_memory(size, "Imitation", "Lower imitation_steps.")
-    cloner, learner = Cloner(policy, rounds * steps, seed), NoisyLearner(TracedPolicy(policy), policy.contract, rng)
+    cloner = Cloner(policy, rounds * steps, seed, teacher.follows_others)
+    learner = NoisyLearner(TracedPolicy(policy), policy.contract, rng)
     say(f"Imitating {settings.imitate[0]} for {rounds * steps:,} steps")
     with closing(source.make()) as env:
         for number in range(rounds):

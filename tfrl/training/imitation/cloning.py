@@ -21,14 +21,15 @@ from tfrl.training.imitation.demonstrations import Demonstrations
 _BATCH_SIZE, _LEARNING_RATE = 256, 3e-3
 _WANTED = "wanted_action"
 _HUBER_DELTA = 0.02  # beyond this, on the scale of -1 to 1, an error counts by its size and not by its square
-# Of each feature's spread. Without it, the closest fit to a smooth controller is to repeat its previous action.
-_FEATURE_NOISE = 0.05
+# Of each feature's spread. In a teacher's own episodes, the closest fit may be to repeat its previous action.
+_FEATURE_NOISE = 0.03
 
 
 class Cloner:
-    """Holds up to `capacity` steps, which arrive in rounds."""
+    """Holds up to `capacity` steps, which arrive in rounds. With `is_corrected`, some are the learner's own."""
 
-    def __init__(self, policy: Policy, capacity: int, seed: int) -> None:
+    def __init__(self, policy: Policy, capacity: int, seed: int, is_corrected: bool = False) -> None:
+        self._noise = 0.0 if is_corrected else _FEATURE_NOISE
         self._policy, self._capacity, self._seed = policy, capacity, seeds.root(seed, 6)
         self._actions, self._optimizer = ActionVector(policy.spec), Adam(policy.head, max_grad_norm=1.0)
         self._rounds: list[Tensors] = []
@@ -69,7 +70,7 @@ class Cloner:
             own_seed = seeds.fold(seed, index)
             batch = take_rows(rows, seeds.integers([_BATCH_SIZE], seeds.fold(own_seed, 0), count))
             features = self._policy.encoder(batch)
-            features += _FEATURE_NOISE * seeds.normal(features.shape, seeds.fold(own_seed, 1))
+            features += self._noise * seeds.normal(features.shape, seeds.fold(own_seed, 1))
             with tf.GradientTape() as tape:
                 loss = self._loss(features, batch)
             rate = scheduled(_LEARNING_RATE, "cosine", tf.cast(index / updates, tf.float32))
