@@ -58,3 +58,28 @@ class ErrorSum(keras.Layer):
     def call(self, observation, states):
         error = observation[:, 1:] - observation[:, :1]
         return keras.ops.concatenate([error, states[0] + error], -1), [states[0] + error]
+
+
+class TwoValves(Lag):
+    """Its entries are not in alphabetical order, and their keys are no tensor's names."""
+
+    observation_space = spaces.Dict({"Set point": spaces.Box(0, 500, ()), "Level": spaces.Box(0, 500, ())})
+    action_space = spaces.Dict([("Valve", spaces.Box(0, 400, (1,))), ("Drain", spaces.Box(0, 400, (1,)))])
+
+    def step(self, action):
+        return super().step(action["Valve"] - action["Drain"])
+
+    def show(self):
+        return dict(zip(("Level", "Set point"), super().show(), strict=True))
+
+
+def flood(observation):
+    return {"Valve": 10 * observation["Set point"], "Drain": 0}
+
+
+class ScaledError(keras.Layer):
+    def build(self, shape):
+        self.scale = self.add_weight((), "ones", trainable=False)  # Keras makes up its name
+
+    def call(self, observation):
+        return self.scale * (observation["Set point"] - observation["Level"])

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import tfrl
-from tests.plants import ErrorSum, Lag, NamedLag, Proportional
+from tests.plants import ErrorSum, Lag, NamedLag, Proportional, ScaledError, TwoValves
 from tests.support import ALL_FORMATS, SMALL, interrupted
 from tfrl.config.resolution import Request, resolve
 from tfrl.envs.source import EnvSource
@@ -200,6 +200,16 @@ def test_dict_entries_are_tracked_by_name_beside_a_critics_own_and_the_run_resum
     assert policy.state["last_reading"].tolist() == [100, 1] and "observation_load" not in policy.contract.inputs
 
 
+def test_a_dicts_entries_go_by_their_own_keys_and_an_unnamed_weight_is_found_again(cli):
+    settings = SMALL | {"preprocess": ScaledError, "max_action_change": {"Valve": 5, "Drain": 9}}
+    run = tfrl.fit("ppo", TwoValves, steps=1, network_formats=["onnx"], **settings)
+    assert "Name each entry" in cli("export", run.path, "--fallback", "[100,0]").err
+    version = cli("export", run.path, "--fallback", "{Valve: 100, Drain: 0}", "--offline", "--json").json["version"]
+    policy = tfrl.load_policy(version, on_invalid="ignore")
+    assert policy.act({"Level": np.nan, "Set point": 1}) == {"Valve": 100, "Drain": 0}
+    assert policy.manifest["max_action_change"] == [9, 5]
+
+
 def test_a_compiled_plant_resumes_exactly():
     def train(out):
         settings = SMALL | {"track": [0, 1], "max_action_change": 2000, "log_every": 128, "eval_episodes": 1}
@@ -213,6 +223,10 @@ def test_a_compiled_plant_resumes_exactly():
 def test_the_preset_learns_a_small_plant_better_than_its_proportional_rule():
     run = tfrl.fit("ppo", Lag, preset="control", track=[[0, 1]], steps=100_000, seed=5, eval_episodes=1)
     assert run.evaluate(50, seed=9, baselines=[Proportional])["baselines"]["Proportional"]["interval"][0] > 0
+
+
+class Forgetful(ErrorSum):
+    state_size = None
 
 
 class Counting(keras.Layer):
@@ -230,10 +244,11 @@ class Counting(keras.Layer):
         (Lag, {"track": [[0, 2]]}, "elements are 0 to 1"),
         (Lag, {"track": [[1, 1]]}, "two different"),
         (NamedLag, {"track": [["levl", "target"]]}, "Did you mean 'level'"),
-        (Lag, {"max_action_change": [1, 2]}, "Give a number in the action's own units"),
+        (Lag, {"max_action_change": [1, 2]}, "Give one number in the action's own units"),
         ("CartPole-v1", {"max_action_change": 1}, "limits a Box of floats"),
         ("tfrl/TwoStep-v0", {"track": [0, 1]}, "single agent"),
         (Lag, {"preprocess": keras.layers.GRUCell(3)}, "which nothing would train"),
+        (Lag, {"preprocess": Forgetful}, "Give it a state_size"),
         (Lag, {"preprocess": Counting()}, "keeps its memory in variables"),
     ],
 )
@@ -248,7 +263,7 @@ def test_what_cannot_work_is_refused_before_training(env, settings, complaint):
     [
         (["--fallback", "401"], "Give a value from 0 to 400"),
         (["--fallback", "0,5"], "with a point for decimals"),
-        (["--fallback", "[1, 2]"], "Give a number"),
+        (["--fallback", "[1, 2]"], "Give one number"),
         (["--offline", "--episodes", 3], "plays no episodes"),
     ],
 )

@@ -28,7 +28,7 @@ def test_a_trace_of_the_pid_is_cloned_with_only_the_spaces_and_shipped(cli):
     assert cli("evaluate", "--baseline", pid, "--env", heater, "--seed", 4, "--trace", "pid.csv").status == 0
     flags = "--preset", "control", "--set", "track=[[0,1]]", "--imitate", "pid.csv", "--steps", 0
     trained = cli("train", "--env", "tests.plants:HeaterSpaces", *flags, "--out", "run", "--export", "model", "--json")
-    assert "mean_return" not in trained.json
+    assert "mean_return" not in trained.json and "export the run --offline" in cli("export", "run").err
     found = cli("evaluate", "model", "--env", heater, "--baseline", pid, "--episodes", 30, "--json").json
     assert found["mean_return"] > 1.1 * found["baselines"][pid]["mean_return"]
     resumed = tfrl.load_run("run", Heater).resume(4096)
@@ -74,6 +74,20 @@ def test_a_team_clones_a_baseline():
     run = tfrl.fit("dqn", "tfrl/Power-v0", env_args=cell | {"actions": "discrete"}, steps=0, **settings)
     rates = {name: one["metrics"]["rate"] for name, one in run.result["baselines"].items()}
     assert run.result["metrics"]["rate"] > (rates["quietest"] + rates["random"]) / 2
+
+
+def test_the_trace_of_a_rule_that_overshoots_its_bounds_is_read_back(cli):
+    plant = "--env", "tests.plants:TwoValves"
+    assert cli("evaluate", "--baseline", "tests.plants:flood", *plant, "--episodes", 2, "--trace", "t.csv").status == 0
+    assert cli("train", *plant, "--imitate", "t.csv", "--steps", 0, "--set", "imitation_updates=1").status == 0
+
+
+def test_large_actions_without_a_bound_are_refused():
+    class Unbounded(Lag):
+        action_space = gym.spaces.Box(0, np.inf, (1,))
+
+    with pytest.raises(tfrl.InputError, match="real limits"):
+        tfrl.fit("ppo", Unbounded, imitate=Proportional, **QUICK)
 
 
 @pytest.fixture

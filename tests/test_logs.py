@@ -55,6 +55,11 @@ SAVED = {
     "newest first": wide(ISO[::-1], values=VALUES[::-1]),
     "titles and units": "Export of line 3\n\n" + wide().replace("OUT\n", "OUT\n,m3,m3,%\n").replace("\n", "\r\n"),
     "another case and more columns": wide([f"{time},auto" for time in ISO], heading="TIMESTAMP,Mode").lower(),
+    "a time of day, over midnight": wide([time.format("", "").strip() for time in MIDNIGHT]),
+    "digits alone": wide(["20260301080056", "20260301080058", "20260301080100", "20260301080102"], heading="t_stamp"),
+    "a time with its unit, newest first": wide(["6", "4", "2", "0"], values=VALUES[::-1], heading="Time (s)"),
+    "a date beside the timestamp": wide([f"2026-03-01,{time}" for time in ISO], heading="Date,Timestamp"),
+    "units and no time": wide(["a"] * 4, heading="site").replace("OUT\n", "OUT\n,m3,m3,%\n"),
     "a row for each tag": long(),
 }
 
@@ -66,8 +71,8 @@ def test_it_reads_like_a_clean_file(text, encoding):
 
 
 def test_an_episode_column_or_a_clock_that_starts_again_parts_episodes():
-    assert read(wide(["a", "a", "b", "b"], heading="Episode")) == [VALUES[:2], VALUES[2:]]
-    assert read(wide(["0", "1", "2", "0"], heading="step")) == [VALUES[:3], VALUES[3:]]
+    assert read(wide(["a", "", "b", ""], heading="Episode")) == [VALUES[:2], VALUES[2:]]
+    assert read(wide(["7", "8", "9", "0"], heading="step")) == [VALUES[:3], VALUES[3:]]
 
 
 @pytest.mark.parametrize(
@@ -106,3 +111,9 @@ def test_what_is_missing_or_ambiguous_is_refused(text, complaint):
 def test_readings_outside_their_box_are_named(capfd):
     read(wide().replace("120.25", "-7"))
     assert "line 3: observation_0 is -7, outside 0 to 500" in capfd.readouterr().err
+
+
+def test_a_time_column_that_is_not_known_is_asked_for_and_can_be_named(capfd):
+    text = wide([time.replace("T", ",") for time in ISO[::-1]], values=VALUES[::-1], heading="Datum,Zeit")
+    assert read(text) == [VALUES[::-1]] and "log_columns={time: Zeit}" in capfd.readouterr().err
+    assert read(text, headings=TAGS | {"date": "Datum", "time": "Zeit"}) == [VALUES]

@@ -7,7 +7,6 @@ from tfrl.config import registry
 from tfrl.config.settings import ControlSettings, Settings
 from tfrl.networks.builder import NetworkBuilder
 from tfrl.policy.controls import Controls
-from tfrl.specs.elements import observed_leaves
 from tfrl.specs.entries import without_entries
 from tfrl.specs.env import EnvSpec
 from tfrl.specs.frames import stacked_spec
@@ -34,6 +33,6 @@ def _controls(spec: EnvSpec, settings: ControlSettings, builder: NetworkBuilder)
     if settings.max_action_change:
         for name in (name for name, leaf in spec.action_leaves.items() if leaf.dtype.kind != "f"):
             raise InputError(f"max_action_change limits a Box of floats, and {name} is not one. Leave the setting out.")
-        limits = for_each_element(spec, list(settings.max_action_change), "max_action_change")
-    preprocess = builder.preprocess({name: leaf.shape or (1,) for name, leaf in observed_leaves(spec).items()})
+        limits = for_each_element(spec, settings.max_action_change, "max_action_change")
+    preprocess = builder.preprocess(spec)
     return Controls(spec, tracked_elements(spec, settings.track), preprocess, limits)

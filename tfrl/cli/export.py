@@ -51,7 +51,7 @@ def run(options: Namespace) -> Report:
     names = "quantize", "agent", "batch_size", "against", "tolerance", "force", "episodes", "check_bounds", "offline"
     chosen = {name: getattr(options, name) for name in names}
     chosen["fallback"] = options.fallback
-    if options.fallback is not None and options.fallback.strip().startswith("["):
+    if options.fallback is not None and options.fallback.strip().startswith(("[", "{")):
         chosen["fallback"] = yamlfile.parse(options.fallback, f"--fallback {options.fallback}")
     given = {name: value for name, value in (chosen | {"formats": options.format}).items() if value is not None}
     source, env_args = Path(options.run), assignments(options.env_arg, "--env-arg")

@@ -160,8 +160,9 @@ class ControlSettings(NetworkSettings, frozen=True, kw_only=True):
     preprocess: str | None = None
     """Your own Keras layer, as file.py:name, which turns the raw observation into what the network sees. It may keep a
     state, as an RNN cell does."""
-    max_action_change: tuple[Positive, ...] = ()
-    """The most that the action may change in one step, in its own units: one number, or one for each element."""
+    max_action_change: tuple[Positive, ...] | dict[str, Positive | tuple[Positive, ...]] = ()
+    """The most that the action may change in one step, in its own units: one number, a list with one for each element,
+    or for a Dict action {valve: 5, heater: 500}."""
     imitate: tuple[str, ...] = ()
     """What the policy copies before it learns: file.py:Controller, a baseline's name, CSV logs or a Minari dataset."""
     imitation_steps: Count = 40_000
@@ -191,7 +192,7 @@ class ControlSettings(NetworkSettings, frozen=True, kw_only=True):
         lone = {
             name: [] if asked[name] is None else [asked[name]]
             for name in ("track", "max_action_change", "imitate", "critic_only")
-            if name in asked and not isinstance(asked[name], list | tuple)
+            if name in asked and not isinstance(asked[name], list | tuple | Mapping)
         }
         pair = asked.get("track")
         if isinstance(pair, list | tuple) and pair and not any(isinstance(one, list | tuple) for one in pair):
@@ -332,7 +333,7 @@ def convert_one(name: str, value: Any, kind: type[msgspec.Struct], role: str, or
         hint = f" Choose from: {', '.join(choices)}." if choices and isinstance(choices[0], str) else ""
         if re.fullmatch(r"[-+]?\d[\d,. ]*(,[\d,. ]*|\.\d{3})", str(value)):
             hint = " Write a number with a point for decimals and nothing between thousands, and a list as in [64, 64]."
-        if not hint and default not in (None, msgspec.NODEFAULT):
+        if not hint and default not in (None, (), msgspec.NODEFAULT):
             hint = f" For example: {msgspec.json.encode(default).decode()}."
         raise InputError(f"{origin}The {role} {name} cannot be {value!r}. {error}.{hint}") from error
     if doubtful and any(

@@ -49,12 +49,12 @@ def rival(given: Any, source: EnvSource, seed: int) -> Player:
     return Player(given, partial(play_baseline, given, seed), partial(evaluate_baseline, source, given, seed=seed))
 
 
-def check_baseline(name: str, source: EnvSource) -> None:
+def check_baseline(name: str, source: EnvSource, hint: str = "") -> None:
     if name not in source.baselines:
         problem = (
             unknown("baseline", name, source.baselines) if source.baselines else f"{source.name} has no baselines."
         )
-        raise InputError(f"{problem} For a controller of your own, write file.py:Controller.")
+        raise InputError(f"{problem} {hint}For a controller of your own, write file.py:Controller.")
 
 
 def compare(

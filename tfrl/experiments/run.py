@@ -141,7 +141,7 @@ class Run(StoredRun):
         tolerance: float = DEFAULT_TOLERANCE,
         force: bool = False,
         episodes: int | None = None,
-        fallback: str | float | Sequence[float] | None = None,
+        fallback: str | float | Sequence[float] | Mapping[str, Any] | None = None,
         check_bounds: bool = False,
         offline: bool = False,
     ) -> Path:

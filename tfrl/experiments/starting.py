@@ -96,7 +96,7 @@ def _teacher(names: tuple[str, ...], source: EnvSource, controller: Any) -> Teac
     if len(names) > 1:
         raise InputError(f"imitate names {', '.join(names)}. Name one controller or baseline, or else only logs.")
     if teachers.kind_of(name := names[0]) == "baseline":
-        check_baseline(name, source)
+        check_baseline(name, source, "For logs, check the path. ")
         return BaselineTeacher(name)
     if controller is None and name == teachers.UNNAMED:
         raise InputError("The controller to imitate was given from Python. Name it: --imitate file.py:Controller")

@@ -69,7 +69,13 @@ class StoredRun:
 
     @cached_property
     def env_source(self) -> EnvSource:
-        source = source_for(self.config, self.env, self._env_args)
+        try:
+            source = source_for(self.config, self.env, self._env_args)
+        except InputError as error:
+            if self.config.steps or self.env or self.config.env == NO_ENV:
+                raise
+            hint = "If it has only the spaces, name a simulator with --env, or export the run --offline."
+            raise InputError(f"{error} {hint}") from error
         check_same_interface(self.spec, source.spec, str(self.path), "Use the environment that it was trained on.")
         return source
 

@@ -39,6 +39,7 @@ def draw(path: Path, traces: Mapping[str, Trace], loops: Sequence[Sequence[str]]
                 axes.axhline(bound, color="grey", linewidth=0.8, linestyle=":")
         hidden = len(panels) - len(shown) + len(actions) - len(moved)
         rows[-1].set_xlabel("step of the first episode" + f" ({hidden} more elements are not drawn)" * bool(hidden))
+        rows[-1].locator_params(axis="x", integer=True)
         labels = [f"{name} (return {episode.rewards.sum():.4g})" for name, episode in episodes.items()]
         figure.legend(lines, labels, loc="outside upper center", ncols=min(len(labels), 3), frameon=False)
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -183,7 +183,8 @@ def train_new(
         if source.spaces_only:
             folder.write_result(path, {"env_steps": 0, "steps_per_second": None})
             return path
-        say(f"Training {config.algo} on {config.env} with the {config.backend} driver, into {path}")
+        if config.steps:
+            say(f"Training {config.algo} on {config.env} with the {config.backend} driver, into {path}")
         _finish(path, config, loop, agent, driver, source, past_target=False)
     return path
 

@@ -16,6 +16,7 @@ from tfrl.networks.preprocessing import make_preprocess
 from tfrl.networks.rows import Rows
 from tfrl.networks.user import UserTrunk
 from tfrl.networks.vision import Convolutions
+from tfrl.specs.env import EnvSpec
 
 
 class NetworkBuilder:
@@ -85,12 +86,12 @@ class NetworkBuilder:
         sizes = [trunk.output_shape[-1] if trunk else whole.size, *hidden, outputs]
         return Network(team_shape, sizes, activation, trunk, name, layer_norm, rows)
 
-    def preprocess(self, shapes: Mapping[str, tuple[int, ...]]) -> keras.Model | None:
-        """The user's layer for raw observations of these shapes, if there is one."""
+    def preprocess(self, spec: EnvSpec) -> keras.Model | None:
+        """The user's layer for these raw observations, if there is one."""
         if "preprocess" not in self._definitions:
             return None
         with _in_float32_with_seed(0):
-            self.user_models["preprocess"] = make_preprocess(self._definitions["preprocess"], shapes)
+            self.user_models["preprocess"] = make_preprocess(self._definitions["preprocess"], spec)
         return self.user_models["preprocess"]
 
     def _convolutions(

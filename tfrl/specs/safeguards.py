@@ -1,13 +1,13 @@
 """What a policy promises about unusable input and about the speed of its actions, as its manifest records it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfrl.specs.elements import observed_leaves
 from tfrl.specs.env import EnvSpec, flat_size
-from tfrl.specs.spaces import Leaf
+from tfrl.specs.spaces import Leaf, tensor_name
 from tfrl.support.errors import InputError
 
 HOLD = "hold"
@@ -33,15 +33,29 @@ def per_element(spec: EnvSpec, of_leaf: Callable[[Leaf], bool]) -> np.ndarray:
 
 
 def for_each_element(spec: EnvSpec, given: Any, role: str) -> list[float]:
-    """One number for each element of one agent's action, from those or from one for all."""
-    count = action_bounds(spec)[0].shape[-1]
+    """A number for each element of one agent's action: from one for all, a list, or a dict by the action's entries."""
+    sizes = {name.removeprefix("action_"): flat_size(spec, leaf) for name, leaf in spec.action_leaves.items()}
+    if not (
+        isinstance(spec.action, dict)
+        and (isinstance(given, Mapping) or (len(sizes) > 1 and isinstance(given, list | tuple) and len(given) > 1))
+    ):
+        return _repeated(given, sum(sizes.values()), role)
+    # A Dict's tensors are in alphabetical order, which may not be the order in which it was written.
+    named = {tensor_name("", (key,))[1:]: one for key, one in given.items()} if isinstance(given, Mapping) else {}
+    if named.keys() != sizes.keys():
+        example = ", ".join(f"{name}: 1" for name in sizes)
+        raise InputError(f"{role} cannot be {given!r}. Name each entry of the action, as in '{{{example}}}'.")
+    return [value for name, size in sizes.items() for value in _repeated(named[name], size, f"{role} for {name}")]
+
+
+def _repeated(given: Any, count: int, role: str) -> list[float]:
     try:
         values = np.array(given, np.float64).ravel()
     except (TypeError, ValueError):
         values = np.array([])
     if len(values) not in (1, count) or not np.isfinite(values).all():
-        several = f", or a list of {count}, as in [0, 1.5]" if count > 1 else ", with a point for decimals"
-        raise InputError(f"{role} cannot be {given!r}. Give a number in the action's own units{several}.")
+        several = f", or a list of {count} in square brackets" if count > 1 else ", with a point for decimals"
+        raise InputError(f"{role} cannot be {given!r}. Give one number in the action's own units{several}.")
     return np.broadcast_to(values, count).tolist()
 
 
@@ -49,7 +63,7 @@ def checked_fallback(spec: EnvSpec, given: Any) -> str | list[float] | None:
     if given is None or (isinstance(given, str) and given.strip().lower() == HOLD):
         return given and HOLD
     values, (low, high) = (
-        np.array(for_each_element(spec, given, "The fallback, unless it is hold,")),
+        np.array(for_each_element(spec, given, "The fallback, if it is not hold,")),
         action_bounds(spec),
     )
     is_whole = per_element(spec, lambda leaf: leaf.dtype.kind != "f")

@@ -1,11 +1,13 @@
 """Names for variables, by which checkpoints and optimisers know them."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
 import keras
 import tensorflow as tf
 
+_UNNAMED = re.compile(r"^variable_\d+$")
 Variable: TypeAlias = keras.Variable | tf.Variable
 # Under each name: a variable, a layer, an object with a `named_variables` method, None, or dicts and lists of those.
 State: TypeAlias = dict[str, Any]
@@ -27,8 +29,9 @@ def _walk(value: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], 
 def _parts(value: Any) -> Any:
     if hasattr(value, "named_variables"):
         return value.named_variables().items()
-    if isinstance(value, keras.Layer | keras.Optimizer):  # Keras numbers layers by how many the process has made
-        return [(f"{index}_{variable.name}", variable) for index, variable in enumerate(value.variables)]
+    if isinstance(value, keras.Layer | keras.Optimizer):
+        # Keras numbers layers, and weights without a name, by how many the process has made.
+        return [(f"{index}_{_UNNAMED.sub('variable', one.name)}", one) for index, one in enumerate(value.variables)]
     if isinstance(value, Mapping):
         return sorted(value.items())
     return zip(value._fields, value, strict=True) if hasattr(value, "_fields") else enumerate(value)

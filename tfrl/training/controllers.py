@@ -53,7 +53,7 @@ class Controller:
             _call(reset)
 
     def act(self, inputs: Arrays) -> Arrays:
-        """It sees the observation as the environment gave it."""
+        """It sees the observation as the environment gave it, and is held to the bounds as a policy is."""
         observation = spaces.rebuild(
             self._spec.observation, "observation", lambda name, leaf: _shown(inputs[name], leaf)
         )
@@ -71,7 +71,7 @@ class Controller:
                 f"{self.name} returned {action!r}. Make it return an action of the environment: finite numbers of the "
                 f"shape {leaf.shape}, from {spaces.bounds_text(leaf)}{f', under {list(path)}' if path else ''}."
             )
-        return values.astype(np.int64) if leaf.discrete else values
+        return values.astype(np.int64) if leaf.discrete else values.clip(leaf.low, leaf.high)
 
 
 def _are_codes(values: np.ndarray, leaf: Leaf) -> bool:

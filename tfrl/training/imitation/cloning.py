@@ -12,6 +12,7 @@ from tfrl.policy.model import Policy
 from tfrl.specs.contract import STATE
 from tfrl.specs.env import ALIVE
 from tfrl.specs.spaces import Arrays
+from tfrl.support.errors import InputError
 from tfrl.tensors import seeds
 from tfrl.tensors.calls import compiled
 from tfrl.tensors.loops import scan, take_rows
@@ -20,6 +21,7 @@ from tfrl.training.imitation.demonstrations import Demonstrations
 
 _BATCH_SIZE, _LEARNING_RATE = 256, 3e-3
 _WANTED = "wanted_action"
+_LARGEST_UNSCALED = 100.0
 _HUBER_DELTA = 0.02  # beyond this, on the scale of -1 to 1, an error counts by its size and not by its square
 # Of each feature's spread. In a teacher's own episodes, the closest fit may be to repeat its previous action.
 _FEATURE_NOISE = 0.03
@@ -37,9 +39,15 @@ class Cloner:
 
     def add(self, shown: Demonstrations) -> Arrays:
         """Returns the steps as the policy's inputs, with the `state` that it would have had."""
+        wanted = self._actions.join(shown.wanted)
+        if (largest := np.abs(self._actions.to_unit(wanted)).max()) > _LARGEST_UNSCALED:
+            raise InputError(
+                f"The teacher's actions reach {largest:g} where the action space lacks a bound, so nothing scales them "
+                "to a size that a network can learn. Give the Box the actuator's real limits."
+            )
         seen, state = self._replay(shown.inputs, shown.first, shown.taken)
         self._policy.encoder.update(seen)
-        self._rounds.append(seen | {_WANTED: self._actions.join(shown.wanted)})
+        self._rounds.append(seen | {_WANTED: wanted})
         return shown.inputs | {name: values.numpy() for name, values in state.items()}
 
     def fit(self, updates: int) -> float:

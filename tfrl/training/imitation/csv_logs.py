@@ -1,8 +1,10 @@
 """Reads a controller's episodes from CSV: a row for each step, or a row for each tag at each time."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import accumulate
 from pathlib import Path
 from typing import TypeAlias
 
@@ -14,15 +16,16 @@ from tfrl.specs.spaces import Arrays, Leaf
 from tfrl.support.errors import InputError, unknown
 from tfrl.support.tables import MissingColumns, folded, read_table
 from tfrl.support.text import say
-from tfrl.training.imitation.demonstrations import as_actions
+from tfrl.training.imitation.demonstrations import as_actions, is_near_bounds
 from tfrl.training.imitation.historian import read_numbers, read_times
 from tfrl.training.traces import CONTROLLER, EPISODE, STEP, read_leaves
 
 _MOST_ROWS = 1_000_000
-_TIME = "time"
-_TIME_HEADINGS = ("timestamp", "time stamp", "datetime", "date time", "date/time", _TIME, STEP)
-_TAG_HEADINGS = ("tag", "tagname", "tag name")
-_ACTION_MARGIN = 0.05  # of the range: a recorded output may overshoot its bounds a little
+_DAY = 86_400  # seconds
+_TIME, _DATE, _TAG = "time", "date", "tag"  # keys of `log_columns`
+_TIME_HEADING = re.compile(r"(time|t)[ _]?stamp|date[ _/]?time|time( ?[(\[].*|_\w{1,3})?")  # the last, as in "time (s)"
+_TAG_HEADINGS = (_TAG, "tagname", "tag name", "name")
+_NAME_TIME = "Name it, as in --set 'log_columns={time: Zeit}'"
 _SPLIT = "or pass --set log_gaps=split, to end an episode at each such place"
 _Rows: TypeAlias = list[tuple[str, dict[str, str]]]  # each row's place, and its cells
 
@@ -30,14 +33,15 @@ _Rows: TypeAlias = list[tuple[str, dict[str, str]]]  # each row's place, and its
 def read_csv(path: Path, spec: EnvSpec, headings: Mapping[str, str], splits: bool) -> list[tuple[Arrays, Arrays]]:
     """Each episode's inputs and actions. `headings` are the file's own, for the columns that tfrl names otherwise."""
     leaves = read_leaves(spec) | spec.action_leaves
-    for name in headings.keys() - {*element_names(leaves), EPISODE, _TIME}:
-        raise unknown("key of log_columns:", name, [*element_names(leaves), EPISODE, _TIME])
+    keys = [*element_names(leaves), EPISODE, _TIME, _DATE, _TAG]
+    for name in headings.keys() - set(keys):
+        raise unknown("key of log_columns:", name, keys)
     named = {name: folded(heading).strip() for name, heading in headings.items()}
-    needed = [named.get(name, name) for name in element_names(observed_leaves(spec) | spec.action_leaves)]
-    rows = _rows(path, list(dict.fromkeys([*needed, *named.values()])), named)
+    needed = [named.get(name, name.lower()) for name in element_names(observed_leaves(spec) | spec.action_leaves)]
+    rows = _rows(path, list(dict.fromkeys([*needed, *(named[key] for key in named if key != _TAG)])), named)
     if len(controllers := {row[CONTROLLER] for _, row in rows if CONTROLLER in row}) > 1:
         raise InputError(f"{path} mixes the controllers {', '.join(sorted(controllers))}. Keep the rows of one.")
-    columns = [named.get(name, name) for name in element_names(leaves)]
+    columns = [named.get(name, name.lower()) for name in element_names(leaves)]
     # Only a mask's columns may be absent, and then every action was legal.
     cells = [[row[column] if column in needed else row.get(column, "1") for column in columns] for _, row in rows]
     values = read_numbers(cells, path)
@@ -65,7 +69,7 @@ def _rows(path: Path, columns: list[str], named: Mapping[str, str]) -> _Rows:
     try:
         rows = read_table(path, columns, most_rows=_MOST_ROWS)
     except MissingColumns as error:
-        for tag in _TAG_HEADINGS:
+        for tag in [named[_TAG]] if _TAG in named else _TAG_HEADINGS:
             with suppress(MissingColumns):
                 return _by_time(read_table(path, [tag, "value"], most_rows=_MOST_ROWS), tag, columns, named)
         raise InputError(
@@ -74,14 +78,17 @@ def _rows(path: Path, columns: list[str], named: Mapping[str, str]) -> _Rows:
         ) from error
     for _, row in rows:
         for column in columns:
-            row[column] = _unless_bad(row[column], row.get(f"{column} quality") or row.get("quality", ""))
+            qualities = (row.get(f"{start}quality") for start in (f"{column} ", f"{column}_", f"{column}.", ""))
+            row[column] = _unless_bad(row[column], next(filter(None, qualities), ""))
     return rows
 
 
 def _by_time(rows: _Rows, tag: str, columns: list[str], named: Mapping[str, str]) -> _Rows:
     """From a row for each tag and time to a row for each time."""
     merged: dict[tuple[str, ...], tuple[str, dict[str, str]]] = {}
-    keys = [*_time_headings(rows[0][1], named), named.get(EPISODE, EPISODE)]
+    if not (keys := _time_headings(rows[0][1], named)):
+        raise InputError(f"{rows[0][0]}: no column of this row is known to be its time. {_NAME_TIME}.")
+    keys.append(named.get(EPISODE, EPISODE))
     for place, row in (one for one in rows if folded(one[1][tag]) in columns):
         moment = {key: row[key] for key in keys if key in row}
         cells = merged.setdefault(tuple(moment.values()), (place, defaultdict(str, moment)))[1]
@@ -99,35 +106,42 @@ def _unless_bad(cell: str, quality: str) -> str:
 
 
 def _is_data(row: Mapping[str, str], needed: Sequence[str], named: Mapping[str, str]) -> bool:
-    cells = [row.get(heading, "") for heading in _time_headings(row, named) or needed]
-    return any(cell.lstrip("+-.")[:1].isdecimal() or cell.lower() == "nan" or cell[-1:].isdecimal() for cell in cells)
+    cells = (row.get(heading, "").lower() for heading in (*_time_headings(row, named), *needed))
+    return any(re.match(r"[-+]?\.?\d|nan$", cell) for cell in cells)
 
 
 def _time_headings(row: Mapping[str, str], named: Mapping[str, str]) -> list[str]:
-    if _TIME in named:
-        return [named[_TIME]]
-    if "date" in row:
-        return [heading for heading in ("date", _TIME) if heading in row]
-    return [heading for heading in _TIME_HEADINGS if heading in row][:1]
+    """Of one column, or of the date's and the time of day's."""
+    time = named.get(_TIME) or next(filter(_TIME_HEADING.fullmatch, row), None)
+    date = named.get(_DATE, _DATE)
+    if date in row and (_DATE in named or time in (None, _TIME)):
+        return [date, time] if time else [date]
+    return [time] if time else [STEP] if STEP in row else []
 
 
 def _in_order(path: Path, rows: _Rows, named: Mapping[str, str], splits: bool) -> tuple[np.ndarray, np.ndarray]:
     """The rows' numbers from the oldest to the newest, and whether each then is the step after the one before."""
-    order, episode = np.arange(len(rows)), np.array([row.get(named.get(EPISODE, EPISODE), "") for _, row in rows])
-    follows = np.append(False, episode[1:] == episode[:-1])
-    if not (headings := _time_headings(rows[0][1], named)) or not follows.any():
+    # An episode's name may stand in its first row alone.
+    episode = np.array(
+        [*accumulate((row.get(named.get(EPISODE, EPISODE), "") for _, row in rows), lambda old, new: new or old)]
+    )
+    order, follows = np.arange(len(rows)), np.append(False, episode[1:] == episode[:-1])
+    if not (headings := _time_headings(rows[0][1], named)):
+        say(f"note: {path} has no known column of times, so its rows are taken as steps, oldest first. {_NAME_TIME}.")
+    if not (headings and follows.any()):
         return order, follows
     cells = [" ".join(row[heading] for heading in headings) for _, row in rows]
     times = read_times(cells, path)
     for at in np.flatnonzero(np.isnan(times))[:1]:
-        raise InputError(f"{rows[at][0]}: {cells[at]!r} is no time. Correct it, or remove the row.")
+        raise InputError(f"{rows[at][0]}: {cells[at]!r} is no time. Correct it, or remove the row or the column.")
     period = np.median(np.diff(times)[follows[1:]])
     if period == 0:
         raise InputError(f"In {path}, most rows have the time of the row before. Export finer times, or no times.")
     if period < 0:
         order, times, period, follows = order[::-1], times[::-1], -period, np.append(False, follows[:0:-1])
     steps = np.diff(times, prepend=times[0])
-    follows &= times != times[0]  # a clock that starts again marks a new episode
+    steps[np.abs(steps + _DAY - period) < period / 2] = period  # a time of day, at midnight
+    follows &= (steps >= 0) | ((times != times[0]) & (times != 0))  # a clock that starts again marks a new episode
     is_gap = follows & (np.abs(steps - period) > period / 2)
     for at in np.flatnonzero(is_gap)[: 0 if splits else 1]:
         raise InputError(
@@ -145,8 +159,7 @@ def _usable(spec: EnvSpec, leaves: Mapping[str, Leaf], values: np.ndarray) -> np
         if leaf.discrete or leaf.dtype == np.uint8:
             is_usable &= own == own.round().clip(leaf.low, leaf.high)
         elif name in spec.action_leaves:
-            margin = _ACTION_MARGIN * (leaf.high - leaf.low)
-            is_usable &= (own >= leaf.low - margin) & (own <= leaf.high + margin)
+            is_usable &= is_near_bounds(leaf, own)
         parts.append(is_usable.reshape(len(values), -1))
     return np.concatenate(parts, 1)
 

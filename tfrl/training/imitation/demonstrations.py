@@ -124,6 +124,12 @@ def gather(
     return Demonstrations(spaces.stacked(shown), np.array(first), *typed)
 
 
+def is_near_bounds(leaf: spaces.Leaf, actions: np.ndarray) -> np.ndarray:
+    """A recorded output may overshoot its bounds a little. One that is far beyond them has other units."""
+    margin = 0.05 * (leaf.high - leaf.low)
+    return (actions >= leaf.low - margin) & (actions <= leaf.high + margin)
+
+
 def as_actions(spec: EnvSpec, values: Arrays) -> Arrays:
     """Within the bounds, and in the types of a policy's outputs."""
     infos = spec.action_outputs

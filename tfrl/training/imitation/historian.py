@@ -42,7 +42,8 @@ def read_times(cells: Sequence[str], path: Path) -> np.ndarray:
 
     Whether the day or the month comes first shows only at midnight, so the reading with the more even steps is taken.
     """
-    if _NUMBER.fullmatch(cells[0]) or _NUMBER.fullmatch(cells[0].translate(_SWAPPED)):
+    is_number = _NUMBER.fullmatch(cells[0]) or _NUMBER.fullmatch(cells[0].translate(_SWAPPED))
+    if is_number and not re.fullmatch(r"20\d{12}", cells[0]):  # as in 20260301080000
         return read_numbers([cells], path)[0]
     readings = [np.array([_seconds(cell, day_first) for cell in cells]) for day_first in (False, True)]
     return min(readings, key=lambda times: np.nansum(np.abs(np.diff(times))))

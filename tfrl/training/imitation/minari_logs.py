@@ -11,7 +11,8 @@ from tfrl.specs.env import EnvSpec, check_same_interface
 from tfrl.specs.spaces import Arrays
 from tfrl.support.errors import InputError, gist, import_extra
 from tfrl.support.files import parse_json, read_text
-from tfrl.training.imitation.demonstrations import as_actions
+from tfrl.support.text import say_once
+from tfrl.training.imitation.demonstrations import as_actions, is_near_bounds
 
 METADATA = "metadata.json"
 
@@ -55,6 +56,9 @@ def read_minari(name: str, spec: EnvSpec) -> list[tuple[Arrays, Arrays]]:
                 raise InputError(
                     f"{name}, episode {episode.id}, step {step}: {key} is not finite. Leave that episode out."
                 )
+        for key, leaf in spec.action_leaves.items():
+            if not is_near_bounds(leaf, actions[key]).all():  # some published datasets leave clipping to the simulator
+                say_once(f"warning: in {name}, {key} goes far beyond {spaces.bounds_text(leaf)}, and is clipped.")
         episodes.append((inputs, as_actions(spec, actions)))
     if not episodes:
         raise InputError(f"{name} holds no episode. Name another dataset.")
