@@ -5,10 +5,11 @@ INSTALLER ?= pip
 BIN := $(abspath $(VENV))/bin
 TEST_EXTRAS := dev,litert,serving,multiagent,box2d,atari,mujoco,smax,sumo,minari,tune,video
 PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadgroup
-# A process can compile only so much (see docs/scaling.md), so the tests run in three batches of fresh processes.
+# A process can compile only so much (see docs/scaling.md), so the tests run in four batches of fresh processes.
 CONTRACT_TESTS := tests/test_contract.py
-EARLY_TESTS := $(filter-out $(CONTRACT_TESTS),$(wildcard tests/test_[a-q]*.py))
-LATE_TESTS := $(filter-out $(CONTRACT_TESTS) $(EARLY_TESTS),$(wildcard tests/test_*.py))
+PLANT_TESTS := tests/test_comparing.py tests/test_controls.py tests/test_imitation.py tests/test_logs.py
+EARLY_TESTS := $(filter-out $(CONTRACT_TESTS) $(PLANT_TESTS),$(wildcard tests/test_[a-q]*.py))
+LATE_TESTS := $(filter-out $(CONTRACT_TESTS) $(PLANT_TESTS) $(EARLY_TESTS),$(wildcard tests/test_*.py))
 TF_AGENTS_VENV := $(VENV)-tf-agents
 TF_AGENTS_PYTHON := $(abspath $(TF_AGENTS_VENV))/bin/python
 SITE_PACKAGES := -c "import sysconfig; print(sysconfig.get_path('purelib'))"
@@ -30,7 +31,7 @@ test: $(VENV)/installed-for-tests
 test-all: lint test-tfrl test-tf-agents
 
 test-tfrl: $(VENV)/installed-for-tests
-	status=0; for files in "$(EARLY_TESTS)" "$(LATE_TESTS)" "$(CONTRACT_TESTS)"; do \
+	status=0; for files in "$(EARLY_TESTS)" "$(LATE_TESTS)" "$(PLANT_TESTS)" "$(CONTRACT_TESTS)"; do \
 		$(PYTEST) -m "$(MARKS)" $$files || status=1; \
 	done; exit $$status
 

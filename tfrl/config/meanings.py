@@ -36,7 +36,8 @@ def describe_settings(algo: str, width: int) -> str:
 
     for field in msgspec.structs.fields(algorithm.settings):
         choices = f"  ({', '.join(map(str, get_args(field.type)))})" if get_origin(field.type) is Literal else ""
-        default = "" if field.default is msgspec.NODEFAULT else f"={_as_yaml(field.default)}"
+        value = field.default if field.default_factory is msgspec.NODEFAULT else field.default_factory()
+        default = "" if value is msgspec.NODEFAULT else f"={_as_yaml(value)}"
         add(f"{field.name}{default}{choices}", texts.get(field.name, ""))
     lines += ["", "presets, which replace those defaults ('default' serves any environment that has none):"]
     for name, preset in algorithm.presets.items():

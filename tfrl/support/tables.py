@@ -32,13 +32,14 @@ class MissingColumns(InputError):
 
 
 def read_table(
-    path: Path, columns: Sequence[str], numbers: Sequence[str] = (), most_rows: int = MOST_ROWS
+    path: Path, columns: Sequence[str], numbers: Sequence[str] = (), room: int = 1
 ) -> list[tuple[str, dict[str, str]]]:
     """Each row's place, for messages, and its cells under their lower-case headings, which include `columns`.
 
-    Those of them that are `numbers` are refused where a comma between thousands may have split one in two.
+    Those of them that are `numbers` are refused where a comma between thousands may have split one in two. The
+    limits on size are multiplied by `room`.
     """
-    text = read_text(path, MOST_BYTES * most_rows // MOST_ROWS).translate(_INVISIBLE)
+    text, most_rows = read_text(path, room * MOST_BYTES).translate(_INVISIBLE), room * MOST_ROWS
     missing, nearest, unreadable = list(columns), 1, None
     for separator in _SEPARATORS:
         lines = _lines(text, separator, path)

@@ -20,7 +20,7 @@ from tfrl.training.imitation.demonstrations import as_actions, is_near_bounds
 from tfrl.training.imitation.historian import read_numbers, read_times
 from tfrl.training.traces import CONTROLLER, EPISODE, STEP, read_leaves
 
-_MOST_ROWS = 1_000_000
+_ROOM = 10  # times the size of other tables
 _DAY = 86_400  # seconds
 _TIME, _DATE, _TAG = "time", "date", "tag"  # keys of `log_columns`
 _TIME_HEADING = re.compile(r"(time|t)[ _]?stamp|date[ _/]?time|time( ?[(\[].*|_\w{1,3})?")  # the last, as in "time (s)"
@@ -67,11 +67,11 @@ def read_csv(path: Path, spec: EnvSpec, headings: Mapping[str, str], splits: boo
 
 def _rows(path: Path, columns: list[str], named: Mapping[str, str]) -> _Rows:
     try:
-        rows = read_table(path, columns, most_rows=_MOST_ROWS)
+        rows = read_table(path, columns, room=_ROOM)
     except MissingColumns as error:
         for tag in [named[_TAG]] if _TAG in named else _TAG_HEADINGS:
             with suppress(MissingColumns):
-                return _by_time(read_table(path, [tag, "value"], most_rows=_MOST_ROWS), tag, columns, named)
+                return _by_time(read_table(path, [tag, "value"], room=_ROOM), tag, columns, named)
         raise InputError(
             f"{error.problem} Say which of its columns each one is, as in "
             "--set 'log_columns={observation_0: TT101.PV, action_0: EY101.OUT}'."
