@@ -8,7 +8,7 @@ import numpy as np
 from tfrl.specs.contract import LAST_ACTION, NEXT_STATE, SCORES, VALID, Contract
 from tfrl.specs.env import MASK, EnvSpec
 from tfrl.specs.safeguards import action_bounds, per_element
-from tfrl.specs.spaces import Arrays, row_count
+from tfrl.specs.spaces import Arrays, row_count, span_between
 from tfrl.support.errors import VerificationError
 
 # Relative to an output's size. Runtimes differ by about 1e-6, since they round sums in different orders.
@@ -83,8 +83,7 @@ def compare(
 def stray_of_actions(spec: EnvSpec, expected: Arrays, actual: Arrays) -> float:
     """The mean distance between two sets of actions as a share of the range, in the element where it is largest."""
     gaps = np.concatenate([difference(spec, expected[name], actual[name]) for name in spec.action_leaves], -1)
-    low, high = action_bounds(spec)
-    span = np.where((high > low) & (high - low < 1e17), high - low, 2)
+    span = np.maximum(span_between(*action_bounds(spec), 2), 1e-30)
     return float(np.where(per_element(spec, lambda leaf: leaf.discrete), gaps > 0, gaps / span).mean(0).max())
 
 
@@ -103,15 +102,15 @@ def _size(contract: Contract, name: str, expected: np.ndarray) -> np.ndarray:
     """What an error is measured against: an action's half range, or the largest value in the row or a state's slice."""
     magnitude = np.where(np.isfinite(expected) & (expected > _MASKED_BELOW), np.abs(expected), 0)
     if leaf := contract.spec.action_leaves.get(name):
-        half_range = contract.spec.per_agent((leaf.high - leaf.low) / 2)
-        return np.maximum(magnitude, np.where((half_range > 0) & (half_range < 1e17), half_range, 1))
+        half_range = contract.spec.per_agent(span_between(leaf.low, leaf.high, 0) / 2)
+        return np.maximum(magnitude, np.where(half_range > 0, half_range, 1))
     if name != NEXT_STATE:
         return np.maximum(magnitude.max(-1, keepdims=True), 1)
     for slice_name, part in contract.state_slices.items():  # a reading of 300 must not excuse an error in an integral
         magnitude[..., part] = magnitude[..., part].max(-1, keepdims=True)
         if slice_name == LAST_ACTION:
-            span = np.subtract(*action_bounds(contract.spec)[::-1])
-            magnitude[..., part] = np.maximum(magnitude[..., part], np.max(span[span < 1e17], initial=0) / 2)
+            half_range = span_between(*action_bounds(contract.spec), 0).max() / 2
+            magnitude[..., part] = np.maximum(magnitude[..., part], half_range)
     return np.maximum(magnitude, 1)
 
 

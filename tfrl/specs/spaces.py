@@ -51,6 +51,12 @@ def discrete(count: ArrayLike, start: ArrayLike = 0, dtype: DTypeLike = np.int64
     return Leaf(low, np.asarray(low + np.asarray(count) - 1), np.dtype(dtype), discrete=True)
 
 
+def span_between(low: np.ndarray, high: np.ndarray, otherwise: float) -> np.ndarray:
+    """The width of the bounds. Environments often write float32's largest value where there is none."""
+    span = np.subtract(high, low, dtype=np.float64)
+    return np.where(span < 2e17, span, otherwise)
+
+
 def row_count(batch: Arrays) -> int:
     return len(next(iter(batch.values())))
 

@@ -50,8 +50,7 @@ class Trace:
         names, (low, high) = element_names(self.spec.action_leaves), element_bounds(self.spec.action_leaves)
         actions = [episode.actions.clip(low, high) for episode in self.episodes]
         changes, values = np.concatenate([np.abs(np.diff(one, axis=0)) for one in actions]), np.concatenate(actions)
-        span = high.astype(np.float64) - low
-        margin = np.where(span < 1e17, _NEAR_BOUND * span, 0)
+        margin = _NEAR_BOUND * spaces.span_between(low, high, 0)
         measures = {
             "mean_change": changes.sum(0) / max(len(changes), 1),
             "largest_change": changes.max(0, initial=0),
@@ -61,7 +60,7 @@ class Trace:
         return {
             name: {measure: float(each[place]) for measure, each in measures.items()}
             for place, name in enumerate(names)
-            if name in shown and span[place] > 0 and not np.isnan(values[:, place]).any()
+            if name in shown and low[place] < high[place] and not np.isnan(values[:, place]).any()
         }
 
 

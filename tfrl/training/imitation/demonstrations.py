@@ -93,7 +93,7 @@ class NoisyLearner:
         action = {name: outputs[name][0] for name in spec.action_leaves}
         for name, leaf in spec.action_leaves.items():
             if leaf.dtype.kind == "f":
-                span = np.where(leaf.high - leaf.low < 1e17, leaf.high - leaf.low, 2)
+                span = spaces.span_between(leaf.low, leaf.high, 2)
                 action[name] = np.clip(self._rng.normal(action[name], self._noise * span), leaf.low, leaf.high)
         return action
 
