@@ -174,6 +174,9 @@ class ControlSettings(NetworkSettings, frozen=True, kw_only=True):
     log_gaps: Literal["refuse", "split"] = "refuse"
     """A gap in the logs' time, or a cell without a usable number, is an error or ends an episode."""
 
+    def __hash__(self) -> int:
+        return hash(tuple(one for one in msgspec.structs.astuple(self) if not isinstance(one, dict)))
+
     @property
     def imitated(self) -> tuple[str, ...]:
         return self.imitate
