@@ -122,11 +122,12 @@ def test_the_manifest_records_the_safeguards_and_a_later_version_cannot_drop_the
 @given(st.lists(st.tuples(ANY_FLOAT, ANY_FLOAT), min_size=2, max_size=12))
 def test_the_limit_and_the_bounds_hold_for_any_readings(limited, holding, readings):
     readings = [(200, 300), *readings]
-    for file in holding:
+    # LiteRT's converter writes infinity as float32's largest number, so that one is invalid there too.
+    for file, too_large in zip(holding, (np.inf, np.finfo(np.float32).max), strict=True):
         played = play(file, readings, limited.model.contract.state_size)
         actions = played["action"][:, 0].astype(np.float64)
         assert ((actions >= 0) & (actions <= 400)).all() and np.abs(np.diff(actions)).max() <= LIMIT
-        assert played["valid"].tolist() == np.isfinite(readings).all(1).tolist()
+        assert played["valid"].tolist() == (np.abs(readings) < too_large).all(1).tolist()
         assert not np.diff(actions)[played["valid"][1:] == 0].any()
 
 
