@@ -121,10 +121,8 @@ def _time_headings(row: Mapping[str, str], named: Mapping[str, str]) -> list[str
 
 def _in_order(path: Path, rows: _Rows, named: Mapping[str, str], splits: bool) -> tuple[np.ndarray, np.ndarray]:
     """The rows' numbers from the oldest to the newest, and whether each then is the step after the one before."""
-    # An episode's name may stand in its first row alone.
-    episode = np.array(
-        [*accumulate((row.get(named.get(EPISODE, EPISODE), "") for _, row in rows), lambda old, new: new or old)]
-    )
+    labels: list[str] = [row.get(named.get(EPISODE, EPISODE), "") for _, row in rows]
+    episode = np.array(list(accumulate(labels, lambda old, new: new or old)))  # a label may stand in one row alone
     order, follows = np.arange(len(rows)), np.append(False, episode[1:] == episode[:-1])
     if not (headings := _time_headings(rows[0][1], named)):
         say(f"note: {path} has no known column of times, so its rows are taken as steps, oldest first. {_NAME_TIME}.")
