@@ -4,7 +4,6 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import accumulate
 from pathlib import Path
 from typing import TypeAlias
 
@@ -121,8 +120,10 @@ def _time_headings(row: Mapping[str, str], named: Mapping[str, str]) -> list[str
 
 def _in_order(path: Path, rows: _Rows, named: Mapping[str, str], splits: bool) -> tuple[np.ndarray, np.ndarray]:
     """The rows' numbers from the oldest to the newest, and whether each then is the step after the one before."""
-    labels: list[str] = [row.get(named.get(EPISODE, EPISODE), "") for _, row in rows]
-    episode = np.array(list(accumulate(labels, lambda old, new: new or old)))  # a label may stand in one row alone
+    labels = [row.get(named.get(EPISODE, EPISODE), "") for _, row in rows]
+    for at in range(1, len(labels)):  # a label may stand in its episode's first row alone
+        labels[at] = labels[at] or labels[at - 1]
+    episode = np.array(labels)
     order, follows = np.arange(len(rows)), np.append(False, episode[1:] == episode[:-1])
     if not (headings := _time_headings(rows[0][1], named)):
         say(f"note: {path} has no known column of times, so its rows are taken as steps, oldest first. {_NAME_TIME}.")
