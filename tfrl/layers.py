@@ -3,7 +3,8 @@
 # Each agent's module defines, and so registers, its own head.
 import tfrl.agents.ddpg.agent
 import tfrl.agents.dqn.agent
-import tfrl.agents.metalight.network
+import tfrl.agents.metalight.lanes
+import tfrl.agents.metalight.movements
 import tfrl.agents.options.hierarchy
 import tfrl.agents.ppo.agent
 import tfrl.agents.qmix.agent

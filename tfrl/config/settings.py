@@ -1,7 +1,7 @@
 """The settings that algorithms share, the types that their own are written in, and the checking of values."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, TypeVar
@@ -321,6 +321,14 @@ def convert(values: Mapping[str, Any], kind: type[_Struct], role: str, origin: s
         return kind(**converted)
     except ValueError as error:
         raise InputError(f"The {role}s do not fit together: {error}.") from error
+
+
+def convert_each(values: Mapping[str, Any], kinds: Sequence[type[msgspec.Struct]], role: str) -> list[Any]:
+    """`convert`, for values that several structs share out between them."""
+    given, known = by_lower_case(values), [name for kind in kinds for name in _fields_of(kind)]
+    for name in (name for name in given if name not in known):
+        raise unknown(role, name, known)
+    return [convert({name: given[name] for name in given if name in _fields_of(kind)}, kind, role) for kind in kinds]
 
 
 def convert_one(name: str, value: Any, kind: type[msgspec.Struct], role: str, origin: str = "") -> Any:

@@ -14,13 +14,15 @@ class Entry(NamedTuple):
     files: tuple[str, ...] = ()  # the arguments that name files
 
 
+_SUMO_FILES = ("sumocfg", "net", "routes", "flow")
 OWN = {
     "tfrl/FourRooms-v0": Entry("tfrl.simulators.four_rooms:FourRooms"),
     "tfrl/Pinball-v0": Entry("tfrl.simulators.pinball.env:Pinball", files=("map",)),
     "tfrl/Power-v0": Entry("tfrl.simulators.power.env:Power", is_team=True),
     "tfrl/SMAX-v0": Entry("tfrl.simulators.smax:Smax", is_team=True),
     "tfrl/Spread-v0": Entry("tfrl.simulators.spread:Spread", is_team=True),
-    "tfrl/Sumo-v0": Entry("tfrl.simulators.traffic.sumo:Sumo", files=("net", "routes")),
+    "tfrl/Sumo-v0": Entry("tfrl.simulators.traffic.sumo.junction:Sumo", files=_SUMO_FILES),
+    "tfrl/SumoNetwork-v0": Entry("tfrl.simulators.traffic.sumo.network:SumoNetwork", is_team=True, files=_SUMO_FILES),
     "tfrl/Traffic-v0": Entry("tfrl.simulators.traffic.env:Traffic", files=("roadnet", "flow", "tasks")),
     "tfrl/TwoStep-v0": Entry("tfrl.simulators.two_step:TwoStep", is_team=True),
 }

@@ -113,6 +113,26 @@ class Ring:
         """The records that were added as these numbers, counted from 0, or those that have replaced them."""
         return tf.nest.map_structure(lambda variable: tf.gather(variable, numbers % self.capacity), self._storage)
 
+    def followed(self, numbers: tf.Tensor, n_step: int, streams: int, gamma: float) -> Records:
+        """These steps, each joined with those after it: rewards are summed, and there is a "discount" for the end.
+
+        Records hold "inputs", "next_inputs", and a "step" with its "reward" and "terminated". `streams` take turns.
+        """
+        batch = self.at(numbers)
+        step, reached = batch["step"], batch["next_inputs"]
+        reward, discount = step["reward"], tf.where(step["terminated"], 0.0, gamma)
+        going = tf.ones_like(step["terminated"])
+        for later in range(1, n_step):
+            following = numbers + later * streams
+            then = self.at(following)
+            going &= following < self.added
+            for name, values in reached.items():  # an episode goes on where one step starts as the last one ended
+                going &= tf.reduce_all(values == then["inputs"][name], list(range(1, values.shape.rank)))
+            reward += tf.where(going, discount * then["step"]["reward"], 0.0)
+            discount *= tf.where(going, tf.where(then["step"]["terminated"], 0.0, gamma), 1.0)
+            reached = where_rows(going, then["next_inputs"], reached)
+        return batch | {"next_inputs": reached, "step": step | {"reward": reward, "discount": discount}}
+
     def contents(self) -> Records:
         """All that is held, oldest first. Not for compiled code."""
         return self._read(self._places())

@@ -41,18 +41,31 @@ def check_size(size: int, most_bytes: int, origin: object) -> None:
         )
 
 
-def read_bytes(path: Path, most_bytes: int = MOST_BYTES) -> bytes:
-    """Reads a file or a pipe, and never waits long: opening a pipe that has no writer would block for ever."""
+def check_is_file(path: Path, or_pipe: bool = False) -> os.stat_result:
     if "\0" in str(path):
         raise InputError(f"The path {str(path)!r} holds a NUL character. In YAML, put a Windows path in single quotes.")
-    try:
+    with _reading(path):
         status = path.stat()
+    if not (stat.S_ISREG(status.st_mode) or (or_pipe and stat.S_ISFIFO(status.st_mode))):
+        kind = "folder" if path.is_dir() else "pipe" if path.is_fifo() else "device or socket"
+        raise InputError(f"{path} is a {kind}. Name a file.")
+    return status
+
+
+def read_bytes(path: Path, most_bytes: int = MOST_BYTES) -> bytes:
+    """Reads a file or a pipe, and never waits long: opening a pipe that has no writer would block for ever."""
+    status = check_is_file(path, or_pipe=True)
+    with _reading(path):
         if stat.S_ISFIFO(status.st_mode):
             return _read_pipe(path, most_bytes)
-        if not stat.S_ISREG(status.st_mode):
-            raise InputError(f"{path} is a {'folder' if path.is_dir() else 'device or socket'}. Name a file.")
         check_size(status.st_size, most_bytes, path)
         return path.read_bytes()
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
     except (OSError, UnicodeEncodeError) as error:
         raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', error)}. Check the path.") from error
 

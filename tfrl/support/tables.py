@@ -5,7 +5,7 @@ import io
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
@@ -32,12 +32,16 @@ class MissingColumns(InputError):
 
 
 def read_table(
-    path: Path, columns: Sequence[str], numbers: Sequence[str] = (), room: int = 1
+    path: Path,
+    columns: Sequence[str],
+    numbers: Sequence[str] = (),
+    room: int = 1,
+    other_form: Callable[[list[str]], Sequence[str]] = lambda _: (),
 ) -> list[tuple[str, dict[str, str]]]:
     """Each row's place, for messages, and its cells under their lower-case headings, which include `columns`.
 
     Those of them that are `numbers` are refused where a comma between thousands may have split one in two. The
-    limits on size are multiplied by `room`.
+    limits on size are multiplied by `room`. `other_form` gives the columns of a header that will do in their place.
     """
     text, most_rows = read_text(path, room * MOST_BYTES).translate(_INVISIBLE), room * MOST_ROWS
     missing, nearest, unreadable = list(columns), 1, None
@@ -48,6 +52,8 @@ def read_table(
                 header = list(map(folded, cells))
                 if len(lacking := [name for name in columns if name not in header]) < len(missing):
                     missing, nearest = lacking, number
+                if missing and (others := other_form(header)):
+                    columns, numbers, missing = others, (), []
                 if not missing:
                     break
         except InputError as error:  # perhaps only with this separator

@@ -1,11 +1,16 @@
 """FRAP++ takes a gradient step after each decision. MetaLight runs one for each task, and moves their shared start."""
 
+import math
+from typing import Any
+
 import numpy as np
 import tensorflow as tf
 
 from tfrl.agents.base import Agent
 from tfrl.agents.metalight.gradients import global_gradient, individual_gradient
-from tfrl.agents.metalight.network import FrapHead, FrapNetwork, JunctionEncoder, q_values
+from tfrl.agents.metalight.lanes import LaneEncoder, LaneNetwork
+from tfrl.agents.metalight.movements import MovementEncoder, MovementNetwork
+from tfrl.agents.metalight.network import FrapHead
 from tfrl.agents.metalight.settings import FrapSettings, MetaLightSettings
 from tfrl.learning.optimizers import Adam
 from tfrl.learning.replay import Records, Ring
@@ -13,7 +18,8 @@ from tfrl.learning.schedules import scheduled
 from tfrl.networks.builder import NetworkBuilder
 from tfrl.policy.actions import ActionCodec, epsilon_greedy, mask_scores
 from tfrl.policy.model import Policy
-from tfrl.specs.env import EnvSpec, TensorInfo, zeros
+from tfrl.specs.env import MASK, EnvSpec, TensorInfo, zeros
+from tfrl.specs.junctions import is_by_movement
 from tfrl.tensors import seeds
 from tfrl.tensors.loops import join_leading, when
 from tfrl.tensors.rollout import Rollout, Tensors, TimeStep
@@ -23,24 +29,29 @@ _FLOAT, _INDEX = TensorInfo((), "float32"), TensorInfo((), "int64")
 
 
 class Frap(Agent):
-    """`learners` sets of parameters, each with an equal share of the environments. Alone, FRAP++ has one."""
+    """`learners` sets of parameters, each with an equal share of the environments. Alone, FRAP++ has one.
+
+    Each light of a team is a stream of decisions of its own, as if it were one more environment.
+    """
 
     settings: FrapSettings
 
     def __init__(self, spec: EnvSpec, settings: FrapSettings, builder: NetworkBuilder) -> None:
         super().__init__(spec, settings, builder)
-        self.encoder, self.codec = JunctionEncoder(spec), ActionCodec(spec)
-        self.network = FrapNetwork().initialize(builder.rng)
-        self.policy = Policy(spec, self.encoder, FrapHead(self.network))
+        encoder, network = (MovementEncoder, MovementNetwork) if is_by_movement(spec) else (LaneEncoder, LaneNetwork)
+        self.encoder, self.codec = encoder(spec), ActionCodec(spec)
+        self.network = network().initialize(builder.rng)
+        self.policy = Policy(spec, self.encoder, FrapHead(self.network, spec.team_shape))
+        self.streams = settings.num_envs * math.prod(spec.team_shape)
         self.shared = self.network.parameters.value
 
     def start_training(self) -> None:
-        spec, settings = self.spec, self.settings
+        settings = self.settings
         self.individual, self.target = tf.Variable(self._copies()), tf.Variable(self._copies(), trainable=False)
         self.adam = Adam({"individual": self.individual}) if settings.optimizer == "adam" else None
         step = {"action": _INDEX, "reward": _FLOAT, "terminated": TensorInfo((), "bool")}
-        fields = {"inputs": spec.policy_inputs, "next_inputs": spec.policy_inputs, "step": step}
-        self.replay = Ring(fields, settings.buffer_size * settings.num_envs, "Lower buffer_size.")
+        fields = {"inputs": self._light_inputs, "next_inputs": self._light_inputs, "step": step}
+        self.replay = Ring(fields, settings.buffer_size * self.streams, "Lower buffer_size.")
         self.updates, self.episodes = (tf.Variable(0, dtype=tf.int64, trainable=False) for _ in range(2))
         self.latest_loss = tf.Variable(0.0, trainable=False)  # the latest, since some decisions bring no update
 
@@ -63,15 +74,19 @@ class Frap(Agent):
         settings, hours = self.settings, tf.cast(self.episodes // self.settings.num_envs, tf.float32)
         return tf.maximum(settings.epsilon * settings.epsilon_decay**hours, settings.final_epsilon)
 
-    def values(self, inputs: Tensors) -> tf.Tensor:
-        """Each row's Q-values under its own learner."""
-        junction, learners = self.encoder(inputs), self.settings.learners
-        grouped = {name: tf.reshape(part, [learners, -1, *part.shape[1:]]) for name, part in junction.items()}
-        return join_leading(q_values(self.individual.value(), grouped))
+    def values(self, inputs: Tensors, is_shared: bool = False) -> tf.Tensor:
+        """Each row's Q-values, under its own learner or under the shared start."""
+        junction = self.encoder(inputs)
+        own = (
+            self.network(junction)
+            if is_shared
+            else self.network.q_values(self.individual.value(), self._by_learner(junction))
+        )
+        return tf.reshape(own, [-1, *self.spec.team_shape, own.shape[-1]])
 
     def act(self, timestep: TimeStep, state: tf.Tensor, seed: tf.Tensor) -> tuple[Tensors, tf.Tensor, Tensors]:
         inputs = timestep.inputs
-        values = self.network(self.encoder(inputs)) if timestep.is_evaluation else self.values(inputs)
+        values = self.values(inputs, is_shared=timestep.is_evaluation)
         chosen = epsilon_greedy(values, self.codec.legal(inputs), self.epsilon, seed)
         return self.codec.decode(None, [chosen]), state, {"chosen": chosen}
 
@@ -83,22 +98,37 @@ class Frap(Agent):
 
     def sample(self, newest: tf.Tensor, seed: tf.Tensor) -> Records:
         """Each learner's own draws from its environments' `newest` decisions, with their targets."""
-        settings, copies = self.settings, self.settings.num_envs // self.settings.learners
+        settings, copies = self.settings, self.streams // self.settings.learners
         held = tf.minimum(newest, settings.buffer_size) * copies
         draw = tf.cast(seeds.integers([settings.learners, settings.batch_size], seed, held), tf.int64)
-        env = np.arange(settings.learners)[:, None] * copies + draw % copies
-        batch = self.replay.at(self.replay.added - (1 + draw // copies) * settings.num_envs + env)
-        later = q_values(self.target.value(), self.encoder(batch["next_inputs"]))
-        best, step = tf.reduce_max(mask_scores(later, self.codec.legal(batch["next_inputs"])), -1), batch["step"]
-        target = step["reward"] + settings.gamma * tf.where(step["terminated"], 0.0, best)
-        return {"junction": self.encoder(batch["inputs"]), "step": {"action": step["action"], "target": target}}
+        stream = np.arange(settings.learners)[:, None] * copies + draw % copies
+        numbers = join_leading(self.replay.added - (1 + draw // copies) * self.streams + stream)
+        batch = self.replay.followed(numbers, settings.n_step, self.streams, settings.gamma)
+        step, reached = self._by_learner(batch["step"]), batch["next_inputs"]
+        later = join_leading(self.network.q_values(self.target.value(), self._by_learner(self.encoder(reached))))
+        best = tf.reduce_max(mask_scores(later, reached[MASK] > 0 if MASK in reached else None), -1)
+        target = step["reward"] + step["discount"] * self._by_learner(best)
+        junction = self._by_learner(self.encoder(batch["inputs"]))
+        return {"junction": junction, "step": {"action": step["action"], "target": target}}
+
+    @property
+    def _light_inputs(self) -> dict[str, TensorInfo]:
+        rank = len(self.spec.team_shape)
+        return {name: info._replace(shape=info.shape[rank:]) for name, info in self.spec.policy_inputs.items()}
+
+    def _by_learner(self, rows: Any) -> Any:
+        learners = self.settings.learners
+        return tf.nest.map_structure(lambda part: tf.reshape(part, [learners, -1, *part.shape[1:]]), rows)
 
     def _record(self, rollout: Rollout) -> tf.Tensor:
-        """Returns how many decisions each environment has taken."""
+        """Returns how many decisions each stream has taken."""
         step = {"action": rollout.extras["chosen"], "reward": rollout.reward, "terminated": rollout.terminated}
-        self.replay.append(join_leading({"inputs": rollout.inputs, "next_inputs": rollout.next_inputs, "step": step}))
+        ends = {"inputs": rollout.inputs, "next_inputs": rollout.next_inputs}
+        ends = {end: {name: inputs[name] for name in self._light_inputs} for end, inputs in ends.items()}
+        records = join_leading(ends | {"step": step})
+        self.replay.append(join_leading(records) if self.spec.members else records)
         self.episodes.assign_add(tf.reduce_sum(tf.cast(rollout.last, tf.int64)))
-        return self.replay.added // self.settings.num_envs
+        return self.replay.added // self.streams
 
     def _adapt(self, is_due: tf.Tensor, newest: tf.Tensor, progress: tf.Tensor, seed: tf.Tensor) -> None:
         settings = self.settings
@@ -107,7 +137,7 @@ class Frap(Agent):
             before, batch = self.individual.value(), self.sample(newest, seed)
             rate = scheduled(settings.learning_rate, settings.learning_rate_schedule, progress)
             self._remember_step(before, batch, rate)
-            gradient, loss = individual_gradient(before, batch, settings.gradient_clip)
+            gradient, loss = individual_gradient(self.network, before, batch, settings.gradient_clip)
             if self.adam:
                 self.adam.step([gradient], rate)
             else:
@@ -131,12 +161,12 @@ class MetaLight(Frap):
 
     def start_training(self) -> None:
         super().start_training()
-        spec, settings = self.spec, self.settings
+        settings = self.settings
         self.optimizer = Adam(self.network)
         self.pending = tf.Variable(0, dtype=tf.int64, trainable=False)  # individual steps since the start was copied
         self.global_loss = tf.Variable(0.0, trainable=False)
         batch = settings.learners, settings.batch_size
-        junction = self.encoder(zeros(spec.policy_inputs, batch))
+        junction = self._by_learner(self.encoder(zeros(self._light_inputs, (math.prod(batch),))))
         fields = {
             "junction": {name: TensorInfo(tuple(part.shape), "float32") for name, part in junction.items()},
             "step": {"action": TensorInfo(batch, "int64"), "target": TensorInfo(batch, "float32")},
@@ -178,7 +208,9 @@ class MetaLight(Frap):
             return record["from"]["parameters"], record, record["from"]["rate"]
 
         trail = step_before if settings.second_order else None
-        gradient, loss = global_gradient(self.individual.value(), query, clip, self.pending.value(), trail)
+        gradient, loss = global_gradient(
+            self.network, self.individual.value(), query, clip, self.pending.value(), trail
+        )
         gradient = tf.clip_by_value(gradient, -clip, clip)
         rate = scheduled(settings.global_learning_rate, settings.global_schedule, progress)
         if settings.global_optimizer == "adam":

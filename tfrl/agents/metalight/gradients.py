@@ -1,35 +1,37 @@
-"""The individual and the global gradient, as pure functions. Parameters are [tasks, 1369], batches [tasks, B, ...]."""
+"""The individual and the global gradient, as pure functions. Parameters are [tasks, size], batches [tasks, B, ...]."""
 
 from collections.abc import Callable
 
 import tensorflow as tf
 
-from tfrl.agents.metalight.network import q_values
+from tfrl.agents.metalight.network import FrapNetwork
 from tfrl.learning.replay import Records
 
 
-def task_losses(parameters: tf.Tensor, batch: Records) -> tf.Tensor:
-    """The squared error, averaged over the batch and the junction's phases, as in the original. -> [tasks]."""
+def task_losses(network: FrapNetwork, parameters: tf.Tensor, batch: Records) -> tf.Tensor:
+    """The weighted squared error, averaged over the batch. -> [tasks]."""
     junction, step = batch["junction"], batch["step"]
-    error = q_values(parameters, junction, step["action"])[..., 0] - step["target"]
-    phases = tf.reduce_sum(tf.reduce_max(junction["phase_lanes"], -1), -1)
-    return tf.reduce_mean(tf.square(error) / tf.maximum(phases, 1), -1)
+    error = network.q_values(parameters, junction, step["action"])[..., 0] - step["target"]
+    return tf.reduce_mean(tf.square(error) / network.error_scale(junction), -1)
 
 
-def task_gradients(parameters: tf.Tensor, batch: Records) -> tuple[tf.Tensor, tf.Tensor]:
+def task_gradients(network: FrapNetwork, parameters: tf.Tensor, batch: Records) -> tuple[tf.Tensor, tf.Tensor]:
     """Each task's gradient, and the mean loss."""
     with tf.GradientTape() as tape:
         tape.watch(parameters)
-        loss = task_losses(parameters, batch)
+        loss = task_losses(network, parameters, batch)
     return tape.gradient(loss, parameters), tf.reduce_mean(loss)
 
 
-def individual_gradient(parameters: tf.Tensor, batch: Records, clip: float) -> tuple[tf.Tensor, tf.Tensor]:
-    gradient, loss = task_gradients(parameters, batch)
+def individual_gradient(
+    network: FrapNetwork, parameters: tf.Tensor, batch: Records, clip: float
+) -> tuple[tf.Tensor, tf.Tensor]:
+    gradient, loss = task_gradients(network, parameters, batch)
     return tf.clip_by_value(gradient, -clip, clip), loss
 
 
 def global_gradient(
+    network: FrapNetwork,
     adapted: tf.Tensor,
     query: Records,
     clip: float,
@@ -41,14 +43,14 @@ def global_gradient(
     It is of first order, unless `step_before(n)` gives the parameters, batch and rate of the `steps` individual
     steps that led to `adapted`, the latest as 0. It then goes back through each of them in turn.
     """
-    gradient, loss = task_gradients(adapted, query)
+    gradient, loss = task_gradients(network, adapted, query)
 
     def back(count: tf.Tensor, gradient: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         assert step_before
         parameters, batch, rate = step_before(count)
         with tf.GradientTape() as tape:
             tape.watch(parameters)
-            stepped = parameters - rate * individual_gradient(parameters, batch, clip)[0]
+            stepped = parameters - rate * individual_gradient(network, parameters, batch, clip)[0]
         return count + 1, tape.gradient(stepped, parameters, output_gradients=gradient)
 
     if step_before:

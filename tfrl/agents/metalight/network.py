@@ -1,121 +1,129 @@
 """FRAP++ (Zang et al. 2020): phases compete in pairs, through weights that no lane or phase has to itself."""
 
 import math
+from collections.abc import Mapping
+from typing import ClassVar, Self
 
 import numpy as np
 import tensorflow as tf
 
 from tfrl.networks.base import Layer
 from tfrl.policy.actions import mask_scores
-from tfrl.policy.encoding import Encoder
 from tfrl.policy.model import Decision, Head
-from tfrl.specs.env import EnvSpec
-from tfrl.support.errors import InputError
 from tfrl.tensors.kernels import product
 from tfrl.tensors.rollout import Tensors
 
-_DENSE = {
-    "count": (1, 4),
-    "lane": (8, 16),
-    "pair": (32, 20),
-    "relation": (4, 20),
-    "contest": (20, 20),
-    "score": (20, 1),
+Shapes = Mapping[str, tuple[int, int]]
+DEMAND, CONTEST = 16, 20  # the widths of what describes a phase, and a pair of phases
+COMPETITION = {
+    "pair": (2 * DEMAND, CONTEST),
+    "relation": (4, CONTEST),
+    "contest": (CONTEST, CONTEST),
+    "score": (CONTEST, 1),
 }
-_SHAPES = _DENSE | {f"{name}_bias": (1, outputs) for name, (_, outputs) in _DENSE.items()}
-_SHAPES |= {"green_codes": (2, 4), "relation_codes": (2, 4)}
 _TIE = 1e-5
-_ENTRIES = ("count", "green", "phase_lanes", "right_turn")
 
 
-class JunctionEncoder(Encoder):
-    """Gives the entries as they are, with flags as exactly 0 or 1."""
+class Weights(dict[str, tf.Tensor]):
+    """The named parts of parameters [(tasks,) size]. Each task's are applied to its own rows."""
 
-    def __init__(self, spec: EnvSpec) -> None:
-        shapes = {path: leaf.shape for path, leaf in spec.observation_leaves.values() if not leaf.discrete}
-        lanes = shapes.get(("count",), ())
-        wanted = {(name,): (*spec.choices, *lanes) if name == "phase_lanes" else lanes for name in _ENTRIES}
-        if shapes != wanted or (len(lanes), len(spec.choices), len(spec.action_leaves)) != (1, 1, 1) or spec.members:
-            raise InputError(
-                "frap and metalight need a junction: a Discrete action, and a Dict of the Boxes count, green and "
-                "right_turn [lanes] and phase_lanes [phases, lanes]. Use tfrl/Traffic-v0 or tfrl/Sumo-v0."
-            )
-        super().__init__(spec, normalize=False)
+    def __init__(self, parameters: tf.Tensor, shapes: Shapes) -> None:
+        self._tasks = parameters.shape[:-1]
+        parts = tf.split(parameters, [math.prod(shape) for shape in shapes.values()], -1)
+        for (name, shape), part in zip(shapes.items(), parts, strict=True):
+            self[name] = tf.reshape(part, [*self._tasks, *shape])
 
-    def call(self, inputs: Tensors) -> Tensors:
-        seen = {name: tf.cast(inputs[f"observation_{name}"], tf.float32) for name in _ENTRIES}
-        flags = {name: tf.cast(values > 0.5, tf.float32) for name, values in seen.items()}
-        return flags | {"count": tf.clip_by_value(seen["count"], 0.0, 1e6)}
+    def rows(self, values: tf.Tensor, *own: int) -> tf.Tensor:
+        """-> [(tasks,) all other leading axes as one, *own]."""
+        return tf.reshape(values, [*self._tasks, -1, *own])
+
+    def linear(self, name: str, inputs: tf.Tensor) -> tf.Tensor:
+        return product(inputs, self[name]) + self[f"{name}_bias"]
+
+    def layer(self, name: str, inputs: tf.Tensor) -> tf.Tensor:
+        return tf.nn.leaky_relu(self.linear(name, inputs), 0.2)
+
+    def either(self, codes: tf.Tensor, bit: tf.Tensor) -> tf.Tensor:
+        return tf.where(self.rows(bit, 1) > 0.5, codes[..., 1:, :], codes[..., :1, :])
 
 
 class FrapNetwork(Layer):
-    """Its 1,369 parameters are one vector, so that a stack of tasks' copies is one matrix."""
+    """Its parameters are one vector, so that a stack of tasks' copies is one matrix."""
+
+    DENSE: ClassVar[Shapes]  # each has a bias too
+    CODES: ClassVar[Shapes]
 
     def __init__(self) -> None:
         super().__init__("network")
-        self.parameters = self.add_weight((sum(map(math.prod, _SHAPES.values())),), "zeros", name="parameters")
+        self.parameters = self.add_weight((sum(map(math.prod, self.shapes().values())),), "zeros", name="parameters")
 
-    def initialize(self, rng: np.random.Generator) -> "FrapNetwork":
-        bounds = {name: math.sqrt(6 / sum(shape)) for name, shape in _DENSE.items()}
-        bounds |= {"green_codes": 0.05, "relation_codes": 0.05}
-        parts = [rng.uniform(-1, 1, math.prod(shape)) * bounds.get(name, 0) for name, shape in _SHAPES.items()]
+    @classmethod
+    def shapes(cls) -> Shapes:
+        return {**cls.DENSE, **{f"{name}_bias": (1, outputs) for name, (_, outputs) in cls.DENSE.items()}, **cls.CODES}
+
+    def initialize(self, rng: np.random.Generator) -> Self:
+        bounds = {name: math.sqrt(6 / sum(shape)) for name, shape in self.DENSE.items()}
+        bounds |= dict.fromkeys(self.CODES, 0.05)
+        parts = [rng.uniform(-1, 1, math.prod(shape)) * bounds.get(name, 0) for name, shape in self.shapes().items()]
         self.parameters.assign(np.concatenate(parts).astype(np.float32))
         return self
 
     def call(self, junction: Tensors) -> tf.Tensor:
-        return q_values(self.parameters.value, junction)
+        return self.q_values(self.parameters.value, junction)
+
+    @classmethod
+    def q_values(cls, parameters: tf.Tensor, junction: Tensors, chosen: tf.Tensor | None = None) -> tf.Tensor:
+        """[(tasks,) size] and entries [(tasks,) B, ...] -> [(tasks,) B, phases]. An empty phase takes no part.
+
+        With `chosen` [(tasks,) B], only that phase meets its rivals, which is far less work, and the last axis is 1.
+        """
+        raise NotImplementedError
+
+    @staticmethod
+    def error_scale(junction: Tensors) -> tf.Tensor:
+        """What each decision's squared error is divided by."""
+        raise NotImplementedError
 
 
 class FrapHead(Head):
-    def __init__(self, network: FrapNetwork) -> None:
+    """All members of a team use the same network."""
+
+    def __init__(self, network: FrapNetwork, team_shape: tuple[int, ...] = ()) -> None:
         super().__init__()
-        self.network = network
+        self.network, self._team_shape = network, tuple(team_shape)
 
     def call(self, features: Tensors, legal: tf.Tensor | None, state: tf.Tensor | None) -> Decision:
-        # Phases with equal lanes tie, but rounding would break the tie, and differently in each runtime.
         scores = self.network(features)
+        scores = tf.reshape(scores, [-1, *self._team_shape, scores.shape[-1]]) if self._team_shape else scores
+        # Phases with equal lanes tie, but rounding would break the tie, and differently in each runtime.
         best = tf.reduce_max(mask_scores(scores, legal), -1, keepdims=True)
         return Decision(scores=tf.where(scores >= best - _TIE * tf.maximum(tf.abs(best), 1.0), best, scores))
 
+    def member(self, index: int) -> "FrapHead":
+        return FrapHead(self.network, (1,))
 
-def q_values(parameters: tf.Tensor, junction: Tensors, chosen: tf.Tensor | None = None) -> tf.Tensor:
-    """[(tasks,) 1369] and entries [(tasks,) B, ...] -> [(tasks,) B, phases]. A phase without lanes takes no part.
 
-    With `chosen` [(tasks,) B], only that phase meets its rivals, which is far less work, and the last axis is 1.
-    """
-    tasks, member = parameters.shape[:-1], junction["phase_lanes"]
-    phases, lanes = member.shape[-2:]
-    judged = phases if chosen is None else 1
-    parts = tf.split(parameters, [math.prod(shape) for shape in _SHAPES.values()], -1)
-    w = {name: tf.reshape(part, [*tasks, *shape]) for (name, shape), part in zip(_SHAPES.items(), parts, strict=True)}
-
-    def shaped(values: tf.Tensor, *own: int) -> tf.Tensor:
-        return tf.reshape(values, [*tasks, -1, *own])
-
-    def layer(name: str, inputs: tf.Tensor) -> tf.Tensor:
-        return tf.nn.leaky_relu(product(inputs, w[name]) + w[f"{name}_bias"], 0.2)
-
-    def either(codes: tf.Tensor, bit: tf.Tensor) -> tf.Tensor:
-        return tf.where(shaped(bit, 1) > 0.5, codes[..., 1:, :], codes[..., :1, :])
-
+def of_chosen(values: tf.Tensor, chosen: tf.Tensor | None) -> tf.Tensor:
+    """[..., phases, n] -> [..., 1, n], or all phases where none is chosen."""
     if chosen is None:
-        is_judged = np.eye(phases, dtype=parameters.dtype.as_numpy_dtype)
-    else:
-        is_judged = tf.one_hot(chosen[..., None], phases, dtype=parameters.dtype)
+        return values
+    return tf.reduce_sum(tf.one_hot(chosen, values.shape[-2], dtype=values.dtype)[..., None] * values, -2, True)
 
-    def of_judged(values: tf.Tensor) -> tf.Tensor:
-        return values if chosen is None else tf.reduce_sum(is_judged[..., None] * values[..., None, :, :], -2)
 
-    count = tf.sigmoid(shaped(junction["count"], 1) * w["count"] + w["count_bias"])
-    lane = layer("lane", tf.concat([count, either(tf.sigmoid(w["green_codes"]), junction["green"])], -1))
-    sizes = tf.reduce_sum(member, -1, keepdims=True)
-    demand = (member / tf.maximum(sizes, 1)) @ shaped(lane, lanes, 16)
+def compete(
+    w: Weights, demand: tf.Tensor, overlap: tf.Tensor, exists: tf.Tensor, chosen: tf.Tensor | None
+) -> tf.Tensor:
+    """Each judged phase's scores against its rivals, summed.
+
+    `demand` is [..., phases, DEMAND] and `exists` [..., phases, 1]. `overlap` [..., judged, phases] is positive where
+    two phases let the same traffic go.
+    """
+    judged, phases = overlap.shape[-2:]
     # A dense layer over every pair of demands is the sum of two layers over each.
     own_half, rival_half = tf.split(w["pair"], 2, -2)
-    own, rival = product(shaped(of_judged(demand), 16), own_half), product(shaped(demand, 16), rival_half)
-    pair = tf.nn.leaky_relu(shaped(own + w["pair_bias"], judged, 1, 20) + shaped(rival, 1, phases, 20), 0.2)
-    shared = tf.matmul(of_judged(member) * (1 - junction["right_turn"][..., None, :]), member, transpose_b=True)
-    contest = layer("contest", shaped(pair, 20) * either(layer("relation", w["relation_codes"]), shared))
-    score = shaped(product(contest, w["score"]) + w["score_bias"], judged, phases)
-    rivals = shaped(tf.minimum(sizes, 1), 1, phases) * (1 - is_judged)
-    return tf.reduce_sum(score * rivals, -1)
+    own = product(w.rows(of_chosen(demand, chosen), DEMAND), own_half) + w["pair_bias"]
+    rival = product(w.rows(demand, DEMAND), rival_half)
+    pair = tf.nn.leaky_relu(w.rows(own, judged, 1, CONTEST) + w.rows(rival, 1, phases, CONTEST), 0.2)
+    contest = w.layer("contest", w.rows(pair, CONTEST) * w.either(w.layer("relation", w["relation_codes"]), overlap))
+    others = of_chosen(tf.constant(1 - np.eye(phases), demand.dtype), chosen)
+    return tf.reduce_sum(w.rows(w.linear("score", contest), judged, phases) * w.rows(exists, 1, phases) * others, -1)

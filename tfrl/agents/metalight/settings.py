@@ -1,12 +1,24 @@
 """The settings and presets of FRAP++ and MetaLight."""
 
+import math
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
 import msgspec
 
-from tfrl.config.registry import Algorithm
-from tfrl.config.settings import Count, CountOrZero, Fraction, NonNegative, Positive, Preset, Schedule, Settings
+from tfrl.config.registry import Algorithm, Task
+from tfrl.config.settings import (
+    Count,
+    CountOrZero,
+    Fraction,
+    NonNegative,
+    Positive,
+    Preset,
+    Schedule,
+    Settings,
+    StepCount,
+)
+from tfrl.specs.junctions import is_by_movement
 
 _HOUR = 360  # decisions
 
@@ -36,6 +48,8 @@ class FrapSettings(Settings, frozen=True, kw_only=True):
     """The discount: what a reward is worth if it comes one step later."""
     target_period: Count = 5
     """Updates between hard copies to the target network."""
+    n_step: StepCount = 1
+    """Rewards that are summed before the target network's value takes over."""
     optimizer: Literal["sgd", "adam"] = "sgd"
     """For the step after each decision."""
     learning_rate: NonNegative = 1e-3
@@ -54,6 +68,10 @@ class FrapSettings(Settings, frozen=True, kw_only=True):
     @property
     def learners(self) -> int:
         return 1
+
+    @property
+    def has_one_policy_for_all(self) -> bool:
+        return True
 
     def __post_init__(self) -> None:
         if self.frame_stack != 1:
@@ -137,6 +155,30 @@ PRESETS = {
     ),
 }
 
+_BY_MOVEMENT = {
+    "num_envs": 4,
+    "eval_episodes": 3,
+    "gamma": 0.92,
+    "n_step": 3,
+    "batch_size": 256,
+    "target_period": 50,
+    "optimizer": "adam",
+    "learning_rate": 1e-3,
+    "learning_rate_schedule": "linear",
+    "epsilon": 0.5,
+    "final_epsilon": 0.05,
+}
+_HELD_DECISIONS = 60_000  # of all lights together
+
+
+def frap_defaults(task: Task, steps: int | None, given: Mapping[str, Any]) -> Preset:
+    """Lights that are observed by movement decide twice as often, and so look more decisions ahead."""
+    if not is_by_movement(task.spec):
+        return FRAP_PRESETS["default"]
+    streams = given.get("num_envs", _BY_MOVEMENT["num_envs"]) * math.prod(task.spec.team_shape)
+    return Preset(100_000, {**_BY_MOVEMENT, "buffer_size": math.ceil(_HELD_DECISIONS / streams)})
+
+
 FRAP = Algorithm(
     "tfrl.agents.metalight.agent:Frap",
     FrapSettings,
@@ -144,6 +186,7 @@ FRAP = Algorithm(
     "tfrl/Traffic-v0",
     family="junction",
     choose_preset=choose_frap_preset,
+    defaults_for=frap_defaults,
 )
 METALIGHT = Algorithm(
     "tfrl.agents.metalight.agent:MetaLight", MetaLightSettings, PRESETS, "tfrl/Traffic-v0", family="junction"

@@ -64,21 +64,7 @@ class Memory:
         self.runs.assign_add(tf.reduce_sum(used * tf.cast(join_leading(begins), tf.int64)[:, None], 0))
 
     def followed(self, numbers: tf.Tensor, n_step: int) -> Records:
-        """These steps, each joined with those after it: rewards are summed, and there is a "discount" for the end."""
-        batch = self.steps.at(numbers)
-        step, reached = batch["step"], batch["next_inputs"]
-        reward, discount = step["reward"], tf.where(step["terminated"], 0.0, self._gamma)
-        going = tf.ones_like(step["terminated"])
-        for later in range(1, n_step):
-            following = numbers + later * self._envs
-            then = self.steps.at(following)
-            going &= following < self.steps.added
-            for name, values in reached.items():  # an episode goes on where one step starts as the last one ended
-                going &= tf.reduce_all(values == then["inputs"][name], list(range(1, values.shape.rank)))
-            reward += tf.where(going, discount * then["step"]["reward"], 0.0)
-            discount *= tf.where(going, tf.where(then["step"]["terminated"], 0.0, self._gamma), 1.0)
-            reached = where_rows(going, then["next_inputs"], reached)
-        return batch | {"next_inputs": reached, "step": step | {"reward": reward, "discount": discount}}
+        return self.steps.followed(numbers, n_step, self._envs, self._gamma)
 
     def _observed(self, inputs: Tensors) -> Tensors:
         return {name: inputs[name] for name in self.episode_starts}

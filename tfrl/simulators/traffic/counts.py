@@ -1,19 +1,23 @@
-"""Reads turning counts: a table of period, approach, movement and vehicles."""
+"""Reads turning counts: a row for each period and movement, or as cities publish them, a column for each movement."""
 
 import itertools
 import math
 import re
+from collections import Counter
+from collections.abc import Iterator
 from decimal import Decimal
 from pathlib import Path
+from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
-from tfrl.simulators.traffic.interface import DECISION_SECONDS, USE_SUMO
-from tfrl.simulators.traffic.periods import HOUR, read_period, read_periods
+from tfrl.simulators.traffic.interface import DECISION_SECONDS
+from tfrl.simulators.traffic.periods import HOUR, read_period, read_periods, with_colons
 from tfrl.simulators.traffic.phases import MOVEMENTS
-from tfrl.support.errors import InputError
-from tfrl.support.tables import folded, read_table
-from tfrl.support.text import say
+from tfrl.support.errors import InputError, unknown
+from tfrl.support.tables import MissingColumns, folded, read_table
+from tfrl.support.text import say_once
 
 COLUMNS = ("period", "approach", "movement", "vehicles")
 DRAWS = 32  # counts do not say when in a period each vehicle came, so episodes take one of this many guesses
@@ -28,6 +32,12 @@ _APPROACHES = {
     for word in (side, side[0], f"{heading}bound", f"{heading[0]}b")
 }
 _TURNS = {"l": "L", "left": "L", "r": "R", "right": "R"} | dict.fromkeys(("t", "through", "thru", "straight"), "T")
+_TURNS |= dict.fromkeys(("u", "uturn"), "U")
+_MOVEMENT = re.compile(rf"({'|'.join(_APPROACHES)})[\s_-]*({'|'.join(_TURNS)})(?:[\s_-]*turn)?")
+_TIME = re.compile(r"period|interval|start|(?:(?:start|begin|date|interval)[\s_/]?)?time(?:[\s_]?(?:start|stamp))?")
+_DATED = re.compile(r"(\d{1,4}[-/.]\d\d?[-/.]\d{1,4})[\st]+(.*)")
+_SITES = ("intid", "site", "intersection", "location")
+_ABSENT = {"", "*", "-"}
 _TOTAL = re.compile(r"\b(?:(?:sub)?totals?|sum|all)\b")
 _NUMBER = re.compile(r"\+?[0-9]{1,9}(?:[.,][0-9]{0,20})?(?:e[-+]?[0-9]{1,2})?")
 _GROUPED = re.compile(r"([1-9][0-9]{0,2})([ '\u2019.,])([0-9]{3})(?:(?!\2)([.,][0-9]+))?")
@@ -35,35 +45,120 @@ _GROUPED = re.compile(r"([1-9][0-9]{0,2})([ '\u2019.,])([0-9]{3})(?:(?!\2)([.,][
 _Rows = list[tuple[str, dict[str, str]]]
 
 
-def read_counts(path: Path, seconds: int | None, skip_right_turns: bool) -> np.ndarray:
-    """Departures [DRAWS, seconds, movements], each draw with exactly the vehicles counted."""
-    table = read_table(path, COLUMNS, numbers=["vehicles"])
-    rows = _without_totals([(where, {name: folded(row[name]) for name in COLUMNS}) for where, row in table])
+class CountChoice(msgspec.Struct, frozen=True, kw_only=True):
+    """Which rows to read, of a table that has several days or junctions."""
+
+    date: str | int | None = None
+    site: str | int | None = None
+
+
+class Counts(NamedTuple):
+    path: Path
+    vehicles: dict[tuple[tuple[int, int], str], int]  # by a period's start and end, and a name such as WT; none is 0
+    seconds: int
+
+    @property
+    def movements(self) -> set[str]:
+        return {name for _, name in self.vehicles}
+
+    def peak_flow(self, movement: str) -> float:
+        """Vehicles an hour."""
+        own = ((count, span) for (span, name), count in self.vehicles.items() if name == movement)
+        return max((HOUR * count / (end - start) for count, (start, end) in own), default=0)
+
+
+def read_turning_counts(path: Path, seconds: int | None, choice: CountChoice) -> Counts:
+    """U-turns count as left turns. A lone period without an end lasts `seconds`."""
+    rows = _without_totals(_chosen(_long_rows(path), choice, path))
     first_places: dict[str, str] = {}
     for where, row in rows:
         first_places.setdefault(row["period"], where)
     spans = read_periods(first_places, seconds or HOUR, path)
-    length = DECISION_SECONDS * math.ceil(max(end for _, end in spans.values()) / DECISION_SECONDS)
-    departures = np.zeros((DRAWS, max(length, seconds or 0), len(MOVEMENTS)), np.int32)
-    counts: dict[tuple[tuple[int, int], str], int] = {}
+    vehicles, seen = Counter[tuple[tuple[int, int], str]](), set()
     for where, row in rows:
         name = _word(row, "approach", _APPROACHES, where) + _word(row, "movement", _TURNS, where)
-        if (key := (spans[row["period"]], name)) in counts:
-            raise InputError(f"{where}: {name} is counted twice in the period {row['period']}. Add the rows up.")
-        counts[key] = _vehicles(row["vehicles"], where)
-        if name not in MOVEMENTS and counts[key] and not skip_right_turns:
-            hint = "If they ignore the signal, add --env-arg right_turns=skip."
-            raise InputError(f"{where} counts right turns. {USE_SUMO} {hint}")
+        if (key := (spans[row["period"]], name)) in seen:
+            raise InputError(f"{where}: {name} is counted twice in the period {row['period']}. {_twice_hint(rows)}")
+        seen.add(key)
+        vehicles[key[0], name.replace("U", "L")] += _vehicles(row["vehicles"], where)
+    length = DECISION_SECONDS * math.ceil(max(end for _, end in spans.values()) / DECISION_SECONDS)
+    counts = Counts(path, dict(sorted((+vehicles).items())), length)
+    if seconds and any(end > seconds for (_, end), _ in counts.vehicles):
+        say_once(f"warning: the counts of {path} go on after the episode's {seconds:,} s. Raise seconds to keep them.")
+    return counts
+
+
+def departures_of(counts: Counts, seconds: int | None, skip_right_turns: bool) -> np.ndarray:
+    """For the built-in junction: [DRAWS, seconds, movements], each draw with exactly the vehicles counted."""
+    if rights := sum(count for (_, name), count in counts.vehicles.items() if name not in MOVEMENTS):
+        if not skip_right_turns:
+            raise InputError(
+                f"{counts.path} counts right turns, which the built-in junction lacks. SUMO plays them, if you name no "
+                "run: tfrl adapt --flow FILE. If they ignore the signal, add --env-arg right_turns=skip."
+            )
+        say_once(f"warning: the {rights:,} right turns of {counts.path} are left out.")
+    departures = np.zeros((DRAWS, max(counts.seconds, seconds or 0), len(MOVEMENTS)), np.int32)
     rng = np.random.default_rng(0)
-    for ((start, end), name), count in sorted(counts.items()):
+    for ((start, end), name), count in counts.vehicles.items():
         if name in MOVEMENTS:
             chances = np.full(end - start, 1 / (end - start))
             departures[:, start:end, MOVEMENTS.index(name)] += rng.multinomial(count, chances, DRAWS)
-    if skipped := sum(count for (_, name), count in counts.items() if name not in MOVEMENTS):
-        say(f"warning: the {skipped:,} right turns of {path} are left out.")
-    if seconds and departures[:, seconds:].any():
-        say(f"warning: the counts of {path} go on after the episode's {seconds:,} s. Raise seconds to keep them.")
     return departures[:, :seconds]
+
+
+def _wide_columns(header: list[str]) -> list[str]:
+    """The time's heading and the movements', if it has both."""
+    times, movements = (list(filter(pattern.fullmatch, header)) for pattern in (_TIME, _MOVEMENT))
+    return [max(times, key=lambda name: "time" in name), *movements] if times and movements else []
+
+
+def _long_rows(path: Path) -> _Rows:
+    """With `COLUMNS`, `date` and `site`."""
+    try:
+        table = read_table(path, COLUMNS, numbers=["vehicles"], other_form=_wide_columns)
+    except MissingColumns as error:
+        hint = "Add one, or give it a column TIME and one for each movement, such as NBL, NBT and NBR."
+        raise InputError(f"{error.problem} {hint}") from error
+    wide = [] if all(name in table[0][1] for name in COLUMNS[1:3]) else _wide_columns([*table[0][1]])
+    time, rows = wide[0] if wide else "period", []
+    for where, row in table:
+        row.update({name: folded(re.sub(r'^="(.*)"$', r"\1", cell)) for name, cell in row.items()})  # Excel's text
+        dated = _DATED.fullmatch(row[time])
+        row["date"], row["period"] = dated.groups() if dated else (row["date"], row[time])
+        row["site"] = next((row[name] for name in _SITES if name in row), "")
+        rows.append((where, row))
+    periods = with_colons({row["period"] for _, row in rows if not _TOTAL.search(row["period"])}, "time" in time)
+    for _, row in rows:
+        row["period"] = periods.get(row["period"], row["period"])
+    return list(_one_for_each_movement(rows, wide[1:])) if wide else rows
+
+
+def _one_for_each_movement(rows: _Rows, headings: list[str]) -> Iterator[tuple[str, dict[str, str]]]:
+    """A movement that a junction lacks has a column without any number."""
+    counted = {(row["site"], heading) for _, row in rows for heading in headings if row[heading] not in _ABSENT}
+    for where, row in rows:
+        for heading in headings:
+            if (row["site"], heading) in counted and (words := _MOVEMENT.fullmatch(heading)):
+                cells = {"approach": words[1], "movement": words[2], "vehicles": row[heading]}
+                yield f"{where}, {heading.upper()}", row | cells
+
+
+def _chosen(rows: _Rows, choice: CountChoice, path: Path) -> _Rows:
+    for column, wanted in (("site", choice.site), ("date", choice.date)):
+        if wanted is not None:
+            if folded(str(wanted)) not in (found := {row[column] for _, row in rows}):
+                raise unknown(f"{column} in {path}:", wanted, found - {""})
+            rows = [(where, row) for where, row in rows if row[column] == folded(str(wanted))]
+    if not rows:
+        raise InputError(f"{path} holds no count. Fill in the movements' columns.")
+    return rows
+
+
+def _twice_hint(rows: _Rows) -> str:
+    for column in ("site", "date"):
+        if len(found := sorted({row[column] for _, row in rows} - {""})) > 1:
+            return f"The table has {len(found)} {column}s. Choose one, as in --env-arg '{column}={found[0]}'."
+    return "Add the rows up."
 
 
 def _without_totals(table: _Rows) -> _Rows:

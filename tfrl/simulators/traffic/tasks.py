@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from tfrl.simulators.traffic import cityflow
-from tfrl.simulators.traffic.counts import read_counts
+from tfrl.simulators.traffic.counts import CountChoice, departures_of, read_turning_counts
 from tfrl.simulators.traffic.interface import Padding, Seconds
 from tfrl.simulators.traffic.phases import MOVEMENTS, SETTINGS, Phases, read_phases
 from tfrl.support.errors import InputError, unknown
@@ -31,6 +31,8 @@ class Arguments(Padding, frozen=True, kw_only=True):
     split: str | None = None
     seconds: Seconds | None = None
     right_turns: Literal["refuse", "skip"] = "refuse"
+    date: str | int | None = None
+    site: str | int | None = None
 
 
 class Task(NamedTuple):
@@ -65,7 +67,8 @@ def _read_demand(flow: Path, roadnet: cityflow.Roadnet | None, given: Arguments)
         routes = roadnet.routes if roadnet else cityflow.USUAL_ROUTES
         departures = cityflow.read_flow(flow, routes, given.seconds or HOUR)[None]
     else:
-        departures = read_counts(flow, given.seconds, given.right_turns == "skip")
+        counts = read_turning_counts(flow, given.seconds, CountChoice(date=given.date, site=given.site))
+        departures = departures_of(counts, given.seconds, given.right_turns == "skip")
     if not (is_used := np.asarray(departures.any((0, 1)))).any():
         raise InputError(f"No vehicle of {flow} departs within the episode. Check the file, or raise seconds.")
     return _Demand(flow, departures, is_used)

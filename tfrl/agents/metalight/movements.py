@@ -1,0 +1,99 @@
+"""FRAP++ for real junctions: it reads each movement's detectors, and tells a protected green from a permissive one."""
+
+from typing import ClassVar
+
+import tensorflow as tf
+
+from tfrl.agents.metalight.network import COMPETITION, DEMAND, FrapNetwork, Shapes, Weights, compete, of_chosen
+from tfrl.policy.encoding import Encoder
+from tfrl.specs.env import EnvSpec
+from tfrl.specs.junctions import ARRIVALS, light_spec
+from tfrl.support.errors import InputError
+from tfrl.tensors.rollout import Tensors
+
+_FEATURES, _WIDTH = 13 + len(ARRIVALS), 32
+_RIGHTS = 3  # red, permissive and protected
+_FEW_VEHICLES = 3
+
+
+class MovementEncoder(Encoder):
+    """Gives features of about unit size, with a row for each light: a team's axis joins the batch."""
+
+    def __init__(self, spec: EnvSpec) -> None:
+        self._shapes = _own_shapes(spec)
+        wanted = _own_shapes(light_spec(self._shapes.get("near", (1,))[-1], max(spec.choices, default=1)))
+        if self._shapes != wanted or (len(spec.choices), len(spec.action_leaves)) != (1, 1):
+            raise InputError(f"frap and metalight need a Discrete action, and Boxes of these shapes: {wanted}.")
+        super().__init__(spec, normalize=False)
+
+    def call(self, inputs: Tensors) -> Tensors:
+        seen = {
+            name: tf.clip_by_value(tf.reshape(inputs[f"observation_{name}"], [-1, *shape]), 0.0, 1e3)
+            for name, shape in self._shapes.items()
+        }
+        flags = seen["phase"], seen["phase_movements"], seen["protected"]
+        phase, green, protected = (tf.cast(values > 0.5, tf.float32) for values in flags)
+        exists = tf.cast(seen["lanes"] > 0, tf.float32)
+        columns = [
+            # The first vehicle matters more than the twentieth.
+            *(0.5 * tf.sqrt(seen[name]) for name in ("near", "unblocked", "queued")),
+            0.05 * seen["queued"],
+            0.1 * seen["near"] / tf.maximum(seen["lanes"], 0.3),
+            0.1 * seen["speed"],
+            0.01 * seen["waiting"],
+            0.5 * seen["lanes"],
+            seen["exit_queue"],
+            *(tf.reduce_sum(phase[..., None] * rights, -2) for rights in (green, protected)),
+            exists * tf.minimum(seen["green_seconds"], 30.0) / 30,
+            exists * 0.2 * seen["clearance_seconds"],
+        ]
+        return {
+            "features": tf.concat([tf.stack(columns, -1), 0.5 * tf.sqrt(seen["moving"])], -1),
+            "exists": exists,
+            "green": green,
+            "protected": protected * green,
+            "phase": phase,
+            "vehicles": tf.reduce_sum(seen["queued"] + tf.reduce_sum(seen["moving"], -1), -1),
+        }
+
+
+class MovementNetwork(FrapNetwork):
+    """A phase's demand is the sum, over all movements, of what each makes of the signal that the phase shows it."""
+
+    DENSE: ClassVar[Shapes] = {
+        "reading": (_FEATURES, _WIDTH),
+        "movement": (_WIDTH, _WIDTH),
+        "junction": (_WIDTH, _WIDTH),
+        "rights": (_WIDTH, _RIGHTS * DEMAND),
+        "value": (DEMAND, 1),
+        **COMPETITION,
+    }
+    CODES: ClassVar[Shapes] = {"phase_codes": (2, DEMAND), "relation_codes": (2, 4)}
+
+    @classmethod
+    def q_values(cls, parameters: tf.Tensor, junction: Tensors, chosen: tf.Tensor | None = None) -> tf.Tensor:
+        w, green, protected = Weights(parameters, cls.shapes()), junction["green"], junction["protected"]
+        (phases, movements), exists = green.shape[-2:], junction["exists"][..., None]
+        read = w.layer("reading", w.rows(junction["features"], _FEATURES))
+        everyone = w.linear("junction", 0.125 * tf.reduce_sum(w.rows(read, movements, _WIDTH) * exists, -2))
+        own = w.rows(w.linear("movement", read), movements, _WIDTH)
+        movement = tf.nn.leaky_relu(own + everyone[..., None, :], 0.2)
+        under = w.rows(w.linear("rights", w.rows(movement, _WIDTH)), movements, _RIGHTS * DEMAND) * exists
+        shown = tf.reshape(tf.stack([1 - green, green - protected, protected], -1), [-1, phases, movements * _RIGHTS])
+        demand = w.rows(shown, phases, movements * _RIGHTS) @ w.rows(under, movements * _RIGHTS, DEMAND)
+        demand += w.rows(w.either(w["phase_codes"], junction["phase"]), phases, DEMAND)
+        is_phase = tf.reduce_max(green, -1, keepdims=True)
+        overlap = tf.matmul(of_chosen(green, chosen), green, transpose_b=True)
+        alone = w.rows(w.linear("value", w.rows(of_chosen(demand, chosen), DEMAND)), overlap.shape[-2])
+        # A mean, so that values are alike at lights with few phases and with many.
+        return alone + compete(w, demand, overlap, is_phase, chosen) / tf.maximum(tf.reduce_sum(is_phase, -2) - 1, 1)
+
+    @staticmethod
+    def error_scale(junction: Tensors) -> tf.Tensor:
+        """Returns vary more with more vehicles, and jams would otherwise drown all that quiet hours teach."""
+        return (_FEW_VEHICLES + junction["vehicles"]) / 10
+
+
+def _own_shapes(spec: EnvSpec) -> dict[str, tuple[int, ...]]:
+    leaves = spec.observation_leaves.values()
+    return {"_".join(map(str, path)): leaf.shape[len(spec.team_shape) :] for path, leaf in leaves if not leaf.discrete}

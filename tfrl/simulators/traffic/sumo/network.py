@@ -1,0 +1,101 @@
+"""`tfrl/SumoNetwork-v0`: every light of a SUMO project as a team, each observed by its movements."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+
+from tfrl.config.settings import convert_each
+from tfrl.envs.host import HostEnv, Outcome
+from tfrl.simulators.traffic.sumo import rules
+from tfrl.simulators.traffic.sumo.detectors import Readings
+from tfrl.simulators.traffic.sumo.project import Files, GeneratedProject, Project
+from tfrl.simulators.traffic.sumo.streets import OWN_PLAN, WEBSTER, Record, Streets
+from tfrl.simulators.traffic.sumo.timing import Signal, Timing
+from tfrl.specs import teams
+from tfrl.specs.env import ALIVE, MASK, zeros
+from tfrl.specs.junctions import light_spec
+from tfrl.specs.spaces import Arrays
+
+DELAY_COST = 0.02  # the reward, for each second that a vehicle loses
+
+
+class Team(msgspec.Struct, frozen=True, kw_only=True):
+    """Where a light has more movements or phases, all take its size."""
+
+    signal: str | int | list[str | int] | None = None
+    junctions: Annotated[int, msgspec.Meta(ge=1, le=99)] = 6  # to generate, where no file is given
+    max_movements: Annotated[int, msgspec.Meta(ge=1, le=256)] = 12
+    max_phases: Annotated[int, msgspec.Meta(ge=1, le=64)] = 4
+
+
+class SumoNetwork(HostEnv):
+    baselines = (OWN_PLAN, *rules.RESPONSIVE, WEBSTER)
+
+    def __init__(self, **arguments: Any) -> None:
+        files, timing, team = convert_each(arguments, (Files, Timing, Team), "tfrl/SumoNetwork-v0 argument")
+        listed = team.signal if isinstance(team.signal, list) else [team.signal]
+        names = [str(name) for name in listed if name is not None]
+        project = Project(files, names) if files.are_given else GeneratedProject(team.junctions, files.seconds)
+        self._streets = streets = Streets(project, timing)
+        # Generated junctions differ in each episode, and stay within the default size.
+        least = team if files.are_given else Team()
+        movements = max(team.max_movements, least.max_movements, *(len(light.movements) for light in streets.lights))
+        phases = max(team.max_phases, least.max_phases, *(len(light.greens) for light in streets.lights))
+        self.spec = teams.team_spec({light.name: light_spec(movements, phases) for light in streets.lights})
+        self.step_limit = streets.decisions
+
+    def reset(self, seed: int | None) -> Arrays:
+        self._streets.reset(seed)
+        return self._inputs()
+
+    def step(self, action: Arrays) -> Outcome:
+        return self._outcome(self._streets.step(action["action"].tolist()))
+
+    def baseline_step(self, name: str) -> Outcome:
+        action = self.baseline_action(name)
+        return self.step(action) if action else self._outcome(self._streets.step(None))
+
+    def baseline_action(self, name: str) -> Arrays | None:
+        return None if name == OWN_PLAN else {"action": np.array(self._streets.advise(name))}
+
+    def episode_record(self) -> Record:
+        return self._streets.record()
+
+    @staticmethod
+    def write_comparison(run: Path, records: Mapping[str, Sequence[Record]]) -> None:
+        from tfrl.simulators.traffic.sumo.report import write_report  # Matplotlib is slow to load
+
+        write_report(run, records)
+
+    def close(self) -> None:
+        self._streets.sumo.close()
+
+    def _outcome(self, lost_seconds: np.ndarray) -> Outcome:
+        last, never = self._streets.is_over, np.zeros(len(lost_seconds), bool)
+        return Outcome(self._inputs(), -DELAY_COST * lost_seconds, never, last, self._streets.finish() if last else {})
+
+    def _inputs(self) -> Arrays:
+        inputs = zeros(self.spec.training_inputs)
+        for at, (signal, seen) in enumerate(zip(self._streets.signals, self._streets.readings, strict=True)):
+            for name, values in _observation(signal, seen).items():
+                inputs[f"observation_{name}"][at, *map(slice, values.shape)] = values
+            inputs[MASK][at, : len(signal.light.greens)] = signal.legal
+        inputs[ALIVE][:] = 1
+        return inputs
+
+
+def _observation(signal: Signal, seen: Readings) -> Arrays:
+    light, shown = signal.light, seen._asdict()
+    del shown["leaving"]
+    return shown | {
+        "waiting": signal.red_seconds * (seen.queued > 0),
+        "lanes": light.lanes,
+        "phase": np.arange(len(light.greens)) == signal.phase,
+        "phase_movements": light.rights > 0,
+        "protected": light.rights > 1,
+        "green_seconds": np.array([max(signal.now - signal.green_since, 0)]),
+        "clearance_seconds": signal.clearances[signal.phase].max(keepdims=True),
+    }
