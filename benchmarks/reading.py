@@ -15,8 +15,7 @@ from tfrl.config import yamlfile
 from tfrl.runtime.manifest import Manifest, describe
 from tfrl.simulators.pinball.maps import read_map
 from tfrl.simulators.traffic.cityflow import USUAL_ROUTES, VEHICLE, read_flow, read_roadnet
-from tfrl.simulators.traffic.counts import read_counts
-from tfrl.simulators.traffic.sumo_files import departure_times, read_signal
+from tfrl.simulators.traffic.counts import CountChoice, departures_of, read_turning_counts
 from tfrl.simulators.traffic.tasks import HOUR, Arguments, tasks_for
 from tfrl.specs import spaces
 from tfrl.specs.contract import Contract
@@ -74,23 +73,6 @@ def tasks(rows: int) -> str:
     return "split,setting,flow\n" + f"train,8,{TASKS_FLOW}\n" * rows
 
 
-def sumo_net(edges: int) -> str:
-    lines = [f'<edge id="e{n}" to="J"><lane id="e{n}_0" speed="13.9" length="200"/></edge>' for n in range(edges)]
-    lines.append('<tlLogic id="J">')
-    lines += [f'<phase duration="{3 if "y" in state else 30}" state="{state}"/>' for state in ("Gr", "yr", "rG", "ry")]
-    lines.append("</tlLogic>")
-    lines += [
-        f'<connection from="e{n}" to="e{1 - n}" fromLane="0" toLane="0" tl="J" linkIndex="{n}" dir="s"/>'
-        for n in range(2)
-    ]
-    return "\n".join(["<net>", *lines, "</net>"])
-
-
-def sumo_routes(trips: int) -> str:
-    lines = [f'<trip id="{number}" depart="{number}.5" from="e0" to="e1"/>' for number in range(trips)]
-    return "\n".join(["<routes>", *lines, '<flow id="f" begin="0:10:00" end="900" number="60"/>', "</routes>"])
-
-
 def manifest(values: int) -> str:
     bound = np.arange(1, values + 1)
     contract = Contract(EnvSpec(spaces.box(-bound, bound, (values,)), spaces.discrete(3), masked=True), {"memory": 4})
@@ -108,10 +90,10 @@ READERS = {
     "map": Reader(pinball_map, 30, read_map),
     "roadnet": Reader(roadnet, 120, read_roadnet),
     "flow": Reader(flow, 2000, lambda path: read_flow(path, USUAL_ROUTES, HOUR)),
-    "counts": Reader(counts, 8, lambda path: read_counts(path, None, skip_right_turns=False)),
+    "counts": Reader(
+        counts, 8, lambda path: departures_of(read_turning_counts(path, None, CountChoice()), None, False)
+    ),
     "tasks": Reader(tasks, 60, lambda path: tasks_for(Arguments(tasks=str(path)))),
-    "sumo-net": Reader(sumo_net, 1000, lambda path: read_signal(path, None)),
-    "sumo-routes": Reader(sumo_routes, 2000, departure_times),
     "manifest": Reader(manifest, 400, lambda path: Manifest(read_text(path), path).contract),
 }
 

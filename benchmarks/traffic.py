@@ -1,4 +1,4 @@
-"""FRAP++ on Hangzhou's flows, adaptation on SUMO's real junctions, and the speed of both simulators.
+"""FRAP++ on Hangzhou's flows, adaptation to real networks in SUMO, and the speed of both simulators.
 
 `frap` needs TFRL_DATA. `sumo` needs the folder sumo_rl/nets/RESCO of the sumo-rl 1.4.5 wheel.
 """
@@ -15,12 +15,17 @@ import tensorflow as tf
 
 import tfrl
 from benchmarks.adaptation import HOUR, TRAFFIC
+from tfrl.envs.source import EnvSource
 from tfrl.experiments.adaptation import verdict
+from tfrl.experiments.scoring import score
 from tfrl.simulators.traffic.env import Traffic
-from tfrl.simulators.traffic.sumo import Sumo
+from tfrl.simulators.traffic.sumo.junction import Sumo
 from tfrl.tensors import seeds
+from tfrl.training.baselines import evaluate_baseline
 
 HANGZHOU = {"2159": "hangzhou_tianmushan_xueyuan_1h_8_9_2159", "2231": "hangzhou_1x1_bc-tyc_18041608_1h"}
+RESCO = ["cologne1", "cologne3", "cologne8", "ingolstadt1", "ingolstadt7"]
+NETWORK, FRESH_EPISODES, FRESH_SEED = "tfrl/SumoNetwork-v0", 3, 2026
 THROUGH, LEFT = 360, 90  # vehicles an hour on each approach, for the timings
 
 
@@ -33,12 +38,26 @@ def frap(folder: Path, _: argparse.Namespace) -> None:
 
 
 def sumo(folder: Path, options: argparse.Namespace) -> None:
-    for seed in (1, 2, 3):  # each with a start of its own, which matters more than the adaptation's draws
-        start = tfrl.fit("metalight", seed=seed, out=folder / f"start{seed}")
-        for name in ("cologne1", "ingolstadt1"):
-            stem = options.resco / name / name
-            files = {"net": stem.with_suffix(".net.xml"), "routes": stem.with_suffix(".rou.xml")}
-            print(f"{name}, seed {seed}\n{verdict(start.adapt(files, seed=seed, out=folder / f'{name}{seed}').result)}")
+    """Delay on fresh episodes: of the rivals, and of each adapted run's ONNX file."""
+    ratios = []
+    for name in options.networks:
+        project = {"sumocfg": options.resco / name / f"{name}.sumocfg"}
+        source = EnvSource(NETWORK, project)
+        played = {rival: evaluate_baseline(source, rival, FRESH_EPISODES, FRESH_SEED) for rival in source.baselines}
+        rivals = {rival: round(one.metrics["time_loss"], 1) for rival, one in played.items()}
+        print(f"{name}: {rivals}", flush=True)
+        for seed in options.seeds:
+            started = time.perf_counter()
+            run = tfrl.adapt(project, seed=seed, out=folder / f"{name}-{seed}")
+            seconds, file = time.perf_counter() - started, run.export(folder / name, formats=["onnx"], episodes=1)
+            delay = score(str(file), None, {}, FRESH_EPISODES, FRESH_SEED)["metrics"]["time_loss"]
+            ratios.append(delay / min(rivals.values()))
+            print(verdict(run.result))
+            print(
+                f"{name}, seed {seed}: {delay:.1f} s, {ratios[-1]:.3f} of the best rival's, in {seconds:.0f} s",
+                flush=True,
+            )
+    print(f"Geometric mean {statistics.geometric_mean(ratios):.3f}, worst {max(ratios):.3f}")
 
 
 def like_junction(folder: Path) -> dict:
@@ -116,6 +135,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("experiment", choices=["frap", "sumo", "speed"])
     parser.add_argument("--resco", type=Path, default=Path("sumo_rl/nets/RESCO"))
+    parser.add_argument("--networks", nargs="+", default=RESCO)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         globals()[options.experiment](Path(folder), options)

@@ -2,7 +2,6 @@
 
 import contextlib
 import csv
-import gzip
 import json
 import os
 import re
@@ -18,7 +17,6 @@ from benchmarks.reading import READERS, TASKS_FLOW, flow
 from tfrl import InputError
 from tfrl.config import yamlfile
 from tfrl.export import serving_config
-from tfrl.simulators.traffic import sumo_files
 from tfrl.support import files, tables
 
 SAMPLES = {kind: reader.make(2) for kind, reader in READERS.items()}
@@ -71,7 +69,6 @@ def test_letter_case_and_a_title_change_nothing(kind):
         ("counts", changed("counts", "0:15", "\ufeff" + HEADER + "0:15")),
         ("tasks", changed("tasks", f",8,{TASKS_FLOW}", f",8.0,..\\{FOLDER}\\{TASKS_FLOW}")),
         ("tasks", changed("tasks", "train", "\uff54rain")),
-        ("sumo-routes", gzip.compress(changed("sumo-routes", '"900"', '"9e2"').encode(), mtime=0)),
     ],
     ids=lambda value: value if value in READERS else "",
 )
@@ -93,11 +90,6 @@ def test_flows_and_counts_are_told_apart_below_their_titles():
 def test_a_task_that_is_left_out_is_named(capfd):
     assert len(read("tasks", SAMPLES["tasks"] + f",8,{TASKS_FLOW}\ntrain,8,{'x' * 5000}\ntrain,8,a\0/b")) == 2
     assert re.findall(r"line (\d) is skipped", capfd.readouterr().err) == ["4", "5", "6"]
-
-
-def test_a_signal_is_found_by_the_number_that_yaml_makes_of_its_id():
-    Path("net.xml").write_text(SAMPLES["sumo-net"].replace('"J"', '"089"'))
-    assert sumo_files.read_signal(Path("net.xml"), str(yamlfile.parse("089", "flag"))).name == "089"
 
 
 @pytest.mark.parametrize(
@@ -155,16 +147,6 @@ REFUSALS = {
         "line 2 opens a quote": "period,approach,movement,vehicles,note\n" + '7:00,N,T,5,"rain\n7:00,S,T,6,',
         "The nearest lacks vehicles": changed("counts", "vehicles", "cars"),
     },
-    "sumo-net": {
-        "declares an XML entity": '<!DOCTYPE net [<!ENTITY a "aa"><!ENTITY b "&a;&a;">]><net id="&b;"/>',
-        "nested more than 100": "<a>" * 101,
-        "duration that is not": changed("sumo-net", '"3"', '"-3"'),
-        "over 1,000 phases": changed("sumo-net", "<phase", '<phase duration="1" state="Gr"/>' * 1000 + "<phase"),
-    },
-    "sumo-routes": {
-        "over 10,000,000 vehicles": changed("sumo-routes", '"60"', '"1e9"'),
-        "up to f, ask for over": changed("sumo-routes", 'number="60"', 'period="1e-9"'),
-    },
     "manifest": {
         "a space has the size": changed("manifest", '"shape": []', '"shape": [100000, 100000]'),
         "the action has the size": changed("manifest", '"shape": []', '"shape": [5000, 5000]'),
@@ -181,14 +163,11 @@ def test_what_is_ambiguous_or_past_a_limit_is_refused_with_its_cause(kind, words
         read(kind, REFUSALS[kind][words])
 
 
-def test_limits_on_rows_unpacked_size_and_saved_configs(monkeypatch):
+def test_limits_on_rows_and_saved_configs(monkeypatch):
     monkeypatch.setattr(tables, "MOST_ROWS", 15)
-    monkeypatch.setattr(sumo_files, "MOST_BYTES", files.MIB)
     monkeypatch.setattr(yamlfile, "MOST_VALUES", 50)
     with pytest.raises(InputError, match="more than 15 rows"):
         read("counts", SAMPLES["counts"])
-    with pytest.raises(InputError, match="unpacked, is larger than 1 MiB"):
-        read("sumo-net", gzip.compress(b" " * 2 * files.MIB))
     with pytest.raises(InputError, match="more than 50 values"):
         yamlfile.dump(list(range(50)))
 

@@ -11,7 +11,7 @@ import tfrl
 from tests.support import ready_agent
 from tfrl import InputError
 from tfrl.agents.metalight.gradients import global_gradient, individual_gradient, task_losses
-from tfrl.agents.metalight.network import FrapNetwork, q_values
+from tfrl.agents.metalight.lanes import LaneNetwork
 from tfrl.agents.metalight.settings import MetaLightSettings
 from tfrl.envs.compiled import CompiledHostEnv
 from tfrl.envs.stepping.local import LocalBatch
@@ -22,7 +22,7 @@ from tfrl.training.compiled import CompiledDriver
 from tfrl.training.host import HostDriver
 from tfrl.training.sampling import SampledPolicy
 
-NETWORK = FrapNetwork()
+NETWORK = LaneNetwork()
 # Larger than a fresh network's, so that every input matters.
 PARAMETERS = tf.constant(np.random.default_rng(0).normal(0, 0.3, 1369))
 
@@ -35,7 +35,7 @@ def junctions(rng, batch, phases=4, lanes=6):
 
 
 def values(junction):
-    return q_values(PARAMETERS, tf.nest.map_structure(tf.constant, junction)).numpy()
+    return NETWORK.q_values(PARAMETERS, tf.nest.map_structure(tf.constant, junction)).numpy()
 
 
 def minibatch(rng, tasks=3, size=5):
@@ -47,15 +47,15 @@ def test_frap_has_1369_parameters_and_all_of_them_matter():
     assert NETWORK.count_params() == 1369
     with tf.GradientTape() as tape:
         tape.watch(PARAMETERS)
-        loss = task_losses(PARAMETERS[None], minibatch(np.random.default_rng(0), 1, 32))
+        loss = task_losses(NETWORK, PARAMETERS[None], minibatch(np.random.default_rng(0), 1, 32))
     assert np.count_nonzero(tape.gradient(loss, PARAMETERS)) == 1369
 
 
 def test_the_chosen_phase_alone_has_the_value_it_has_among_all():
     drawn = minibatch(np.random.default_rng(0))
     stack, junction, action = PARAMETERS * [[1], [0.5], [-1]], drawn["junction"], drawn["step"]["action"]
-    expected = np.take_along_axis(q_values(stack, junction).numpy(), action.numpy()[..., None], -1)
-    np.testing.assert_allclose(q_values(stack, junction, action), expected)
+    expected = np.take_along_axis(NETWORK.q_values(stack, junction).numpy(), action.numpy()[..., None], -1)
+    np.testing.assert_allclose(NETWORK.q_values(stack, junction, action), expected)
 
 
 @given(st.integers(0, 2**32), st.integers(2, 6), st.integers(2, 9))
@@ -96,11 +96,11 @@ class Round:
     def trail(self, start):
         trail = [tf.tile(start[None], [3, 1])]
         for one in self.batches:
-            trail.append(trail[-1] - 0.01 * individual_gradient(trail[-1], one, self.clip)[0])
+            trail.append(trail[-1] - 0.01 * individual_gradient(NETWORK, trail[-1], one, self.clip)[0])
         return trail
 
     def loss(self, start):
-        return float(tf.reduce_mean(task_losses(self.trail(start)[-1], self.query)))
+        return float(tf.reduce_mean(task_losses(NETWORK, self.trail(start)[-1], self.query)))
 
     def gradient(self, second_order):
         *before, adapted = self.trail(PARAMETERS)
@@ -108,7 +108,9 @@ class Round:
         def step_before(count):
             return before[-1 - int(count)], self.batches[-1 - int(count)], 0.01
 
-        return global_gradient(adapted, self.query, self.clip, 3, step_before if second_order else None)[0].numpy()
+        return global_gradient(NETWORK, adapted, self.query, self.clip, 3, step_before if second_order else None)[
+            0
+        ].numpy()
 
 
 @pytest.mark.parametrize("clip", [1e9, 0.2])

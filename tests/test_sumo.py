@@ -41,7 +41,7 @@ def test_every_baseline_serves_all_flows_and_repeats_with_its_seed(files):
     source = EnvSource("tfrl/Sumo-v0", files)
     found = {name: evaluate_baseline(source, name, 1, 0).metrics for name in source.baselines}
     assert all(metrics["throughput"] > 120 for metrics in found.values())
-    assert len({metrics["time_loss"] for metrics in found.values()}) == 4
+    assert len({metrics["time_loss"] for metrics in found.values()}) == 7
     assert evaluate_baseline(source, "own_plan", 1, 0).metrics == found["own_plan"]
 
 
@@ -49,7 +49,8 @@ def test_every_baseline_serves_all_flows_and_repeats_with_its_seed(files):
 def test_a_built_in_policy_adapts_in_sumo_and_its_file_plays_there(files, cli):
     start = tfrl.fit("metalight", steps=200, eval_episodes=1, out="start")
     run = start.adapt(files, episodes=3, out="adapted", eval_episodes=2)
-    assert (run.agent.shared != start.agent.shared).numpy().any() and "own_plan" in run.result["baselines"]
+    assert run.config.env == "tfrl/Sumo-v0" and "own_plan" in run.result["baselines"]
+    assert run.result["metrics"]["time_loss"] <= run.result["before"]["metrics"]["time_loss"]
     played = cli("evaluate", run.export("model", formats=["onnx"]), "--episodes", 2, "--json").json
     assert played["metrics"] == run.result["metrics"]
 
@@ -67,6 +68,6 @@ def test_files_that_do_not_fit_are_refused_with_sumos_own_words(files, tmp_path)
     (tmp_path / "lost.rou.xml").write_text('<routes><trip id="a" depart="0" from="nowhere" to="A0top0"/></routes>')
     with pytest.raises(InputError, match=r"SUMO stopped.*nowhere"):
         evaluate_baseline(EnvSource("tfrl/Sumo-v0", files | {"routes": "lost.rou.xml"}), "own_plan", 1, 0)
-    for change, words in (({"net": files["routes"]}, "0 traffic lights"), ({"signal": "B0"}, "Choose from: A0")):
+    for change, words in (({"net": files["routes"]}, "SUMO stopped"), ({"signal": "B0"}, "Choose from: A0")):
         with pytest.raises(InputError, match=words):
             EnvSource("tfrl/Sumo-v0", files | change)

@@ -1,10 +1,10 @@
 """The one interface through which drivers and evaluation step a Python environment."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import chdir
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,7 @@ class Outcome(NamedTuple):
     terminated: bool | np.ndarray  # likewise
     last: bool
     metrics: Mapping[str, float]  # the environment's own summary of an episode, on its last step
+    record: Any = None  # likewise, what `HostEnv.write_report` needs of it
 
 
 class HostEnv(ABC):
@@ -48,6 +49,10 @@ class HostEnv(ABC):
     def baseline_action(self, name: str) -> Arrays | None:
         """The action that is nearest to what `baseline_step` is about to do, if the controller has one."""
         return None
+
+    @staticmethod  # noqa: B027 - optional
+    def write_report(run: Path, records: Mapping[str, Sequence[Any]]) -> None:
+        """Adds files to a finished run, from the episodes of its policy and then of each baseline."""
 
     def render(self) -> np.ndarray:
         raise InputError(NO_PICTURE)

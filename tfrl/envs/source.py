@@ -95,6 +95,7 @@ class EnvSource:
         self.spec: EnvSpec = trial.spec
         self.step_limit, self.wrappers, self.stacked_frames = trial.step_limit, trial.wrappers, trial.stacked_frames
         self.baselines = self._compiled.baselines if self._compiled else trial.baselines
+        self.write_report = type(trial).write_report
         trial.close()
 
     def make(self) -> HostEnv:

@@ -2,7 +2,7 @@
 
 import pkgutil
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from tfrl.config import registry
 from tfrl.config.resolution import Config
@@ -11,14 +11,26 @@ from tfrl.experiments import folder, stored_inputs
 from tfrl.specs.recording import Recorder
 from tfrl.support.scores import Score
 from tfrl.support.text import say, shell_line
-from tfrl.training.evaluation import FINAL_SEED, evaluate
+from tfrl.training.evaluation import FINAL_SEED, Evaluation, evaluate
 
 if TYPE_CHECKING:
     from tfrl.agents.base import Agent
     from tfrl.training.loop import RunLoop
 
 
-def report(path: Path, config: Config, loop: "RunLoop", agent: "Agent", source: EnvSource) -> None:
+class Floor(NamedTuple):
+    """How a run's start did on the final episodes. The run hands over nothing that does worse there."""
+
+    evaluation: Evaluation
+    cost: str  # the metric that decides
+
+    def is_above(self, other: Evaluation) -> bool:
+        return self.evaluation.metrics[self.cost] < other.metrics[self.cost]
+
+
+def report(
+    path: Path, config: Config, loop: "RunLoop", agent: "Agent", source: EnvSource, floor: Floor | None = None
+) -> None:
     from tfrl.policy.tracing import TracedPolicy
 
     loop.use_best_model()
@@ -27,6 +39,10 @@ def report(path: Path, config: Config, loop: "RunLoop", agent: "Agent", source: 
     recorder = Recorder(policy, stored_inputs.room_for(policy.contract))
     evaluation = evaluate(recorder, policy.contract, source.make, settings.eval_episodes, FINAL_SEED, copies)
     stored_inputs.write(path, policy.contract, recorder.recording())
+    if floor and floor.is_above(evaluation):
+        say(f"On the final episodes its {floor.cost} is worse than the start's, so the run keeps the start")
+        loop.use_starting_model()
+        evaluation = floor.evaluation
     result = {"env_steps": loop.env_steps, "steps_per_second": loop.steps_per_second, **evaluation.summary()}
     if loop.best:
         result["best_step"] = loop.best.step

@@ -65,6 +65,18 @@ def fit(
     return Run(path, env)
 
 
+def adapt(
+    env_args: Mapping[str, Any],
+    *,
+    episodes: int | None = None,
+    seed: int = 0,
+    out: str | os.PathLike[str] | None = None,
+    **settings: Any,
+) -> "Run":
+    """A controller for the SUMO project or the counts that `env_args` name, from tfrl's own start."""
+    return Run(adaptation.adapt(None, env_args, episodes, seed, out, settings))
+
+
 def load_run(
     path: str | os.PathLike[str], env: str | Factory | None = None, env_args: Mapping[str, Any] | None = None
 ) -> "Run":

@@ -14,7 +14,9 @@ from tfrl.envs.source import EnvSource
 from tfrl.support.text import Reminder, say, table
 from tfrl.training.evaluation import FINAL_SEED, Evaluation, episode_seeds
 
-_Player: TypeAlias = Callable[[int], tuple[float, Mapping[str, float]]]  # from a seed to a return and metrics
+_Player: TypeAlias = Callable[
+    [int], tuple[float, Mapping[str, float], Any]
+]  # from a seed to a return, metrics and a record
 
 
 def evaluate_baseline(env: CompiledEnv | EnvSource, name: str, episodes: int, seed: int) -> Evaluation:
@@ -39,9 +41,9 @@ def _evaluation(play: _Player, name: str, episodes: int, seed: int) -> Evaluatio
         played.append(play(episode_seed))
         if reminder.is_due():
             say(f"Playing {name}: {len(played)} of {episodes} episodes done")
-    returns, metrics = zip(*played, strict=True)
+    returns, metrics, records = zip(*played, strict=True)
     means = {name: float(np.mean([float(one[name]) for one in metrics])) for name in metrics[0]}
-    return Evaluation(np.array([float(total) for total in returns]), means, capped=0)
+    return Evaluation(np.array([float(total) for total in returns]), means, 0, records=list(filter(None, records)))
 
 
 def compare_with_baselines(source: EnvSource, label: str, final: Evaluation, run: Path) -> dict[str, Any]:
@@ -57,17 +59,19 @@ def compare_with_baselines(source: EnvSource, label: str, final: Evaluation, run
     summaries = {name: one.summary() for name, one in theirs.items()}
     if source.compiled:
         source.compiled.write_comparison(run, final.summary(), summaries)
+    if final.records:
+        source.write_report(run, {name: one.records for name, one in ({label: final} | theirs).items()})
     return summaries
 
 
 def _compiled_player(env: CompiledEnv, name: str) -> _Player:
     play = env.baseline_episode(name)
-    return lambda seed: play(episode_key(np.random.default_rng(seed)))
+    return lambda seed: (*play(episode_key(np.random.default_rng(seed))), None)
 
 
-def _episode(env: HostEnv, name: str, seed: int) -> tuple[float, Mapping[str, float]]:
+def _episode(env: HostEnv, name: str, seed: int) -> tuple[float, Mapping[str, float], Any]:
     env.reset(seed)
     outcomes = [env.baseline_step(name)]
     while not outcomes[-1].last:
         outcomes.append(env.baseline_step(name))
-    return sum(float(np.sum(outcome.reward)) for outcome in outcomes), outcomes[-1].metrics
+    return sum(float(np.sum(outcome.reward)) for outcome in outcomes), outcomes[-1].metrics, outcomes[-1].record

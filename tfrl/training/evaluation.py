@@ -1,8 +1,8 @@
 """Plays whole episodes with a policy in any runtime. Needs no TensorFlow."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,7 @@ class Evaluation(NamedTuple):
     metrics: Mapping[str, float]  # the environment's own, averaged over episodes
     capped: int  # episodes that were cut off
     repeats: int = 0  # episodes that began, ended and paid exactly as an earlier one did
+    records: Sequence[Any] = ()  # of the episodes, where the environment keeps any
 
     def summary(self) -> dict[str, object]:
         return {
@@ -80,6 +81,7 @@ def _play(
     lengths: list[int] = []
     fingerprints: list[int] = []
     metrics: dict[str, list[float]] = {}
+    records: list[Any] = []
     playing: dict[int, int] = {}  # the episode in each busy row
     present = np.ones((len(envs), *contract.spec.team_shape), bool)  # an absent agent's state waits for it
     capped = 0
@@ -128,11 +130,12 @@ def _play(
             fingerprints[episode] = _fingerprint(outcome.inputs, fingerprints[episode], returns[episode])
             for name, value in outcome.metrics.items():
                 metrics.setdefault(name, []).append(value)
+            records += [outcome.record] if outcome.record else []
             del playing[row]
             if len(returns) < len(seeds) and capped < _MOST_CAPPED:
                 start(row)
     means = {name: float(np.mean(values)) for name, values in metrics.items()}
-    return Evaluation(np.array(returns), means, capped, repeats=len(fingerprints) - len(set(fingerprints)))
+    return Evaluation(np.array(returns), means, capped, len(fingerprints) - len(set(fingerprints)), records)
 
 
 def _fingerprint(inputs: Mapping[str, np.ndarray], *numbers: float) -> int:

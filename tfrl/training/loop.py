@@ -62,6 +62,7 @@ class RunLoop:
         self._callbacks, self._callback_stopped = callbacks, False
         self._checkpointed_at: int | None = None
         self.best: Best | None = None
+        self._start: Best | None = None
         self.latest_evaluation: Evaluation | None = None
 
     @property
@@ -96,8 +97,22 @@ class RunLoop:
     def use_best_model(self) -> None:
         """For after the last checkpoint, since training cannot go on from it."""
         if self.best:
+            self._last_model = snapshot(self._agent.model_state())
             assign(self._agent.model_state(), self.best.arrays)
             say(f"Keeping the policy of step {self.best.step:,}, which did best in the periodic evaluations")
+
+    def use_starting_model(self) -> None:
+        """Overrules `use_best_model`, in the last checkpoint too."""
+        assert self._start
+        assign(self._agent.model_state(), self._last_model)
+        self.best = self._start
+        self.save()
+        assign(self._agent.model_state(), self.best.arrays)
+
+    def offer_start(self) -> None:
+        """Makes weights that came from another run the first candidate of `keep_best`."""
+        self._evaluate()
+        self._start = self.best
 
     def train(self, steps: int, past_target: bool = False) -> None:
         """Runs whole iterations until `steps` are reached. Signals raise `Interrupted`, after a checkpoint."""

@@ -106,7 +106,7 @@ class Frap(Agent):
         batch = self.replay.followed(numbers, settings.n_step, self.streams, settings.gamma)
         step, reached = self._by_learner(batch["step"]), batch["next_inputs"]
         later = join_leading(self.network.q_values(self.target.value(), self._by_learner(self.encoder(reached))))
-        best = tf.reduce_max(mask_scores(later, reached[MASK] > 0 if MASK in reached else None), -1)
+        best = tf.reduce_max(mask_scores(later, reached[MASK] != 0 if MASK in reached else None), -1)
         target = step["reward"] + step["discount"] * self._by_learner(best)
         junction = self._by_learner(self.encoder(batch["inputs"]))
         return {"junction": junction, "step": {"action": step["action"], "target": target}}

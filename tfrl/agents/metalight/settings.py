@@ -158,7 +158,7 @@ PRESETS = {
 _BY_MOVEMENT = {
     "num_envs": 4,
     "eval_episodes": 3,
-    "gamma": 0.92,
+    "gamma": 0.88,
     "n_step": 3,
     "batch_size": 256,
     "target_period": 50,
@@ -168,6 +168,7 @@ _BY_MOVEMENT = {
     "epsilon": 0.5,
     "final_epsilon": 0.05,
 }
+_STEPS_BY_MOVEMENT = 48_000
 _HELD_DECISIONS = 60_000  # of all lights together
 
 
@@ -176,7 +177,16 @@ def frap_defaults(task: Task, steps: int | None, given: Mapping[str, Any]) -> Pr
     if not is_by_movement(task.spec):
         return FRAP_PRESETS["default"]
     streams = given.get("num_envs", _BY_MOVEMENT["num_envs"]) * math.prod(task.spec.team_shape)
-    return Preset(100_000, {**_BY_MOVEMENT, "buffer_size": math.ceil(_HELD_DECISIONS / streams)})
+    return Preset(_STEPS_BY_MOVEMENT, {**_BY_MOVEMENT, "buffer_size": math.ceil(_HELD_DECISIONS / streams)})
+
+
+def metalight_defaults(task: Task, steps: int | None, given: Mapping[str, Any]) -> Preset:
+    if not is_by_movement(task.spec):
+        return PRESETS["default"]
+    episode = task.step_limit or _HOUR
+    rounds = {"round_steps": episode, "buffer_size": episode, "warmup_steps": min(10, episode - 1), "global_period": 2}
+    steps_of_tasks = {"optimizer": "sgd", "learning_rate": 1e-3, "learning_rate_schedule": "constant", "batch_size": 48}
+    return Preset(_STEPS_BY_MOVEMENT, {**_BY_MOVEMENT, **rounds, **steps_of_tasks, "global_learning_rate": 2e-3})
 
 
 FRAP = Algorithm(
@@ -189,5 +199,10 @@ FRAP = Algorithm(
     defaults_for=frap_defaults,
 )
 METALIGHT = Algorithm(
-    "tfrl.agents.metalight.agent:MetaLight", MetaLightSettings, PRESETS, "tfrl/Traffic-v0", family="junction"
+    "tfrl.agents.metalight.agent:MetaLight",
+    MetaLightSettings,
+    PRESETS,
+    "tfrl/Traffic-v0",
+    family="junction",
+    defaults_for=metalight_defaults,
 )

@@ -1,4 +1,4 @@
-"""A compiled team environment behind PettingZoo's parallel interface, for other libraries."""
+"""One of tfrl's team environments behind PettingZoo's parallel interface, for other libraries."""
 
 from typing import Any
 
@@ -8,6 +8,8 @@ from pettingzoo import ParallelEnv
 
 from tfrl.envs.compiled import CompiledEnv, CompiledHostEnv
 from tfrl.envs.gymnasium_spaces import to_gymnasium
+from tfrl.envs.host import HostEnv
+from tfrl.specs import spaces
 from tfrl.specs.env import GLOBAL_STATE, MASK, zeros
 from tfrl.support.errors import InputError, unknown
 
@@ -15,12 +17,12 @@ from tfrl.support.errors import InputError, unknown
 class AsParallelEnv(ParallelEnv):
     """For teams of like agents that all stay to the end."""
 
-    def __init__(self, env: CompiledEnv, name: str, render_mode: str | None) -> None:
+    def __init__(self, env: CompiledEnv | HostEnv, name: str, render_mode: str | None) -> None:
         self.metadata = {"name": name, "render_modes": ["rgb_array"]}
         if render_mode not in (None, "rgb_array"):
             raise unknown("render_mode", render_mode, self.metadata["render_modes"])
         self.render_mode = render_mode
-        self._host, members = CompiledHostEnv(env), env.spec.members
+        self._host, members = env if isinstance(env, HostEnv) else CompiledHostEnv(env), env.spec.members
         self.possible_agents = list(members)
         self.agents: list[str] = []
         if env.spec.global_state_size:
@@ -36,7 +38,7 @@ class AsParallelEnv(ParallelEnv):
     def reset(self, seed: int | None = None, options: Any = None) -> tuple[dict[str, Any], dict[str, Any]]:
         self.agents = list(self.possible_agents)
         self._inputs = self._host.reset(seed)
-        return self._by_agent(self._inputs["observation"]), self._infos({})
+        return self._observations(), self._infos({})
 
     def step(self, actions: dict[str, Any]) -> tuple[dict[str, Any], ...]:
         if not self.agents:
@@ -52,12 +54,13 @@ class AsParallelEnv(ParallelEnv):
             joint["action"][index] = action
         outcome = self._host.step(joint)
         self._inputs = outcome.inputs
-        info = {name: float(value[0]) for name, value in self._host.env.info(self._host.state).items()}
+        told = self._host.env.info(self._host.state) if isinstance(self._host, CompiledHostEnv) else {}
+        info = {name: float(value[0]) for name, value in told.items()}
         info_at_end = {"metrics": outcome.metrics} if outcome.last else {}
         terminated = self._by_agent(np.asarray(outcome.terminated).tolist())
         self.agents = [] if outcome.last else self.agents
         return (
-            self._by_agent(outcome.inputs["observation"]),
+            self._observations(),
             self._by_agent(np.asarray(outcome.reward).tolist()),
             terminated,
             {agent: outcome.last and not ended for agent, ended in terminated.items()},
@@ -69,6 +72,15 @@ class AsParallelEnv(ParallelEnv):
 
     def state(self) -> np.ndarray:
         return self._inputs[GLOBAL_STATE] if self._host.spec.global_state_size else super().state()
+
+    def close(self) -> None:
+        self._host.close()
+
+    def _observations(self) -> dict[str, Any]:
+        def own(index: int) -> Any:
+            return spaces.rebuild(self._host.spec.observation, "observation", lambda name, _: self._inputs[name][index])
+
+        return {agent: own(index) for index, agent in enumerate(self.possible_agents)}
 
     def _infos(self, shared: dict[str, Any]) -> dict[str, Any]:
         if MASK not in self._inputs:

@@ -1,1 +1,1 @@
-"""Signal control at one junction: a compiled simulator, the files that describe a junction, and SUMO."""
+"""Signal control: a compiled simulator of one junction, the files that describe traffic, and SUMO."""

@@ -13,7 +13,7 @@ QUEUE_COST = 0.25  # the reward, for each waiting vehicle
 WAITING_SPEED = 0.1
 USE_SUMO = (
     "The built-in simulator does not cover that. Describe the junction in SUMO's own files, and give those instead: "
-    "tfrl adapt RUN --net FILE.net.xml --routes FILE.rou.xml."
+    "tfrl adapt --sumocfg FILE."
 )
 
 Seconds = Annotated[int, msgspec.Meta(ge=DECISION_SECONDS, le=7 * 86_400, multiple_of=DECISION_SECONDS)]

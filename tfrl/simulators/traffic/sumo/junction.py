@@ -21,7 +21,7 @@ from tfrl.support.text import say_once
 
 REACH = 290.0  # metres before the stop line within which a vehicle counts, as on the built-in junction's lanes
 _NO_RULES = Timing(decision_seconds=DECISION_SECONDS, min_green=1, max_green=10**9, max_red=10**9)
-_USE_NETWORK = "Use tfrl/SumoNetwork-v0, which observes movements."
+_USE_NETWORK = "Use tfrl/SumoNetwork-v0, which observes movements, as tfrl adapt does when you name no run."
 
 
 class Choice(Padding, frozen=True, kw_only=True):
@@ -58,8 +58,8 @@ class Sumo(HostEnv):
         project = Project(files, None if given.signal is None else [str(given.signal)])
         if len(names := [program.name for program in project.programs]) > 1:
             raise InputError(
-                f"{project.name} has {len(names)} traffic lights. Control all with tfrl/SumoNetwork-v0, or choose one "
-                f"with --env-arg signal=ID, from {', '.join(names[:12])}."
+                f"{project.name} has {len(names)} traffic lights, and tfrl/Sumo-v0 controls one. {_USE_NETWORK} Or "
+                f"choose one with --env-arg signal=ID, from {', '.join(names[:12])}."
             )
         self._streets = Streets(project, _NO_RULES, _LaneLight)
         self._light = light = self._streets.lights[0]

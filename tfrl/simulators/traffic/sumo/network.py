@@ -45,7 +45,7 @@ class SumoNetwork(HostEnv):
         movements = max(team.max_movements, least.max_movements, *(len(light.movements) for light in streets.lights))
         phases = max(team.max_phases, least.max_phases, *(len(light.greens) for light in streets.lights))
         self.spec = teams.team_spec({light.name: light_spec(movements, phases) for light in streets.lights})
-        self.step_limit = streets.decisions
+        self.step_limit, self._has_own_lights = streets.decisions, files.are_given
 
     def reset(self, seed: int | None) -> Arrays:
         self._streets.reset(seed)
@@ -61,11 +61,8 @@ class SumoNetwork(HostEnv):
     def baseline_action(self, name: str) -> Arrays | None:
         return None if name == OWN_PLAN else {"action": np.array(self._streets.advise(name))}
 
-    def episode_record(self) -> Record:
-        return self._streets.record()
-
     @staticmethod
-    def write_comparison(run: Path, records: Mapping[str, Sequence[Record]]) -> None:
+    def write_report(run: Path, records: Mapping[str, Sequence[Record]]) -> None:
         from tfrl.simulators.traffic.sumo.report import write_report  # Matplotlib is slow to load
 
         write_report(run, records)
@@ -74,8 +71,12 @@ class SumoNetwork(HostEnv):
         self._streets.sumo.close()
 
     def _outcome(self, lost_seconds: np.ndarray) -> Outcome:
-        last, never = self._streets.is_over, np.zeros(len(lost_seconds), bool)
-        return Outcome(self._inputs(), -DELAY_COST * lost_seconds, never, last, self._streets.finish() if last else {})
+        outcome = Outcome(self._inputs(), -DELAY_COST * lost_seconds, np.zeros(len(lost_seconds), bool), False, {})
+        if not self._streets.is_over:
+            return outcome
+        metrics = self._streets.finish()
+        record = self._streets.record(metrics) if self._has_own_lights else None
+        return outcome._replace(last=True, metrics=metrics, record=record)
 
     def _inputs(self) -> Arrays:
         inputs = zeros(self.spec.training_inputs)

@@ -1,7 +1,7 @@
 """A project's lights in motion, under a policy or a rule. Both SUMO environments are views of this."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 from xml.etree import ElementTree
 
@@ -25,6 +25,7 @@ class Record(NamedTuple):
 
     lights: list[str]
     interval: int
+    totals: dict[str, float]  # the measures of the whole network
     measures: dict[str, np.ndarray]
     queues: np.ndarray
     phases: np.ndarray  # -1 between greens
@@ -115,7 +116,8 @@ class Streets:
             "longest_wait": self._detectors.longest_wait.max(),
         }
 
-    def record(self) -> Record:
+    def record(self, metrics: Mapping[str, float]) -> Record:
+        """`metrics` are those of `finish`."""
         counted, (queues, phases) = self._detectors, map(np.array, zip(*self._history, strict=True))
         measures = {
             "delay": counted.delay / np.maximum(counted.arrived.sum(-1), 1),
@@ -123,7 +125,8 @@ class Streets:
             "longest_wait": counted.longest_wait,
             "unfinished": counted.unfinished,
         }
-        return Record([light.name for light in self.lights], self.interval, measures, queues, phases)
+        totals = {name: metrics["time_loss" if name == "delay" else name] for name in measures}
+        return Record([light.name for light in self.lights], self.interval, totals, measures, queues, phases)
 
     def _read_lights(self) -> None:
         lights = [self._kind(program) for program in self._project.programs]

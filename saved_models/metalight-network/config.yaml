@@ -1,0 +1,40 @@
+format_version: 3
+algo: metalight
+env: tfrl/SumoNetwork-v0
+env_args: {}
+steps: 48000
+seed: 0
+backend: host
+settings:
+  num_envs: 4
+  rollout_steps: 1
+  frame_stack: 1
+  workers: 0
+  log_every: 0
+  checkpoint_seconds: 60.0
+  eval_every: 0
+  eval_episodes: 3
+  eval_sampled: false
+  target_return: null
+  keep_best: false
+  buffer_size: 240
+  warmup_steps: 10
+  batch_size: 48
+  gamma: 0.88
+  target_period: 50
+  n_step: 3
+  optimizer: sgd
+  learning_rate: 0.001
+  learning_rate_schedule: constant
+  gradient_clip: 1.0
+  epsilon: 0.5
+  final_epsilon: 0.05
+  epsilon_decay: 0.8
+  envs_per_task: 1
+  round_steps: 240
+  adaptation: decision
+  global_period: 2
+  second_order: false
+  global_optimizer: adam
+  global_learning_rate: 0.002
+  global_schedule: linear

@@ -1,0 +1,254 @@
+"""Whole SUMO projects: their files, the timing rules, the rivals, a team of lights, and adapting to them."""
+
+import itertools
+import re
+import shlex
+import subprocess
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from pettingzoo.test import parallel_api_test
+
+import tfrl
+import tfrl.envs
+from tfrl import InputError
+from tfrl.agents.metalight.movements import MovementEncoder, MovementNetwork
+from tfrl.envs.source import EnvSource
+from tfrl.experiments.adaptation import SHIPPED_START
+from tfrl.simulators.traffic.sumo.network import SumoNetwork
+from tfrl.specs.junctions import light_spec
+from tfrl.training.baselines import evaluate_baseline
+
+sumo = pytest.importorskip("sumo")
+NETWORK = "tfrl/SumoNetwork-v0"
+COUNTS = "DATE,TIME,NBL,NBT,NBR,SBT,EBL,EBT,EBR,WBT\n3/4/24,0700,9,40,8,35,12,60,7,55\n3/4/24,0705,5,30,4,25,8,50,3,45"
+
+
+def run_sumo_tool(name, *arguments):
+    subprocess.run([Path(sumo.SUMO_HOME, "bin", name), *arguments], check=True, capture_output=True)
+
+
+def grid(folder, *options, columns=1):
+    lights = ",".join(f"{letter}0" for letter in "AB"[:columns])
+    shape = [f"--grid.x-number={columns}", "--grid.y-number=1", "--grid.attach-length=200", f"--tls.set={lights}"]
+    run_sumo_tool("netgenerate", "--grid", *shape, "--no-turnarounds", *options, "-o", net := folder / "j.net.xml")
+    return net
+
+
+def flows(path, ways, count, seconds=400, more=""):
+    lines = [f'<flow id="{a}{b}" from="{a}" to="{b}" begin="0" end="{seconds}" number="{count}"/>' for a, b in ways]
+    path.write_text(f"<routes>{''.join(lines)}{more}</routes>")
+    return path
+
+
+def with_program(net, phases):
+    program = "".join(f'<phase duration="{seconds}" state="{state}"/>' for state, seconds in phases)
+    net.write_text(re.sub(r"(<tlLogic [^>]*>).*?(</tlLogic>)", rf"\1{program}\2", net.read_text(), flags=re.S))
+    return net
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    """Two lights, two route files, a vehicle type in a third file, and an output of the project's own."""
+    folder = tmp_path_factory.mktemp("mon projet")
+    grid(folder, "-L", "2", columns=2)
+    flows(folder / "main.rou.xml", [("left0A0", "B0right0"), ("right0B0", "A0left0"), ("left0A0", "A0top0")], 50)
+    taxis = '<flow id="t" type="taxi" from="bottom1B0" to="B0top1" begin="0" end="400" number="20"/>'
+    flows(folder / "side.rou.xml", [("top0A0", "A0bottom0"), ("top1B0", "B0bottom1")], 30, more=taxis)
+    (folder / "types.add.xml").write_text('<additional><vType id="taxi" length="4.6"/></additional>')
+    (folder / "summary.xml").write_text("last week's results")
+    named = {"net-file": "j.net.xml", "route-files": "main.rou.xml,side.rou.xml", "additional-files": "types.add.xml"}
+    named |= {"summary-output": "summary.xml", "begin": 0, "end": 400}
+    options = "".join(f'<{name} value="{value}"/>' for name, value in named.items())
+    (folder / "p.sumocfg").write_text(f"<configuration>{options}</configuration>")
+    return folder / "p.sumocfg"
+
+
+def played(name, **arguments):
+    return evaluate_baseline(EnvSource(NETWORK, arguments), name, 1, 0).metrics
+
+
+def test_every_rival_plays_all_of_a_project_and_leaves_its_folder_alone(project):
+    before = {path: path.read_bytes() for path in project.parent.iterdir()}
+    found = {name: played(name, sumocfg=project) for name in SumoNetwork.baselines}
+    assert all(one["throughput"] + one["unfinished"] == 230 and one["throughput"] > 160 for one in found.values())
+    assert len({one["time_loss"] for one in found.values()}) == 5
+    assert max(found, key=lambda name: found[name]["time_loss"]) == "own_plan"
+    assert before == {path: path.read_bytes() for path in project.parent.iterdir()}
+
+
+def test_it_is_a_pettingzoo_team_of_the_chosen_lights(project):
+    with closing(tfrl.envs.parallel_env(NETWORK, sumocfg=str(project), signal=["B0"])) as env:
+        assert env.possible_agents == ["B0"]
+        parallel_api_test(env, num_cycles=100)
+        assert env.observation_space("B0").contains(env.reset(seed=0)[0]["B0"])
+
+
+def crossroads_with_walkers(folder):
+    """Its plan has an all-red, a protected left, and a phase for pedestrians alone."""
+    net = grid(folder, "-L", "2", "--sidewalks.guess", "--crossings.guess")
+    halves = [("gGGgrrrr", 30), ("yyygrrrr", 4), ("rrrGrrrr", 8), ("rrryrrrr", 4), ("r" * 8, 2)]
+    halves += [("rrrrgGGg", 30), ("rrrryyyy", 4), ("r" * 8, 2)]
+    with_program(net, [*((half * 2 + "rrrr", s) for half, s in halves), ("r" * 16 + "GGGG", 12), ("r" * 20, 6)])
+    ways = [("left0A0", "A0right0"), ("top0A0", "A0bottom0"), ("top0A0", "A0right0"), ("right0A0", "A0bottom0")]
+    walkers = '<personFlow id="p" begin="0" end="900" number="30"><walk from="left0A0" to="A0right0"/></personFlow>'
+    return {"net": net, "routes": flows(folder / "j.rou.xml", ways, 150, 900, walkers), "seconds": 900}
+
+
+def seconds_shown(files, choose, timing):
+    """Each second's signals as SUMO itself shows them [seconds, links], and which links have a vehicle waiting."""
+    with closing(SumoNetwork(**files, **timing, decision_seconds=1)) as env:
+        env.reset(0)
+        streets, shown, waiting = env._streets, [], []
+        for second in range(env.step_limit):
+            env.step({"action": np.array([choose(second)])})
+            shown.append(list(streets.sample.states[0]))
+            stopped = {one.ahead[0][1] for one in streets.sample.vehicles if one.ahead and one.speed < 0.1}
+            waiting.append([link in stopped or link >= 16 for link in range(20)])
+    return np.array(shown), np.array(waiting)
+
+
+def runs_of(values):
+    return [(value, len(list(run))) for value, run in itertools.groupby(values)]
+
+
+@pytest.mark.parametrize("policy", ["stubborn", "restless", "random", "unfair"])
+def test_no_timing_rule_is_ever_broken_whatever_the_policy_answers(policy, tmp_path):
+    rng = np.random.default_rng(0)
+    choose = {
+        "stubborn": lambda _: 0,
+        "restless": lambda second: second % 4,
+        "random": lambda _: rng.integers(-1, 6),
+        "unfair": lambda second: second // 9 % 2,
+    }[policy]
+    timing = {"min_green": 7, "max_green": 25, "max_red": 100}
+    shown, waiting = seconds_shown(crossroads_with_walkers(tmp_path), choose, timing)
+    greens = {"gGGgrrrr" * 2 + "rrrr": 7, "rrrGrrrr" * 2 + "rrrr": 7, "rrrrgGGg" * 2 + "rrrr": 7, "r" * 16 + "GGGG": 12}
+    states = runs_of(map("".join, shown))[:-1]
+    assert {state for state, _ in states} >= greens.keys() - {"rrrGrrrr" * 2 + "rrrr"}
+    assert all(greens[state] <= seconds <= 25 for state, seconds in states if state in greens)
+    is_green = np.isin(shown, ["G", "g"])
+    for link in range(20):
+        letters = runs_of(shown[:, link])
+        for (was, _), (now, seconds) in itertools.pairwise(letters[:-1]):
+            assert link >= 16 or ((was in "Gg") <= (now != "r") and (now != "y" or seconds == 4))
+        assert all(n <= 100 for is_kept, n in runs_of(waiting[:, link] & (shown[:, link] == "r")) if is_kept)
+        for second in np.flatnonzero(is_green[1:, link] & (shown[:-1, link] == "r")) + 1:
+            assert "y" not in shown[max(second - 2, 0) : second + 1]  # the all-red
+            assert link >= 16 or not is_green[max(second - 6, 0) : second, 16:].any()  # the crossings clear
+
+
+def test_a_protected_left_is_a_phase_of_its_own_and_walkers_are_seen(tmp_path):
+    with closing(SumoNetwork(**crossroads_with_walkers(tmp_path))) as env:
+        seen = env.reset(0)
+        rights = (seen["observation_phase_movements"] + seen["observation_protected"])[0]
+        assert len(np.unique(rights, axis=0)) == 4 and ((rights[0] == 1) & (rights[1] == 2)).sum() == 2
+        queues = [env.step({"action": np.array([0])}).inputs["observation_queued"][0] for _ in range(60)]
+    assert np.max(queues, 0)[rights[3] > 0].any()
+
+
+def test_a_dual_ring_program_is_refused_by_name_with_a_cure_that_works(tmp_path):
+    net = grid(tmp_path, "-L", "2", "--tls.default-type", "NEMA")
+    routes = flows(tmp_path / "j.rou.xml", [("left0A0", "A0right0")], 20, 100)
+    with pytest.raises(InputError, match=r"A0 has a dual-ring \(NEMA\)") as refusal:
+        SumoNetwork(net=net, routes=routes)
+    cure = str(refusal.value).partition("with: ")[2].replace("NEW_NET", "new.net.xml").replace("NET", net.name)
+    run_sumo_tool(*shlex.split(cure))
+    assert played("nearby", net="new.net.xml", routes=routes, seconds=200)["throughput"] == 20
+
+
+@pytest.mark.parametrize("has_net", [False, True])
+def test_counts_become_exactly_their_vehicles_with_or_without_a_net(has_net, tmp_path):
+    Path("counts.csv").write_text(COUNTS)
+    metrics = played("nearby", flow="counts.csv", **({"net": grid(tmp_path, "-L", "2")} if has_net else {}))
+    assert metrics["throughput"] + metrics["unfinished"] == 396 and metrics["throughput"] > 330
+
+
+def test_counts_turn_the_way_that_their_heading_says(tmp_path):
+    Path("counts.csv").write_text("TIME,NBL,EBR\n0700,3,2\n0705,0,0")
+    with closing(SumoNetwork(flow="counts.csv", net=grid(tmp_path))) as env:
+        env.reset(0)
+        env.baseline_step("nearby")
+        routes = re.findall('edges="(.*?)"', (env._streets.sumo.folder / "built.rou.xml").read_text())
+    assert sorted(routes) == ["bottom0A0 A0left0"] * 3 + ["left0A0 A0bottom0"] * 2
+
+
+def test_a_light_is_found_by_the_number_that_yaml_makes_of_its_id(tmp_path):
+    net = grid(tmp_path)
+    net.write_text(net.read_text().replace('tl="A0"', 'tl="089"').replace('<tlLogic id="A0"', '<tlLogic id="089"'))
+    routes = flows(tmp_path / "j.rou.xml", [("left0A0", "A0right0")], 5)
+    assert list(EnvSource(NETWORK, {"net": net, "routes": routes, "signal": 89}).spec.members) == ["089"]
+
+
+def test_the_network_ignores_order_and_padding_and_judges_a_chosen_phase_alike():
+    rng, network = np.random.default_rng(0), MovementNetwork().initialize(np.random.default_rng(1))
+    leaves = light_spec(5, 3).observation_leaves
+    seen = {name: np.float32(rng.random((8, *leaf.shape))) for name, (_, leaf) in leaves.items()}
+    seen["observation_phase_movements"][..., 0] = 1
+    order = {5: [3, 0, 4, 1, 2], 3: [2, 0, 1]}
+
+    def rearranged(values):
+        for axis, size in enumerate(values.shape):
+            if size in order:
+                values = np.insert(np.take(values, order[size], axis), [size] * 2, 0, axis)
+        return values
+
+    junction = MovementEncoder(light_spec(5, 3))(seen)
+    expected = network(junction).numpy()
+    other = network(MovementEncoder(light_spec(7, 5))({name: rearranged(one) for name, one in seen.items()}))
+    np.testing.assert_allclose(other[:, :3], expected[:, order[3]], atol=1e-4)
+    chosen = network.q_values(network.parameters.value, junction, tf.fill([8], 2))
+    np.testing.assert_allclose(chosen[:, 0], expected[:, 2], atol=1e-4)
+
+
+@pytest.mark.parametrize("algo", ["frap", "metalight"])
+@pytest.mark.parametrize("learns", [True, False])
+def test_a_team_learns_from_nothing_to_beat_the_own_plan(algo, learns, project, monkeypatch):
+    monkeypatch.setattr(SumoNetwork, "baselines", ("own_plan", "nearby"))
+    rate = {"learning_rate" if algo == "frap" else "global_learning_rate": 3e-3 * learns}
+    given = {"env_args": {"sumocfg": project}, "num_envs": 2, "workers": 0, "eval_episodes": 1, **rate}
+    result = tfrl.fit(algo, NETWORK, steps=2400 if learns else 240, seed=3, **given).result
+    assert (result["metrics"]["time_loss"] < 0.6 * result["baselines"]["own_plan"]["metrics"]["time_loss"]) == learns
+
+
+def test_one_command_makes_a_controller_a_report_and_files_for_all_lights_or_for_any(project, cli):
+    given = ["--episodes", 3, "--set", "eval_episodes=1", "--set", "warmup_steps=20", "--set", "workers=0"]
+    result = cli("adapt", "--sumocfg", project, *given, "--out", "run", "--json").json
+    losses = {name: one["metrics"]["time_loss"] for name, one in result["baselines"].items()}
+    assert result["metrics"]["time_loss"] <= result["before"]["metrics"]["time_loss"] < 0.6 * losses["own_plan"]
+    page = Path("run/report.html").read_text()
+    assert re.findall("<h3>(.*)</h3>", page) == ["A0", "B0"] and Path("run/report.png").stat().st_size > 20_000
+    assert all(re.search(f"<th>{name}<td>(<b>)?{loss:.1f}", page) for name, loss in losses.items())
+    run = tfrl.load_run("run")
+    team = run.export("team", formats=["onnx", "savedmodel", "litert"])
+    assert cli("evaluate", team, "--episodes", 1, "--json").json["metrics"] == result["metrics"]
+    whole, one = tfrl.load_policy(team), tfrl.load_policy(run.export("one", formats=["onnx"], agent="A0"))
+    with closing(tfrl.envs.parallel_env(NETWORK, sumocfg=str(project))) as env:
+        seen, infos = env.reset(seed=5)
+        while env.agents:
+            masks = {name: info["action_mask"] for name, info in infos.items()}
+            actions = whole.act(seen, action_mask=masks)
+            assert actions == {name: one.act(seen[name], action_mask=masks[name]) for name in seen}
+            seen, *_, infos = env.step(actions)
+
+
+@pytest.mark.parametrize("validation_is_fooled", [False, True])
+def test_adapting_that_does_harm_hands_over_the_start(validation_is_fooled, monkeypatch, cli):
+    monkeypatch.setattr(SumoNetwork, "baselines", ("nearby",))
+    if validation_is_fooled:  # it then rewards delay, in training and in the periodic evaluations
+        monkeypatch.setattr("tfrl.simulators.traffic.sumo.network.DELAY_COST", -0.02)
+    Path("counts.csv").write_text(COUNTS)
+    harm = [f"--set={one}" for one in ("learning_rate=0.3", "warmup_steps=0", "eval_episodes=1", "workers=0")]
+    done = cli("adapt", "--flow", "counts.csv", "--episodes", 1, *harm, "--out", "run")
+    assert "the run's policy is the start itself" in done.out
+    assert ("worse than the start's" in done.err) == validation_is_fooled
+    run = tfrl.load_run("run")
+    np.testing.assert_array_equal(run.agent.shared, tfrl.load_run(SHIPPED_START).agent.shared)
+    assert run.result["metrics"] == run.result["before"]["metrics"]
+
+
+def test_what_only_the_built_in_junction_reads_needs_a_run(cli):
+    assert "tfrl adapt runs/start" in cli("adapt", "--flow", "flow.json", "--phases", "4a").err
