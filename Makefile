@@ -3,7 +3,7 @@ VENV ?= .venv
 # uv installs the test packages in a third of the time, but ignores pip's configuration.
 INSTALLER ?= pip
 BIN := $(abspath $(VENV))/bin
-TEST_EXTRAS := dev,litert,serving,multiagent,box2d,atari,mujoco,smax,sumo,minari,tune,video
+TEST_EXTRAS := dev,litert,micro,serving,multiagent,box2d,atari,mujoco,smax,sumo,minari,tune,video
 PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadgroup
 # A process can compile only so much (see docs/scaling.md), so the tests run in four batches of fresh processes.
 CONTRACT_TESTS := tests/test_contract.py

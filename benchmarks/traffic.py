@@ -15,6 +15,7 @@ import tensorflow as tf
 
 import tfrl
 from benchmarks.adaptation import HOUR, TRAFFIC
+from benchmarks.shipped import MODELS, TRAFFIC_START
 from tfrl.envs.source import EnvSource
 from tfrl.experiments.adaptation import verdict
 from tfrl.experiments.scoring import score
@@ -38,14 +39,15 @@ def frap(folder: Path, _: argparse.Namespace) -> None:
 
 
 def sumo(folder: Path, options: argparse.Namespace) -> None:
-    """Delay on fresh episodes: of the rivals, and of each adapted run's ONNX file."""
+    """Delay on fresh episodes: of the rivals, and of the ONNX files of the start and of each adapted run."""
     ratios = []
     for name in options.networks:
         project = {"sumocfg": options.resco / name / f"{name}.sumocfg"}
         source = EnvSource(NETWORK, project)
         played = {rival: evaluate_baseline(source, rival, FRESH_EPISODES, FRESH_SEED) for rival in source.baselines}
         rivals = {rival: round(one.metrics["time_loss"], 1) for rival, one in played.items()}
-        print(f"{name}: {rivals}", flush=True)
+        start = score(str(MODELS / TRAFFIC_START), NETWORK, project, FRESH_EPISODES, FRESH_SEED)["metrics"]["time_loss"]
+        print(f"{name}: {rivals}, and the shipped start {start:.1f}", flush=True)
         for seed in options.seeds:
             started = time.perf_counter()
             run = tfrl.adapt(project, seed=seed, out=folder / f"{name}-{seed}")

@@ -45,6 +45,7 @@ def _signature(manifest: dict[str, Any]) -> dict[str, str]:
     spec = Contract.from_json(manifest).spec
     signature |= {f"the bounds of {name}": bounds_text(leaf) for name, leaf in spec.action_leaves.items()}
     signature |= {name: str(manifest[name]) for name in Safeguards._fields if manifest.get(name)}
+    signature |= {"the target": manifest["target"]} if manifest.get("target") else {}
     return signature | {"the agents": manifest["agent"] or ", ".join(spec.members) or "none"}
 
 

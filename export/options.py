@@ -2,17 +2,20 @@
 
 import math
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tfrl.export.formats.table import FORMATS
+from tfrl.export.formats.job import DEFAULT_PREFIX
+from tfrl.export.formats.table import FORMATS, TARGETS, format_for
 from tfrl.support.errors import InputError, unknown
 
 DEFAULT_FORMATS = ("onnx", "savedmodel")
 DEFAULT_TOLERANCE = 0.05
 QUANTIZATIONS = ("int8", "float16")
+_TAKEN_PREFIXES = ("selftest", "math", "string", "stdint")  # they would name the same files
 
 
 @dataclass(frozen=True)
@@ -27,14 +30,23 @@ class ExportOptions:
     fallback: Any = None  # "hold", or the action's values
     check_bounds: bool = False
     offline: bool = False
+    prefix: str = DEFAULT_PREFIX
+    target: str | None = None
 
     @staticmethod
     def of(
-        formats: Sequence[str] = DEFAULT_FORMATS, against: str | os.PathLike[str] | None = None, **others: Any
+        formats: Sequence[str] | None = None,
+        against: str | os.PathLike[str] | None = None,
+        usual: Sequence[str] = (),
+        **others: Any,
     ) -> "ExportOptions":
-        """From the values as users give them."""
+        """From the values as users give them. Without `formats` or a target, the `usual` ones are written."""
+        needed = list(TARGETS.get(others.get("target") or "", ()))
+        if needed and others.get("batch_size") is None:
+            others["batch_size"] = 1
+        asked = (needed or usual or DEFAULT_FORMATS) if formats is None else formats
         names: list[str] = []
-        for name in [formats] if isinstance(formats, str) else formats:
+        for name in [*([asked] if isinstance(asked, str) else asked), *needed]:
             base = FORMATS[name].extends if name in FORMATS else None
             names += [base, name] if base else [name]
         previous = None if against is None else Path(against)
@@ -56,5 +68,21 @@ class ExportOptions:
             raise InputError(f"--offline plays no episodes. Drop it, or --{'against' if self.against else 'episodes'}.")
         if not 0 <= self.tolerance < math.inf:
             raise InputError(f"The tolerance is a share of the return, such as 0.05. It cannot be {self.tolerance}.")
+        self._check_for_microcontrollers()
         for name in self.formats:
-            FORMATS[name].check_installed()
+            format_for(name, self.target).check_installed()
+
+    def _check_for_microcontrollers(self) -> None:
+        if self.target is not None and self.target not in TARGETS:
+            raise unknown("target", self.target, TARGETS)
+        if self.target and self.quantize == "float16":
+            raise InputError("LiteRT for Microcontrollers has no float16. Use --quantize int8, or drop it.")
+        if "c" in self.formats and self.batch_size not in (None, 1):
+            raise InputError("The C function takes one row at a time. Drop --batch-size.")
+        if self.prefix != DEFAULT_PREFIX and "c" not in self.formats:
+            raise InputError("--prefix names the C files and their functions. Add --format c, or drop it.")
+        if not re.fullmatch(r"[A-Za-z]\w{0,39}", str(self.prefix), re.ASCII) or self.prefix.lower() in _TAKEN_PREFIXES:
+            raise InputError(
+                f"The prefix {self.prefix!r} cannot name C's files and functions. Give a letter and up to 39 more "
+                f"letters, digits or underscores, such as heater, but none of {', '.join(_TAKEN_PREFIXES)}."
+            )

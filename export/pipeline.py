@@ -15,7 +15,7 @@ from tfrl.export.checks.audit import archive_of, audit_file, audit_version
 from tfrl.export.checks.returns import Play
 from tfrl.export.checks.verification import Verifier
 from tfrl.export.formats.job import Job
-from tfrl.export.formats.table import FORMATS, open_format
+from tfrl.export.formats.table import FORMATS, format_for, open_format
 from tfrl.export.guards import PreviousVersion, check_successor
 from tfrl.export.options import ExportOptions
 from tfrl.export.precision import full_float32
@@ -62,6 +62,7 @@ def export_policy(
         stored = probes.for_contract(stored, TracedPolicy(policy), policy.contract)
     libraries = {"tfrl": tfrl.__version__} | {name: metadata.version(name) for name in ("tensorflow", "tf2onnx")}
     facts = {"formats": list(options.formats), "quantization": options.quantize, "versions": libraries}
+    facts |= {"target": options.target} if options.target else {}
     promises = policy.safeguards._asdict() | {"offline": options.offline}
     description = describe(policy.contract, options.batch_size, {**origin, **facts, **promises})
 
@@ -71,7 +72,7 @@ def export_policy(
 
     check_model_folder(model_folder)
     for name in options.formats:
-        FORMATS[name].check_contract(policy.contract)
+        format_for(name, options.target).check_contract(policy.contract)
     if existing := versions(model_folder):  # before the slow part; `publish` checks again
         check_successor_of(existing[max(existing)])
     critic_only = origin.get("critic_only", ())
@@ -98,6 +99,8 @@ def export_policy(
     with staging(model_folder) as folder:
         build = _Build(policy, folder, description, options, verifier)
         findings = {name: build.add(name) for name in options.formats}
+        for name in (name for name in options.formats if options.quantize and FORMATS[name].quantize):
+            findings[name]["quantized"] = build.quantize(name)  # last, since the C comes from the float32 ONNX file
         manifest = description | {"verification": findings}
         if previous and verifier.judge:  # the quantised file, where there is one, is what will be deployed
             deployed = open_format(folder, min(options.formats, key=lambda name: not FORMATS[name].quantize))
@@ -117,30 +120,32 @@ class _Build:
         self, policy: Policy, folder: Path, description: dict[str, Any], options: ExportOptions, verifier: Verifier
     ) -> None:
         self._policy, self._folder, self._options, self._verifier = policy, folder, options, verifier
-        self._job = Job(folder, options.batch_size, options.formats, json.dumps(description), self._real_batch)
+        self._job = Job(
+            folder, options.batch_size, options.formats, json.dumps(description), self._real_batch, options.prefix
+        )
         self._rng = np.random.default_rng(0)
         self._test_inputs = self._real_batch(_TEST_ROWS)
         self._test_vectors = self._test_inputs | verifier.policy(self._test_inputs)
 
     def add(self, name: str) -> dict[str, Any]:
-        """Writes and verifies one format. A quantised file is first verified in float32."""
-        entry = FORMATS[name]
+        """Writes and verifies one format, in float32."""
         say(f"Writing and verifying the {name} file")
         with _failures_of(name):
             with quietly():
-                facts = entry.write(self._policy, self._job)
-            finding = self._verifier.check_exact(self._open(name)) | {"bytes": self._size(name)} | facts
-        if self._options.quantize and entry.quantize:
-            subject = f"{self._options.quantize} {name}"
-            say(f"Writing and verifying the {subject} file")
-            with _failures_of(subject):
-                with quietly():
-                    entry.quantize(self._folder / entry.files[0], self._options.quantize, self._calibration())
-                file = self._open(name)
-                quantized = self._verifier.check_quantized(file, self._options.tolerance, subject)
-            finding["quantized"] = quantized | {"bytes": self._size(name)}
-            self._test_vectors |= {f"{name}.{output}": values for output, values in file(self._test_inputs).items()}
-        return finding
+                facts = format_for(name, self._options.target).write(self._policy, self._job)
+            return self._verifier.check_exact(self._open(name)) | {"bytes": self._size(name)} | facts
+
+    def quantize(self, name: str) -> dict[str, Any]:
+        entry, kind = FORMATS[name], self._options.quantize
+        assert entry.quantize and kind
+        say(f"Writing and verifying the {kind} {name} file")
+        with _failures_of(subject := f"{kind} {name}"):
+            with quietly():
+                entry.quantize(self._folder / entry.files[0], kind, self._calibration())
+            file = self._open(name)
+            finding = self._verifier.check_quantized(file, self._options.tolerance, subject)
+        self._test_vectors |= {f"{name}.{output}": values for output, values in file(self._test_inputs).items()}
+        return finding | {"bytes": self._size(name)}
 
     def seal(self, manifest: dict[str, Any]) -> None:
         """Adds the manifest and test vectors, then checks the finished bytes as `tfrl verify` would."""
@@ -156,7 +161,7 @@ class _Build:
         audit_version(self._folder)
 
     def _open(self, name: str) -> PolicyFunction:
-        return open_format(self._folder, name, self._policy.contract)
+        return open_format(self._folder, name, self._policy.contract, self._options.target)
 
     def _calibration(self) -> list[Arrays]:
         """Whole batches of usual rows and of all the rare ones, since int8 clips what lies beyond them."""

@@ -23,6 +23,17 @@ def verification_table(manifest: Mapping[str, Any]) -> str:
             if stage
         ]
     text = table(["verified", "bytes", "latency", "max error", "episodes", "return", "policy's return"], rows)
+    if costs := manifest["verification"].get("c"):
+        text += (
+            "\nThe C does {multiply_adds:,} multiply-adds a step, in {flash_bytes:,} bytes of flash besides its code, "
+            "and about {ram_bytes:,} bytes of RAM.".format_map(costs)
+        )
+    if manifest.get("target"):
+        order = manifest["verification"]["litert"]
+        inputs, outputs = (", ".join(one["name"] for one in order[side]) for side in ("inputs", "outputs"))
+        text += (
+            f"\nOn a microcontroller, the LiteRT file's inputs are in the order {inputs}, and its outputs {outputs}."
+        )
     if manifest.get("offline"):
         text += "\nVerified offline, on inputs that the run had stored. No episodes were played."
     if against := manifest.get("against"):

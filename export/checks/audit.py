@@ -52,6 +52,8 @@ def audit_version(version: Path, timed_calls: int = 0) -> Findings:
         with full_float32() if RUNTIMES[name] == "tensorflow" else nullcontext():
             file = _as_verification(open_format, version, name)
             findings[name] = _replay(file, version / FILES[name], name, manifest, vectors, timed_calls)
+    if "c" in manifest.content["formats"]:  # to replay it would run code that came with the version
+        findings["c"] = {"status": "skipped: build c/selftest.c for the device"}
     if all(finding["status"] != "ok" for finding in findings.values()):
         needed = " or ".join(RUNTIMES[name].replace("_", "-") for name in manifest.formats)
         raise InputError(f"The hashes match, but no runtime here can replay {version}. Install {needed}.")

@@ -5,15 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfrl.specs.contract import LAST_ACTION, NEXT_STATE, SCORES, VALID, Contract
+from tfrl.export.tolerance import TOLERANCE, by_agent, error_scale
+from tfrl.specs.contract import NEXT_STATE, SCORES, VALID, Contract
 from tfrl.specs.env import MASK, EnvSpec
 from tfrl.specs.safeguards import action_bounds, per_element
 from tfrl.specs.spaces import Arrays, row_count, span_between
 from tfrl.support.errors import VerificationError
-
-# Relative to an output's size. Runtimes differ by about 1e-6, since they round sums in different orders.
-TOLERANCE = 5e-5
-_MASKED_BELOW = -1e29
 
 
 class Agreement(NamedTuple):
@@ -52,7 +49,7 @@ def compare(
     spec = contract.spec
     if not np.array_equal(expected[VALID], actual[VALID]):
         raise VerificationError("valid differs")
-    sizes = {name: _size(contract, name, _flat(spec, values)) for name, values in expected.items()}
+    sizes = {name: error_scale(contract, name, values) for name, values in expected.items()}
     allowed = {name: tolerance * size + (slack[name] if slack else 0) for name, size in sizes.items()}
 
     tied = np.zeros(expected[VALID].shape, bool)
@@ -89,32 +86,12 @@ def stray_of_actions(spec: EnvSpec, expected: Arrays, actual: Arrays) -> float:
 
 def difference(spec: EnvSpec, left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """Absolute, as [rows, (agents,) n]. A NaN or an infinity that both sides have is no difference."""
-    left, right = _flat(spec, left), _flat(spec, right)
+    left, right = by_agent(spec, left), by_agent(spec, right)
     with np.errstate(invalid="ignore"):
         return np.where((left == right) | (np.isnan(left) & np.isnan(right)), 0, np.abs(left - right))
 
 
-def _flat(spec: EnvSpec, values: np.ndarray) -> np.ndarray:
-    return values.reshape(len(values), *spec.team_shape, -1).astype(np.float64)
-
-
-def _size(contract: Contract, name: str, expected: np.ndarray) -> np.ndarray:
-    """What an error is measured against: an action's half range, or the largest value in the row or a state's slice."""
-    magnitude = np.where(np.isfinite(expected) & (expected > _MASKED_BELOW), np.abs(expected), 0)
-    if leaf := contract.spec.action_leaves.get(name):
-        half_range = contract.spec.per_agent(span_between(leaf.low, leaf.high, 0) / 2)
-        return np.maximum(magnitude, np.where(half_range > 0, half_range, 1))
-    if name != NEXT_STATE:
-        return np.maximum(magnitude.max(-1, keepdims=True), 1)
-    for slice_name, part in contract.state_slices.items():  # a reading of 300 must not excuse an error in an integral
-        magnitude[..., part] = magnitude[..., part].max(-1, keepdims=True)
-        if slice_name == LAST_ACTION:
-            half_range = span_between(*action_bounds(contract.spec), 0).max() / 2
-            magnitude[..., part] = np.maximum(magnitude[..., part], half_range)
-    return np.maximum(magnitude, 1)
-
-
 def _chosen(spec: EnvSpec, outputs: Arrays) -> np.ndarray:
     """Where in `scores` each discrete decision fell, as [rows, (agents,) decisions]."""
-    discrete = [_flat(spec, outputs[name] - leaf.low) for name, leaf in spec.action_leaves.items() if leaf.discrete]
+    discrete = [by_agent(spec, outputs[name] - leaf.low) for name, leaf in spec.action_leaves.items() if leaf.discrete]
     return np.concatenate(discrete, -1).astype(int) + np.cumsum([0, *spec.choices[:-1]])

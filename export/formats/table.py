@@ -6,12 +6,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tfrl.export.c.host import find_compiler
 from tfrl.export.quiet import quietly
 from tfrl.runtime.loading import open_file
 from tfrl.runtime.manifest import FILES
 from tfrl.specs.contract import Contract, PolicyFunction
+from tfrl.specs.elements import observed_leaves
 from tfrl.specs.spaces import Arrays
-from tfrl.support.errors import import_extra
+from tfrl.support.errors import InputError, import_extra
 from tfrl.support.legacy_keras import import_tf_agents
 
 
@@ -31,6 +33,13 @@ class Format(NamedTuple):
 
 def _lazy(name: str) -> Callable[..., Any]:
     return lambda *arguments: pkgutil.resolve_name(f"{__package__}.{name}")(*arguments)
+
+
+def _check_fits_int32(contract: Contract) -> None:
+    tensors = contract.inputs | contract.outputs
+    for name, leaf in (observed_leaves(contract.spec) | contract.spec.action_leaves).items():
+        if tensors[name].dtype == "int64" and max(-leaf.low.min(), leaf.high.max()) >= 2**31 - 1:
+            raise InputError(f"On a microcontroller {name} is an int32, which its space exceeds. Narrow its bounds.")
 
 
 _SAVED_MODEL = FILES["savedmodel"], "variables/*"
@@ -55,6 +64,14 @@ FORMATS = {
         _lazy("litert_format:attach"),
         check_installed=partial(import_extra, "ai_edge_litert", "The litert format", "litert"),
     ),
+    "c": Format(
+        ("c/*",),
+        _lazy("c_format:write"),
+        _lazy("c_format:open_compiled"),
+        extends="onnx",
+        check_installed=find_compiler,
+        check_contract=_check_fits_int32,
+    ),
     "tf-agents": Format(
         _SAVED_MODEL,
         _lazy("tf_agents_format:write"),
@@ -66,7 +83,26 @@ FORMATS = {
 }
 
 
-def open_format(version: Path, name: str, contract: Contract | None = None) -> PolicyFunction:
-    """Only tf-agents needs the `contract`."""
+# What each target puts in the place of the usual formats.
+TARGETS = {
+    "micro": {
+        "litert": FORMATS["litert"]._replace(
+            write=_lazy("litert_micro:write"),
+            open=lambda path, _: _lazy("litert_micro:MicroFile")(path),
+            check_installed=partial(import_extra, f"{__package__}.litert_micro", "--target micro", "micro"),
+            check_contract=_check_fits_int32,
+        )
+    }
+}
+
+
+def format_for(name: str, target: str | None) -> Format:
+    return (FORMATS | TARGETS.get(target or "", {}))[name]
+
+
+def open_format(
+    version: Path, name: str, contract: Contract | None = None, target: str | None = None
+) -> PolicyFunction:
+    """Only c and tf-agents need the `contract`."""
     with quietly():
-        return FORMATS[name].open(version / FORMATS[name].files[0], contract)
+        return format_for(name, target).open(version / FORMATS[name].files[0], contract)

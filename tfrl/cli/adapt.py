@@ -20,7 +20,7 @@ def add_arguments(parser: Parser) -> None:
     parser.add_argument("--phases", help="of the built-in junction: 4a, or a list such as WT+ET,ST+NT (default: 8)")
     add_env_args(parser)
     parser.add_argument(
-        "--episodes", type=whole_number(1), metavar="N", help="(default: 15 hours' worth, or 30 by lane)"
+        "--episodes", type=whole_number(1), metavar="N", help="(default: ten hours' worth, or 30 by lane)"
     )
     parser.add_argument("--seed", type=whole_number(0), default=0, metavar="N", help="(default: 0)")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting of frap, as YAML")

@@ -15,8 +15,10 @@ def add_arguments(parser: Parser) -> None:
         nargs="+",
         action="extend",
         metavar="NAME",
-        help="onnx, savedmodel, litert, tf-agents (default: the first two)",
+        help="onnx, savedmodel, litert, c, tf-agents (default: the first two)",
     )
+    parser.add_argument("--prefix", metavar="NAME", help="of the C files, types and functions (default: policy)")
+    parser.add_argument("--target", metavar="micro", help="write the LiteRT file for LiteRT for Microcontrollers")
     parser.add_argument("--quantize", metavar="KIND", help="int8 or float16, for the ONNX and LiteRT files")
     parser.add_argument("--agent", metavar="NAME", help="export this member of a team alone")
     parser.add_argument("--batch-size", type=whole_number(1), metavar="N", help="write static shapes")
@@ -49,7 +51,7 @@ def run(options: Namespace) -> Report:
     from tfrl.export.options import ExportOptions
 
     names = "quantize", "agent", "batch_size", "against", "tolerance", "force", "episodes", "check_bounds", "offline"
-    chosen = {name: getattr(options, name) for name in names}
+    chosen = {name: getattr(options, name) for name in (*names, "prefix", "target")}
     chosen["fallback"] = options.fallback
     if options.fallback is not None and options.fallback.strip().startswith(("[", "{")):
         chosen["fallback"] = yamlfile.parse(options.fallback, f"--fallback {options.fallback}")

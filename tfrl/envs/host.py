@@ -22,7 +22,7 @@ class Outcome(NamedTuple):
     terminated: bool | np.ndarray  # likewise
     last: bool
     metrics: Mapping[str, float]  # the environment's own summary of an episode, on its last step
-    record: Any = None  # likewise, what `HostEnv.write_report` needs of it
+    record: Any = ()  # likewise, what `HostEnv.write_report` needs of it
 
 
 class HostEnv(ABC):

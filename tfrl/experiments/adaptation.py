@@ -22,8 +22,8 @@ from tfrl.training.evaluation import FINAL_SEED, evaluate
 SHIPPED_START = Path(__file__).with_name("traffic_start")  # a run with only its weights left
 _NETWORK, _JUNCTION, _BUILT_IN = "tfrl/SumoNetwork-v0", "tfrl/Sumo-v0", "tfrl/Traffic-v0"
 _DEFAULT_EPISODES = 30
-_NETWORK_DECISIONS = 10_800  # of each environment, which is 15 hours
-_CANDIDATES = 3  # besides the start
+_NETWORK_DECISIONS = 7200  # of each environment, which is ten hours
+_CANDIDATES = 2  # besides the start
 # That start already controls well, so it is changed gently.
 _FINE_TUNING = {"num_envs": 2, "batch_size": 128, "learning_rate": 3e-4, "epsilon": 0.05, "warmup_steps": 360}
 

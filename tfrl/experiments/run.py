@@ -13,7 +13,8 @@ from tfrl.experiments import adaptation, folder, stored_inputs, teachers, traini
 from tfrl.experiments.comparing import POLICY, Outputs, Player, compare, rival
 from tfrl.experiments.origin import describe_env, note_wrappers, wrapper_mismatch
 from tfrl.experiments.stored import StoredRun
-from tfrl.export.options import DEFAULT_FORMATS, DEFAULT_TOLERANCE, ExportOptions
+from tfrl.export.formats.job import DEFAULT_PREFIX
+from tfrl.export.options import DEFAULT_TOLERANCE, ExportOptions
 from tfrl.specs import teams
 from tfrl.specs.contract import Contract, PolicyFunction
 from tfrl.specs.spaces import Arrays
@@ -156,12 +157,14 @@ class Run(StoredRun):
         fallback: str | float | Sequence[float] | Mapping[str, Any] | None = None,
         check_bounds: bool = False,
         offline: bool = False,
+        prefix: str = DEFAULT_PREFIX,
+        target: str | None = None,
     ) -> Path:
         """Writes, verifies and publishes the next version in the model folder `out`, and returns its path."""
-        formats = (self.config.settings.default_formats or DEFAULT_FORMATS) if formats is None else formats
         options = ExportOptions.of(
             formats,
             against,
+            self.config.settings.default_formats,
             quantize=quantize,
             batch_size=batch_size,
             tolerance=tolerance,
@@ -170,6 +173,8 @@ class Run(StoredRun):
             fallback=fallback,
             check_bounds=check_bounds,
             offline=offline,
+            prefix=prefix,
+            target=target,
         )
         if agent is not None:
             teams.member_index(self.spec, agent)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tfrl.runtime.manifest import MANIFEST, TEST_VECTORS, Manifest
 from tfrl.specs.contract import PolicyFunction
@@ -90,6 +91,7 @@ class LiteRTFile:
             {name: detail["index"] for name, detail in details.items()}
             for details in (runner.get_input_details(), runner.get_output_details())
         )
+        self._types = {name: detail["dtype"] for name, detail in runner.get_input_details().items()}
         self._batch, self._lock = 0, threading.Lock()
 
     def __call__(self, inputs: Arrays) -> Arrays:
@@ -101,9 +103,9 @@ class LiteRTFile:
                 self._interpreter.allocate_tensors()
                 self._batch = batch
             for name, index in self._inputs.items():
-                self._interpreter.set_tensor(index, inputs[name])
+                self._interpreter.set_tensor(index, converted(inputs[name], self._types[name]))
             self._interpreter.invoke()
-            return {name: self._interpreter.get_tensor(index) for name, index in self._outputs.items()}
+            return {name: widened(self._interpreter.get_tensor(index)) for name, index in self._outputs.items()}
 
     def manifest(self) -> Manifest:
         try:
@@ -116,6 +118,17 @@ class LiteRTFile:
         """The attached .npz archive. Empty in a file of manifest format 1."""
         with zipfile.ZipFile(self._path) as attachments:
             return attachments.read(TEST_VECTORS) if TEST_VECTORS in attachments.namelist() else b""
+
+
+def converted(values: np.ndarray, dtype: DTypeLike) -> np.ndarray:
+    """A file for a microcontroller has narrower integers. A code that does not fit stays outside its space."""
+    if values.dtype == np.int64 and np.dtype(dtype) == np.int32:
+        values = np.clip(values, -(2**31), 2**31 - 1)
+    return values.astype(dtype, copy=False)
+
+
+def widened(values: np.ndarray) -> np.ndarray:
+    return values.astype(np.int64) if values.dtype == np.int32 else values
 
 
 def in_batches_of(size: int | None, function: PolicyFunction) -> PolicyFunction:

@@ -75,7 +75,7 @@ class SumoNetwork(HostEnv):
         if not self._streets.is_over:
             return outcome
         metrics = self._streets.finish()
-        record = self._streets.record(metrics) if self._has_own_lights else None
+        record = self._streets.record(metrics) if self._has_own_lights else ()
         return outcome._replace(last=True, metrics=metrics, record=record)
 
     def _inputs(self) -> Arrays:

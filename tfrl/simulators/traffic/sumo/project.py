@@ -21,6 +21,7 @@ from tfrl.support.text import say_once
 
 _LATEST_DEPARTURE = 31 * 86_400
 _GENERATED_SECONDS = 1200
+_LOCKED_SECONDS = 300  # after which SUMO, left to itself, would teleport a vehicle
 
 
 class Files(CountChoice, frozen=True, kw_only=True):
@@ -79,6 +80,12 @@ class Project:
         self.sumo.load(options)
 
     def finish(self) -> None:
+        if self.sumo.call(bool, "is_locked", _LOCKED_SECONDS):
+            say_once(
+                f"warning: in an episode of {self.name.name}, a vehicle was stuck inside a junction for good, which "
+                "inflates that episode's delay. Where vehicles block each other's paths, SUMO lets them edge past if "
+                'the sumocfg has <ignore-junction-blocker value="60"/>.'
+            )
         if self.sumo.call(int, "finish") > 0 and not (self._has_own_end or self._demand):
             say_once(
                 f"warning: vehicles or flows of {self._files.routes or self.name} lie outside the episode, from "

@@ -7,6 +7,7 @@ from tfrl.simulators.traffic.sumo.timing import Signal
 
 _SATURATION_FLOW = 0.5  # vehicles a second, of one lane
 _SHORTEST_CYCLE, _LONGEST_CYCLE = 30, 120
+_YOUNG_SECONDS = 10  # a queue that has only begun to move would otherwise lose its green to the next
 _START_UP_SECONDS = 1  # lost at each green, beyond the clearance
 
 
@@ -17,8 +18,11 @@ def best_legal(signal: Signal, scores: np.ndarray) -> int:
 
 
 def nearby(signal: Signal, seen: Readings) -> np.ndarray:
-    """The phase that lets most of the vehicles near the stop line go."""
-    return (signal.light.rights > 0) @ seen.near
+    """The phase that lets most of the vehicles near the stop line go. A young green goes on while it has any."""
+    scores = (signal.light.rights > 0) @ seen.near
+    if scores[signal.phase] and signal.now - signal.green_since < _YOUNG_SECONDS:
+        scores[signal.phase] = np.inf
+    return scores
 
 
 def max_pressure(signal: Signal, seen: Readings) -> np.ndarray:

@@ -137,6 +137,13 @@ class Session:
             [person.getNextEdge(one) for one in person.getIDList() if person.getWaitingTime(one)],
         )
 
+    def is_locked(self, seconds: int) -> bool:
+        """Whether a vehicle has stood inside a junction for so long."""
+        vehicle = self._sumo.vehicle
+        return any(
+            vehicle.getWaitingTime(one) > seconds and vehicle.getLaneID(one)[:1] == ":" for one in vehicle.getIDList()
+        )
+
     def finish(self) -> int:
         """SUMO writes its unfinished trips as it closes. Returns how many vehicles or flows were still to come."""
         if not self._is_running:

@@ -1,0 +1,140 @@
+"""`policy.h`: the interface, and all that its caller has to know."""
+
+import json
+import math
+import re
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tfrl.export.c.source import C_TYPES
+from tfrl.specs.contract import NEXT_STATE, SCORES, STATE, VALID, Contract
+from tfrl.specs.env import MASK, TensorInfo
+from tfrl.specs.safeguards import HOLD
+from tfrl.specs.spaces import Leaf
+
+_WIDTH = 110
+_MOST_LISTED = 24  # runs of elements with their own bounds
+_LONGEST_QUOTE = 80
+
+
+def header_text(contract: Contract, manifest: Mapping[str, Any], costs: Mapping[str, int], prefix: str) -> str:
+    guard = f"{prefix.upper()}_H"
+    parts = [
+        _comment(list(_overview(contract, manifest, costs, prefix))) + f"\n#ifndef {guard}\n#define {guard}",
+        "#include <stdint.h>",
+        '#ifdef __cplusplus\nextern "C" {\n#endif',
+        _struct(contract.inputs, _input_meanings(contract, manifest), f"{prefix}_inputs"),
+        _struct(contract.outputs, _output_meanings(contract, manifest), f"{prefix}_outputs"),
+        "/* Takes one decision. It keeps nothing between calls, so any thread or interrupt may call it. */\n"
+        f"void {prefix}_act(const {prefix}_inputs *in, {prefix}_outputs *out);",
+        "/* In selftest.c. Replays recorded decisions, and returns how many differ here: it must be 0. */\n"
+        f"int {prefix}_selftest(void);",
+        "#ifdef __cplusplus\n}\n#endif",
+        "#endif",
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
+def _quoted(text: object) -> str:
+    """A user's text in printable ASCII, without what could end or nest a comment, or form a trigraph."""
+    short = str(text) if len(str(text)) <= _LONGEST_QUOTE else f"{str(text)[:_LONGEST_QUOTE]}..."
+    return re.sub(r"[*\x7f]|\?(?=\?)|\\\\", lambda found: f"\\u{ord(found[0][0]):04x}", json.dumps(short))
+
+
+def _comment(paragraphs: Sequence[str], indent: str = "") -> str:
+    """A paragraph that begins with a space is kept as it is."""
+    lines = []
+    for text in paragraphs:
+        lines += [text] if text[:1] in ("", " ") else textwrap.wrap(text, _WIDTH - len(indent), break_long_words=False)
+    if len(lines) == 1:
+        return f"{indent}/* {lines[0]} */"
+    return "\n".join([f"{indent}/*", *(f"{indent} * {line}".rstrip() for line in lines), f"{indent} */"])
+
+
+def _overview(contract: Contract, manifest: Mapping[str, Any], costs: Mapping[str, int], prefix: str) -> Iterator[str]:
+    member = f", for its agent {_quoted(manifest['agent'])}" if manifest["agent"] else ""
+    yield f"A policy that {_quoted(manifest['algo'])} learned on {_quoted(manifest['env'])}{member}, written by tfrl."
+    yield from ("", f"    {prefix}_inputs in = {{0}};", f"    {prefix}_outputs out;", "    for (;;) {")
+    yield from ("        // fill in the readings", f"        {prefix}_act(&in, &out);", "        // apply the action")
+    if contract.state_size:
+        yield f"        memcpy(in.{STATE}, out.{NEXT_STATE}, sizeof in.{STATE});"
+    yield from ("    }", "")
+    yield "Call it once for each step of the environment that it was trained in. Values are in that one's own units."
+    if wrappers := manifest.get("wrappers"):
+        yield f"That was wrapped in {', '.join(map(_quoted, wrappers))}, whose work is yours to repeat."
+    if members := list(contract.spec.members):
+        yield f"Every array holds all agents, in this order: {', '.join(map(_quoted, members))}."
+    yield ""
+    yield (
+        f"A call does {costs['multiply_adds']:,} multiply-adds. It needs {costs['flash_bytes']:,} bytes of flash "
+        f"besides its code, and about {costs['ram_bytes']:,} bytes of RAM for its stack and the two structs. Link the "
+        "maths library, and do not compile with fast maths."
+    )
+
+
+def _struct(infos: Mapping[str, TensorInfo], meanings: Mapping[str, list[str]], name: str) -> str:
+    lines = ["typedef struct {"]
+    for field, (shape, dtype) in infos.items():
+        first, *others = meanings[field]
+        layout = f" Shaped {''.join(f'[{size}]' for size in shape)}, row by row." if len(shape) > 1 else ""
+        lines += [_comment([first + layout, *others], "    "), f"    {C_TYPES[dtype]} {field}[{math.prod(shape)}];"]
+    return "\n".join([*lines, f"}} {name};"])
+
+
+def _with_bounds(meaning: str, leaf: Leaf) -> list[str]:
+    pairs = np.stack([leaf.low.ravel(), leaf.high.ravel()], -1)
+    starts = [0, *np.flatnonzero((pairs[1:] != pairs[:-1]).any(-1)) + 1]
+    if len(starts) == 1:
+        return [f"{meaning}: {_range(*pairs[0], leaf)}."]
+    if len(starts) > _MOST_LISTED:
+        return [f"{meaning}: {_range(pairs.min(), pairs.max(), leaf)}. manifest.json has each element's own bounds."]
+    runs = zip(starts, [*starts[1:], len(pairs)], strict=True)
+    return [f"{meaning}.", *(f"  {_places(start, stop)}: {_range(*pairs[start], leaf)}" for start, stop in runs)]
+
+
+def _range(low: float, high: float, leaf: Leaf) -> str:
+    if leaf.discrete:
+        return f"a code from {int(low)} to {int(high)}"
+    ends = [f"{word} {end:.7g}" for word, end in (("at least", low), ("at most", high)) if abs(end) < 1e30]
+    return f"{low:.7g} to {high:.7g}" if len(ends) == 2 else "".join(ends) or "any finite number"
+
+
+def _places(start: int, stop: int) -> str:
+    return f"[{start}]" if stop == start + 1 else f"[{start}] to [{stop - 1}]"
+
+
+def _input_meanings(contract: Contract, manifest: Mapping[str, Any]) -> dict[str, list[str]]:
+    meanings = {}
+    for name, (path, leaf) in contract.spec.observation_leaves.items():
+        entry = "".join(f"[{key if isinstance(key, int) else _quoted(key)}]" for key in path)
+        meanings[name] = _with_bounds(f"The environment's observation{entry}, not normalised", leaf)
+        loops = [loop for loop in manifest.get("track", []) if len(loop) == 2 and loop[0].startswith(name)]
+        meanings[name] += [f"The policy steers {reading} to the set point {target}." for reading, target in loops]
+    slices = [f"  {_places(part.start, part.stop)}: {_quoted(name)}" for name, part in contract.state_slices.items()]
+    return meanings | {
+        MASK: ["1 for each choice that is allowed now, and 0 for the others. At least one must be allowed."],
+        STATE: [f"The policy's memory. Zeros start an episode; after that, give it the last {NEXT_STATE}.", *slices],
+    }
+
+
+def _output_meanings(contract: Contract, manifest: Mapping[str, Any]) -> dict[str, list[str]]:
+    meanings = {name: _with_bounds("What to do", leaf) for name, leaf in contract.spec.action_leaves.items()}
+    if limits := manifest.get("max_action_change"):
+        meanings[next(iter(meanings))].append(f"From one call to the next, the action changes by at most {limits}.")
+    faults = ["is not finite" + " or is outside its bounds" * bool(manifest.get("check_bounds"))]
+    faults += ["is a code outside its range"] * any(
+        leaf.discrete for _, leaf in contract.spec.observation_leaves.values()
+    )
+    faults += ["allows no choice"] * contract.spec.masked
+    fallback = manifest.get("fallback")
+    answer = (
+        "the previous one" if fallback == HOLD else fallback or "the first allowed code, or the middle of its bounds"
+    )
+    return meanings | {
+        VALID: [f"1, or 0 if an input {' or '.join(faults)}. Check it: with 0, the action is {answer}."],
+        SCORES: ["How the policy ranks the choices. The action is the highest."],
+        NEXT_STATE: [f"The {STATE} for the next call."],
+    }

@@ -1,0 +1,43 @@
+"""Writes `c/policy.h`, `policy.c` and `selftest.c` from the version's ONNX file."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from tfrl.export.c.header import header_text
+from tfrl.export.c.host import SELFTEST, CompiledC, struct_type
+from tfrl.export.c.selftest import selftest_text
+from tfrl.export.c.source import source_text, translate
+from tfrl.export.formats.job import Job
+from tfrl.policy.model import Policy
+from tfrl.runtime.local import OnnxFile, in_batches_of
+from tfrl.runtime.manifest import FILES
+from tfrl.specs.contract import Contract
+from tfrl.support.errors import VerificationError
+
+_MOST_STACK = 2**21  # bytes. More could overflow the stack of the process that verifies it
+
+
+def write(policy: Policy, job: Job) -> dict[str, Any]:
+    contract, graph, prefix = policy.contract, job.folder / FILES["onnx"], job.prefix
+    program = translate(onnx.load(graph), contract)
+    if program.scratch_bytes > _MOST_STACK:
+        raise VerificationError(f"it would need {program.scratch_bytes:,} bytes of stack. Use a smaller network")
+    structs = sum(struct_type(side).itemsize for side in (contract.inputs, contract.outputs))
+    costs = {"flash_bytes": program.constant_bytes, "ram_bytes": program.scratch_bytes + structs}
+    costs["multiply_adds"] = program.multiply_adds
+    texts = {
+        f"{prefix}.h": header_text(contract, json.loads(job.description), costs, prefix),
+        f"{prefix}.c": source_text(program, prefix),
+        SELFTEST: selftest_text(contract, in_batches_of(job.batch_size, OnnxFile(graph)), job.sample, prefix),
+    }
+    (job.folder / "c").mkdir()
+    for name, text in texts.items():
+        (job.folder / "c" / name).write_text(text, "ascii", newline="\n")
+    return costs | {"prefix": prefix}
+
+
+def open_compiled(files: Path, contract: Contract) -> CompiledC:
+    return CompiledC(files.parent, contract)
