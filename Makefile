@@ -7,7 +7,7 @@ TEST_EXTRAS := dev,litert,micro,serving,multiagent,box2d,atari,mujoco,smax,sumo,
 PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadgroup
 # A process can compile only so much (see docs/scaling.md), so the tests run in four batches of fresh processes.
 CONTRACT_TESTS := tests/test_contract.py
-PLANT_TESTS := tests/test_comparing.py tests/test_controls.py tests/test_imitation.py tests/test_logs.py
+PLANT_TESTS := $(patsubst %,tests/test_%.py,comparing controls imitation logs microcontrollers sumo_network)
 EARLY_TESTS := $(filter-out $(CONTRACT_TESTS) $(PLANT_TESTS),$(wildcard tests/test_[a-q]*.py))
 LATE_TESTS := $(filter-out $(CONTRACT_TESTS) $(PLANT_TESTS) $(EARLY_TESTS),$(wildcard tests/test_*.py))
 TF_AGENTS_VENV := $(VENV)-tf-agents

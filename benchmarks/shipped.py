@@ -7,7 +7,7 @@ from pathlib import Path
 
 import tfrl
 from tfrl.experiments.adaptation import SHIPPED_START
-from tfrl.experiments.folder import CONFIG, RECORD, RESULT
+from tfrl.experiments.folder import CONFIG, RECORD, write_result
 from tfrl.experiments.scoring import score
 from tfrl.support.files import write_json
 from tfrl.training.checkpoints import Checkpoints
@@ -29,8 +29,9 @@ def keep_as_start(run: tfrl.Run) -> None:
     """Without its replay, as the package's own."""
     shutil.rmtree(SHIPPED_START, ignore_errors=True)
     SHIPPED_START.mkdir()
-    for name in (CONFIG, RECORD, RESULT):
+    for name in (CONFIG, RECORD):
         shutil.copy(run.path / name, SHIPPED_START)
+    write_result(SHIPPED_START, {"env_steps": run.result["env_steps"]})
     Checkpoints(SHIPPED_START, run.config.algo).save(run.result["env_steps"], run.agent.policy_state(), b"")
 
 

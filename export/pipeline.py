@@ -100,7 +100,7 @@ def export_policy(
         build = _Build(policy, folder, description, options, verifier)
         findings = {name: build.add(name) for name in options.formats}
         for name in (name for name in options.formats if options.quantize and FORMATS[name].quantize):
-            findings[name]["quantized"] = build.quantize(name)  # last, since the C comes from the float32 ONNX file
+            findings[name] |= build.quantize(name)  # last, since the C comes from the float32 ONNX file
         manifest = description | {"verification": findings}
         if previous and verifier.judge:  # the quantised file, where there is one, is what will be deployed
             deployed = open_format(folder, min(options.formats, key=lambda name: not FORMATS[name].quantize))
@@ -136,16 +136,16 @@ class _Build:
             return self._verifier.check_exact(self._open(name)) | {"bytes": self._size(name)} | facts
 
     def quantize(self, name: str) -> dict[str, Any]:
-        entry, kind = FORMATS[name], self._options.quantize
+        entry, kind = format_for(name, self._options.target), self._options.quantize
         assert entry.quantize and kind
         say(f"Writing and verifying the {kind} {name} file")
         with _failures_of(subject := f"{kind} {name}"):
             with quietly():
-                entry.quantize(self._folder / entry.files[0], kind, self._calibration())
+                facts = entry.quantize(self._folder / entry.files[0], kind, self._calibration())
             file = self._open(name)
             finding = self._verifier.check_quantized(file, self._options.tolerance, subject)
         self._test_vectors |= {f"{name}.{output}": values for output, values in file(self._test_inputs).items()}
-        return finding | {"bytes": self._size(name)}
+        return {"quantized": finding | {"bytes": self._size(name)}, **(facts or {})}
 
     def seal(self, manifest: dict[str, Any]) -> None:
         """Adds the manifest and test vectors, then checks the finished bytes as `tfrl verify` would."""

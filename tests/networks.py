@@ -59,6 +59,7 @@ class Applying(keras.Layer):
 FUNCTIONS = {
     "python": lambda values: tf.ensure_shape(tf.numpy_function(abs, [values], tf.float32), values.shape),
     "no_onnx": lambda values: tf.math.lgamma(2 + tf.square(values)),
+    "cumsum": lambda values: tf.cumsum(values, -1),
     "random": lambda values: values + tf.random.normal(tf.shape(values)),
     "mixes_rows": lambda values: values - tf.reduce_mean(values, 0),
 }

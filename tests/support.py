@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from tfrl.training.loop import RunLoop
 
 ROOT = Path(__file__).parent.parent
 ALL_FORMATS = ("onnx", "savedmodel", "litert")
+WITH_C = (*ALL_FORMATS, "c") if shutil.which("cc") else ALL_FORMATS
 DATA = Path(os.environ.get("TFRL_DATA", "/nonexistent"))
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="TFRL_DATA does not name the folder of third-party data")
 SMALL = {"num_envs": 4, "rollout_steps": 32, "hidden": [16], "epochs": 4, "minibatches": 2, "eval_episodes": 16}

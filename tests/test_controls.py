@@ -13,7 +13,7 @@ from hypothesis.extra.numpy import arrays
 
 import tfrl
 from tests.plants import ErrorSum, Lag, NamedLag, Proportional, ScaledError, TwoValves
-from tests.support import ALL_FORMATS, SMALL, interrupted
+from tests.support import ALL_FORMATS, SMALL, WITH_C, interrupted
 from tfrl.config.resolution import Request, resolve
 from tfrl.envs.source import EnvSource
 from tfrl.experiments.assembly import assemble
@@ -41,7 +41,7 @@ def limited(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def guarded(limited, tmp_path_factory):
-    return limited.export(tmp_path_factory.mktemp("guarded"), formats=ALL_FORMATS, fallback=FALLBACK, check_bounds=True)
+    return limited.export(tmp_path_factory.mktemp("guarded"), formats=WITH_C, fallback=FALLBACK, check_bounds=True)
 
 
 @pytest.fixture(scope="module")
@@ -99,11 +99,11 @@ def test_training_sees_and_does_what_the_policy_does(frames):
     assert not np.allclose(later[19], now[20])  # the true successor, and not the next episode's start
 
 
-@pytest.mark.parametrize("name", ALL_FORMATS)
+@pytest.mark.parametrize("name", WITH_C)
 def test_a_bad_reading_gives_the_fallback_and_leaves_the_integral(guarded, name):
     contract = Manifest.of_version(guarded).contract
     readings = [[200, 250], [210, 250], [np.nan, 250], [-0.001, 250], [200, 500.1], [np.inf, 250], [0, 500]]
-    played = play(open_format(guarded, name), readings, contract.state_size)
+    played = play(open_format(guarded, name, contract), readings, contract.state_size)
     assert played["valid"].tolist() == [1, 1, 0, 0, 0, 0, 1]
     assert played["action"][2:6, 0].tolist() == [FALLBACK] * 4
     assert abs(played["action"][6, 0] - FALLBACK) <= LIMIT  # it goes on from where the actuator stands
@@ -183,7 +183,7 @@ def test_a_team_and_its_members_take_safeguards_offline(team, member):
 
 def test_a_users_cell_runs_in_every_format_and_in_a_keras_file():
     run = tfrl.fit("sac", Lag, preprocess=ErrorSum(), steps=64, warmup_steps=8, hidden=[8], eval_episodes=2)
-    version = run.export(formats=ALL_FORMATS, episodes=2)
+    version = run.export(formats=WITH_C, episodes=2)
     run.model.save("policy.keras")
     again = keras.saving.load_model("policy.keras", {"ErrorSum": ErrorSum})
     for file in (again, *(open_format(version, name) for name in ALL_FORMATS)):

@@ -12,7 +12,7 @@ from matplotlib.image import imread
 
 import tfrl
 from benchmarks import rooms
-from tests.support import ALL_FORMATS, interrupted
+from tests.support import ALL_FORMATS, WITH_C, interrupted
 from tfrl import InputError
 from tfrl.agents.options import covering, storage
 from tfrl.agents.options.views import find_color, montezuma_position
@@ -113,7 +113,7 @@ def test_unusable_option_files_are_refused(solved, tmp_path, monkeypatch):
 def test_every_format_picks_the_runs_options_on_three_streams_with_a_reset():
     asked = {"mode": "hierarchy", "steps": 20_000, "seed": 1, "pictures": False, "eval_episodes": 1}
     run = tfrl.fit("options", "MountainCar-v0", out="car", **asked)
-    version = run.export("model", formats=ALL_FORMATS)
+    version = run.export("model", formats=WITH_C)
     stored = json.loads((version / "manifest.json").read_text())
     assert stored["state"] == [{"name": "option", "start": 0, "stop": 1}, {"name": "age", "start": 1, "stop": 2}]
 

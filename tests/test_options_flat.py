@@ -10,7 +10,7 @@ import tensorflow as tf
 from matplotlib.image import imread
 
 from benchmarks import exploration
-from tests.support import ALL_FORMATS
+from tests.support import WITH_C
 from tests.test_options_faults import CELLS, SEED, WALK, build, configured, explored, remembered
 from tfrl import InputError
 from tfrl.agents.options import storage
@@ -114,7 +114,7 @@ def test_options_solve_nine_rooms_and_the_export_is_the_flat_learner_alone(tmp_p
     run, first_reward = exploration.nine_rooms_run("options", 5, tmp_path / "run", pictures=True)
     assert first_reward < math.inf and run.mean_return == 1
     assert all(imread(run.path / name).std() > 0.1 for name in ("options.png", "coverage.png"))
-    version = run.export("model", formats=ALL_FORMATS, episodes=2)
+    version = run.export("model", formats=WITH_C, episodes=2)
     assert [part["name"] for part in json.loads((version / "manifest.json").read_text())["state"]] == ["option", "age"]
     assert (version / "model.onnx").stat().st_size < snapshot({"o": run.agent.hierarchy.options})["o/values"].nbytes
 

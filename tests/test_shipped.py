@@ -17,7 +17,7 @@ EPISODES = 16
 
 def test_each_agent_has_a_small_model_that_the_server_and_the_readme_list():
     algos = [Config.load(folder / "config.yaml").algo for folder in FOLDERS]
-    assert sorted(algos) == ["ddpg", "metalight", "options", "ppo", "qmix"]
+    assert sorted(algos) == ["ddpg", "metalight", "metalight", "options", "ppo", "qmix"]
     assert sum(path.stat().st_size for folder in FOLDERS for path in folder.rglob("*")) < 10**7
     for folder in FOLDERS:
         assert f'base_path: "/models/{folder.name}"' in (MODELS / "models.config").read_text()

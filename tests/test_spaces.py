@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 import tfrl
 from tests.python_envs import AnyTeam, Anything, Catch, Recall
-from tests.support import ALL_FORMATS, SMALL, ready_agent
+from tests.support import ALL_FORMATS, SMALL, WITH_C, ready_agent
 from tfrl.config.resolution import Request, resolve
 from tfrl.envs.gymnasium_spaces import agent_spec
 from tfrl.envs.source import EnvSource
@@ -72,7 +72,7 @@ CHOICE, PINNED = spaces.Discrete(3, start=-1), spaces.Box(np.float32([0, 2]), np
 def test_nested_spaces_with_an_image_train_and_export_under_their_names(algo, kind, action, frames):
     run = tfrl.fit(algo, lambda: kind(structured(), action), steps=256, frame_stack=frames, **SMALL_AGENTS[algo])
     member = "agent_10" if kind is AnyTeam else None
-    policy = tfrl.load_policy(run.export("model", formats=ALL_FORMATS, agent=member))
+    policy = tfrl.load_policy(run.export("model", formats=WITH_C, agent=member))
     tensors = policy.manifest["tensors"]["inputs"]
     assert {name: info["dtype"] for name, info in tensors.items() if name != "state"} == {
         "observation_Img": "uint8",
@@ -152,7 +152,7 @@ def check_random_task(algo, observation, action, frames):
     make = partial(AnyTeam if algo == "qmix" else Anything, observation, action)
     asked = SMALL_AGENTS[algo] | {"frame_stack": 1 if algo == "options" else frames}
     run = tfrl.fit(algo, make, steps=128, out=mkdtemp(dir="."), **asked)
-    version = run.export(mkdtemp(dir="."), formats=ALL_FORMATS, episodes=4)
+    version = run.export(mkdtemp(dir="."), formats=WITH_C, episodes=4)
     env, shown = make(), run.env_source.make().reset(99)
     expected = run.policy(zeros(run.policy.contract.inputs, (1,)) | {name: one[None] for name, one in shown.items()})
     first = {name: values[0] for name, values in expected.items()}

@@ -14,7 +14,7 @@ from keras import layers
 import tfrl
 from tests import networks
 from tests.python_envs import Anything
-from tests.support import ALL_FORMATS, ROOT, SMALL, interrupted, run_python
+from tests.support import ALL_FORMATS, ROOT, SMALL, WITH_C, interrupted, run_python
 from tests.test_contract import PPO, REPLAY, TEAM
 from tfrl import InputError
 from tfrl.export.formats.table import open_format
@@ -53,7 +53,7 @@ def test_every_kind_of_layer_learns_resumes_exactly_and_exports(algo):
     interrupted(lambda: fit("broken"), at_step=steps // 2)
     assert differing(final_arrays(tfrl.load_run("broken").resume().path), arrays) == []
 
-    version = run.export("model", formats=ALL_FORMATS)
+    version = run.export("model", formats=WITH_C)
     run.model.save("policy.keras")
     files = [keras.saving.load_model("policy.keras", {"Gain": networks.Gain})]
     with np.load(version / "test_vectors.npz") as vectors:

@@ -5,7 +5,7 @@ from typing import Any
 
 from tflite_micro.python.tflite_micro import runtime
 
-from tfrl.export.formats import litert_format
+from tfrl.export.formats import litert_format, litert_quantization
 from tfrl.export.formats.job import Job
 from tfrl.export.formats.micro_rewrites import MicroEditor
 from tfrl.policy.model import Policy
@@ -39,6 +39,11 @@ def write(policy: Policy, job: Job) -> dict[str, Any]:
         )
     path.write_bytes(editor.packed())
     return {"ops": editor.operations(), **editor.tensors()}
+
+
+def quantize(path: Path, kind: str, calibration: list[Arrays]) -> dict[str, Any]:
+    litert_quantization.quantize(path, kind, calibration)
+    return {"ops": MicroEditor(path.read_bytes()).operations()}
 
 
 class MicroFile:

@@ -23,7 +23,7 @@ class Format(NamedTuple):
     files: tuple[str, ...]  # patterns within a version's folder
     write: Callable[..., dict[str, Any]]  # takes the policy and a `Job`, and returns facts for the manifest
     open: Callable[[Path, Contract | None], PolicyFunction]  # in the runtime that will run it in production
-    quantize: Callable[[Path, str, list[Arrays]], None] | None = None
+    quantize: Callable[[Path, str, list[Arrays]], dict[str, Any] | None] | None = None  # may return newer facts
     # For a file that may travel alone: adds the manifest and test vectors, and ends it with `BLANK_CHECKSUM`.
     attach: Callable[[Path, str, bytes], None] | None = None
     extends: str | None = None  # the format whose files this one adds to
@@ -89,6 +89,7 @@ TARGETS = {
         "litert": FORMATS["litert"]._replace(
             write=_lazy("litert_micro:write"),
             open=lambda path, _: _lazy("litert_micro:MicroFile")(path),
+            quantize=_lazy("litert_micro:quantize"),
             check_installed=partial(import_extra, f"{__package__}.litert_micro", "--target micro", "micro"),
             check_contract=_check_fits_int32,
         )

@@ -1,5 +1,6 @@
 """What every agent must do, as a pytest class to inherit from."""
 
+import shutil
 import signal
 from collections.abc import Callable, Mapping, Sequence
 from importlib.util import find_spec
@@ -111,7 +112,7 @@ class AgentContract:
     def test_every_format_is_the_policy(self, trained: _Trained, tmp_path: Path) -> None:
         run, _ = trained("compiled")
         formats = [name for name, package in RUNTIMES.items() if find_spec(package)]
-        version = run.export(tmp_path / "model", formats=formats)
+        version = run.export(tmp_path / "model", formats=formats + ["c"] * bool(shutil.which("cc")))
         run.model.save(tmp_path / "policy.keras")
         with np.load(version / "test_vectors.npz") as vectors:
             inputs = {name: vectors[name] for name in run.policy.contract.inputs}
