@@ -20,6 +20,8 @@ SLOW = (
     "imitation",
     "export",
     "off-policy",
+    "metalight",
+    "microcontrollers",
     "options",
     "power",
     "ppo",
