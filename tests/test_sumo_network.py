@@ -204,7 +204,7 @@ def test_the_network_ignores_order_and_padding_and_judges_a_chosen_phase_alike()
     np.testing.assert_allclose(chosen[:, 0], expected[:, 2], atol=1e-4)
 
 
-@pytest.mark.parametrize("algo", ["frap", "metalight"])
+@pytest.mark.parametrize("algo", ["frap", pytest.param("metalight", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("learns", [True, False])
 def test_a_team_learns_from_nothing_to_beat_the_own_plan(algo, learns, project, monkeypatch):
     monkeypatch.setattr(SumoNetwork, "baselines", ("own_plan", "nearby"))
@@ -212,6 +212,14 @@ def test_a_team_learns_from_nothing_to_beat_the_own_plan(algo, learns, project, 
     given = {"env_args": {"sumocfg": project}, "num_envs": 2, "workers": 0, "eval_episodes": 1, **rate}
     result = tfrl.fit(algo, NETWORK, steps=2400 if learns else 240, seed=3, **given).result
     assert (result["metrics"]["time_loss"] < 0.6 * result["baselines"]["own_plan"]["metrics"]["time_loss"]) == learns
+
+
+def test_meta_training_moves_the_start_on_generated_junctions_also_through_its_steps(monkeypatch):
+    monkeypatch.setattr(SumoNetwork, "baselines", ())
+    given = {"env_args": {"junctions": 2, "seconds": 100}, "num_envs": 2, "workers": 0, "eval_episodes": 1}
+    run = tfrl.fit("metalight", steps=80, init=SHIPPED_START, second_order=True, **given)
+    moved = np.abs(run.agent.shared - tfrl.load_run(SHIPPED_START).agent.shared)
+    assert 0 < moved.max() < 0.05 and run.result["metrics"]["throughput"] > 0
 
 
 def test_one_command_makes_a_controller_a_report_and_files_for_all_lights_or_for_any(project, cli):

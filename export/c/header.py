@@ -88,14 +88,14 @@ def _with_bounds(meaning: str, leaf: Leaf) -> list[str]:
     pairs = np.stack([leaf.low.ravel(), leaf.high.ravel()], -1)
     starts = [0, *np.flatnonzero((pairs[1:] != pairs[:-1]).any(-1)) + 1]
     if len(starts) == 1:
-        return [f"{meaning}: {_range(*pairs[0], leaf)}."]
+        return [f"{meaning}: {_range(leaf, *pairs[0])}."]
     if len(starts) > _MOST_LISTED:
-        return [f"{meaning}: {_range(pairs.min(), pairs.max(), leaf)}. manifest.json has each element's own bounds."]
+        return [f"{meaning}: {_range(leaf, pairs.min(), pairs.max())}. manifest.json has each element's own bounds."]
     runs = zip(starts, [*starts[1:], len(pairs)], strict=True)
-    return [f"{meaning}.", *(f"  {_places(start, stop)}: {_range(*pairs[start], leaf)}" for start, stop in runs)]
+    return [f"{meaning}.", *(f"  {_places(start, stop)}: {_range(leaf, *pairs[start])}" for start, stop in runs)]
 
 
-def _range(low: float, high: float, leaf: Leaf) -> str:
+def _range(leaf: Leaf, low: float, high: float) -> str:
     if leaf.discrete:
         return f"a code from {int(low)} to {int(high)}"
     ends = [f"{word} {end:.7g}" for word, end in (("at least", low), ("at most", high)) if abs(end) < 1e30]

@@ -48,7 +48,7 @@ class Node:
         if name == "Shape":
             return self._evaluated([np.empty(inputs[0].shape, bool)])
         if not any(isinstance(one, Value) for one in inputs):
-            return self._evaluated(inputs)
+            return [np.isfinite(inputs[0])] if name == "IsFinite" else self._evaluated(inputs)
         if name in _MOVES or (name == "Gather" and not isinstance(inputs[1], Value)):
             return self._rearranged()
         if name in _FLAGS:
@@ -71,7 +71,7 @@ class Node:
         if any(isinstance(one, Value) for one in others):
             raise Untranslatable(f"{self._proto.op_type} with a shape that depends on the observation")
         return [
-            self._program.moved(tensor, partial(np.take, indices=places)) if places.size else np.float32(places)
+            self._program.moved(tensor, partial(np.take, indices=places)) if places.size else places.astype(np.float32)
             for places in self._evaluated([np.arange(tensor.size).reshape(tensor.shape), *others])
         ]
 
@@ -268,7 +268,8 @@ class Node:
         if self._options.get("mode", b"constant") != b"constant":
             return self._rearranged()[0]
         zero = np.array(0, np.float32 if value.kind == "float" else np.int64)
-        return self._padded(value, *pads.reshape(2, -1).tolist(), zero if fill is None else fill)
+        before, after = pads.reshape(2, -1).tolist()
+        return self._padded(value, before, after, zero if fill is None else fill)
 
     def gather(self, tensor: Tensor, indices: Value) -> Value:
         """By indices that only the device knows."""

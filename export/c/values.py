@@ -83,7 +83,7 @@ def kind_of(dtype: np.dtype | str) -> Kind:
 def literal(number: np.generic | float) -> str:
     """The shortest text that a compiler reads back as this very number."""
     if not isinstance(number, np.floating | float):
-        return str(int(number))  # type: ignore[call-overload]
+        return str(int(number))
     if np.isfinite(single := np.float32(number)):
         return f"{single!s}f"
     return "NAN" if np.isnan(single) else "INFINITY" if single > 0 else "-INFINITY"

@@ -92,7 +92,7 @@ def _add_roads(junction: Junction, nodes: Element, edges: Element) -> None:
 
 def _add_light(junction: Junction, connections: Element, programs: Element) -> None:
     program = _add(programs, "tlLogic", id=junction.name, type="static", programID=0, offset=0)
-    links = []
+    links: list[str] = []
     for side, arm in junction.arms.items():
         for turn in TURNS:
             lanes = [lane for lane, turns in enumerate(arm.lanes) if turn in turns]

@@ -68,7 +68,7 @@ class Demand:
 
 
 def _route(name: str, ways: list[tuple[Approach, list[Link]]], path: Path) -> list[str]:
-    side, turn = name
+    side, turn = name[0], name[1]
     found = [(approach, links) for approach, links in ways if SIDES[round(approach.heading / 90) % 4] == side]
     if len(found) != 1:
         raise InputError(

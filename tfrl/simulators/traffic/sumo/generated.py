@@ -24,7 +24,7 @@ def write(rng: np.random.Generator, junctions: int, seconds: int, folder: Path) 
     built: list[Junction] = []
     trips: list[tuple[float, list[str]]] = []
     while len(built) < junctions:
-        length = min(rng.integers(1, _LONGEST_STREET + 1), junctions - len(built))
+        length = min(int(rng.integers(1, _LONGEST_STREET + 1)), junctions - len(built))
         street = _street(rng, [f"J{len(built) + place:02}" for place in range(length)], 1000j * len(built))
         built += street
         trips += _trips(rng, street, seconds)
@@ -33,14 +33,11 @@ def write(rng: np.random.Generator, junctions: int, seconds: int, folder: Path) 
 
 
 def _street(rng: np.random.Generator, names: list[str], place: complex) -> list[Junction]:
-    main_lanes, main_speed, street = (
-        rng.choice([1, 2, 3], p=[0.35, 0.45, 0.2]),
-        rng.choice([11.1, 13.9, 13.9, 19.4]),
-        [],
-    )
+    main_lanes, main_speed = int(rng.choice([1, 2, 3], p=[0.35, 0.45, 0.2])), rng.choice([11.1, 13.9, 13.9, 19.4])
+    street = []
     for at, name in enumerate(names):
         sides = rng.choice(["WSEN", "WSE", "WEN"], p=[0.6, 0.2, 0.2])
-        side_lanes, side_speed = rng.integers(1, min(main_lanes, 2) + 1), rng.choice([8.3, 13.9])
+        side_lanes, side_speed = int(rng.integers(1, min(main_lanes, 2) + 1)), rng.choice([8.3, 13.9])
         arms = {}
         for side in sides:
             lanes, speed = (main_lanes, main_speed) if side in "WE" else (side_lanes, side_speed)
@@ -74,7 +71,8 @@ def _trips(rng: np.random.Generator, street: list[Junction], seconds: int) -> It
     shares = {}
     for junction in street:
         for side, arm in junction.arms.items():
-            weights = [rng.uniform(0.05, 0.5), 1, rng.uniform(0.05, 0.6)] * np.isin([*TURNS], [*"".join(arm.lanes)])
+            is_allowed = np.isin([*TURNS], [*"".join(arm.lanes)])
+            weights = is_allowed * [rng.uniform(0.05, 0.5), 1, rng.uniform(0.05, 0.6)]
             shares[junction.name, side] = np.cumsum(weights / weights.sum())
 
     def route(junction: Junction, side: str) -> list[str]:

@@ -82,7 +82,7 @@ class SumoNetwork(HostEnv):
         inputs = zeros(self.spec.training_inputs)
         for at, (signal, seen) in enumerate(zip(self._streets.signals, self._streets.readings, strict=True)):
             for name, values in _observation(signal, seen).items():
-                inputs[f"observation_{name}"][at, *map(slice, values.shape)] = values
+                inputs[f"observation_{name}"][at][teams.corner(values.shape)] = values
             inputs[MASK][at, : len(signal.light.greens)] = signal.legal
         inputs[ALIVE][:] = 1
         return inputs

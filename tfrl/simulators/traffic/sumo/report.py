@@ -59,7 +59,7 @@ def write_report(run: Path, records: Mapping[str, Sequence[Record]]) -> None:
 
 def _means(episodes: Iterable[Mapping[str, np.ndarray | float]]) -> dict[str, np.ndarray]:
     listed = list(episodes)
-    return {name: np.mean([one[name] for one in listed], 0) for name in _HEADINGS}
+    return {name: np.array([one[name] for one in listed]).mean(0) for name in _HEADINGS}
 
 
 def _table(rows: Mapping[str, Mapping[str, np.ndarray]]) -> str:
@@ -87,7 +87,8 @@ def _draw_light(records: Mapping[str, Record], at: int, queues: Axes, greens: Ax
     interval, decisions = first.interval, len(first.queues)
     minutes = np.arange(1, decisions + 1) * interval / 60
     smoothing, zoom = (min(decisions, seconds // interval) for seconds in (_SMOOTHING_SECONDS, _ZOOM_SECONDS))
-    start = int(np.convolve(sum(one.queues[:, at] for one in records.values()), np.ones(zoom), "valid").argmax())
+    together = np.sum([one.queues[:, at] for one in records.values()], 0)
+    start = int(np.convolve(together, np.ones(zoom), "valid").argmax())
     span = start * interval / 60, (start + zoom) * interval / 60
     for name, record in records.items():
         queues.plot(minutes, np.convolve(record.queues[:, at], np.ones(smoothing) / smoothing, "same"), label=name)

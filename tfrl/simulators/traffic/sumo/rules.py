@@ -3,7 +3,7 @@
 import numpy as np
 
 from tfrl.simulators.traffic.sumo.detectors import Readings
-from tfrl.simulators.traffic.sumo.timing import Signal
+from tfrl.simulators.traffic.sumo.timing import Signal, Timing
 
 _SATURATION_FLOW = 0.5  # vehicles a second, of one lane
 _SHORTEST_CYCLE, _LONGEST_CYCLE = 30, 120
@@ -35,7 +35,7 @@ def actuated(signal: Signal, seen: Readings) -> np.ndarray:
     """Green goes on while traffic flows, or the program's maxDur allows. Then comes the next phase that has a call."""
     rights, own = signal.light.rights, signal.light.phases[signal.phase]
     is_flowing = (rights[signal.phase] > 0) @ seen.moving[:, :2].sum(-1) > 0
-    is_spent = own.shortest < own.longest <= signal.now - signal.green_since
+    is_spent = signal.now - signal.green_since >= (own.longest if own.shortest < own.longest else Timing().max_green)
     scores = ((rights > rights[signal.phase]) @ (seen.unblocked > 0)).astype(float)
     scores[signal.phase] = 2 if is_flowing and not is_spent else 0.5
     return scores
