@@ -108,7 +108,9 @@ def test_the_self_test_passes_on_a_cortex_m4(name, sources):
 
 
 @pytest.mark.parametrize("where", ["host", pytest.param("board", marks=needs_board)])
-@pytest.mark.parametrize(("old", "new"), [("0.13446794f", "0.14f"), ("!= 0x7f800000u", "!= 0x7f000000u")], ids=["tanh", "guard"])
+@pytest.mark.parametrize(
+    ("old", "new"), [("0.13446794f", "0.14f"), ("!= 0x7f800000u", "!= 0x7f000000u")], ids=["tanh", "guard"]
+)
 def test_the_self_test_fails_on_wrong_arithmetic_and_on_a_lost_guard(where, old, new, sources):
     source = shutil.copytree(sources("cartpole"), Path("c")) / "policy.c"
     source.write_text(source.read_text().replace(old, new))

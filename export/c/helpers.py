@@ -32,11 +32,18 @@ static int place(int64_t index, int length) {
 }""",
     "fast_tanh": """\
 /* A ratio of polynomials, within 4e-7 of tanh. It has no branch and no call, so its loops can be vectorised. */
-static inline float fast_tanh(float input) {
-    const float x = fabsf(input) < 8.0f ? input : copysignf(8.0f, input), s = x * x;
+static inline float fast_tanh(float x) {
+    const int32_t eight = 0x41000000; /* gcc vectorises a limit on the bits, but not one on the number */
+    const float size = fabsf(x);
+    int32_t bits;
+    float limited;
+    memcpy(&bits, &size, sizeof bits);
+    bits = bits < eight ? bits : eight;
+    memcpy(&limited, &bits, sizeof bits);
+    const float s = limited * limited;
     const float p = (((1.5292446e-08f * s + 2.1939115e-05f) * s + 0.0035743127f) * s + 0.13446794f) * s + 1.0f;
     const float q = (((8.5476887e-07f * s + 0.00034157175f) * s + 0.026174802f) * s + 0.46780124f) * s + 1.0f;
-    return x * p / q;
+    return copysignf(limited * p / q, x);
 }""",
     "sigmoid": "static float sigmoid(float x) { return 1.0f / (1.0f + expf(-x)); }",
 }
@@ -52,6 +59,7 @@ def _weigh(width: int) -> str:
             *(f"    float sum{at} = 0.0f;" for at in sums),
             f"    for (int i = 0; i < count; i++, weights += {width}) {{",
             "        const float x = inputs[i];",
+            "        if (x == 0.0f) continue; /* also keeps gcc from vectorising across inputs, which is far slower */",
             *(f"        sum{at} += x * weights[{at}];" for at in sums),
             "    }",
             *(f"    sums[{at}] = sum{at};" for at in sums),

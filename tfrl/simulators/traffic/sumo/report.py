@@ -46,7 +46,7 @@ def write_report(run: Path, records: Mapping[str, Sequence[Record]]) -> None:
         "arrived when the episode ended.</p>",
         _table(whole),
         f"<h2>Queues and greens</h2><p>The first episode, beside the best rival, {best}. Each colour is one of the "
-        "light's green phases, and white is a change between two.</p>",
+        "light's green phases, as seen at each decision, and white is a change between two.</p>",
         '<img src="report.png" alt="Queues and green phases over time">',
         "<h2>Each junction</h2><p>Delay is that on a light's approaches and just beyond it. Unfinished vehicles had "
         "yet to pass it.</p>",
