@@ -13,7 +13,7 @@ import tensorflow as tf
 
 import tfrl
 from tfrl.agents.building import build_agent
-from tfrl.agents.metalight.lanes import LaneNetwork
+from tfrl.agents.metalight.lanes import FrapNetwork
 from tfrl.agents.metalight.settings import MetaLightSettings
 from tfrl.config import yamlfile
 from tfrl.networks.builder import NetworkBuilder
@@ -88,7 +88,7 @@ class Trial:
 
 def learned_start(name: str, seed: int, settings: dict) -> np.ndarray:
     if STARTS[name] is None:
-        return LaneNetwork().initialize(np.random.default_rng(seed)).parameters.numpy()
+        return FrapNetwork().initialize(np.random.default_rng(seed)).parameters.numpy()
     with tempfile.TemporaryDirectory() as folder:
         return tfrl.fit(**STARTS[name], seed=seed, out=folder, eval_episodes=1, **settings).agent.shared.numpy()
 

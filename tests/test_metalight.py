@@ -11,7 +11,7 @@ import tfrl
 from tests.support import ready_agent
 from tfrl import InputError
 from tfrl.agents.metalight.gradients import global_gradient, individual_gradient, task_losses
-from tfrl.agents.metalight.lanes import LaneNetwork
+from tfrl.agents.metalight.lanes import FrapNetwork
 from tfrl.agents.metalight.settings import MetaLightSettings
 from tfrl.envs.compiled import CompiledHostEnv
 from tfrl.envs.stepping.local import LocalBatch
@@ -22,7 +22,7 @@ from tfrl.training.compiled import CompiledDriver
 from tfrl.training.host import HostDriver
 from tfrl.training.sampling import SampledPolicy
 
-NETWORK = LaneNetwork()
+NETWORK = FrapNetwork()
 # Larger than a fresh network's, so that every input matters.
 PARAMETERS = tf.constant(np.random.default_rng(0).normal(0, 0.3, 1369))
 

@@ -80,6 +80,13 @@ def test_every_rival_plays_all_of_a_project_and_leaves_its_folder_alone(project)
     assert before == {path: path.read_bytes() for path in project.parent.iterdir()}
 
 
+def test_without_libsumo_traci_plays_the_same_episode(project, tmp_path, monkeypatch):
+    expected = played("nearby", sumocfg=project, seconds=100)
+    Path("sitecustomize.py").write_text("import sys; sys.modules['libsumo'] = None; open('hidden', 'w').close()")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    assert played("nearby", sumocfg=project, seconds=100) == expected and Path("hidden").exists()
+
+
 def test_it_is_a_pettingzoo_team_of_the_chosen_lights(project):
     with closing(tfrl.envs.parallel_env(NETWORK, sumocfg=str(project), signal=["B0"])) as env:
         assert env.possible_agents == ["B0"]

@@ -15,7 +15,7 @@ from tests.support import DATA, needs_data
 from tfrl import InputError
 from tfrl.config.resolution import Request, resolve
 from tfrl.simulators.traffic.cityflow import USUAL_ROUTES, VEHICLE, read_flow, read_roadnet
-from tfrl.simulators.traffic.counts import read_counts
+from tfrl.simulators.traffic.counts import CountChoice, departures_of, read_turning_counts
 from tfrl.simulators.traffic.env import Traffic
 from tfrl.simulators.traffic.phases import MOVEMENTS, read_phases
 from tfrl.tensors import seeds
@@ -149,7 +149,7 @@ def test_a_geometry_that_is_not_covered_is_refused_by_name(place, value, words):
         (HEADER + "7:00,up,T,5", "line 2: the approach is 'up'"),
         (HEADER + "7:00,N,T,-5", "line 2: vehicles is '-5'"),
         (HEADER + '7:00,N,T,"1,200"', "line 2: vehicles is '1,200'"),
-        (HEADER + "1500-1800,N,T,5", "line 2: the period is '1500-1800'"),
+        (HEADER + "1500-1800,N,T,5", "may be clock times or seconds"),
         (HEADER + "16-17,N,T,5", "too short to be seconds"),
         (HEADER + "7,N,T,5\n8,N,T,5", "too short to be seconds"),
         (HEADER + "morning,N,T,5", "line 2: the period is 'morning'"),
@@ -173,12 +173,15 @@ def test_demand_that_cannot_be_simulated_is_refused_with_its_place(content, word
         HEADER.replace(",", "\t") + "0\tsouth\tstraight\t100\n1800\twest\tleft\t7\n1800\twest\tright\t9",
         HEADER + "11:30-12:00 PM,S,T,100\n12:00-12:30 PM,W,L,7",
         'Main St\nDATE,TIME,INTID,NBT,EBL,WBT\n3/4/24,="0700",1,100,0,*,\n3/4/24,="0730",1,0,7,*,',
+        "DATE,TIME,NBT,EBL\n3/4/24,0700,100,0\n3/4/24,0730,0,7\nTotal,,100,7",
         "Start time;Northbound Thru;EB Left;EB Right\n2024-03-04 07:00;100;0;0\n2024-03-04 07:30;0;7;9",
         HEADER + "4:00-4:30 pm,S,T,100\n4:30-5:00 pm,W,L,7",
     ],
 )
 def test_counts_as_people_write_them_keep_every_vehicle_in_its_period(text):
-    departures = read_counts(saved("counts.csv", text), None, skip_right_turns=True)
+    departures = departures_of(
+        read_turning_counts(saved("counts.csv", text), None, CountChoice()), None, skip_right_turns=True
+    )
     halves = departures.reshape(len(departures), 2, 1800, 8).sum(2)
     assert (halves == [[0, 0, 100, 0, 0, 0, 0, 0], [0, 7, 0, 0, 0, 0, 0, 0]]).all()
     assert (departures[0] != departures[1]).any()

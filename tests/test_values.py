@@ -13,7 +13,7 @@ from tests.python_envs import Counter
 from tests.support import SMALL
 from tfrl.config import yamlfile
 from tfrl.config.resolution import request, resolve
-from tfrl.simulators.traffic.counts import read_counts
+from tfrl.simulators.traffic.counts import CountChoice, departures_of, read_turning_counts
 
 ARGUMENTS = {
     "goal": (1, (2, [3])),
@@ -70,7 +70,8 @@ def test_such_a_point_is_a_decimal_in_a_float_and_is_noted_where_the_type_is_unk
 def counted(*rows):
     lines = [f"{period},west,through,{rest}" for period, rest in rows]
     Path("c.csv").write_text("\n".join(["period,approach,movement,vehicles,notes", *lines]))
-    return read_counts(Path("c.csv"), None, False)[0].sum(-1).reshape(-1, 1800).sum(-1).tolist()
+    counts = read_turning_counts(Path("c.csv"), None, CountChoice())
+    return departures_of(counts, None, False)[0].sum(-1).reshape(-1, 1800).sum(-1).tolist()
 
 
 @pytest.mark.parametrize(

@@ -4,18 +4,18 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from tfrl.agents.metalight.network import FrapNetwork
+from tfrl.agents.metalight.network import PhaseNetwork
 from tfrl.learning.replay import Records
 
 
-def task_losses(network: FrapNetwork, parameters: tf.Tensor, batch: Records) -> tf.Tensor:
+def task_losses(network: PhaseNetwork, parameters: tf.Tensor, batch: Records) -> tf.Tensor:
     """The weighted squared error, averaged over the batch. -> [tasks]."""
     junction, step = batch["junction"], batch["step"]
     error = network.q_values(parameters, junction, step["action"])[..., 0] - step["target"]
     return tf.reduce_mean(tf.square(error) / network.error_scale(junction), -1)
 
 
-def task_gradients(network: FrapNetwork, parameters: tf.Tensor, batch: Records) -> tuple[tf.Tensor, tf.Tensor]:
+def task_gradients(network: PhaseNetwork, parameters: tf.Tensor, batch: Records) -> tuple[tf.Tensor, tf.Tensor]:
     """Each task's gradient, and the mean loss."""
     with tf.GradientTape() as tape:
         tape.watch(parameters)
@@ -24,14 +24,14 @@ def task_gradients(network: FrapNetwork, parameters: tf.Tensor, batch: Records) 
 
 
 def individual_gradient(
-    network: FrapNetwork, parameters: tf.Tensor, batch: Records, clip: float
+    network: PhaseNetwork, parameters: tf.Tensor, batch: Records, clip: float
 ) -> tuple[tf.Tensor, tf.Tensor]:
     gradient, loss = task_gradients(network, parameters, batch)
     return tf.clip_by_value(gradient, -clip, clip), loss
 
 
 def global_gradient(
-    network: FrapNetwork,
+    network: PhaseNetwork,
     adapted: tf.Tensor,
     query: Records,
     clip: float,

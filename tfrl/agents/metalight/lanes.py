@@ -4,7 +4,7 @@ from typing import ClassVar
 
 import tensorflow as tf
 
-from tfrl.agents.metalight.network import COMPETITION, DEMAND, FrapNetwork, Shapes, Weights, compete, of_chosen
+from tfrl.agents.metalight.network import COMPETITION, DEMAND, PhaseNetwork, Shapes, Weights, compete, of_chosen
 from tfrl.policy.encoding import Encoder
 from tfrl.specs.env import EnvSpec
 from tfrl.support.errors import InputError
@@ -13,7 +13,7 @@ from tfrl.tensors.rollout import Tensors
 _ENTRIES = ("count", "green", "phase_lanes", "right_turn")
 
 
-class LaneEncoder(Encoder):
+class JunctionEncoder(Encoder):
     """Gives the entries as they are, with flags as exactly 0 or 1."""
 
     def __init__(self, spec: EnvSpec) -> None:
@@ -33,8 +33,8 @@ class LaneEncoder(Encoder):
         return flags | {"count": tf.clip_by_value(seen["count"], 0.0, 1e6)}
 
 
-class LaneNetwork(FrapNetwork):
-    """A phase's demand is the mean over its lanes."""
+class FrapNetwork(PhaseNetwork):
+    """The paper's, with 1,369 parameters. A phase's demand is the mean over its lanes."""
 
     DENSE: ClassVar[Shapes] = {"count": (1, 4), "lane": (8, DEMAND), **COMPETITION}
     CODES: ClassVar[Shapes] = {"green_codes": (2, 4), "relation_codes": (2, 4)}

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 import tensorflow as tf
 
-from tfrl.agents.metalight.network import COMPETITION, DEMAND, FrapNetwork, Shapes, Weights, compete, of_chosen
+from tfrl.agents.metalight.network import COMPETITION, DEMAND, PhaseNetwork, Shapes, Weights, compete, of_chosen
 from tfrl.policy.encoding import Encoder
 from tfrl.specs.env import EnvSpec
 from tfrl.specs.junctions import ARRIVALS, light_spec
@@ -57,7 +57,7 @@ class MovementEncoder(Encoder):
         }
 
 
-class MovementNetwork(FrapNetwork):
+class MovementNetwork(PhaseNetwork):
     """A phase's demand is the sum, over all movements, of what each makes of the signal that the phase shows it."""
 
     DENSE: ClassVar[Shapes] = {

@@ -47,7 +47,7 @@ class Weights(dict[str, tf.Tensor]):
         return tf.where(self.rows(bit, 1) > 0.5, codes[..., 1:, :], codes[..., :1, :])
 
 
-class FrapNetwork(Layer):
+class PhaseNetwork(Layer):
     """Its parameters are one vector, so that a stack of tasks' copies is one matrix."""
 
     DENSE: ClassVar[Shapes]  # each has a bias too
@@ -88,7 +88,7 @@ class FrapNetwork(Layer):
 class FrapHead(Head):
     """All members of a team use the same network."""
 
-    def __init__(self, network: FrapNetwork, team_shape: tuple[int, ...] = ()) -> None:
+    def __init__(self, network: PhaseNetwork, team_shape: tuple[int, ...] = ()) -> None:
         super().__init__()
         self.network, self._team_shape = network, tuple(team_shape)
 

@@ -125,6 +125,7 @@ def _long_rows(path: Path) -> _Rows:
         row.update({name: folded(re.sub(r'^="(.*)"$', r"\1", cell)) for name, cell in row.items()})  # Excel's text
         dated = _DATED.fullmatch(row[time])
         row["date"], row["period"] = dated.groups() if dated else (row["date"], row[time])
+        row["period"] = row["period"] or ("total" if _TOTAL.search(row["date"]) else "")
         row["site"] = next((row[name] for name in _SITES if name in row), "")
         rows.append((where, row))
     periods = with_colons({row["period"] for _, row in rows if not _TOTAL.search(row["period"])}, "time" in time)

@@ -18,15 +18,15 @@ _CLOCK = re.compile(r"(\d\d?):([0-5]\d)(?::([0-5]\d))?\s*(?:([ap])\.?m\.?)?")
 
 def with_colons(periods: Collection[str], are_times: bool) -> dict[str, str]:
     """Respells times such as 0700, where a leading zero or the column's heading (`are_times`) says that they are."""
-    numbers = [number for text in periods for number in re.findall(r"\d+", text)]
-    is_plain = all(re.fullmatch(r"\d{1,4}(\s*(\W|to)\s*\d{3,4})?", text) and ":" not in text for text in periods)
-    if not (is_plain and all(int(number) <= 2400 and int(number) % 100 < 60 for number in numbers)):
+    plain = [text for text in periods if re.fullmatch(r"\d{1,4}(\s*(\W|to)\s*\d{3,4})?", text)]
+    numbers = [number for text in plain for number in re.findall(r"\d+", text)]
+    if any(":" in text for text in periods) or any(int(number) > 2400 or int(number) % 100 >= 60 for number in numbers):
         return {}
     if not (are_times or any(len(number) == 4 and number[0] == "0" for number in numbers)):
         return {}
     if all(len(number) < 3 for number in numbers):  # 7 and 8 may be hours, or minutes after midnight
         return {}
-    return {text: re.sub(r"\d+", lambda time: "{}:{:02}".format(*divmod(int(time[0]), 100)), text) for text in periods}
+    return {text: re.sub(r"\d+", lambda time: "{}:{:02}".format(*divmod(int(time[0]), 100)), text) for text in plain}
 
 
 def read_periods(periods: dict[str, str], seconds: int, path: Path) -> dict[str, tuple[int, int]]:

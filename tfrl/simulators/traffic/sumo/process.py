@@ -21,7 +21,7 @@ _OPTIONS = {"time-to-teleport": -1, "route-steps": 0, "collision.action": "warn"
 _OPTIONS |= {"tripinfo-output.write-unfinished": "true", "tripinfo-output.write-undeparted": "true"}
 _OPTIONS |= {"max-depart-delay": -1, "device.tripinfo.probability": 1, "human-readable-time": "false"}
 _OPTIONS |= {"no-step-log": "true", "no-warnings": "true", "duration-log.disable": "true", "verbose": "false"}
-_OPTIONS |= {"random": "false", "remote-port": 0}
+_OPTIONS |= {"random": "false"}
 _DEEPEST_FOLDER = 24
 
 

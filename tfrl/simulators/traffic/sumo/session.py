@@ -77,7 +77,8 @@ class Session:
     def load(self, command: list[str]) -> tuple[float, float]:
         """Returns when the project begins, and when it ends or else -1."""
         self.finish()
-        self._sumo.start(command)
+        # A project may name a port, on which SUMO would wait for a client. TraCI chooses one of its own.
+        self._sumo.start(command + ["--remote-port=0"] * self._sumo.isLibsumo())
         self._is_running = True
         return self._sumo.simulation.getTime(), self._sumo.simulation.getEndTime()
 
