@@ -41,7 +41,7 @@ class Scripted:
     ],
 )
 def test_what_is_unambiguous_is_accepted(step):
-    inputs, reward, terminated, last, _ = EnvSource(lambda: Scripted(step, (0, None)), {}).make().step(ACTION)
+    inputs, reward, terminated, last, *_ = EnvSource(lambda: Scripted(step, (0, None)), {}).make().step(ACTION)
     assert (inputs["observation"].tolist(), reward, terminated, last) == ([3], 2, True, True)
 
 

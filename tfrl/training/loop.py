@@ -112,7 +112,7 @@ class RunLoop:
     def offer_start(self) -> None:
         """Makes weights that came from another run the first candidate of `keep_best`."""
         self._evaluate()
-        self._start = self.best
+        self._start, self._state.reached_target = self.best, False  # a run that has taken no step cannot be opened
 
     def train(self, steps: int, past_target: bool = False) -> None:
         """Runs whole iterations until `steps` are reached. Signals raise `Interrupted`, after a checkpoint."""
