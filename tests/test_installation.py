@@ -14,6 +14,7 @@ import pytest
 import tfrl
 from tests.support import ALL_FORMATS, ROOT
 from tfrl.config import registry
+from tfrl.experiments.adaptation import SHIPPED_START
 
 PLAY = """
 import importlib.util, sys, gymnasium, tfrl
@@ -60,6 +61,7 @@ def test_the_wheel_holds_every_module(wheel):
     assert packed >= ours | {str(path.relative_to(ROOT)) for path in (ROOT / "export").rglob("*.py")} | {
         "py.typed",
         "export/formats/serving_ops.txt",
+        *(str(path.relative_to(ROOT / "tfrl")) for path in SHIPPED_START.rglob("*.*")),
     }
 
 

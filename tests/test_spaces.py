@@ -23,6 +23,7 @@ from tfrl.envs.source import EnvSource
 from tfrl.networks.vision import image_shape
 from tfrl.policy.encoding import Encoder
 from tfrl.specs import teams
+from tfrl.specs.elements import observed_leaves
 from tfrl.specs.env import zeros
 from tfrl.specs.frames import stacked_spec
 from tfrl.testing.contract import final_arrays
@@ -152,7 +153,9 @@ def check_random_task(algo, observation, action, frames):
     make = partial(AnyTeam if algo == "qmix" else Anything, observation, action)
     asked = SMALL_AGENTS[algo] | {"frame_stack": 1 if algo == "options" else frames}
     run = tfrl.fit(algo, make, steps=128, out=mkdtemp(dir="."), **asked)
-    version = run.export(mkdtemp(dir="."), formats=WITH_C, episodes=4)
+    leaves = [*observed_leaves(run.spec).values(), *run.spec.action_leaves.values()]
+    fits_c = all(np.abs([leaf.low, leaf.high]).max() < 2**31 - 1 for leaf in leaves if leaf.dtype.kind != "f")
+    version = run.export(mkdtemp(dir="."), formats=WITH_C if fits_c else ALL_FORMATS, episodes=4)
     env, shown = make(), run.env_source.make().reset(99)
     expected = run.policy(zeros(run.policy.contract.inputs, (1,)) | {name: one[None] for name, one in shown.items()})
     first = {name: values[0] for name, values in expected.items()}
