@@ -11,7 +11,7 @@ from tfrl.export.c.values import Array, literal
 from tfrl.export.tolerance import TOLERANCE, error_scale
 from tfrl.specs.contract import SCORES, Contract, PolicyFunction
 from tfrl.specs.env import byte_size
-from tfrl.specs.spaces import Arrays, joined, rows_of
+from tfrl.specs.spaces import Arrays, joined, row_count, rows_of
 
 _ROWS, _BYTES = 32, 16_384  # at most, since they take flash
 _TOLERANCE = 4 * TOLERANCE  # another processor's maths library, and its fused multiply-adds
@@ -27,7 +27,7 @@ static int differs(const float *found, const float *expected, int count, float t
 def selftest_text(contract: Contract, policy: PolicyFunction, sample: Callable[[int], Arrays], prefix: str) -> str:
     inputs = _rows(contract, policy, sample)
     vectors, tensors = inputs | policy(inputs), contract.inputs | contract.outputs
-    rows, sizes = len(next(iter(inputs.values()))), {name: math.prod(info.shape) for name, info in tensors.items()}
+    rows, sizes = row_count(inputs), {name: math.prod(info.shape) for name, info in tensors.items()}
     steps = [f"{prefix}_inputs in;", f"{prefix}_outputs out;"]
     steps += [f"memcpy(in.{name}, &known_{name}[{sizes[name]} * row], sizeof in.{name});" for name in inputs]
     steps += [f"{prefix}_act(&in, &out);", "int is_wrong = 0;"]

@@ -69,9 +69,7 @@ class Value(NamedTuple):
 
 def whole(array: Array, shape: tuple[int, ...], kind: Kind) -> Value:
     """Flags are stored as floats, and narrow integers are widened, so that their sums cannot overflow."""
-    expression = {"flag": "$ != 0.0f", "integer": "(int64_t)$" if array.c_type == "int32_t" else "$", "float": "$"}[
-        kind
-    ]
+    expression = "$ != 0.0f" if kind == "flag" else "(int64_t)$" if array.c_type == "int32_t" else "$"
     return Value(expression, (View(array, np.arange(array.size).reshape(shape)),), shape, kind)
 
 

@@ -95,10 +95,8 @@ def verdict(result: Mapping[str, Any]) -> str:
     metrics, cost = list(result["metrics"]), _cost(result["metrics"])
     shown = [[name, *(f"{one['metrics'][metric]:.1f}" for metric in metrics)] for name, one in rows.items()]
     times = {name: one["metrics"][cost] for name, one in rows.items()}
-    rival, unit = (
-        min(result["baselines"], key=times.__getitem__),
-        "s lost a trip" if cost == "time_loss" else "s a trip",
-    )
+    rival = min(result["baselines"], key=times.__getitem__)
+    unit = "s lost a trip" if cost == "time_loss" else "s a trip"
     lines = [table(["policy", *metrics], shown)]
     if result.get("best_step") == 0:
         lines.append("Adapting did not improve on the start, so the run's policy is the start itself.")

@@ -14,9 +14,8 @@ from tfrl.envs.source import EnvSource
 from tfrl.support.text import Reminder, say, table
 from tfrl.training.evaluation import FINAL_SEED, Evaluation, episode_seeds
 
-_Player: TypeAlias = Callable[
-    [int], tuple[float, Mapping[str, float], Any]
-]  # from a seed to a return, metrics and a record
+# From a seed to a return, metrics and a record.
+_Player: TypeAlias = Callable[[int], tuple[float, Mapping[str, float], Any]]
 
 
 def evaluate_baseline(env: CompiledEnv | EnvSource, name: str, episodes: int, seed: int) -> Evaluation:

@@ -79,11 +79,10 @@ class Frap(Agent):
     def values(self, inputs: Tensors, is_shared: bool = False) -> tf.Tensor:
         """Each row's Q-values, under its own learner or under the shared start."""
         junction = self.encoder(inputs)
-        own = (
-            self.network(junction)
-            if is_shared
-            else self.network.q_values(self.individual.value(), self._by_learner(junction))
-        )
+        if is_shared:
+            own = self.network(junction)
+        else:
+            own = self.network.q_values(self.individual.value(), self._by_learner(junction))
         return tf.reshape(own, [-1, *self.spec.team_shape, own.shape[-1]])
 
     def act(self, timestep: TimeStep, state: tf.Tensor, seed: tf.Tensor) -> tuple[Tensors, tf.Tensor, Tensors]:
