@@ -28,6 +28,7 @@ from tfrl.specs.env import EnvSpec
 
 PPO_WORKLOAD = {"num_envs": 16, "rollout_steps": 128, "epochs": 4, "minibatches": 4, "hidden": [64, 64]}
 PPO_WORKLOAD |= {"recompute_advantages": False}  # no peer does that
+_SOLVING = PPO_WORKLOAD | {"eval_every": STRETCH, "eval_episodes": SOLVING_EPISODES, "target_return": SOLVED}
 
 
 def single_cartpole() -> gym.Env:
@@ -62,13 +63,20 @@ def agreement(out: Path) -> float:
 
 
 def solve(out: Path) -> None:
-    checks = {"eval_every": STRETCH, "eval_episodes": SOLVING_EPISODES, "target_return": SOLVED}
-    run = tfrl.fit("ppo", "CartPole-v1", steps=STRETCH * MOST_STRETCHES, seed=SEED, out=out, **checks, **PPO_WORKLOAD)
+    _train(out, STRETCH * MOST_STRETCHES, _SOLVING, f"--seed={SEED}")
+    assert tfrl.load_run(out).result["env_steps"] < STRETCH * MOST_STRETCHES
+
+
+def solve_by_fit(out: Path) -> None:
+    run = tfrl.fit("ppo", "CartPole-v1", steps=STRETCH * MOST_STRETCHES, seed=SEED, out=out, **_SOLVING)
     assert run.result["env_steps"] < run.config.steps
 
 
-def act(out: Path) -> float:
-    run = tfrl.fit("ppo", "CartPole-v1", steps=2048, out=out / "run", eval_episodes=1, **PPO_WORKLOAD)
+def act(out: Path, frames: int = 1) -> float:
+    """With several frames, the policy carries a state."""
+    run = tfrl.fit(
+        "ppo", "CartPole-v1", steps=2048, out=out / "run", eval_episodes=1, frame_stack=frames, **PPO_WORKLOAD
+    )
     policy, calls = tfrl.load_policy(run.export(out / "model", formats=["onnx"])), 100_000
     observation, _ = gym.make("CartPole-v1").reset(seed=0)
     policy.act(observation)

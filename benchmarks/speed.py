@@ -38,14 +38,14 @@ WORKLOADS = {
     ),
     "command": ("%", {"tfrl": "agreement"}),
     "cheetah": ("steps/s", {"tfrl": "ppo HalfCheetah-v5 70", SB3: "sb3_ppo HalfCheetah-v5 10"}),
-    "solve": ("s", {"tfrl": "solve", "rejax": "rejax_solve", SB3: "sb3_solve"}),
+    "solve": ("s", {"tfrl": "solve", "tfrl.fit": "solve_by_fit", "rejax": "rejax_solve", SB3: "sb3_solve"}),
     "ddpg-64": ("steps/s", {"tfrl": "ddpg 64", "tfrl.fit": "ddpg_by_fit 64", "SBX": "sbx_ddpg 64", SB3: "sb3_ddpg 64"}),
     "ddpg-256": ("steps/s", {"tfrl": "ddpg 256", "SBX": "sbx_ddpg 256", SB3: "sb3_ddpg 256"}),
     "sac": ("steps/s", {"tfrl": "sac", "SBX": "sbx_sac"}),
     "recurrent": ("steps/s", {"tfrl": "recurrent_ppo", "sb3-contrib": "contrib_recurrent_ppo"}),
     "race": ("s", {"tfrl": "race ppo", "tfrl, SAC": "race sac", "SBX": "sbx_race", SB3: "sb3_race"}),
     "qmix": ("updates/s", {"tfrl": "qmix", "PyTorch, as EPyMARL": "torch_qmix"}),
-    "act": ("calls/s", {"tfrl": "act", SB3: "sb3_act"}),
+    "act": ("calls/s", {"tfrl": "act", "tfrl, with state": "act 2", SB3: "sb3_act"}),
 }
 
 

@@ -124,6 +124,7 @@ class _Build:
             folder, options.batch_size, options.formats, json.dumps(description), self._real_batch, options.prefix
         )
         self._rng = np.random.default_rng(0)
+        self._finished: dict[str, PolicyFunction] = {}  # loaded files whose bytes will not change again
         self._test_inputs = self._real_batch(_TEST_ROWS)
         self._test_vectors = self._test_inputs | verifier.policy(self._test_inputs)
 
@@ -133,7 +134,10 @@ class _Build:
         with _failures_of(name):
             with quietly():
                 facts = format_for(name, self._options.target).write(self._policy, self._job)
-            return self._verifier.check_exact(self._open(name)) | {"bytes": self._size(name)} | facts
+            file = self._open(name)
+            if not (FORMATS[name].attach or FORMATS[name].quantize):
+                self._finished[name] = file
+            return self._verifier.check_exact(file) | {"bytes": self._size(name)} | facts
 
     def quantize(self, name: str) -> dict[str, Any]:
         entry, kind = format_for(name, self._options.target), self._options.quantize
@@ -158,7 +162,7 @@ class _Build:
                     audit_file(path)
         (self._folder / TEST_VECTORS).write_bytes(archive_of(self._test_vectors))
         write_json(self._folder / MANIFEST, manifest | {"hashes": hashes_of(self._folder)})
-        audit_version(self._folder)
+        audit_version(self._folder, opened=self._finished)
 
     def _open(self, name: str) -> PolicyFunction:
         return open_format(self._folder, name, self._policy.contract, self._options.target)

@@ -178,3 +178,10 @@ def test_bad_export_flags(flags, message, cartpole, cli):
     assert finished.status == 2
     assert message in finished.err
     assert not list(Path().iterdir())
+
+
+def test_an_export_loads_its_savedmodel_once(cartpole, monkeypatch):
+    load, loads = tf.compat.v1.saved_model.load, []
+    monkeypatch.setattr(tf.compat.v1.saved_model, "load", lambda *arguments: loads.append(1) or load(*arguments))
+    cartpole.export(formats=["savedmodel"], episodes=1)
+    assert loads == [1]

@@ -13,7 +13,7 @@ import pytest
 
 import tfrl
 from tests.python_envs import Relay
-from tests.support import ALL_FORMATS, ROOT
+from tests.support import ALL_FORMATS, ROOT, SMALL
 from tfrl.runtime.integrity import file_hash
 
 OBSERVATIONS = np.random.default_rng(0).normal(0, 0.05, (20, 4)).astype(np.float32)
@@ -264,3 +264,25 @@ def test_litert_runs_while_a_watchdog_or_a_debugger_holds_its_frames(cartpole_ve
     finally:
         sys.setprofile(None)
     assert len(policy.act(OBSERVATIONS)) == len(OBSERVATIONS)
+
+
+def test_arrays_with_a_mask_and_a_state_take_the_fast_path_and_get_the_same_answers():
+    run = tfrl.fit("ppo", "tests.python_envs:Masked", steps=1, frame_stack=3, **SMALL)
+    version, rng = run.export(formats=["onnx"], episodes=1), np.random.default_rng(0)
+    fast, general, mixed = (tfrl.load_policy(version, on_invalid="ignore") for _ in range(3))
+    fast.function = None  # only the general path calls it
+    for step, observation in enumerate(rng.normal(size=(40, 3))):
+        mask = (rng.random(4) < 0.5).astype([bool, np.int8, np.float32][step % 3])
+        observation[0] *= np.nan if step % 7 == 5 else 1
+        expected = general.act(observation.tolist(), mask.tolist())
+        assert fast.act(observation, mask) == mixed.act(observation, mask if step % 2 else list(mask)) == expected
+        for policy in (fast, mixed):
+            assert policy.valid == general.valid == (mask.any() and step % 7 != 5)
+            np.testing.assert_array_equal(policy.scores, general.scores)
+            np.testing.assert_equal(policy.state, general.state)
+        for policy in (fast, general, mixed) if step % 10 == 0 else ():
+            policy.reset([0] if step % 20 else None)
+    mixed.reset()
+    mixed.act(np.zeros((2, 3)), np.ones((2, 4)))
+    with pytest.raises(tfrl.InputError, match="2 streams but got 1"):
+        mixed.act(np.zeros(3), np.ones(4))

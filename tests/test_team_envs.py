@@ -9,6 +9,7 @@ from tests.support import ALL_FORMATS
 from tfrl import InputError
 from tfrl.envs import parallel_env
 from tfrl.envs.source import EnvSource
+from tfrl.experiments.scoring import score_baseline
 
 
 @pytest.mark.parametrize("arguments", [{}, {"N": 5, "local_ratio": 0.2, "max_cycles": 40}])
@@ -91,3 +92,10 @@ def test_smax_trains_and_exports():
     run = tfrl.fit("qmix", "tfrl/SMAX-v0", steps=2000, eval_episodes=4, buffer_episodes=100, out="run")
     assert "win_rate" in run.result["metrics"]
     assert (run.export("model", formats=ALL_FORMATS) / "model.tflite").exists()
+
+
+def test_spreads_rules_cover_the_landmarks_and_the_nearest_are_covered_sooner():
+    nearest = score_baseline("nearest_free", "tfrl/Spread-v0", {}, 100, 0, others=["own_landmark"])
+    own = nearest["baselines"]["own_landmark"]
+    assert max(one["metrics"]["final_distance"] for one in (nearest, own)) < 0.15
+    assert own["interval"][0] > 0

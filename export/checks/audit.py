@@ -2,7 +2,7 @@
 
 import io
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from importlib.util import find_spec
 from pathlib import Path
@@ -40,8 +40,8 @@ def read_test_vectors(path: Path, manifest: Manifest, attached: bytes = b"") -> 
         raise InputError(f"Cannot read the test vectors in {path}: {error}. Copy the version again.") from error
 
 
-def audit_version(version: Path, timed_calls: int = 0) -> Findings:
-    """Checks the hashes, and replays the test vectors in each installed runtime."""
+def audit_version(version: Path, timed_calls: int = 0, opened: Mapping[str, PolicyFunction] = {}) -> Findings:
+    """Checks the hashes, and replays the test vectors in each installed runtime. `opened` files need no loading."""
     manifest = Manifest.of_version(version)
     _as_verification(check_version, version, manifest)
     vectors, findings = read_test_vectors(version / TEST_VECTORS, manifest), Findings()
@@ -50,7 +50,7 @@ def audit_version(version: Path, timed_calls: int = 0) -> Findings:
             findings[name] = {"status": f"skipped: {RUNTIMES[name]} is not installed"}
             continue
         with full_float32() if RUNTIMES[name] == "tensorflow" else nullcontext():
-            file = _as_verification(open_format, version, name)
+            file = opened.get(name) or _as_verification(open_format, version, name)
             findings[name] = _replay(file, version / FILES[name], name, manifest, vectors, timed_calls)
     if "c" in manifest.content["formats"]:  # to replay it would run code that came with the version
         findings["c"] = {"status": "skipped: build c/selftest.c for the device"}

@@ -47,8 +47,13 @@ def check_promises(contract: Contract, promised: Safeguards, inputs: Arrays, out
     spec, is_valid = contract.spec, outputs[VALID] != 0
     if promised.check_bounds and (_by_agent(spec, inputs).any(-1) & is_valid).any():
         raise VerificationError("it takes a reading outside its bounds for valid")
-    if not promised.fallback:
-        return
+    if promised.fallback:
+        _check_actions(contract, promised, inputs, outputs)
+        _check_state_holds_still(contract, inputs, outputs)
+
+
+def _check_actions(contract: Contract, promised: Safeguards, inputs: Arrays, outputs: Arrays) -> None:
+    spec, is_valid = contract.spec, outputs[VALID] != 0
     actions = np.concatenate([outputs[name].reshape(*is_valid.shape, -1) for name in spec.action_leaves], -1)
     (low, high), is_code = action_bounds(spec), per_element(spec, lambda leaf: leaf.discrete)
     is_promised = ~is_valid[..., None] & ~(is_code & spec.masked)  # a mask overrules the fallback
@@ -66,8 +71,11 @@ def check_promises(contract: Contract, promised: Safeguards, inputs: Arrays, out
         and ((np.abs(actions - last) > promised.max_action_change) & has_last)[is_valid].any()
     ):
         raise VerificationError("an action changes by more than max_action_change")
+
+
+def _check_state_holds_still(contract: Contract, inputs: Arrays, outputs: Arrays) -> None:
     for name, part in contract.state_slices.items():
-        before, after = (state[..., part][~is_valid] for state in (inputs[STATE], outputs[NEXT_STATE]))
+        before, after = (state[..., part][outputs[VALID] == 0] for state in (inputs[STATE], outputs[NEXT_STATE]))
         if name != LAST_ACTION and not np.array_equal(before, after, equal_nan=True):
             raise VerificationError(f"an invalid row moves the state's {name}")
 

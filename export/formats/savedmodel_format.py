@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from tfrl.export.formats.job import Job
 from tfrl.export.formats.plain_path import under_plain_path
@@ -13,7 +14,7 @@ from tfrl.export.formats.serving_ops import unsupported_ops
 from tfrl.policy.model import Policy
 from tfrl.policy.tracing import as_function
 from tfrl.runtime import wire
-from tfrl.runtime.manifest import DESCRIPTION_SIGNATURE, POLICY_SIGNATURE
+from tfrl.runtime.manifest import DESCRIPTION_SIGNATURE, FILES, POLICY_SIGNATURE
 from tfrl.specs.spaces import Arrays
 from tfrl.support.errors import InputError, VerificationError
 
@@ -55,7 +56,7 @@ def write(policy: Policy, job: Job) -> dict[str, Any]:
         for inputs in map(job.sample, _WARMUP_SIZES):
             request = wire.predict_request({"name": folder.parent.name, "signature_name": POLICY_SIGNATURE}, inputs)
             records.write(wire.message("PredictionLog")(predict_log={"request": request}).SerializeToString())
-    graph = SessionModel(folder).meta_graph.graph_def
+    graph = SavedModel.FromString((folder / FILES["savedmodel"]).read_bytes()).meta_graphs[0].graph_def
     nodes = [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
     if problems := unsupported_ops(nodes):
         raise VerificationError(f"A stock TF Serving cannot run {', '.join(problems)}. Export only to onnx or litert.")

@@ -15,7 +15,7 @@ from tfrl.policy.model import Policy
 from tfrl.specs.contract import STATE
 from tfrl.specs.env import EnvSpec
 from tfrl.support.errors import InputError
-from tfrl.tensors.calls import compiled
+from tfrl.tensors.calls import compiled_ahead
 from tfrl.tensors.loops import scan, take_rows
 from tfrl.tensors.rollout import Rollout, Tensors, TimeStep
 from tfrl.tensors.variables import State
@@ -130,8 +130,9 @@ class ReplicableAgent(Agent):
 
     def learn(self, rollout: Rollout, progress: tf.Tensor, seed: tf.Tensor) -> Tensors:
         """Each part has an XLA program of its own, which TensorFlow runs on a core of its own."""
-        plan = compiled(lambda rollout, seed: self.plan(rollout, self.measurements(rollout), seed))
-        refresh, programs = compiled(self.refresh), [compiled(partial(self._improve, part)) for part in self.parts]
+        plan = compiled_ahead(lambda rollout, seed: self.plan(rollout, self.measurements(rollout), seed))
+        refresh = compiled_ahead(self.refresh)
+        programs = [compiled_ahead(partial(self._improve, part)) for part in self.parts]
         (samples, rounds), history = plan(rollout, seed), list[Tensors]()
         for minibatches in tf.unstack(rounds):
             samples = samples | refresh(samples) if history else samples

@@ -1,6 +1,7 @@
 """Keeps a command's standard streams, and its end, out of an environment's hands."""
 
 import ctypes
+import gc
 import os
 import sys
 import threading
@@ -43,6 +44,9 @@ def end_process(status: int) -> NoReturn:
     timer = threading.Timer(5, os._exit, [status])
     timer.daemon = True
     timer.start()
+    # On its way out, Python would search all of TensorFlow's objects for garbage several times. Once is enough.
+    gc.collect()
+    gc.freeze()
     sys.exit(status)
 
 

@@ -69,7 +69,9 @@ class CompiledEnv(ABC):
 
     def baseline_step(self, name: str, state: Any, seed: tf.Tensor) -> tuple[Any, tf.Tensor, tf.Tensor]:
         """`step` under a controller of the environment's own, which may read the state. Chance must fall alike."""
-        raise NotImplementedError
+        if (action := self.baseline_action(name, state, seed)) is None:
+            raise NotImplementedError("An environment with baselines needs baseline_action or baseline_step.")
+        return self.step(state, action, seed)
 
     def baseline_action(self, name: str, state: Any, seed: tf.Tensor) -> Tensors | None:
         """The action that is nearest to what `baseline_step` does, for traces and for imitation."""

@@ -20,6 +20,7 @@ from tfrl.specs.contract import Contract, PolicyFunction
 from tfrl.specs.spaces import Arrays
 from tfrl.support.errors import InputError, VerificationError
 from tfrl.support.scores import Score, warn_if_far
+from tfrl.support.startup import load_tensorflow
 from tfrl.support.text import say
 from tfrl.training.callbacks import Callback, checked
 from tfrl.training.evaluation import Evaluation, evaluate
@@ -239,6 +240,7 @@ class Run(StoredRun):
 
     @cached_property
     def _trained(self) -> _Trained:
+        load_tensorflow()
         from tfrl.learning.extremes import EXTREMES, InputExtremes
 
         agent = self._new_agent()

@@ -43,28 +43,25 @@ _SEED_STREAM = 25  # keeps these episodes apart from those of training and of ev
 
 def start_policy(agent: Agent, source: EnvSource, seed: int, is_new: bool, controller: Any = None) -> Arrays | None:
     """Returns the inputs on which the policy imitated, if it did. Weights from another run keep their scales."""
-    policy, settings, names = agent.policy, agent.settings, agent.settings.imitated
-    tracking = policy.controls.tracking if policy.controls and is_new else None
+    policy, settings = agent.policy, agent.settings
+    if not isinstance(settings, ControlSettings):
+        return None
+    names, logs, teacher = settings.imitated, None, None
     if names and policy.head.state_layout:
         raise InputError("imitate cannot fit a recurrent policy. Give it memory with track or frame_stack instead.")
-    logs = None
     if teachers.are_logs(names):
-        assert isinstance(settings, ControlSettings)
         logs = Demonstrations.of_episodes([one for name in names for one in _episodes(name, source.spec, settings)])
-    teacher = _teacher(names, source, controller) if names and not logs else None
-    if tracking:
-        leaves = observed_leaves(policy.contract.spec)
-        tracking.fit_scale(as_columns(leaves, logs.inputs if logs else _random_inputs(source, seed)))
-    if not names:
-        return None
-    assert isinstance(settings, ControlSettings)
-    if teacher:
+    elif names:
+        teacher = _teacher(names, source, controller)
+    if is_new and policy.controls and policy.controls.tracking:
+        readings = logs.inputs if logs else _random_inputs(source, seed)
+        policy.controls.tracking.fit_scale(as_columns(observed_leaves(policy.contract.spec), readings))
+    if logs:
+        inputs = _clone(policy, logs, settings, seed)
+    elif teacher:
         inputs = _imitate(policy, teacher, source, settings, seed)
     else:
-        assert logs
-        cloner = Cloner(policy, len(logs.first), seed)
-        inputs = cloner.add(logs)
-        _say_fit(len(logs.first), cloner.fit(settings.imitation_updates))
+        return None
     agent.keep_imitated()
     return {name: inputs[name] for name in policy.contract.inputs}
 
@@ -101,6 +98,13 @@ def _teacher(names: tuple[str, ...], source: EnvSource, controller: Any) -> Teac
     if controller is None and name == teachers.UNNAMED:
         raise InputError("The controller to imitate was given from Python. Name it: --imitate file.py:Controller")
     return ControllerTeacher(Controller(name if controller is None else controller, source.spec))
+
+
+def _clone(policy: Policy, logs: Demonstrations, settings: ControlSettings, seed: int) -> Arrays:
+    cloner = Cloner(policy, len(logs.first), seed)
+    inputs = cloner.add(logs)
+    _say_fit(len(logs.first), cloner.fit(settings.imitation_updates))
+    return inputs
 
 
 def _imitate(policy: Policy, teacher: Teacher, source: EnvSource, settings: ControlSettings, seed: int) -> Arrays:

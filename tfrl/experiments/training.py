@@ -19,6 +19,7 @@ from tfrl.experiments.stored import StoredRun, source_for
 from tfrl.specs.env import check_same_interface
 from tfrl.support.errors import InputError, TrainingError
 from tfrl.support.importing import absolute_name
+from tfrl.support.startup import load_tensorflow
 from tfrl.support.text import resume_command, say, shell_line
 from tfrl.support.user_code import user_traceback
 from tfrl.training.callbacks import Callback
@@ -146,7 +147,9 @@ def train_new(
     controller: object = None,
     floor: Floor | None = None,
 ) -> Path:
+    load_tensorflow()
     from tfrl.experiments.starting import start_policy
+    from tfrl.training.loop import RunLoop
 
     config = config._replace(env=source.name, env_args=source.args, backend=choose_backend(config.backend, source))
     names = user_networks.names_in(config.settings)
@@ -169,7 +172,7 @@ def train_new(
             driver.extremes.update({name: values[None] for name, values in imitated.items()})
         agent.prepare()
         path = folder.create(None if out is None else Path(out), config)
-        loop = _make_loop(path, config, agent, driver, source, callbacks)
+        loop = RunLoop(path, config, agent, driver, source, callbacks)
         if cluster.is_chief:
             stack.enter_context(folder.locked(path))
             folder.check_unused(path)  # again, now that nobody else can take it
@@ -208,10 +211,13 @@ def resume(
     check_replicable(run.config.algo, cluster)
     with folder.locked(run.path) if cluster.is_chief else nullcontext(), cluster.entered():
         source = run.env_source
+        load_tensorflow()
+        from tfrl.training.loop import RunLoop
+
         config = run.config._replace(env=source.name, env_args=source.args, steps=steps)
         agent, driver = assemble(config, source, cluster, run.spec, run.networks())
         with closing(driver):
-            loop = _make_loop(run.path, config, agent, driver, source, callbacks)
+            loop = RunLoop(run.path, config, agent, driver, source, callbacks)
             loop.restore()
             if steps != run.config.steps and steps < loop.env_steps:
                 raise InputError(f"--steps is the run's total, and {run.path} has done {loop.env_steps:,}. Raise it.")
@@ -222,14 +228,6 @@ def resume(
                 (run.path / folder.RESULT).unlink(missing_ok=True)
             say(f"Resuming {run.path} from the checkpoint at step {loop.env_steps:,}")
             _finish(run.path, config, loop, agent, driver, source, past_target=config.steps > run.config.steps)
-
-
-def _make_loop(
-    path: Path, config: Config, agent: "Agent", driver: "Driver", source: EnvSource, callbacks: Sequence[Callback]
-) -> "RunLoop":
-    from tfrl.training.loop import RunLoop
-
-    return RunLoop(path, config, agent, driver, source, callbacks)
 
 
 def _finish(

@@ -103,6 +103,12 @@ class Policy(SavedByArguments, keras.Model):
             checks += reading_checks(self.contract.spec, inputs, self.safeguards.check_bounds)
         seen, memory, _ = self.observe(inputs, before)
         outputs = self._decide(seen | ({STATE: before[STATE]} if head_width else {}), checks)
+        outputs, memory = self._safeguarded(outputs, memory, before)
+        memory |= {STATE: outputs[NEXT_STATE]} if head_width else {}
+        return outputs | ({NEXT_STATE: join_state(memory, layout)} if layout else {})
+
+    def _safeguarded(self, outputs: Tensors, memory: Tensors, before: Tensors) -> tuple[Tensors, Tensors]:
+        """Limits a valid row's action. An invalid row gets the fallback, and keeps the memory from `before`."""
         if self.controls:
             action = self.controls.limited({name: outputs[name] for name in self.spec.action_leaves}, memory)
             memory = self.controls.after(action, memory)
@@ -113,8 +119,7 @@ class Policy(SavedByArguments, keras.Model):
         if self.safeguards.fallback:
             action, memory = with_fallback(self.contract.spec, self.safeguards.fallback, outputs, memory)
             outputs |= action
-        memory |= {STATE: outputs[NEXT_STATE]} if head_width else {}
-        return outputs | ({NEXT_STATE: join_state(memory, layout)} if layout else {})
+        return outputs, memory
 
     def observe(self, inputs: Tensors, memory: Tensors) -> tuple[Tensors, Tensors, Tensors]:
         """The inputs as the agent sees them, the memory after them, and those that a rollout needs for `as_seen`."""

@@ -41,10 +41,10 @@ class _BoundRow:
     """
 
     def __init__(self, file: OnnxFile, contract: Contract) -> None:
-        self._inputs, self.outputs = zeros(contract.inputs, (1,)), zeros(contract.outputs, (1,))
-        self.observation, self.valid = self._inputs["observation"][0, ...], self.outputs[VALID]
-        self.shape = self.observation.shape
-        self.run: Any = file.bind(self._inputs, self.outputs)
+        self.inputs, self.outputs = zeros(contract.inputs, (1,)), zeros(contract.outputs, (1,))
+        self._observation, self.valid = self.inputs["observation"][0, ...], self.outputs[VALID]
+        self._mask = self.inputs[MASK][0] if MASK in self.inputs else None
+        self.run: Any = file.bind(self.inputs, self.outputs)
         self.answer = _Answer(self.outputs, batched=False)
         action, leaf = self.outputs["action"][0, ...], contract.spec.action_leaves["action"]
         self.action = action.item if leaf.discrete and not leaf.shape else partial(leaf.cast, action)
@@ -52,11 +52,26 @@ class _BoundRow:
     @staticmethod
     def of(function: PolicyFunction, manifest: Manifest) -> "_BoundRow | None":
         contract = manifest.contract
-        plain = list(contract.inputs) == ["observation"] and "action" in contract.outputs and not contract.spec.members
-        if not (plain and isinstance(function, OnnxFile) and manifest.batch_size in (None, 1)):
+        plain = contract.inputs.keys() - {MASK, STATE} == {"observation"} and "action" in contract.outputs
+        if contract.spec.members or not (plain and isinstance(function, OnnxFile) and manifest.batch_size in (None, 1)):
             return None
         row = _BoundRow(function, contract)
-        return row if row.run and row.observation.dtype == np.float32 else None
+        return row if row.run and contract.inputs["observation"].dtype == "float32" else None
+
+    def takes(self, observation: Any, mask: Any) -> bool:
+        """Copies them in, if they need no other reading."""
+        if not _is_like(self._observation, observation, "f"):
+            return False
+        self._observation[...] = observation
+        if self._mask is None:
+            return mask is None
+        if fits := _is_like(self._mask, mask, "biuf"):
+            self._mask[...] = mask
+        return fits
+
+
+def _is_like(buffer: np.ndarray, given: Any, kinds: str) -> bool:
+    return type(given) is np.ndarray and given.dtype.kind in kinds and given.shape == buffer.shape
 
 
 class _PerThread(threading.local):
@@ -65,6 +80,20 @@ class _PerThread(threading.local):
     def __init__(self, function: PolicyFunction, manifest: Manifest) -> None:
         self.row = _BoundRow.of(function, manifest)
         self.answer: _Answer | None = None
+
+
+class _OneCaller:
+    """A lock that refuses a second thread, where an ordinary one would let it wait and mix two episodes."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> None:
+        if not self._lock.acquire(blocking=False):
+            raise InputError(f"Two threads are calling act() at once. {_ONE_EPISODE}")
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
 
 
 class DeployedPolicy:
@@ -85,7 +114,7 @@ class DeployedPolicy:
         self._spec = manifest.contract.spec
         self._on_invalid, self._on_reset = on_invalid, on_reset
         self._state: np.ndarray | None = None
-        self._state_lock = threading.Lock()
+        self._one_caller = _OneCaller()
         self._state_thread: int | None = None  # the one that last moved the state
         self._thread = _PerThread(function, manifest)
         self._newest: _Answer | None = None  # of any thread
@@ -94,10 +123,14 @@ class DeployedPolicy:
         """The action for one observation, or actions for a batch. A team also takes and gives dicts by agent name."""
         thread = self._thread
         row = thread.row
-        is_floats = type(observation) is np.ndarray and observation.dtype.kind == "f"
-        if row and is_floats and observation.shape == row.shape and action_mask is None:
-            row.observation[...] = observation
-            row.run()
+        if row and row.takes(observation, action_mask):
+            if STATE in row.inputs:
+                with self._one_caller:
+                    row.inputs[STATE][...] = self._state_for(1, stacklevel=3)
+                    row.run()
+                    self._state = row.outputs[NEXT_STATE].copy()
+            else:
+                row.run()
             self._newest = thread.answer = row.answer
             if not row.valid.item():
                 self._report_invalid(row.valid == 0, stacklevel=3)
@@ -176,15 +209,11 @@ class DeployedPolicy:
             inputs = {name: values[None] for name, values in inputs.items()}
         if STATE not in self.contract.inputs:
             outputs = self._call(inputs, batched, present)
-        elif self._state_lock.acquire(blocking=False):
-            try:
+        else:
+            with self._one_caller:
                 state = self._state_for(row_count(inputs))
                 outputs = self._call(inputs | {STATE: state}, batched, present)
                 self._state = np.where(True if present is None else present[..., None], outputs[NEXT_STATE], state)
-            finally:
-                self._state_lock.release()
-        else:
-            raise InputError(f"Two threads are calling act() at once. {_ONE_EPISODE}")
         return outputs if batched else {name: outputs[name][0, ...] for name in self._spec.action_leaves}
 
     def _call(self, inputs: Arrays, batched: bool, present: np.ndarray | None) -> Arrays:
@@ -195,12 +224,12 @@ class DeployedPolicy:
             self._report_invalid(outputs[VALID] == 0 if present is None else (outputs[VALID] == 0) & present)
         return outputs
 
-    def _state_for(self, rows: int) -> np.ndarray:
+    def _state_for(self, rows: int, stacklevel: int = 4) -> np.ndarray:
         earlier_thread, self._state_thread = self._state_thread, threading.get_ident()
         if self._state is None:
             return np.zeros((rows, *self.contract.inputs[STATE].shape), np.float32)
         if earlier_thread != self._state_thread:  # right if a pool runs one episode, so not an error
-            warnings.warn(f"This call goes on from another thread's state. {_ONE_EPISODE}", RuntimeWarning, 4)
+            warnings.warn(f"This call goes on from another thread's state. {_ONE_EPISODE}", RuntimeWarning, stacklevel)
         if len(self._state) != rows:
             raise InputError(
                 f"The policy holds state for {len(self._state)} streams but got {rows}. Call reset() first."

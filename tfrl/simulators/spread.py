@@ -16,6 +16,7 @@ from tfrl.tensors.rollout import Tensors
 _PUSHES = 5.0 * np.array([[0, 0], [-1, 0], [1, 0], [0, -1], [0, 1]])
 _SECONDS, _DAMPING, _RADIUS = 0.1, 0.25, 0.15
 _STIFFNESS, _MARGIN = 100.0, 1e-3
+_COASTING_SECONDS = _SECONDS / _DAMPING  # an agent that stops pushing glides as far as it would go in this time
 
 
 class Arguments(msgspec.Struct, frozen=True, kw_only=True):
@@ -26,6 +27,8 @@ class Arguments(msgspec.Struct, frozen=True, kw_only=True):
 
 class Spread(CompiledEnv):
     """The state's tensors are float64 [B, agents, 2]."""
+
+    baselines = ("own_landmark", "nearest_free")
 
     def __init__(self, **arguments: Any) -> None:
         given = convert(arguments, Arguments, "tfrl/Spread-v0 argument")
@@ -57,6 +60,13 @@ class Spread(CompiledEnv):
         cost = self._local_ratio * tf.reduce_sum(touching, -1) + (1 - self._local_ratio) * uncovered
         return state, -tf.cast(cost, tf.float32), tf.zeros_like(cost, tf.bool)
 
+    def baseline_action(self, name: str, state: Tensors, seed: tf.Tensor) -> Tensors:
+        """Each agent takes the push after which it would glide to a halt nearest to its landmark."""
+        goals = state["landmarks"] if name == "own_landmark" else self._nearest_free(state)
+        halts = (state["place"] + _COASTING_SECONDS * state["velocity"])[:, :, None]
+        halts += _COASTING_SECONDS * _SECONDS * _PUSHES
+        return {"action": tf.argmin(tf.norm(halts - goals[:, :, None], axis=-1), -1)}
+
     def metrics(self, state: Tensors) -> Tensors:
         return {"final_distance": tf.reduce_mean(self._gaps(state), -1)}
 
@@ -83,3 +93,11 @@ class Spread(CompiledEnv):
     def _gaps(self, state: Tensors) -> tf.Tensor:
         """From each landmark to the nearest agent."""
         return tf.reduce_min(tf.norm(self._to_landmarks(state), axis=-1), 1)
+
+    def _nearest_free(self, state: Tensors) -> tf.Tensor:
+        """In turn, each agent claims the nearest landmark that is left. All see enough to work that out alone."""
+        taken, claims = tf.zeros_like(state["place"][..., 0]), []
+        for distances in tf.unstack(tf.norm(self._to_landmarks(state), axis=-1), axis=1):
+            claims.append(tf.argmin(distances + 1e9 * taken, -1))
+            taken += tf.one_hot(claims[-1], self._agents, dtype=tf.float64)
+        return tf.gather(state["landmarks"], tf.stack(claims, 1), batch_dims=1)

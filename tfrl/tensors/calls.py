@@ -1,5 +1,6 @@
 """Compiling functions, and calling them from a Python loop at a quarter of the usual cost."""
 
+import threading
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from functools import cache
@@ -20,6 +21,35 @@ _HOST = None  # as a device, this leaves a tensor where it is; an empty name wou
 
 def compiled(function: Callable[..., Any], with_xla: bool = True) -> Any:
     return tf.function(function, jit_compile=with_xla or None, autograph=False)
+
+
+def compiled_ahead(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`compiled`, for a piece of a larger graph. XLA starts on it as soon as it is traced, on a spare core.
+
+    Left alone, TensorFlow compiles each piece only when the graph reaches it, and so one after another.
+    """
+    program, started = compiled(function), set()
+
+    def call(*arguments: Any) -> Any:
+        traced = program.get_concrete_function(*arguments)
+        if traced.name not in started and _has_private_api() and not has_gpu():
+            started.add(traced.name)
+            threading.Thread(target=_rehearse, args=[traced]).start()
+        return traced(*arguments)
+
+    return call
+
+
+def _rehearse(traced: Any) -> None:
+    """XLA compiles only what it is asked to run. So this runs it once, on zeros and on copies of its variables."""
+    captured = traced.captured_inputs
+    with suppress(Exception):  # the real call reports what is wrong, or compiles for itself
+        copies = {id(variable.handle): tf.Variable(variable) for variable in traced.variables}
+        inputs = [tf.zeros(one.shape, one.dtype) for one in traced.inputs[: len(traced.inputs) - len(captured)]]
+        inputs += [copies[id(one)].handle if one.dtype == tf.resource else one for one in captured]
+        # From inside a graph, as the real call is, or XLA would file the result under another name.
+        with tf.experimental.function_executor_type(_INLINE):  # TensorFlow's own threads stay free for the real call
+            compiled(lambda: traced.inference_fn.call_flat(*inputs), with_xla=False)()
 
 
 def fast_call(function: Any, is_small: bool = True) -> Callable[..., Any]:

@@ -83,7 +83,7 @@ class Traffic(CompiledEnv):
 
     def baseline_step(self, name: str, state: Junctions, seed: tf.Tensor) -> _Step:
         if name in baselines.RESPONSIVE:
-            return self.step(state, self.baseline_action(name, state, seed), seed)
+            return super().baseline_step(name, state, seed)
         now, phases = DECISION_SECONDS * state.decisions, baselines.phase_count(state.layout)
 
         def green(second: tf.Tensor) -> tf.Tensor:
