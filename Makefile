@@ -17,18 +17,18 @@ SITE_PACKAGES := -c "import sysconfig; print(sysconfig.get_path('purelib'))"
 # The tests start many processes, and each would otherwise compile TensorFlow's source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all test-tfrl test-tf-agents lint
+.PHONY: demo test test-all test-tfrl test-tf-agents lint docs
 
 demo: $(VENV)/installed
 	$(BIN)/python -m tfrl.train --export saved_models/demo
 	$(BIN)/python -m tfrl.evaluate saved_models/demo
 
-# Linting and the TF-Agents tests use one core each, so they run side by side.
+# Linting, the manual and the TF-Agents tests use one core each, so they run side by side.
 test: $(VENV)/installed-for-tests
-	$(MAKE) -j2 lint test-tf-agents MARKS="not slow"
+	$(MAKE) -j2 lint docs test-tf-agents MARKS="not slow"
 	$(MAKE) test-tfrl MARKS="not slow"
 
-test-all: lint test-tfrl test-tf-agents
+test-all: lint docs test-tfrl test-tf-agents
 
 test-tfrl: $(VENV)/installed-for-tests
 	status=0; for files in "$(EARLY_TESTS)" "$(LATE_TESTS)" "$(PLANT_TESTS)" "$(CONTRACT_TESTS)"; do \
@@ -49,6 +49,11 @@ lint: $(VENV)/installed-for-tests
 	cp -R tfrl pyproject.toml build/staged/ && cp -R export build/staged/tfrl/
 	cd build/staged && $(BIN)/mypy --cache-dir ../../.mypy_cache tfrl
 	cd build/staged && $(BIN)/lint-imports --no-cache
+
+# A link to a missing page, heading or file is a warning, and any warning fails the build.
+docs: $(VENV)/installed-for-tests
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs . build/site
+	cp build/site/README.html build/site/index.html
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -1,19 +1,25 @@
-"""Runs the manual's `bash` and `python` examples, page after page, in one folder. `sh` blocks are not run."""
+"""Runs the manual's `bash` and `python` examples, page after page, in one folder. `sh` blocks are not run.
+
+`make docs` checks the links.
+"""
 
 import re
 import shlex
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
 
+from docs import settings_page
 from tests.support import ROOT
 from tfrl.cli.main import main
 from tfrl.config import registry
 from tfrl.config.meanings import meanings
 from tfrl.runtime.manifest import versions
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FIRST = ROOT / "docs" / "first-policy.md"  # the other pages build on its run
+PAGES = [FIRST, ROOT / "README.md", *sorted(set((ROOT / "docs").glob("*.md")) - {FIRST})]
 # These train or export too much for CI.
 SLOW = (
     "control",
@@ -27,10 +33,11 @@ SLOW = (
     "ppo",
     "qmix",
     "scaling",
+    "settings",
     "traffic",
     "tuning",
 )
-BLOCK = re.compile(r"^```(bash|python|yaml|csv)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(r"^```(bash|python|yaml|csv|c)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
 @pytest.fixture(scope="module")
@@ -47,9 +54,11 @@ def workspace(tmp_path_factory):
     ],
 )
 def test_examples_run(page, workspace, monkeypatch, cli, server):
+    if "--format c" in (text := page.read_text()) or "```c\n" in text:
+        shutil.which("cc") or pytest.skip("the C format needs a compiler: install gcc")
     monkeypatch.chdir(workspace)
     shutil.copytree(ROOT / "examples", "examples", dirs_exist_ok=True)
-    if page != PAGES[0] and not Path("runs/cartpole").exists():  # the other pages build on the README's run
+    if page != FIRST and not Path("runs/cartpole").exists():
         assert cli("train", "--out", "runs/cartpole", "--export", "saved_models/cartpole").status == 0
     run_examples(page, cli, server)
 
@@ -61,21 +70,22 @@ def run_examples(page, cli, server=None):
             for number, version in versions(Path("saved_models/cartpole")).items():
                 server.load("cartpole", number, version)
             code = code.replace("localhost:8501", server.hosts["http"]).replace("localhost:8500", server.hosts["grpc"])
-        if file_name := re.match(r"# (\S+\.(py|yaml|csv))\n", code):
+        if file_name := re.match(r"(?:#|//) (\S+\.(py|yaml|csv|c))\n", code):
             Path(file_name[1]).write_text(code)
+        elif code.startswith("cc "):
+            subprocess.run(code, shell=True, check=True)
         elif language == "python":
             exec(code, names)
-        else:
+        elif language == "bash":
             for line in code.splitlines():
                 command = re.sub(r"^(python -m tfrl\.|tfrl )", "", line)
                 finished = cli(*shlex.split(command, comments=True))
                 assert finished.status == 0, f"{line}\n{finished.err}"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def test_the_page_of_settings_is_what_the_code_gives(monkeypatch):
+    monkeypatch.delitem(registry.ALGORITHMS, "latch")
+    assert settings_page.PAGE.read_text("utf-8") == settings_page.page(), "run: python -m docs.settings_page"
 
 
 @pytest.mark.parametrize("algo", [name for name in registry.ALGORITHMS if name != "latch"])

@@ -13,6 +13,7 @@ import pytest
 
 import tfrl
 from tests.support import ALL_FORMATS, ROOT
+from tests.test_docs import BLOCK
 from tfrl.config import registry
 from tfrl.experiments.adaptation import SHIPPED_START
 
@@ -89,8 +90,12 @@ def test_javascript_takes_the_same_actions(cartpole_version, pendulum):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_a_full_install_trains_and_exports_from_anywhere(origin, wheel, tmp_path):
+def test_a_full_install_runs_the_readmes_job_and_trains_and_exports_from_anywhere(origin, wheel, tmp_path):
     python = new_environment([wheel if origin == "wheel" else f"git+{ROOT.as_uri()}"])
+    job = dict(BLOCK.findall((ROOT / "README.md").read_text()))
+    ours, pids = map(float, run(python, "-c", job["python"]).split())
+    Path("main.c").write_text(job["c"])
+    assert ours > pids and 0.5 < float(run("sh", "-c", job["bash"]).removeprefix("power")) <= 1
     for number, cwd in enumerate([tmp_path, ROOT], 1):
         places = ["--out", tmp_path / f"run{number}", "--export", tmp_path / "model"]
         result = json.loads(run(python, "-m", "tfrl.train", "--steps", 4096, *places, "--json", cwd=cwd))

@@ -6,7 +6,7 @@ import itertools
 import json
 import textwrap
 from contextlib import suppress
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, Literal, NamedTuple, get_args, get_origin
 
 import msgspec
 
@@ -27,18 +27,31 @@ def meanings(kind: type[Settings]) -> dict[str, str]:
     return found
 
 
+class SettingText(NamedTuple):
+    name: str
+    default: str | None  # as YAML
+    choices: tuple[str, ...]
+    meaning: str
+
+
+def setting_texts(kind: type[Settings]) -> list[SettingText]:
+    texts, found = meanings(kind), []
+    for field in msgspec.structs.fields(kind):
+        choices = tuple(map(str, get_args(field.type))) if get_origin(field.type) is Literal else ()
+        value = field.default if field.default_factory is msgspec.NODEFAULT else field.default_factory()
+        default = None if value is msgspec.NODEFAULT else _as_yaml(value)
+        found.append(SettingText(field.name, default, choices, texts.get(field.name, "")))
+    return found
+
+
 def describe_settings(algo: str, width: int) -> str:
-    algorithm = registry.find(algo)
-    texts, lines = meanings(algorithm.settings), [f"settings of {algo}, for --set KEY=VALUE:"]
+    algorithm, lines = registry.find(algo), [f"settings of {algo}, for --set KEY=VALUE:"]
 
     def add(heading: str, text: str) -> None:
         lines.extend([f"  {heading}", *textwrap.wrap(text, width, initial_indent=" " * 6, subsequent_indent=" " * 6)])
 
-    for field in msgspec.structs.fields(algorithm.settings):
-        choices = f"  ({', '.join(map(str, get_args(field.type)))})" if get_origin(field.type) is Literal else ""
-        value = field.default if field.default_factory is msgspec.NODEFAULT else field.default_factory()
-        default = "" if value is msgspec.NODEFAULT else f"={_as_yaml(value)}"
-        add(f"{field.name}{default}{choices}", texts.get(field.name, ""))
+    for name, default, choices, meaning in setting_texts(algorithm.settings):
+        add(name + f"={default}" * (default is not None) + f"  ({', '.join(choices)})" * bool(choices), meaning)
     lines += ["", "presets, which replace those defaults ('default' serves any environment that has none):"]
     for name, preset in algorithm.presets.items():
         changes = [f"{setting}={_as_yaml(value)}" for setting, value in preset.settings.items()]
