@@ -19,9 +19,10 @@ To change how an agent learns, give a setting to `--set`, as a keyword to `tfrl.
 tfrl train --algo dqn --set "hidden=[32, 32]" --set eval_episodes=5 --steps 2000
 ```
 
-A preset replaces some of the defaults below, and so do [PPO's defaults for a new task](ppo.md#defaults).
+The tables give each setting's base value. **A run usually changes several of them,** through its preset, or on your own
+environment through [PPO's](ppo.md#defaults) or [SAC's](off-policy.md#sac) defaults for the task.
 `tfrl train --algo NAME --help` shows what each preset changes, and a run's `config.yaml` shows the values that it used.
-An agent's own table repeats a shared setting only where its default or its meaning differs.
+An agent's own table repeats a shared setting only where its base value or its meaning differs.
 """
 SHARED = {
     "Every agent": Settings,
@@ -39,7 +40,7 @@ def listed(names: Iterable[str]) -> str:
 
 
 def table(rows: Iterable[SettingText]) -> str:
-    lines = ["| Setting | Default | Meaning |", "|---|---|---|"]
+    lines = ["| Setting | Base value | Meaning |", "|---|---|---|"]
     for row in rows:
         meaning = row.meaning.replace("|", "\\|") + (f" One of {listed(row.choices)}." if row.choices else "")
         lines.append(f"| `{row.name}` | `{row.default}` | {meaning} |")

@@ -20,8 +20,11 @@ from tfrl.support.text import say
 _HINT = "Export to another model folder, or pass --force if the clients are ready."
 
 
-def check_successor(newest: Path, description: dict[str, Any]) -> None:
-    """TF Serving switches to a new number within seconds, under clients that were written for `newest`."""
+def check_successor(newest: Path, description: dict[str, Any], prefix: str | None) -> None:
+    """TF Serving switches to a new number within seconds, under clients that were written for `newest`.
+
+    `prefix` is that of the new version's C, if it has any.
+    """
     if (newest / FILES["savedmodel"]).exists() and "savedmodel" not in description["formats"]:
         raise VerificationError(
             f"{newest} has a SavedModel and this version would not, so a server could not load it. {_HINT}"
@@ -31,12 +34,17 @@ def check_successor(newest: Path, description: dict[str, Any]) -> None:
     except InputError as error:
         raise VerificationError(f"Cannot compare signatures with {newest}: {error} {_HINT}") from error
     before, after = _signature(earlier.content), _signature(description)
+    if prefix and (earlier_c := earlier.content.get("verification", {}).get("c")):
+        before["prefix"], after["prefix"] = earlier_c["prefix"], prefix
     if changes := [
         f"{name} from {before.get(name, 'absent')} to {after.get(name, 'absent')}"
         for name in sorted(before.keys() | after.keys())
         if before.get(name) != after.get(name)
     ]:
-        raise VerificationError(f"This version would change the signature of {newest}: {'; '.join(changes)}. {_HINT}")
+        raise VerificationError(
+            f"This version would change the signature of {newest}: {'; '.join(changes)}. If you left out a flag of "
+            f"that export, such as --fallback or --prefix, give it again. Otherwise, {_HINT.lower()}"
+        )
 
 
 def _signature(manifest: dict[str, Any]) -> dict[str, str]:

@@ -68,7 +68,7 @@ def export_policy(
 
     def check_successor_of(newest: Path) -> None:
         if not options.force:
-            check_successor(newest, description)
+            check_successor(newest, description, options.prefix if "c" in options.formats else None)
 
     check_model_folder(model_folder)
     for name in options.formats:

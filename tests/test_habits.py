@@ -246,3 +246,14 @@ def test_a_mask_that_the_space_omits_is_used_and_a_deployed_policy_forgives_what
     spec = EnvSource(lambda: Shop(reset=(shown, {})), {}).spec
     inputs, batch = _read(spec, shown, None)
     assert (inputs["observation_price"].tolist(), inputs["action_mask"].tolist(), batch) == ([3], [0, 1], ())
+
+
+@pytest.mark.parametrize("name", ["script.py:Plant", "script:Plant"])
+def test_a_script_that_trains_as_it_is_imported_is_refused_with_a_cure_that_works(name, cli, monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())
+    plant = "import tfrl\nfrom tests.python_envs import Masked\nclass Plant(Masked): pass\n"
+    Path("script.py").write_text(f"{plant}tfrl.fit('ppo', Plant, steps=1)")
+    refused = cli("check", name)
+    assert refused.status == 2 and '__name__ == "__main__"' in refused.err and not Path("runs").exists()
+    Path("script.py").write_text(f"{plant}if __name__ == '__main__': tfrl.fit('ppo', Plant, steps=1)")
+    assert cli("check", name, "--steps", 20).status == 0

@@ -251,3 +251,10 @@ def test_the_micro_interpreter_runs_float_and_int8(kind):
     run = tfrl.fit("ppo", env, recurrent=kind == "recurrent", **BRIEF, **short)
     assert "QUANTIZE" not in check_micro(run)["verification"]["litert"]["ops"]
     assert "QUANTIZE" in check_micro(run, quantize="int8", tolerance=10)["verification"]["litert"]["ops"]
+
+
+def test_a_version_may_not_rename_the_files_that_firmware_includes(cartpole):
+    cartpole.export("model", formats=["c"], prefix="pole", episodes=1)
+    with pytest.raises(tfrl.VerificationError, match=r"prefix from pole to policy.*give it again"):
+        cartpole.export("model", formats=["c"], episodes=1)
+    assert cartpole.export("model", formats=["c"], prefix="pole", episodes=1).name == "2"

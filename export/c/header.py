@@ -30,7 +30,8 @@ def header_text(contract: Contract, manifest: Mapping[str, Any], costs: Mapping[
         _struct(contract.outputs, _output_meanings(contract, manifest), f"{prefix}_outputs"),
         "/* Takes one decision. It keeps nothing between calls, so any thread or interrupt may call it. */\n"
         f"void {prefix}_act(const {prefix}_inputs *in, {prefix}_outputs *out);",
-        "/* In selftest.c. Replays recorded decisions, and returns how many differ here: it must be 0. */\n"
+        "/* In selftest.c. Replays recorded decisions, and returns how many differ here: it must be 0.\n"
+        f" * That file has a main() of its own, unless you define {prefix.upper()}_SELFTEST_NO_MAIN. */\n"
         f"int {prefix}_selftest(void);",
         "#ifdef __cplusplus\n}\n#endif",
         "#endif",

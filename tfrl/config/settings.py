@@ -156,7 +156,8 @@ class ControlSettings(NetworkSettings, frozen=True, kw_only=True):
 
     track: tuple[Annotated[tuple[int | str, ...], msgspec.Meta(min_length=1, max_length=2)], ...] = ()
     """Pairs of a reading and its set point, as indices of the observation or entries of a Dict: [[0, 1]]. The policy
-    also sees each pair's error, its integral and its slope, and its own recent actions. One index alone is an error."""
+    also sees each pair's error, its integral and its slope, and its own recent actions. A single index, as in [[0]],
+    names a reading that should be zero."""
     preprocess: str | None = None
     """Your own Keras layer, as file.py:name, which turns the raw observation into what the network sees. It may keep a
     state, as an RNN cell does."""

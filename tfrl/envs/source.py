@@ -178,8 +178,8 @@ class EnvSource:
 def _find_factory(name: str, args: Mapping[str, Any]) -> Factory:
     if name == UNNAMED_FACTORY:
         raise InputError(
-            "This run was trained on a Python factory that cannot be imported by name. Name it again, with "
-            "--env file.py:factory or tfrl.load_run(path, env=factory)."
+            "This run's environment was given from Python, and cannot be imported by name. Name its class or function "
+            "again, with --env file.py:NAME or tfrl.load_run(path, env=NAME)."
         )
     if name == NO_ENV:
         raise InputError(

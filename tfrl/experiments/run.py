@@ -19,6 +19,7 @@ from tfrl.specs import teams
 from tfrl.specs.contract import Contract, PolicyFunction
 from tfrl.specs.spaces import Arrays
 from tfrl.support.errors import InputError, VerificationError
+from tfrl.support.importing import check_not_being_imported
 from tfrl.support.scores import Score, warn_if_far
 from tfrl.support.startup import load_tensorflow
 from tfrl.support.text import say
@@ -49,6 +50,7 @@ def fit(
     **settings: Any,
 ) -> "Run":
     """Trains an agent, as `python -m tfrl.train` does. Further keywords are the algorithm's settings."""
+    check_not_being_imported(env)
     settings, networks = user_networks.split_off(settings)
     settings, controller = teachers.split_off(settings)
     flags = {"algo": algo, "env_args": env_args, "steps": steps, "seed": seed, "backend": backend, "settings": settings}

@@ -23,6 +23,7 @@ def draw(path: Path, traces: Mapping[str, Trace], loops: Sequence[Sequence[str]]
     panels = [*loops, *([name] for name in readings if name not in tracked)]
     shown, moved = panels[:_MOST_READINGS], actions[:_MOST_ACTIONS]
     heights = [2 if len(panel) > 1 else 1 for panel in shown] + [1.5] * len(moved)
+    codes = element_names({name: leaf for name, leaf in spec.action_leaves.items() if leaf.discrete})
     episodes = {name: trace.episodes[0] for name, trace in traces.items()}
     with matplotlib.rc_context({"text.parse_math": False}):  # a "$" in a name stays text
         figure = Figure(figsize=(9, 1 + 1.2 * sum(heights)), layout="constrained")
@@ -35,6 +36,7 @@ def draw(path: Path, traces: Mapping[str, Trace], loops: Sequence[Sequence[str]]
                 axes.legend([line], [f"set point, {panel[1]}"], loc="best", frameon=False)
         for place, (axes, name) in enumerate(zip(rows[len(shown) :], moved, strict=True)):
             lines = _draw_each(axes, name, [one.actions[:, place] for one in episodes.values()], "steps-post")
+            axes.locator_params(axis="y", integer=name in codes)
             for bound in (side[place] for side in element_bounds(spec.action_leaves) if abs(side[place]) < 1e17):
                 axes.axhline(bound, color="grey", linewidth=0.8, linestyle=":")
         hidden = len(panels) - len(shown) + len(actions) - len(moved)
@@ -47,10 +49,10 @@ def draw(path: Path, traces: Mapping[str, Trace], loops: Sequence[Sequence[str]]
 
 
 def _draw_each(axes: Axes, name: str, curves: Sequence[np.ndarray], style: str) -> list[matplotlib.lines.Line2D]:
-    """The first controller lies on top."""
+    """The first controller lies on top. The others are wider, so that they show where they are equal to it."""
     axes.set_title(name, loc="left", fontsize="medium")
     axes.grid(alpha=0.25)
     return [
-        axes.plot(curve, linewidth=1.3, drawstyle=style, zorder=3 - 0.01 * order)[0]
+        axes.plot(curve, linewidth=2.2 if order else 1.2, drawstyle=style, zorder=3 - 0.01 * order)[0]
         for order, curve in enumerate(curves)
     ]

@@ -24,6 +24,7 @@ EXTRA_OF_PACKAGE = {
     "mpe2": "multiagent",
     "tf_agents": "tf-agents",
 }
+_being_imported: list[str] = []  # the locations that users named, while their code runs
 
 
 def absolute_name(name: str) -> str:
@@ -37,6 +38,17 @@ def importable_name(code: object) -> str | None:
     module, name = getattr(code, "__module__", ""), getattr(code, "__qualname__", "")
     is_importable = module != "__main__" and getattr(sys.modules.get(module), name, None) is code
     return f"{module}:{name}" if is_importable else None
+
+
+def check_not_being_imported(env: object) -> None:
+    """A script that defines an environment, and also trains on it, would train again whenever a command names it."""
+    module = getattr(env, "__module__", None)
+    for location in _being_imported:
+        if module in (location, _module_key(Path(location).resolve())):
+            raise InputError(
+                f"Importing {location} would start training. In that script, put tfrl.fit and all that follows it "
+                'under `if __name__ == "__main__":`.'
+            )
 
 
 def import_attribute(name: str, role: str) -> Any:
@@ -63,7 +75,7 @@ def _lacks(package: str) -> bool:
 @calls_user_code
 def import_location(location: str) -> ModuleType:
     prepare_for_tf_agents()
-    with _own_arguments(location):
+    with _importing(location):
         if location.endswith(".py"):
             try:
                 return _import_file(Path(location).resolve())
@@ -88,20 +100,26 @@ def import_location(location: str) -> ModuleType:
 
 
 @contextmanager
-def _own_arguments(location: str) -> Iterator[None]:
+def _importing(location: str) -> Iterator[None]:
     """A script that parses its command line as it loads must not see ours."""
     ours, sys.argv = sys.argv, [location]
+    _being_imported.append(location)
     try:
         yield
     finally:
         sys.argv = ours
+        _being_imported.pop()
+
+
+def _module_key(path: Path) -> str:
+    return f"tfrl_file_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
 
 
 @calls_user_code
 def _import_file(path: Path) -> ModuleType:
     if not path.is_file():
         raise InputError(f"There is no file {path}. Check the path before the colon.")
-    key = f"tfrl_file_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
+    key = _module_key(path)
     if key not in sys.modules:
         sys.path.append(str(path.parent))  # so that it can import its neighbours
         module_spec = importlib.util.spec_from_file_location(key, path)

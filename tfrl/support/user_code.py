@@ -101,4 +101,11 @@ def _environment_call(frame: FrameType | None) -> FrameType | None:
 
 
 def _place(frame: FrameType) -> str:
+    """Of several imports inside each other, the outermost is the line that the user wrote."""
+    outer: FrameType | None = frame
+    while outer and outer.f_back and outer.f_code not in _CALLERS:
+        frame = outer if outer.f_code.co_name == "<module>" else frame
+        outer = outer.f_back
+    if frame.f_code.co_name == "<module>":
+        return f"while importing {frame.f_code.co_filename}, line {frame.f_lineno}"
     return f"in {frame.f_code.co_name} at {frame.f_code.co_filename}, line {frame.f_lineno}"
