@@ -32,6 +32,7 @@ ONE_TASK = {"flow": TRAFFIC / "flows" / "hangzhou_baochu_tiyuchang_1h_10_11_2021
 STARTS = {
     "metalight": {"algo": "metalight", "env_args": {"tasks": TASKS}},
     "maml": {"algo": "metalight", "env_args": {"tasks": TASKS}, "preset": "maml"},
+    "original": {"algo": "metalight", "env_args": {"tasks": TASKS}, "preset": "original"},
     "pretrained": {"algo": "frap", "env_args": ONE_TASK, "preset": "original"},
     "random": None,
 }
@@ -100,7 +101,7 @@ def geometric_mean(ratios: np.ndarray) -> np.ndarray:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--starts", nargs="+", choices=list(STARTS), default=list(STARTS))
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4, 5, 6, 7])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4, 5])
     parser.add_argument("--settings", default="{}", help="as YAML, for every start that is trained")
     options, trial, rows = parser.parse_args(), Trial(), []
     for name in options.starts:

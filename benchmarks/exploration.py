@@ -34,6 +34,7 @@ TASK_ARMS = {
     "epsilon-greedy": {"num_options": 1},
     "linear": {"low_method": "linear"},
     "hierarchy": {"mode": "hierarchy"},
+    "original": {"preset": "original"},
 }
 
 

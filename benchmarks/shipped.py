@@ -1,28 +1,45 @@
-"""Rebuilds models in saved_models/ from the configs there, and scores each ONNX file on fresh episodes."""
+"""Trains the models in saved_models/ from the configs there, and scores them beside simple rivals."""
 
 import argparse
 import shutil
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import tfrl
+from tfrl.config.resolution import read_request
 from tfrl.experiments.adaptation import SHIPPED_START
 from tfrl.experiments.folder import CONFIG, RECORD, write_result
 from tfrl.experiments.scoring import score
+from tfrl.runtime.manifest import versions
 from tfrl.support.files import write_json
 from tfrl.training.checkpoints import Checkpoints
 
 MODELS = Path(__file__).parent.parent / "saved_models"
-EPISODE_SEED = 1  # training ends on seed 0's episodes
+EPISODES, EPISODE_SEED = 100, 1  # training ends on seed 0's episodes
+TRAFFIC_START = "metalight-network"
+# A team's own file fits only that team, while one member's serves for any.
+ONE_MEMBER = {TRAFFIC_START: "J00", "ppo-power": "pair_0"}
+# By environment. A central controller is no rival of a policy that each agent runs alone.
+RULES = {
+    "CartPole-v1": ["benchmarks.rules:balance"],
+    "examples.heater:Heater": ["examples.heater:PID"],
+    "tfrl/FourRooms-v0": ["benchmarks.rules:walk_at_random"],
+    "tfrl/Power-v0": ["quietest"],
+    "tfrl/Spread-v0": ["nearest_free", "own_landmark"],
+    "tfrl/SumoNetwork-v0": ["nearby"],
+    "tfrl/Traffic-v0": ["max_pressure", "sotl"],
+}
 
 
-# The team's own file fits only the generated junctions, while one light's serves for any.
-TRAFFIC_START, ANY_LIGHT = "metalight-network", "J00"
-
-
-def rebuild(name: str) -> None:
+def add_version(name: str) -> None:
+    folder = MODELS / name
     with tempfile.TemporaryDirectory() as scratch:
-        publish(name, tfrl.fit(config=MODELS / name / "config.yaml", out=Path(scratch, "run")))
+        run = tfrl.fit(env=read_request(folder / CONFIG).env, config=folder / CONFIG, out=Path(scratch, "run"))
+        run.export(folder, agent=ONE_MEMBER.get(name))
+        shutil.copy(run.path / CONFIG, folder)  # with every setting written out, it does not depend on the presets
+        if name == TRAFFIC_START:
+            keep_as_start(run)
 
 
 def keep_as_start(run: tfrl.Run) -> None:
@@ -35,21 +52,27 @@ def keep_as_start(run: tfrl.Run) -> None:
     Checkpoints(SHIPPED_START, run.config.algo).save(run.result["env_steps"], run.agent.policy_state(), b"")
 
 
-def publish(name: str, run: tfrl.Run) -> None:
+def score_version(version: Path, env: str) -> dict[str, Any]:
+    summary = score(str(version / "model.onnx"), env, {}, EPISODES, EPISODE_SEED, baselines=RULES[env])
+    rival, theirs = max(summary["baselines"].items(), key=lambda pair: pair[1]["mean_return"])
+    ours = {key: summary[key] for key in ("mean_return", "std_return", "episodes", "metrics")}
+    return ours | {"rival": {"name": rival} | {key: theirs[key] for key in ("mean_return", "metrics", "interval")}}
+
+
+def score_versions(name: str) -> None:
     folder = MODELS / name
-    with tempfile.TemporaryDirectory() as scratch:
-        version = run.export(Path(scratch, name), agent=ANY_LIGHT if name == TRAFFIC_START else None)
-        shutil.rmtree(folder / "1", ignore_errors=True)
-        shutil.move(version, folder / "1")
-    if name == TRAFFIC_START:
-        keep_as_start(run)
-    summary = score(str(folder / "1" / "model.onnx"), None, {}, 100, EPISODE_SEED)
-    write_json(folder / "score.json", summary)
-    print(name, summary, {key: one["mean_return"] for key, one in run.result.get("baselines", {}).items()})
+    env = read_request(folder / CONFIG).env
+    scores = {str(number): score_version(version, env) for number, version in sorted(versions(folder).items())}
+    write_json(folder / "score.json", scores)
+    print(name, scores, flush=True)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="+", choices=[path.parent.name for path in MODELS.glob("*/config.yaml")])
-    for name in parser.parse_args().names:
-        rebuild(name)
+    parser.add_argument("names", nargs="+", choices=[path.parent.name for path in MODELS.glob(f"*/{CONFIG}")])
+    parser.add_argument("--score-only", action="store_true", help="add no version")
+    options = parser.parse_args()
+    for name in options.names:
+        if not options.score_only:
+            add_version(name)
+        score_versions(name)

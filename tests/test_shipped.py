@@ -9,35 +9,37 @@ from tests.support import ROOT
 from tfrl.config.resolution import Config
 from tfrl.experiments.scoring import score
 from tfrl.export.checks.audit import audit_version
+from tfrl.runtime.manifest import versions
 
 MODELS = ROOT / "saved_models"
 FOLDERS = sorted(path.parent for path in MODELS.glob("*/score.json"))
+SCORES = {
+    folder / number: stated
+    for folder in FOLDERS
+    for number, stated in json.loads((folder / "score.json").read_text()).items()
+}
 EPISODES = 16
 
 
 def test_each_agent_has_a_small_model_that_the_server_and_the_readme_list():
-    algos = [Config.load(folder / "config.yaml").algo for folder in FOLDERS]
-    assert sorted(algos) == ["ddpg", "metalight", "metalight", "options", "ppo", "qmix"]
+    algos = {Config.load(folder / "config.yaml").algo for folder in FOLDERS}
+    assert algos == {"ddpg", "metalight", "options", "ppo", "qmix"}
     assert sum(path.stat().st_size for folder in FOLDERS for path in folder.rglob("*")) < 10**7
-    for folder in FOLDERS:
-        assert f'base_path: "/models/{folder.name}"' in (MODELS / "models.config").read_text()
-        (row,) = [
-            line for line in (MODELS / "README.md").read_text().splitlines() if line.startswith(f"| `{folder.name}`")
-        ]
-        assert (
-            f"{json.loads((folder / 'score.json').read_text())['mean_return']:,.1f}".replace("-", "\N{MINUS SIGN}")
-            in row
-        )
+    assert set(SCORES) == {version for folder in FOLDERS for version in versions(folder).values()}
+    lines = (MODELS / "README.md").read_text().replace("\N{MINUS SIGN}", "-").splitlines()
+    for version, stated in SCORES.items():
+        assert f'base_path: "/models/{version.parent.name}"' in (MODELS / "models.config").read_text()
+        (row,) = [line for line in lines if line.startswith(f"| `{version.parent.name}` | {version.name} |")]
+        assert all(f" {one['mean_return']:,.1f}" in row.replace("*", "") for one in (stated, stated["rival"]))
 
 
-@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
-def test_it_reproduces_its_test_vectors_and_on_other_episodes_its_score(folder):
-    assert {name: one["status"] for name, one in audit_version(folder / "1").items()} == {
-        "onnx": "ok",
-        "savedmodel": "ok",
-    }
-    config, manifest = Config.load(folder / "config.yaml"), tfrl.load_policy(folder).manifest
+@pytest.mark.parametrize("version", SCORES, ids=lambda version: f"{version.parent.name}-{version.name}")
+def test_it_reproduces_its_test_vectors_and_on_other_episodes_its_score(version):
+    assert {name: one["status"] for name, one in audit_version(version).items()} == {"onnx": "ok", "savedmodel": "ok"}
+    earlier = version.with_name(f"config.{version.name}.yaml")
+    config = Config.load(earlier if earlier.exists() else version.with_name("config.yaml"))
+    manifest = tfrl.load_policy(version).manifest
     assert (manifest["env"], manifest["env_args"], manifest["seed"]) == (config.env, config.env_args, config.seed)
-    stated, found = json.loads((folder / "score.json").read_text()), score(str(folder), None, {}, EPISODES, seed=2)
+    stated, found = SCORES[version], score(str(version), config.env, {}, EPISODES, seed=2)
     noise = stated["std_return"] * (1 / EPISODES + 1 / stated["episodes"]) ** 0.5
     assert found["mean_return"] == pytest.approx(stated["mean_return"], abs=3 * noise + 1e-6)

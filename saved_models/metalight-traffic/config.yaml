@@ -1,10 +1,10 @@
-format_version: 2
+format_version: 3
 algo: metalight
 env: tfrl/Traffic-v0
 env_args: {}
 steps: 216000
-seed: 1
-backend: auto
+seed: 2
+backend: compiled
 settings:
   num_envs: 2
   rollout_steps: 1
@@ -13,14 +13,16 @@ settings:
   log_every: 0
   checkpoint_seconds: 60.0
   eval_every: 0
-  eval_episodes: 10
+  eval_episodes: 40
   eval_sampled: false
   target_return: null
+  keep_best: true
   buffer_size: 2000
   warmup_steps: 100
   batch_size: 30
   gamma: 0.8
   target_period: 5
+  n_step: 1
   optimizer: sgd
   learning_rate: 0.001
   learning_rate_schedule: constant

@@ -1,10 +1,10 @@
-format_version: 2
+format_version: 3
 algo: ppo
 env: CartPole-v1
 env_args: {}
 steps: 200000
-seed: 1
-backend: auto
+seed: 2
+backend: compiled
 settings:
   num_envs: 16
   rollout_steps: 128
@@ -16,15 +16,40 @@ settings:
   eval_episodes: 100
   eval_sampled: false
   target_return: null
-  hidden:
-  - 64
-  - 64
+  keep_best: false
+  network: null
+  network_formats:
+  - onnx
+  - savedmodel
   convolutions:
   - 16
   - 32
   - 32
+  image_range: seen
+  normalize_observations: true
+  track: []
+  preprocess: null
+  max_action_change: []
+  imitate: []
+  imitation_steps: 40000
+  imitation_updates: 12000
+  log_columns: {}
+  log_gaps: refuse
+  per_row: false
+  critic_network: null
+  hidden:
+  - 64
+  - 64
   activation: tanh
   initial_log_std: 0.0
+  adaptive_spread: false
+  recurrent: false
+  memory_size: 64
+  sequence_steps: 32
+  critic_only: []
+  central_critic: true
+  team_reward: sum
+  agent_identity: true
   epochs: 4
   minibatches: 4
   batch_size: null
@@ -32,6 +57,7 @@ settings:
   gae: true
   gae_lambda: 0.95
   critic_target: advantage
+  recompute_advantages: false
   clip: 0.2
   clip_schedule: constant
   value_clip: 0.2
@@ -42,5 +68,5 @@ settings:
   adam_epsilon: 1.0e-05
   adam_epsilon_schedule: constant
   max_grad_norm: 0.5
-  normalize_observations: true
   normalize_rewards: true
+  center_values: false

@@ -1,10 +1,10 @@
-format_version: 2
+format_version: 3
 algo: qmix
 env: tfrl/Spread-v0
 env_args: {}
-steps: 600000
-seed: 1
-backend: auto
+steps: 1500000
+seed: 2
+backend: compiled
 settings:
   num_envs: 8
   rollout_steps: 16
@@ -16,11 +16,18 @@ settings:
   eval_episodes: 100
   eval_sampled: false
   target_return: null
-  width: 64
+  keep_best: false
+  network: null
+  network_formats:
+  - onnx
+  - savedmodel
   convolutions:
   - 16
   - 32
   - 32
+  image_range: seen
+  normalize_observations: true
+  width: 64
   recurrent: true
   previous_action: true
   mixer: monotonic
@@ -44,6 +51,5 @@ settings:
   final_epsilon: 0.05
   epsilon_steps: 50000
   team_reward: sum
-  normalize_observations: true
   normalize_rewards: true
   center_rewards: true

@@ -1,0 +1,38 @@
+format_version: 2
+algo: metalight
+env: tfrl/Traffic-v0
+env_args: {}
+steps: 216000
+seed: 1
+backend: auto
+settings:
+  num_envs: 2
+  rollout_steps: 1
+  frame_stack: 1
+  workers: null
+  log_every: 0
+  checkpoint_seconds: 60.0
+  eval_every: 0
+  eval_episodes: 10
+  eval_sampled: false
+  target_return: null
+  buffer_size: 2000
+  warmup_steps: 100
+  batch_size: 30
+  gamma: 0.8
+  target_period: 5
+  optimizer: sgd
+  learning_rate: 0.001
+  learning_rate_schedule: constant
+  gradient_clip: 1.0
+  epsilon: 0.8
+  final_epsilon: 0.2
+  epsilon_decay: 0.8
+  envs_per_task: 1
+  round_steps: 360
+  adaptation: decision
+  global_period: 10
+  second_order: false
+  global_optimizer: adam
+  global_learning_rate: 0.003
+  global_schedule: linear

@@ -1,0 +1,93 @@
+format_version: 3
+algo: options
+env: tfrl/FourRooms-v0
+env_args:
+  layout: nine
+steps: 100000
+seed: 2
+backend: compiled
+settings:
+  num_envs: 4
+  rollout_steps: 16
+  frame_stack: 1
+  workers: null
+  log_every: 0
+  checkpoint_seconds: 60.0
+  eval_every: 0
+  eval_episodes: 1
+  eval_sampled: false
+  target_return: null
+  keep_best: false
+  mode: flat
+  buffer_size: 100000
+  warmup_steps: 256
+  observation_low: null
+  observation_high: null
+  frame_stride: 4
+  pictures: false
+  f_func: auto
+  f_key: null
+  f_order: 7
+  f_hidden:
+  - 16
+  - 16
+  - 16
+  f_indices:
+  - 0
+  - 1
+  f_color:
+  - 252
+  - 252
+  - 84
+  f_solver: direct
+  f_transitions: primitive
+  f_steps: 10000
+  f_batch_size: 1024
+  f_learning_rate: 0.001
+  f_eta: 0.05
+  num_options: 7
+  discovery: online
+  option_min_steps: 2000
+  option_freq: 4000
+  initiation: all
+  term_dist: 0.1
+  init_dist: 0.9
+  max_duration: 50
+  bidirectional: false
+  load_options: null
+  freeze_options: false
+  option_chance: 0.9
+  mean_duration: 10.0
+  exploration_fraction: 0.3
+  exploration: epsilon
+  high_method: auto
+  low_method: auto
+  order: 3
+  hidden:
+  - 64
+  - 64
+  convolutions:
+  - 16
+  - 32
+  - 32
+  activation: relu
+  tau: 0.01
+  gamma: 0.99
+  n_step: 1
+  option_gamma: 0.9
+  env_reward_weight: 0.0
+  normalize_rewards: true
+  epsilon: 0.05
+  noise_scale: 0.3
+  ou_theta: 0.15
+  ou_dt: 1.0
+  learning_rate: null
+  primitive_learning_rate: null
+  option_learning_rate: null
+  learning_rate_schedule: linear
+  batch_size: 128
+  recent_steps: null
+  updates_per_step: 0.25
+  option_updates_per_step: 0.0625
+  high_updates_per_step: 0.5
+  pretrain_updates: 10000

@@ -1,0 +1,46 @@
+format_version: 2
+algo: ppo
+env: CartPole-v1
+env_args: {}
+steps: 200000
+seed: 1
+backend: auto
+settings:
+  num_envs: 16
+  rollout_steps: 128
+  frame_stack: 1
+  workers: null
+  log_every: 0
+  checkpoint_seconds: 60.0
+  eval_every: 0
+  eval_episodes: 100
+  eval_sampled: false
+  target_return: null
+  hidden:
+  - 64
+  - 64
+  convolutions:
+  - 16
+  - 32
+  - 32
+  activation: tanh
+  initial_log_std: 0.0
+  epochs: 4
+  minibatches: 4
+  batch_size: null
+  gamma: 0.99
+  gae: true
+  gae_lambda: 0.95
+  critic_target: advantage
+  clip: 0.2
+  clip_schedule: constant
+  value_clip: 0.2
+  entropy_weight: 0.0
+  learning_rate: 0.001
+  critic_learning_rate: null
+  learning_rate_schedule: linear
+  adam_epsilon: 1.0e-05
+  adam_epsilon_schedule: constant
+  max_grad_norm: 0.5
+  normalize_observations: true
+  normalize_rewards: true

@@ -1,0 +1,76 @@
+format_version: 3
+algo: ppo
+env: tfrl/Power-v0
+env_args:
+  actions: discrete
+  observation: blocks
+  reward: externality
+  layout_seed: null
+steps: 150000
+seed: 2
+backend: compiled
+settings:
+  num_envs: 16
+  rollout_steps: 10
+  frame_stack: 1
+  workers: null
+  log_every: 0
+  checkpoint_seconds: 60.0
+  eval_every: 0
+  eval_episodes: 100
+  eval_sampled: false
+  target_return: null
+  keep_best: false
+  network: null
+  network_formats:
+  - onnx
+  - savedmodel
+  convolutions:
+  - 16
+  - 32
+  - 32
+  image_range: seen
+  normalize_observations: true
+  track: []
+  preprocess: null
+  max_action_change: []
+  imitate: []
+  imitation_steps: 40000
+  imitation_updates: 12000
+  log_columns: {}
+  log_gaps: refuse
+  per_row: true
+  critic_network: null
+  hidden:
+  - 32
+  - 32
+  activation: relu
+  initial_log_std: 0.0
+  adaptive_spread: false
+  recurrent: false
+  memory_size: 64
+  sequence_steps: 32
+  critic_only: []
+  central_critic: true
+  team_reward: own
+  agent_identity: false
+  epochs: 1
+  minibatches: 4
+  batch_size: null
+  gamma: 0.0
+  gae: true
+  gae_lambda: 0.6
+  critic_target: advantage
+  recompute_advantages: false
+  clip: 0.2
+  clip_schedule: constant
+  value_clip: null
+  entropy_weight: 0.02
+  learning_rate: 0.003
+  critic_learning_rate: null
+  learning_rate_schedule: linear
+  adam_epsilon: 1.0e-05
+  adam_epsilon_schedule: constant
+  max_grad_norm: 0.5
+  normalize_rewards: true
+  center_values: true

@@ -1,0 +1,72 @@
+format_version: 3
+algo: ppo
+env: tfrl/Spread-v0
+env_args: {}
+steps: 12000000
+seed: 2
+backend: compiled
+settings:
+  num_envs: 16
+  rollout_steps: 128
+  frame_stack: 1
+  workers: null
+  log_every: 0
+  checkpoint_seconds: 60.0
+  eval_every: 0
+  eval_episodes: 100
+  eval_sampled: false
+  target_return: null
+  keep_best: false
+  network: null
+  network_formats:
+  - onnx
+  - savedmodel
+  convolutions:
+  - 16
+  - 32
+  - 32
+  image_range: seen
+  normalize_observations: true
+  track: []
+  preprocess: null
+  max_action_change: []
+  imitate: []
+  imitation_steps: 40000
+  imitation_updates: 12000
+  log_columns: {}
+  log_gaps: refuse
+  per_row: false
+  critic_network: null
+  hidden:
+  - 64
+  - 64
+  activation: relu
+  initial_log_std: 0.0
+  adaptive_spread: false
+  recurrent: false
+  memory_size: 64
+  sequence_steps: 32
+  critic_only: []
+  central_critic: true
+  team_reward: sum
+  agent_identity: true
+  epochs: 4
+  minibatches: 4
+  batch_size: null
+  gamma: 0.96
+  gae: true
+  gae_lambda: 0.6
+  critic_target: advantage
+  recompute_advantages: false
+  clip: 0.2
+  clip_schedule: constant
+  value_clip: null
+  entropy_weight: 0.01
+  learning_rate: 0.003
+  critic_learning_rate: null
+  learning_rate_schedule: linear
+  adam_epsilon: 1.0e-05
+  adam_epsilon_schedule: constant
+  max_grad_norm: 0.5
+  normalize_rewards: true
+  center_values: true

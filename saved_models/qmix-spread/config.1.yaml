@@ -1,0 +1,49 @@
+format_version: 2
+algo: qmix
+env: tfrl/Spread-v0
+env_args: {}
+steps: 600000
+seed: 1
+backend: auto
+settings:
+  num_envs: 8
+  rollout_steps: 16
+  frame_stack: 1
+  workers: null
+  log_every: 0
+  checkpoint_seconds: 60.0
+  eval_every: 0
+  eval_episodes: 100
+  eval_sampled: false
+  target_return: null
+  width: 64
+  convolutions:
+  - 16
+  - 32
+  - 32
+  recurrent: true
+  previous_action: true
+  mixer: monotonic
+  mixer_width: 32
+  generator_hidden:
+  - 64
+  buffer_episodes: 2000
+  episode_steps: 25
+  batch_size: 32
+  updates_per_episode: 0.25
+  gamma: 0.9
+  td_lambda: 0.6
+  double_q: true
+  target_period: 50
+  optimizer: adam
+  learning_rate: 0.003
+  learning_rate_schedule: linear
+  max_grad_norm: 10.0
+  freeze_agent: false
+  epsilon: 1.0
+  final_epsilon: 0.05
+  epsilon_steps: 50000
+  team_reward: sum
+  normalize_observations: true
+  normalize_rewards: true
+  center_rewards: true
