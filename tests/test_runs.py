@@ -182,7 +182,7 @@ def test_endless_episodes_are_capped_and_json_stays_clean(cli):
 def test_a_lambda_has_to_be_named_again():
     run = tfrl.fit("ppo", lambda: Counter(4), steps=1, **SMALL)
     assert run.result["metrics"] == {"length": 4}
-    with pytest.raises(tfrl.InputError, match=r"--env file\.py:factory"):
+    with pytest.raises(tfrl.InputError, match=r"--env file\.py:NAME"):
         tfrl.load_run(run.path).evaluate()
     assert tfrl.load_run(run.path, env=Counter).evaluate(2)["mean_return"] == 3
 
