@@ -101,7 +101,7 @@ def geometric_mean(ratios: np.ndarray) -> np.ndarray:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--starts", nargs="+", choices=list(STARTS), default=list(STARTS))
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4, 5])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4, 5, 6, 7])
     parser.add_argument("--settings", default="{}", help="as YAML, for every start that is trained")
     options, trial, rows = parser.parse_args(), Trial(), []
     for name in options.starts:

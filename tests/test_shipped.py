@@ -1,6 +1,7 @@
 """The models in saved_models/."""
 
 import json
+from collections import Counter
 
 import pytest
 
@@ -22,8 +23,8 @@ EPISODES = 16
 
 
 def test_each_agent_has_a_small_model_that_the_server_and_the_readme_list():
-    algos = {Config.load(folder / "config.yaml").algo for folder in FOLDERS}
-    assert algos == {"ddpg", "metalight", "options", "ppo", "qmix"}
+    algos = Counter(Config.load(folder / "config.yaml").algo for folder in FOLDERS)
+    assert algos == {"ddpg": 1, "metalight": 2, "options": 2, "ppo": 4, "qmix": 1}
     assert sum(path.stat().st_size for folder in FOLDERS for path in folder.rglob("*")) < 10**7
     assert set(SCORES) == {version for folder in FOLDERS for version in versions(folder).values()}
     lines = (MODELS / "README.md").read_text().replace("\N{MINUS SIGN}", "-").splitlines()
