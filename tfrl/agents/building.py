@@ -7,7 +7,7 @@ from tfrl.config import registry
 from tfrl.config.settings import ControlSettings, Settings
 from tfrl.networks.builder import NetworkBuilder
 from tfrl.policy.controls import Controls
-from tfrl.specs.entries import without_entries
+from tfrl.specs.entries import with_critic_only
 from tfrl.specs.env import EnvSpec
 from tfrl.specs.frames import stacked_spec
 from tfrl.specs.safeguards import for_each_element
@@ -18,9 +18,10 @@ from tfrl.support.errors import InputError
 def build_agent(algo: str, spec: EnvSpec, settings: Settings, builder: NetworkBuilder) -> Agent:
     """Enough to load weights into and to act. Training needs `start_training` too."""
     make = pkgutil.resolve_name(registry.find(algo).agent)
+    spec = with_critic_only(spec, getattr(settings, "critic_only", ()))
     if not (isinstance(settings, ControlSettings) and settings.has_controls):
         return make(stacked_spec(spec, settings.frame_stack), settings, builder)
-    controls = _controls(without_entries(spec, getattr(settings, "critic_only", ())), settings, builder)
+    controls = _controls(spec, settings, builder)
     agent = make(stacked_spec(controls.seen_spec(spec), settings.frame_stack), settings, builder)
     agent.policy = agent.policy.with_arguments(controls=controls)
     return agent

@@ -149,6 +149,7 @@ class ControlSettings(NetworkSettings, frozen=True, kw_only=True):
         "track",
         "preprocess",
         "max_action_change",
+        "critic_only",
     )
 
     # What `imitate` changes, unless the user has set it.
@@ -164,6 +165,8 @@ class ControlSettings(NetworkSettings, frozen=True, kw_only=True):
     max_action_change: tuple[Positive, ...] | dict[str, Positive | tuple[Positive, ...]] = ()
     """The most that the action may change in one step, in its own units: one number, a list with one for each element,
     or for a Dict action {valve: 5, heater: 500}."""
+    critic_only: tuple[str, ...] = ()
+    """Entries of a Dict observation that only the critic sees. The policy and its export do without them."""
     imitate: tuple[str, ...] = ()
     """What the policy copies before it learns: file.py:Controller, a baseline's name, CSV logs or a Minari dataset."""
     imitation_steps: Count = 40_000

@@ -26,7 +26,7 @@ class RunningMoments(Layer):
         mean_square = self._variance + tf.square(self._mean)
         return tf.cast(tf.where(mean_square > 1e-40, tf.math.rsqrt(mean_square), 1), tf.float32)
 
-    def settle(self) -> None:
+    def freeze(self) -> None:
         """Later values no longer move the statistics of any element that has varied."""
         self._count.assign(tf.where(self._variance > tf.square(1e-7 * self._mean) + 1e-40, 1e18, self._count))
 

@@ -34,6 +34,8 @@ class EnvSpec:
     members: Mapping[str, "EnvSpec"] = field(default_factory=dict)
     global_state_size: int = 0
     frames: int = 1  # above 1, each observation leaf's own axes start with one of stacked frames
+    # In an agent's spec, the entries that the setting `critic_only` took out of `observation`. They are never stacked.
+    critic_only: "EnvSpec | None" = None
 
     @cached_property
     def observation_leaves(self) -> dict[str, tuple[KeyPath, Leaf]]:
@@ -75,7 +77,7 @@ class EnvSpec:
     @cached_property
     def training_inputs(self) -> dict[str, TensorInfo]:
         """What an environment shows a learner."""
-        inputs = dict(self.policy_inputs)
+        inputs = self.policy_inputs | (self.critic_only.policy_inputs if self.critic_only else {})
         if self.members:
             inputs[ALIVE] = TensorInfo(self.team_shape, "float32")
         if self.global_state_size:

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfrl.agents.base import Agent, ReplicableAgent
+from tfrl.agents.base import Agent
+from tfrl.agents.replicable import ReplicableAgent
 from tfrl.config.settings import Settings
 from tfrl.learning.extremes import EXTREMES
 from tfrl.support.errors import TrainingError

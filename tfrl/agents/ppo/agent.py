@@ -10,11 +10,11 @@ from functools import partial
 import keras
 import tensorflow as tf
 
-from tfrl.agents.base import ReplicableAgent
 from tfrl.agents.ppo.head import GaussianOrLogitsHead
-from tfrl.agents.ppo.privileged import PrivilegedInputs, policy_spec
+from tfrl.agents.ppo.privileged import PrivilegedInputs
 from tfrl.agents.ppo.settings import PPOSettings
 from tfrl.agents.ppo.streams import Streams, shuffled_minibatches, streams_of, successors
+from tfrl.agents.replicable import ReplicableAgent
 from tfrl.learning import distributions, losses
 from tfrl.learning.anchor import Anchor
 from tfrl.learning.moments import RewardScaler
@@ -44,8 +44,8 @@ class PPO(ReplicableAgent):
 
     def __init__(self, spec: EnvSpec, settings: PPOSettings, builder: NetworkBuilder) -> None:
         super().__init__(spec, settings, builder)
-        seen, agents = policy_spec(spec, settings.critic_only), len(spec.members)
-        self.encoder, self.codec = Encoder.of(seen, settings, settings.per_row), ActionCodec(spec)
+        agents = len(spec.members)
+        self.encoder, self.codec = Encoder.of(spec, settings, settings.per_row), ActionCodec(spec)
         self.privileged = PrivilegedInputs(spec, settings)
         layout, sizes = self.encoder.layout, (self.codec.continuous_size, self.codec.score_size)
         actor = partial(builder.network, layout, extra_inputs=agents * settings.agent_identity)
@@ -63,7 +63,7 @@ class PPO(ReplicableAgent):
         self.streams = settings.num_envs * math.prod(spec.team_shape)
         self.reward_scaler = RewardScaler(self.streams, settings.gamma)
         head = GaussianOrLogitsHead(self.actor, *sizes, agents, list(range(agents)), settings.agent_identity)
-        self.policy = Policy(seen, self.encoder, head)
+        self.policy = Policy(spec, self.encoder, head)
         self.state_size = settings.memory_size if settings.recurrent else 0
 
     def start_training(self) -> None:

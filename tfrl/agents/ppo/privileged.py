@@ -1,7 +1,5 @@
 """What PPO's critic reads and its policy does not: the `critic_only` entries, and a team's state."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import tensorflow as tf
 
@@ -9,28 +7,11 @@ from tfrl.agents.ppo.settings import PPOSettings
 from tfrl.learning.moments import RunningMoments
 from tfrl.networks.features import FeatureLayout
 from tfrl.policy.encoding import Encoder
-from tfrl.specs.entries import entry_names, with_entries, without_entries
 from tfrl.specs.env import ALIVE, GLOBAL_STATE, EnvSpec
-from tfrl.specs.frames import unstacked_spec
-from tfrl.support.errors import InputError, unknown
 from tfrl.tensors.rollout import Tensors
 from tfrl.tensors.variables import State
 
 AGENT = "agent_identity"  # a team critic's input: any one-hot code of the agent it values, then 1 if that is present
-
-
-def policy_spec(spec: EnvSpec, critic_only: Sequence[str]) -> EnvSpec:
-    entries = entry_names(spec)
-    if critic_only and not entries:
-        raise InputError(
-            "critic_only names entries of a Dict observation, but this observation is not a Dict. Make it one, with "
-            "what only the critic may see as an entry of its own."
-        )
-    for name in (name for name in critic_only if name not in entries):
-        raise unknown("critic_only entry", name, entries)
-    if critic_only and set(entries) <= set(critic_only):
-        raise InputError("critic_only names every entry, which leaves the policy nothing to see. Take one out.")
-    return without_entries(spec, critic_only)
 
 
 class PrivilegedInputs:
@@ -41,8 +22,8 @@ class PrivilegedInputs:
         self._identity = np.eye(self._agents, self._agents * settings.agent_identity, dtype=np.float32)
         self._encoder = self._state_moments = None
         self.layout = FeatureLayout({})
-        if settings.critic_only:
-            self._encoder = Encoder.of(with_entries(unstacked_spec(spec), settings.critic_only), settings)
+        if spec.critic_only:
+            self._encoder = Encoder.of(spec.critic_only, settings)
             self.layout = self._encoder.layout
         if self._has_state:
             self._state_moments = RunningMoments((spec.global_state_size,)) if settings.normalize_observations else None

@@ -23,7 +23,7 @@ class PPOSettings(PerRowSettings, frozen=True, kw_only=True):
     ARCHITECTURE: ClassVar[tuple[str, ...]] = (
         *PerRowSettings.ARCHITECTURE,
         *("critic_network", "hidden", "activation", "normalize_rewards", "center_values", "adaptive_spread"),
-        *("recurrent", "memory_size", "critic_only", "central_critic", "team_reward", "agent_identity"),
+        *("recurrent", "memory_size", "central_critic", "team_reward", "agent_identity"),
     )
     SEARCH: ClassVar[Mapping[str, Any]] = {
         "learning_rate": "1e-4..1e-2",
@@ -52,8 +52,6 @@ class PPOSettings(PerRowSettings, frozen=True, kw_only=True):
     """The width of those GRUs."""
     sequence_steps: Count = 32
     """Gradients flow back through this many steps of memory, or as many more as it takes to divide rollout_steps."""
-    critic_only: tuple[str, ...] = ()
-    """Entries of a Dict observation that only the critic sees. The policy and its export do without them."""
     central_critic: bool = True
     """In a team, the critic reads the environment's state(), if it has one."""
     team_reward: Literal["sum", "own"] = "sum"
