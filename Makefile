@@ -5,11 +5,6 @@ INSTALLER ?= pip
 BIN := $(abspath $(VENV))/bin
 TEST_EXTRAS := dev,litert,micro,serving,multiagent,box2d,atari,mujoco,smax,sumo,minari,tune,video
 PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadgroup
-# A process can compile only so much (see docs/scaling.md), so the tests run in four batches of fresh processes.
-CONTRACT_TESTS := tests/test_contract.py
-PLANT_TESTS := $(patsubst %,tests/test_%.py,comparing controls imitation logs microcontrollers sumo_network)
-EARLY_TESTS := $(filter-out $(CONTRACT_TESTS) $(PLANT_TESTS),$(wildcard tests/test_[a-q]*.py))
-LATE_TESTS := $(filter-out $(CONTRACT_TESTS) $(PLANT_TESTS) $(EARLY_TESTS),$(wildcard tests/test_*.py))
 TF_AGENTS_VENV := $(VENV)-tf-agents
 TF_AGENTS_PYTHON := $(abspath $(TF_AGENTS_VENV))/bin/python
 SITE_PACKAGES := -c "import sysconfig; print(sysconfig.get_path('purelib'))"
@@ -31,9 +26,7 @@ test: $(VENV)/installed-for-tests
 test-all: lint docs test-tfrl test-tf-agents
 
 test-tfrl: $(VENV)/installed-for-tests
-	status=0; for files in "$(EARLY_TESTS)" "$(LATE_TESTS)" "$(PLANT_TESTS)" "$(CONTRACT_TESTS)"; do \
-		$(PYTEST) -m "$(MARKS)" $$files || status=1; \
-	done; exit $$status
+	$(PYTEST) -m "$(MARKS)"
 
 test-tf-agents: $(VENV)/installed-for-tests
 	@if $(BIN)/python -c "import sys; sys.exit(sys.version_info[:2] != (3, 11))"; then \

@@ -21,7 +21,7 @@ def pytest_collection_modifyitems(items):
     # Tests that share a trained run should share a worker: by default, those of one class or file.
     for item in items:
         if not item.get_closest_marker("xdist_group"):
-            item.add_marker(pytest.mark.xdist_group(item.cls.__name__ if item.cls else item.path.stem))
+            item.add_marker(pytest.mark.xdist_group(item.cls.__name__ if item.cls else item.module.__name__))
 
 
 @pytest.fixture(autouse=True)

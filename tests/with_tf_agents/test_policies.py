@@ -11,8 +11,8 @@ from tf_agents.metrics import py_metrics, tf_metrics
 from tf_agents.policies import PyTFEagerPolicy, SavedModelPyTFEagerPolicy
 
 import tfrl
+from tests.project.test_docs import run_examples
 from tests.support import ROOT, SMALL
-from tests.test_docs import run_examples
 from tests.with_tf_agents import envs
 from tfrl.export.formats.tf_agents_format import Interface
 from tfrl.specs.contract import Contract

@@ -10,8 +10,8 @@ import tensorflow as tf
 from matplotlib.image import imread
 
 from benchmarks import exploration
+from tests.agents.options.test_corrections import CELLS, SEED, WALK, build, configured, explored, remembered
 from tests.support import WITH_C
-from tests.test_options_faults import CELLS, SEED, WALK, build, configured, explored, remembered
 from tfrl import InputError
 from tfrl.agents.options import storage
 from tfrl.agents.options.transfer import take_options

@@ -176,7 +176,7 @@ def test_a_critic_only_entry_reaches_the_critic_and_never_the_policy(network, cl
     assert list(policy.contract.inputs) == list(run.policy.contract.inputs) == ["observation_sign"]
     assert b"observation_ticket" not in (version / "model.onnx").read_bytes()
     assert [policy.act(seen) for seen in ({"sign": [-1], "ticket": [np.nan]}, {"sign": [1]}, [1])] == [0, 1, 1]
-    played = cli("evaluate", version, "--env", "tests.test_ppo:Lottery", "--episodes", 16, "--json").json
+    played = cli("evaluate", version, "--env", "tests.agents.test_ppo:Lottery", "--episodes", 16, "--json").json
     assert played["mean_return"] == run.mean_return
     assert run.evaluate(4, sampled=True)["episodes"] == 4
     if not network:
@@ -201,7 +201,13 @@ def test_every_mode_at_once_trains_on_two_replicas_and_exports_one_agent():
     asked = SMALL | MEMORY | {"critic_only": "b", "frame_stack": 2, "recompute_advantages": True}
     flags = [f"--set={name}={value}" for name, value in asked.items()]
     _, err = run_python(
-        "-m", "tfrl.train", "--env=tests.test_ppo:Weather", "--device=cpu:0,cpu:1", "--steps=512", "--out=run", *flags
+        "-m",
+        "tfrl.train",
+        "--env=tests.agents.test_ppo:Weather",
+        "--device=cpu:0,cpu:1",
+        "--steps=512",
+        "--out=run",
+        *flags,
     )
     assert "same weights" in err
     run = tfrl.load_run("run")

@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 import tfrl
+from tests.project.test_docs import BLOCK
 from tests.support import ALL_FORMATS, ROOT
-from tests.test_docs import BLOCK
 from tfrl.config import registry
 from tfrl.experiments.adaptation import SHIPPED_START
 

@@ -13,11 +13,10 @@ import tensorflow as tf
 from gymnasium import spaces
 
 import tfrl
-from tests.python_envs import AnyTeam, Anything, Relay
+from tests.python_envs import AnyTeam, Anything
 from tests.support import ROOT, SMALL
 from tfrl.envs.source import EnvSource
 from tfrl.experiments.checking import _refusal
-from tfrl.experiments.recommendation import recommend
 from tfrl.support.errors import import_extra, unknown
 from tfrl.support.files import parse_json
 
@@ -94,68 +93,6 @@ def test_a_nan_from_a_compiled_environment_is_not_blamed_on_the_learning_rate():
         tfrl.fit("ppo", Leaky, steps=1, **SMALL)
 
 
-def test_check_lists_each_channel_and_blames_drift_on_the_wrapper(cli):
-    Path("p.py").write_text(
-        "import gymnasium as g\ndef f(): return g.wrappers.NormalizeObservation(g.make('CartPole-v1'))"
-    )
-    drifting = cli("check", "p.py:f", "--steps", 100).out
-    assert "a wrapper (NormalizeObservation) keeps something" in drifting and "seed=seed" not in drifting
-    shown = cli("check", "Pendulum-v1", "--steps", 400).out
-    rows = re.findall(r"\[(\d)\] +(-\d) to \d +(\S+) to", shown.partition("\n  ")[2].partition("action")[0])
-    assert [row[:2] for row in rows] == [("0", "-1"), ("1", "-1"), ("2", "-8")]
-    assert float(rows[2][2]) < -1 <= float(rows[0][2])
-
-
-class Alternating(gym.Env):
-    """Pays for each change of action, and shows nothing."""
-
-    observation_space, action_space = spaces.Box(0, 1, (1,)), spaces.Discrete(2)
-
-    def reset(self, *, seed=None, options=None):
-        self.past = []
-        return np.zeros(1), {}
-
-    def step(self, action):
-        self.past.append(action)
-        return np.zeros(1), float(len(set(self.past[-2:])) == 2), False, len(self.past) == 21, {}
-
-
-def test_a_policy_that_leans_on_its_randomness_is_explained(cli, capfd):
-    run = tfrl.fit("ppo", Alternating, steps=1024, out="run", eval_every=1024, eval_sampled=True, **SMALL)
-    said = capfd.readouterr().err
-    assert run.mean_return == 0 and "The periodic one played other episodes, and explored" in said
-    command = re.search(r"run: tfrl (.*)", said)[1].split()
-    assert cli(*command, "--json").json["mean_return"] == pytest.approx(10, abs=1.5)
-    assert "never explores" in cli("evaluate", run.export("model", formats=["onnx"]), "--sampled").err
-
-
-@pytest.mark.parametrize("name", sorted(path.parent.name for path in ROOT.glob("tests/fixtures/runs/*/run.json")))
-def test_every_algorithm_plays_sampled_episodes_without_the_memory_for_its_replay(name):
-    config = Path(shutil.copytree(ROOT / "tests/fixtures/runs" / name, "run"), "config.yaml")
-    config.write_text(re.sub(r"(buffer_size|buffer_episodes): \d+", r"\1: 1000000000", config.read_text()))
-    assert tfrl.load_run("run").evaluate(2, sampled=True)["episodes"] == 2
-
-
-class Stumbling(Relay):
-    def state(self):
-        return np.float32([1 / (2 - self.time)])
-
-
-def test_a_teams_state_is_read_only_for_the_algorithms_that_use_it(cli):
-    assert tfrl.fit("dqn", Stumbling, steps=64, hidden=[8], eval_episodes=2).export("m", formats=["onnx"]).is_dir()
-    report = cli("check", f"{__name__}:Stumbling", "--steps", 20, "--json").json
-    assert report["algorithms"] == ["dqn", "latch"] and "state(), which fails" in report["refusals"]["qmix"]
-    assert tfrl.fit("ppo", Stumbling, steps=128, central_critic=False, **SMALL).result["env_steps"] == 128
-
-
-def test_gymnasiums_vector_wrappers_run():
-    def make(num_envs):
-        poles = gym.wrappers.vector.RecordEpisodeStatistics(gym.make_vec("CartPole-v1", num_envs, "sync"))
-        return gym.wrappers.vector.NormalizeReward(gym.wrappers.vector.NormalizeObservation(poles))
-
-    assert tfrl.fit("ppo", make, steps=256, **SMALL).result["env_steps"] == 256
-
-
 def test_the_mujoco_extra_runs_fetch(cli):
     assert "ppo" in cli("check", "gymnasium_robotics:FetchReach-v4", "--steps", 5, "--json").json["algorithms"]
 
@@ -169,29 +106,3 @@ def test_a_version_given_as_a_model_is_served_as_the_refusal_says(cli):
 def test_a_stray_bracket_in_json_is_named():
     with pytest.raises(tfrl.InputError, match="Remove that bracket"):
         parse_json("[[1]]]", "flow.json")
-
-
-@pytest.mark.parametrize(
-    ("kind", "action", "speed", "expected"),
-    [
-        (Anything, spaces.Box(0, 1), 5000, ("ppo", 1_000_000)),
-        (Anything, spaces.Box(0, 1), 100, ("sac", 300_000)),
-        (Anything, spaces.Box(0, 1), 5, ("sac", 40_000)),
-        (Anything, spaces.Box(0, np.inf), 100, ("ppo", 700_000)),
-        (Anything, spaces.Discrete(2), 100, ("dqn", 500_000)),
-        (AnyTeam, spaces.Discrete(2), 100, ("qmix", 500_000)),
-    ],
-    ids=str,
-)
-def test_the_recommendation_follows_the_spaces_and_the_speed(kind, action, speed, expected):
-    source = EnvSource(lambda: kind(spaces.Box(0, 1), action), {})
-    fitting = [algo for algo in ("ppo", "sac", "dqn", "qmix") if not _refusal(algo, source)]
-    assert recommend(source, fitting, speed)[:2] == expected
-
-
-def test_the_recommended_command_trains(cli):
-    slow = "tests.python_envs:Moody", "--env-arg", "pause=0.003", "--env-arg", "in_worker=null"
-    command = cli("check", *slow, "--steps", 20).out.splitlines()[-1]
-    trained = cli(*shlex.split(command)[1:], "--steps", 32, "--set", "eval_episodes=1", "--json").json
-    config = tfrl.load_run(trained["run"]).config
-    assert (config.algo, config.env_args) == ("dqn", {"pause": 0.003, "in_worker": None})

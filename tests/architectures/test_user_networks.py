@@ -13,9 +13,9 @@ from keras import layers
 
 import tfrl
 from tests import networks
+from tests.agents.test_contract import PPO, REPLAY, TEAM
 from tests.python_envs import Anything
 from tests.support import ALL_FORMATS, ROOT, SMALL, WITH_C, interrupted, run_python
-from tests.test_contract import PPO, REPLAY, TEAM
 from tfrl import InputError
 from tfrl.export.formats.table import open_format
 from tfrl.learning.optimizers import StackedAdam

@@ -11,9 +11,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import tfrl
+from tests.policy.test_spaces import SMALL_AGENTS
 from tests.python_envs import AnyTeam, Anything
 from tests.support import ROOT, checkpoint_paths
-from tests.test_spaces import SMALL_AGENTS
 from tfrl.experiments import folder
 from tfrl.training.checkpoints import Checkpoints
 
