@@ -23,14 +23,18 @@ def check_memory(size: int, what: str, hint: str) -> None:
 
 
 def check_room_to_compile() -> None:
-    """TensorFlow keeps every compiled program mapped, and crashes once Linux allows the process no more mappings."""
+    """TensorFlow crashes once Linux allows the process no more mappings, and each compiled program takes some.
+
+    Programs are freed after each run, unless another thread stays inside TensorFlow. So only such a process gets here.
+    """
     with suppress(OSError):  # not Linux
         used = Path("/proc/self/maps").read_bytes().count(b"\n")
         allowed = int(Path("/proc/sys/vm/max_map_count").read_text())
         if used + _MAPPINGS_FOR_A_RUN > allowed:
             raise TrainingError(
-                f"This process holds {used:,} of the {allowed:,} memory mappings that Linux allows it, since "
-                "TensorFlow never frees what it has compiled. Train on in a new process."
+                f"This process holds {used:,} of the {allowed:,} memory mappings that Linux allows it. Compiled "
+                "programs cannot be freed while another thread stays inside TensorFlow, or while a tf.data pipeline "
+                "with an XLA function exists. Train on in a new process."
             )
 
 

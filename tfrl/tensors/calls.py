@@ -10,6 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.tensors.kernels import has_gpu
+from tfrl.tensors.programs import note_compiling
+from tfrl.tensors.stack_traces import WithoutLibraryFrames
 
 with suppress(ImportError):  # `_has_private_api` then says no
     from tensorflow.python.eager import context, execute
@@ -20,7 +22,19 @@ _HOST = None  # as a device, this leaves a tensor where it is; an empty name wou
 
 
 def compiled(function: Callable[..., Any], with_xla: bool = True) -> Any:
-    return tf.function(function, jit_compile=with_xla or None, autograph=False)
+    return tf.function(_Traceable(function), jit_compile=with_xla or None, autograph=False)
+
+
+class _Traceable:
+    """Not a closure: TensorFlow counts traces by their code, and would warn that each new run is retracing."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function, self.__name__ = function, getattr(function, "__name__", "function")
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        note_compiling()
+        with WithoutLibraryFrames():
+            return self._function(*arguments, **keywords)
 
 
 def compiled_ahead(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -34,13 +48,13 @@ def compiled_ahead(function: Callable[..., Any]) -> Callable[..., Any]:
         traced = program.get_concrete_function(*arguments)
         if traced.name not in started and _has_private_api() and not has_gpu():
             started.add(traced.name)
-            threading.Thread(target=_rehearse, args=[traced]).start()
+            threading.Thread(target=_precompile, args=[traced]).start()
         return traced(*arguments)
 
     return call
 
 
-def _rehearse(traced: Any) -> None:
+def _precompile(traced: Any) -> None:
     """XLA compiles only what it is asked to run. So this runs it once, on zeros and on copies of its variables."""
     captured = traced.captured_inputs
     with suppress(Exception):  # the real call reports what is wrong, or compiles for itself
