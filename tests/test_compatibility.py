@@ -1,13 +1,16 @@
 """What earlier releases stored must open and go on. The fixtures are never rebuilt: a new format adds new ones."""
 
 import shutil
+from importlib.util import find_spec
 
 import keras
 import numpy as np
 import pytest
 
 import tfrl.layers
-from tests.fixtures.runs.record import RESUMED_STEPS, last_row
+from tests.fixtures.layers import SmoothedError
+from tests.fixtures.runs.record import FILES, last_row, resumed_steps
+from tests.networks import Gain
 from tests.support import ALL_FORMATS, ROOT, run_python
 from tfrl.agents.options import storage
 from tfrl.simulators.power.env import Power
@@ -15,6 +18,7 @@ from tfrl.tensors import seeds
 
 FIXTURES = ROOT / "tests" / "fixtures"
 STORED_RUNS = sorted(path.parent.name for path in FIXTURES.glob("runs/*/run.json"))
+USERS_LAYERS = {"Gain": Gain, "SmoothedError": SmoothedError}
 
 
 def recorded(name, group):
@@ -29,24 +33,30 @@ def assert_close(actual, expected, tolerance):
 
 def test_every_released_algorithm_has_a_stored_run():
     stored = {tfrl.load_run(FIXTURES / "runs" / name).config.algo for name in STORED_RUNS}
-    assert stored >= {"ppo", "dqn", "ddpg", "td3", "options", "qmix", "vdn", "frap", "metalight"}
+    assert stored >= {"ppo", "dqn", "ddpg", "td3", "sac", "options", "qmix", "vdn", "frap", "metalight"}
 
 
 @pytest.mark.parametrize("name", STORED_RUNS)
 def test_a_stored_run_gives_the_same_outputs_and_resumes_as_its_release_did(name):
     """The resumed weights and losses depend on every stored array: targets, optimisers, replay and counters."""
+    shutil.copytree(FILES, FILES.name)
     run, inputs = tfrl.load_run(shutil.copytree(FIXTURES / "runs" / name, "run")), recorded(name, "inputs")
     assert_close(run.policy(inputs), recorded(name, "outputs"), 1e-5)
-    resumed = run.resume(RESUMED_STEPS)
+    if name.startswith("sumo") and not find_spec("sumo"):
+        pytest.skip("resuming it needs the sumo extra")
+    resumed = run.resume(resumed_steps(name))
     assert_close(resumed.policy(inputs), recorded(name, "resumed"), 5e-4)
     assert_close(last_row(resumed.path), recorded(name, "log"), 5e-4)
 
 
 LOAD_KERAS_FILES = """
 import sys, keras, numpy as np, tfrl.layers
+from tests.fixtures.layers import SmoothedError
+from tests.networks import Gain
 keras.config.set_dtype_policy("mixed_float16")  # which must change nothing
 for name in sys.argv[1:]:
-    np.savez(f"{name}-outputs.npz", **keras.saving.load_model(f"{name}.keras")(dict(np.load(f"{name}-inputs.npz"))))
+    policy = keras.saving.load_model(f"{name}.keras", {"Gain": Gain, "SmoothedError": SmoothedError})
+    np.savez(f"{name}-outputs.npz", **policy(dict(np.load(f"{name}-inputs.npz"))))
 """
 
 
@@ -61,9 +71,11 @@ def test_every_algorithms_model_loads_from_a_keras_file_in_a_new_process():
 
 
 @pytest.mark.parametrize("path", sorted(FIXTURES.glob("keras/*.keras")), ids=lambda path: path.stem)
-def test_a_stored_keras_file_gives_its_runs_outputs(path):
-    outputs = keras.saving.load_model(path)(recorded(path.stem, "inputs"))
-    assert_close(outputs, recorded(path.stem, "outputs"), 1e-5)
+def test_a_stored_keras_file_gives_its_runs_outputs_also_when_it_is_saved_again(path):
+    stored = keras.saving.load_model(path, USERS_LAYERS)
+    stored.save("again.keras")
+    for policy in (stored, keras.saving.load_model("again.keras", USERS_LAYERS)):
+        assert_close(policy(recorded(path.stem, "inputs")), recorded(path.stem, "outputs"), 1e-5)
 
 
 def test_a_stored_run_scores_as_it_did_and_trains_on():
