@@ -29,8 +29,8 @@ class TestPPO(AgentContract):
     algo, settings, steps = "ppo", PPO, 6000
 
     def value(self, agent, inputs):
-        features = agent.policy.head.as_rows(agent.privileged.appended_to(agent.encoder(inputs), inputs))
-        return agent._value(agent.critic(features)) / agent.reward_scaler.moments.inverse_spread / max(self.agents, 1)
+        value = agent.learner.value(agent.critic(agent.critic_features(agent.encoder(inputs), inputs)))
+        return value / agent.reward_scaler.moments.inverse_spread / max(self.agents, 1)
 
 
 class TestPPOWithBoxActions(TestPPO):

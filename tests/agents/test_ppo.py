@@ -1,4 +1,4 @@
-"""PPO's memory, teams and privileged critic."""
+"""PPO's losses, memory, teams and privileged critic."""
 
 from contextlib import closing
 
@@ -10,15 +10,16 @@ import tensorflow as tf
 from gymnasium import spaces
 
 import tfrl
+from tests.agents.test_sac import Unequal
 from tests.python_envs import AnyTeam, Relay
-from tests.support import ALL_FORMATS, SMALL, run_python
+from tests.support import ALL_FORMATS, SMALL, ready_agent, run_python
+from tfrl.agents.ppo.learner import policy_loss, value_loss
 from tfrl.agents.ppo.streams import shuffled_minibatches, streams_of, successors
 from tfrl.config.resolution import Request, resolve
 from tfrl.envs.source import EnvSource
 from tfrl.experiments.assembly import assemble
 from tfrl.tensors import seeds
-from tfrl.tensors.loops import take_rows
-from tfrl.tensors.rollout import Rollout
+from tfrl.tensors.rollout import Rollout, TimeStep
 from tfrl.testing.probes import Match
 from tfrl.training.cluster import Cluster
 
@@ -65,8 +66,47 @@ class Weather(AnyTeam):
 
 def values(agent, inputs):
     inputs = {name: tf.constant(given, tf.float32) for name, given in inputs.items()}
-    features = agent.policy.head.as_rows(agent.privileged.appended_to(agent.encoder(inputs), inputs))
-    return agent._value(agent.critic(features)).numpy() / agent.reward_scaler.moments.inverse_spread.numpy()
+    output = agent.critic(agent.critic_features(agent.encoder(inputs), inputs))
+    return agent.learner.value(output).numpy() / agent.reward_scaler.moments.inverse_spread.numpy()
+
+
+def test_the_policy_loss_has_a_gradient_only_where_it_is_not_clipped():
+    log_ratio = tf.Variable(np.log(np.float32([1.5, 1.5, 0.5, 0.5])))
+    advantage = tf.constant([1.0, -1.0, 1.0, -1.0])
+    with tf.GradientTape() as tape:
+        loss = policy_loss(log_ratio, advantage, 0.2)
+    assert loss.numpy() == pytest.approx(-(1.2 - 1.5 + 0.5 - 0.8) / 4)
+    np.testing.assert_allclose(tape.gradient(loss, log_ratio), [0, 1.5 / 4, -0.5 / 4, 0], atol=1e-7)
+    present = tf.constant([1.0, 0.0, 1.0, 0.0])
+    assert policy_loss(log_ratio, advantage, 0.2, present).numpy() == pytest.approx(-(1.2 + 0.5) / 2)
+
+
+def test_the_value_loss_takes_the_worse_of_clipped_and_unclipped():
+    value, old, target = tf.constant([1.0, -1.0]), tf.zeros(2), tf.ones(2)
+    assert value_loss(value, old, target, 0.2).numpy() == pytest.approx((0.64 + 4) / 4)
+    assert value_loss(value, old, target, None).numpy() == pytest.approx(1)
+    assert value_loss(value, old, target, 0.2, tf.constant([1.0, 0.0])).numpy() == pytest.approx(0.64 / 2)
+
+
+def test_the_padding_of_a_smaller_members_action_counts_in_neither_ratio_nor_entropy():
+    env, asked = Unequal(), SMALL | {"initial_log_std": 0.0, "rollout_steps": 1}  # one dial, and three
+    agent = ready_agent("ppo", env.spec, resolve(Request(settings=asked)).settings)
+    seed, ended = seeds.root(0, 0), tf.ones(4, tf.bool)
+    inputs = env.observe(env.reset(seed, 4))
+    extras = agent.act(TimeStep(inputs, ended), None, seed)[2]
+    step = Rollout(inputs, ended, extras, tf.ones([4, 2]), tf.ones([4, 2], tf.bool), ended, inputs)
+    rollout = tf.nest.map_structure(lambda part: part[None], step)
+    batch = agent.make_batch(rollout, agent.measure(rollout))
+    smaller, larger = batch.take([0, 2, 4, 6]), batch.take([1, 3, 5, 7])
+
+    def metric(name, minibatch):
+        return agent.learner.actor_loss(minibatch, tf.constant(0.0))[1][name].numpy()
+
+    unit_entropy = 0.5 * np.log(2 * np.pi * np.e)
+    assert [metric("entropy", smaller), metric("entropy", larger)] == pytest.approx([unit_entropy, 3 * unit_entropy])
+    assert metric("approx_kl", batch) < 1e-10
+    agent.actor.dense[-1].bias.assign([0, 1, 1])
+    assert metric("approx_kl", smaller) < 1e-10 and metric("approx_kl", larger) > 0.01
 
 
 @pytest.mark.parametrize("env", ["CartPole-v1", "tests.python_envs:Relay"])
@@ -77,14 +117,13 @@ def test_shuffled_sequences_repeat_what_the_actor_did_and_what_the_critic_saw(en
     with closing(driver):
         driver.advance(0, 3, 10)
         rollout = tf.nest.map_structure(tf.constant, driver.collect(3)[0])
-    samples, rounds = agent.plan(rollout, agent.measurements(rollout), seeds.root(0, 0))
-    batch = take_rows(samples, rounds[0, 0])
-    assert np.abs(batch["actor_state"]).max() > 0.1 and np.ptp(batch["log_prob"]) > 0.01
-    assert agent.gradients("actor", batch, tf.constant(0.0))[1]["approx_kl"] < 1e-10
-    again = agent._outputs(
-        agent.critic, batch.get("critic_features", batch["features"]), batch["critic_state"], batch["first"]
-    )
-    np.testing.assert_allclose(agent._value(again), batch["value"], atol=1e-5)
+    rows = agent.draw_rounds(seeds.root(0, 0))[0][0]
+    batch = agent.make_batch(rollout, agent.measure(rollout)).take(rows)
+    assert np.abs(batch.actor_state).max() > 0.1 and np.ptp(batch.log_prob) > 0.01
+    assert agent.learner.actor_loss(batch, tf.constant(0.0))[1]["approx_kl"] < 1e-10
+    old = batch.estimates
+    again = agent.learner._forward(agent.critic, batch.critic_inputs, old.critic_state, batch.streams.first)
+    np.testing.assert_allclose(agent.learner.value(again), old.value, atol=1e-5)
 
 
 @pytest.mark.parametrize("terminates", [False, True])
@@ -97,7 +136,7 @@ def test_a_time_limit_is_valued_with_the_episodes_own_memory_and_an_ending_is_no
     state = tf.zeros([1, 16])
     for count in range(4):
         last_value, state = agent.critic(agent.encoder({"observation": tf.constant([[float(count)]])}), state)
-    target = agent.plan(rollout, agent.measurements(rollout), seeds.root(0, 0))[0]["target"].numpy()
+    target = agent.make_batch(rollout, agent.measure(rollout)).estimates.target.numpy()
     assert abs(last_value) > 0.05
     np.testing.assert_allclose(target[[2, 5]], 1 if terminates else 1 + 0.99 * last_value[0, 0], atol=1e-5)
 

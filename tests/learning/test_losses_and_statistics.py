@@ -34,24 +34,14 @@ def test_advantage_bootstraps_a_truncation_and_stops_at_both_endings(lambda_, ex
     np.testing.assert_allclose(advantage[:, 0], expected)
 
 
-def test_surrogate_has_a_gradient_only_where_it_is_not_clipped():
-    log_ratio = tf.Variable(np.log(np.float32([1.5, 1.5, 0.5, 0.5])))
-    with tf.GradientTape() as tape:
-        loss = losses.clipped_surrogate(log_ratio, tf.constant([1.0, -1.0, 1.0, -1.0]), 0.2)
-    assert loss.numpy() == pytest.approx(-(1.2 - 1.5 + 0.5 - 0.8) / 4)
-    np.testing.assert_allclose(tape.gradient(loss, log_ratio), [0, 1.5 / 4, -0.5 / 4, 0], atol=1e-7)
-
-
-def test_value_loss_takes_the_worse_of_clipped_and_unclipped():
-    value, old, target = tf.constant([1.0, -1.0]), tf.zeros(2), tf.ones(2)
-    assert losses.clipped_value_loss(value, old, target, 0.2).numpy() == pytest.approx((0.64 + 4) / 4)
-    assert losses.clipped_value_loss(value, old, target, None).numpy() == pytest.approx(1)
-
-
 def test_distributions_on_worked_values():
     log_std = tf.math.log([1.0, 2.0])
     assert distributions.gaussian_log_prob([[1.0, 2.0]], tf.zeros([1, 2]), log_std).numpy() == pytest.approx(-3.531024)
     assert distributions.gaussian_entropy(log_std).numpy() == pytest.approx(3.531024)
+    first_only = tf.constant([1.0, 0.0])
+    log_prob = distributions.gaussian_log_prob([[1.0, 2.0]], tf.zeros([1, 2]), log_std, first_only)
+    assert log_prob.numpy() == pytest.approx(-1.4189385)
+    assert distributions.gaussian_entropy(log_std, first_only).numpy() == pytest.approx(1.4189385)
     assert distributions.categorical_entropy(tf.nn.log_softmax([0.0, 0.0, -1e30])).numpy() == pytest.approx(np.log(2))
 
 

@@ -21,8 +21,8 @@ class Anchor:
     def named_variables(self) -> State:
         return {"copy": self._copy}
 
-    def drop(self) -> None:
-        """Freezes the network as it is now."""
+    def capture_reference(self) -> None:
+        """From now on, the distance is measured from the network as it is now."""
         move_towards(self._copy, self._network, 1.0)
 
     def loss(self, features: tf.Tensor, output: tf.Tensor, progress: tf.Tensor) -> tf.Tensor | float:

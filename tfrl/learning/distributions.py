@@ -9,9 +9,11 @@ from tfrl.tensors import seeds
 _HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)
 
 
-def gaussian_log_prob(sample: tf.Tensor, mean: tf.Tensor, log_std: tf.Tensor) -> tf.Tensor:
-    """Summed over dimensions. [B, N], [B, N], [(B,) N] -> [B]."""
-    return -tf.reduce_sum(0.5 * tf.square((sample - mean) * tf.exp(-log_std)) + log_std + _HALF_LOG_TAU, -1)
+def gaussian_log_prob(
+    sample: tf.Tensor, mean: tf.Tensor, log_std: tf.Tensor, counted: tf.Tensor | None = None
+) -> tf.Tensor:
+    """Summed over the dimensions, but for those where `counted` is 0. [B, N], [B, N], [(B,) N], [(B,) N] -> [B]."""
+    return -_summed(0.5 * tf.square((sample - mean) * tf.exp(-log_std)) + log_std + _HALF_LOG_TAU, counted)
 
 
 def squashed_gaussian(mean: tf.Tensor, log_std: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -22,9 +24,9 @@ def squashed_gaussian(mean: tf.Tensor, log_std: tf.Tensor, seed: tf.Tensor) -> t
     return tf.tanh(drawn), -(0.5 * tf.square(noise) + log_std + _HALF_LOG_TAU + log_slope)
 
 
-def gaussian_entropy(log_std: tf.Tensor) -> tf.Tensor:
-    """[..., N] -> [...]."""
-    return tf.reduce_sum(log_std + _HALF_LOG_TAU + 0.5, -1)
+def gaussian_entropy(log_std: tf.Tensor, counted: tf.Tensor | None = None) -> tf.Tensor:
+    """Summed over the dimensions, but for those where `counted` is 0. Two [..., N] -> [...]."""
+    return _summed(log_std + _HALF_LOG_TAU + 0.5, counted)
 
 
 def categorical_entropy(log_probs: tf.Tensor) -> tf.Tensor:
@@ -35,3 +37,7 @@ def categorical_entropy(log_probs: tf.Tensor) -> tf.Tensor:
 def ornstein_uhlenbeck(previous: tf.Tensor, theta: float, dt: float, seed: tf.Tensor) -> tf.Tensor:
     """One step of the process with unit sigma."""
     return (1 - theta * dt) * previous + math.sqrt(dt) * seeds.normal(previous.shape, seed)
+
+
+def _summed(values: tf.Tensor, counted: tf.Tensor | None) -> tf.Tensor:
+    return tf.reduce_sum(values if counted is None else values * counted, -1)

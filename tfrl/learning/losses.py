@@ -38,25 +38,6 @@ def standardize(values: tf.Tensor, weight: tf.Tensor | None = None) -> tf.Tensor
     return centred / (tf.sqrt(batch_mean(tf.square(centred), weight)) + 1e-8)
 
 
-def clipped_surrogate(
-    log_ratio: tf.Tensor, advantage: tf.Tensor, clip: tf.Tensor | float, weight: tf.Tensor | None = None
-) -> tf.Tensor:
-    """PPO's policy loss (Schulman et al. 2017, eq. 7). [B], [B] -> scalar."""
-    ratio = tf.exp(tf.minimum(log_ratio, 20.0))  # an infinite ratio would make even a clipped gradient NaN
-    pessimistic = tf.where(advantage >= 0, tf.minimum(ratio, 1 + clip), tf.maximum(ratio, 1 - clip))
-    return -batch_mean(pessimistic * advantage, weight)
-
-
-def clipped_value_loss(
-    value: tf.Tensor, old_value: tf.Tensor, target: tf.Tensor, clip: float | None, weight: tf.Tensor | None = None
-) -> tf.Tensor:
-    """Half the squared error, with no gain from moving more than `clip` from the old value. Three [B] -> scalar."""
-    error = tf.square(value - target)
-    if clip is not None:
-        error = tf.maximum(error, tf.square(old_value + tf.clip_by_value(value - old_value, -clip, clip) - target))
-    return 0.5 * batch_mean(error, weight)
-
-
 def take(values: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
     """Each row's value at its index; unlike a gather, its gradient needs no scatter. [..., N], [...] -> [...]."""
     chosen = tf.equal(index[..., None], tf.range(values.shape[-1], dtype=index.dtype))

@@ -6,20 +6,19 @@ A collective operation inside XLA aborts a CPU worker, so only the steps between
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from tfrl.agents.base import Agent
-from tfrl.agents.replicable import ReplicableAgent
+from tfrl.agents.replicable import ReplicableAgent, Replicas
 from tfrl.config.settings import Settings
 from tfrl.learning.extremes import EXTREMES
 from tfrl.support.errors import TrainingError
 from tfrl.support.text import say
 from tfrl.tensors import seeds
 from tfrl.tensors.calls import compiled
-from tfrl.tensors.loops import assign, take_rows
 from tfrl.tensors.rollout import Rollout, Tensors
 from tfrl.tensors.variables import State
 from tfrl.training import checkpoints
@@ -28,41 +27,53 @@ from tfrl.training.driver import Driver, Experience, check_finite
 
 
 class Replica:
-    """`driver` only collects. Gradients and metrics travel as one vector, to need one collective operation."""
+    """One device's agent, and a driver that only collects."""
 
     def __init__(self, agent: Agent, driver: Driver, seed: int) -> None:
         assert isinstance(agent, ReplicableAgent)
         self.agent, self.driver, self._seed = agent, driver, seeds.root(seed, 2)
-        self.measure, self.plan, self.refresh, self.gradients, self.apply = (
-            compiled(step) for step in (self._measure, self._plan, agent.refresh, self._gradients, self._apply)
-        )
 
-    def _measure(self, rollout: Rollout) -> dict[str, Tensors]:
+    def receive(self, rollout: Rollout, number: tf.Tensor) -> tuple[Rollout, tf.Tensor, Tensors]:
+        """Iteration `number`'s rollout as the agent saw it, the seed to learn from it with, and what the logs need."""
         self.driver.extremes.update(rollout.inputs)
         reward = tf.reduce_sum(rollout.reward, -1) if self.agent.spec.members else rollout.reward
-        episodes = {"reward": reward, "last": tf.cast(rollout.last, tf.float32)}
-        return self.agent.measurements(self.agent.policy.as_seen(rollout)) | {"episodes": episodes}
+        logged = {"reward": reward, "last": tf.cast(rollout.last, tf.float32)}
+        return self.agent.policy.as_seen(rollout), seeds.fold(self._seed, number), logged
 
-    def _plan(self, rollout: Rollout, gathered: dict[str, Tensors], number: tf.Tensor) -> tuple[Tensors, tf.Tensor]:
-        return self.agent.plan(self.agent.policy.as_seen(rollout), gathered, seeds.fold(self._seed, number))
 
-    def _gradients(self, plan: tuple[Tensors, tf.Tensor], index: tf.Tensor, progress: tf.Tensor) -> tf.Tensor:
-        batch = take_rows(plan[0], tf.gather_nd(plan[1], index))
-        results = {part: self.agent.gradients(part, batch, progress) for part in self.agent.parts}
-        sent = results, [variable.read_value() for variable in self.agent.batch_statistics()]
-        self._layout = tf.nest.map_structure(tf.TensorSpec.from_tensor, sent)
-        return tf.concat([tf.reshape(part, [-1]) for part in tf.nest.flatten(sent)], 0)
+class ClusterReplicas(Replicas):
+    """The agents on a cluster's devices."""
 
-    def _apply(self, vector: tf.Tensor, progress: tf.Tensor) -> Tensors:
-        shapes = [spec.shape for spec in tf.nest.flatten(self._layout)]
-        pieces = map(tf.reshape, tf.split(vector, [shape.num_elements() for shape in shapes]), shapes)
-        metrics: Tensors = {}
-        results, statistics = tf.nest.pack_sequence_as(self._layout, list(pieces))
-        assign(self.agent.batch_statistics(), statistics)
-        for part, (gradients, own) in results.items():
-            self.agent.apply_gradients(part, gradients, progress)
-            metrics |= own
-        return metrics
+    exchanges = True
+
+    def __init__(self, agents: Sequence[Agent], cluster: Cluster) -> None:
+        super().__init__(agents)
+        self._cluster = cluster
+
+    def program(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return compiled(function, with_xla=False)
+
+    def each(self, step: Callable[..., Any], *lists: Sequence[Any]) -> list[Any]:
+        return _on_devices(
+            self._cluster, lambda agent, *own: compiled(partial(step, agent))(*own), self._agents, *lists
+        )
+
+    def gather(self, values: Sequence[Any]) -> Any:
+        return tf.nest.map_structure(lambda *local: self._cluster.gather(local, axis=1), *values)
+
+    def mean(self, values: Sequence[Any]) -> Sequence[Any]:
+        """All tensors travel as one vector, to need one collective operation."""
+        shapes = [tensor.shape for tensor in tf.nest.flatten(values[0])]
+
+        def packed(own: Any) -> tf.Tensor:
+            return tf.concat([tf.reshape(tensor, [-1]) for tensor in tf.nest.flatten(own)], 0)
+
+        def unpacked(vector: tf.Tensor) -> Any:
+            pieces = tf.split(vector, [shape.num_elements() for shape in shapes])
+            return tf.nest.pack_sequence_as(values[0], list(map(tf.reshape, pieces, shapes)))
+
+        means = self._cluster.mean(_on_devices(self._cluster, packed, values))
+        return _on_devices(self._cluster, unpacked, means)
 
 
 class ReplicatedDriver(Driver):
@@ -73,9 +84,8 @@ class ReplicatedDriver(Driver):
         super().__init__(replicas[0].agent, settings, 0)
         self._replicas, self._cluster, self._started = replicas, cluster, False
         self.is_chief, self.extremes = cluster.is_chief, replicas[0].driver.extremes
-        self._begin, self._step, self._everyones = (
-            compiled(function, with_xla=False) for function in (self._plan, self._update, self._gather)
-        )
+        self._learn_from_all = compiled(self._learn, with_xla=False)
+        self._everyones = compiled(self._gather, with_xla=False)
 
     @property
     def checkpointed(self) -> State:
@@ -85,17 +95,14 @@ class ReplicatedDriver(Driver):
         with _collectively():
             if not self._started:
                 self._start(done, total)
-            rollouts, ended = zip(*self._each(lambda replica: replica.driver.collect(done)), strict=True)
-            plans, reward, last = self._begin(list(rollouts), tf.constant(done, tf.int64))
-            check_finite({"reward": reward.numpy()}, done * int(np.size(reward)))
+            collected = _on_devices(self._cluster, lambda replica: replica.driver.collect(done), self._replicas)
+            rollouts, ended = zip(*collected, strict=True)
             progress = tf.constant(done / total, tf.float32)
-            history = []
-            for round_, minibatch in np.ndindex(*plans[0][1].shape[:2]):
-                if round_ and not minibatch:
-                    plans = self._each(lambda replica, plan: (plan[0] | replica.refresh(plan[0]), plan[1]), plans)
-                history.append(self._step(plans, tf.constant([round_, minibatch]), progress))
-        metrics = {name: np.mean([one[name] for one in history], keepdims=True) for name in history[0]}
-        return Experience(reward.numpy(), last.numpy() > 0, metrics, [one for own in ended for one in own])
+            logged, metrics = self._learn_from_all(rollouts, tf.constant(done, tf.int64), progress)
+            reward, last = logged["reward"].numpy(), logged["last"].numpy() > 0
+        check_finite({"reward": reward}, done * reward.size)
+        metrics = {name: value.numpy()[None] for name, value in metrics.items()}
+        return Experience(reward, last, metrics, [episode for own in ended for episode in own])
 
     def agree(self, reason: int) -> int:
         with _collectively():
@@ -131,25 +138,26 @@ class ReplicatedDriver(Driver):
         self._check_identical((done, total, self._settings))
         self._started = True
 
-    def _each(self, work: Callable[..., Any], *arguments: Sequence[Any]) -> list[Any]:
-        results = []
-        for device, replica, *own in zip(self._cluster.devices, self._replicas, *arguments, strict=True):
-            with tf.device(device):
-                results.append(work(replica, *own))
-        return results
+    def _learn(self, rollouts: Sequence[Rollout], number: tf.Tensor, progress: tf.Tensor) -> tuple[Tensors, Tensors]:
+        def receive(replica: Replica, rollout: Rollout) -> tuple[Rollout, tf.Tensor, Tensors]:
+            return compiled(replica.receive)(rollout, number)
 
-    def _plan(self, rollouts: list[Rollout], number: tf.Tensor) -> tuple[list[Any], tf.Tensor, tf.Tensor]:
-        measured = self._each(lambda replica, rollout: replica.measure(rollout), rollouts)
-        gathered = tf.nest.map_structure(lambda *local: self._cluster.gather(local, axis=1), *measured)
-        plans = self._each(lambda replica, rollout: replica.plan(rollout, gathered, number), rollouts)
-        return plans, gathered["episodes"]["reward"], gathered["episodes"]["last"]
-
-    def _update(self, plans: list[Any], index: tf.Tensor, progress: tf.Tensor) -> Tensors:
-        means = self._cluster.mean(self._each(lambda replica, plan: replica.gradients(plan, index, progress), plans))
-        return self._each(lambda replica, mean: replica.apply(mean, progress), means)[0]
+        seen, own_seeds, logged = zip(*_on_devices(self._cluster, receive, self._replicas, rollouts), strict=True)
+        agents = [replica.agent for replica in self._replicas]
+        together = ClusterReplicas(agents, self._cluster)
+        return together.gather(logged), agents[0].learn_together(together, seen, progress, own_seeds)
 
     def _gather(self, values: tf.Tensor) -> tf.Tensor:
-        return self._cluster.gather(self._each(lambda _, value: value[None], tf.unstack(values)), axis=0)
+        return self._cluster.gather(_on_devices(self._cluster, lambda value: value[None], tf.unstack(values)), axis=0)
+
+
+def _on_devices(cluster: Cluster, work: Callable[..., Any], *lists: Sequence[Any]) -> list[Any]:
+    """Calls `work` on each of this process's devices, with that device's element of each list."""
+    results = []
+    for device, *own in zip(cluster.devices, *lists, strict=True):
+        with tf.device(device):
+            results.append(work(*own))
+    return results
 
 
 def _shared_groups(agent: Agent) -> State:

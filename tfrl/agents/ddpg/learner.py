@@ -65,7 +65,7 @@ class ActorCritic(Layer):
         return optimizers | {"actor_loss": self.actor_loss, "anchor": self.anchor}
 
     def keep_imitated(self) -> None:
-        self.anchor.drop()
+        self.anchor.capture_reference()
         move_towards(self.target_actor, self.actor, 1.0)
 
     def update(self, batch: EncodedBatch, count: tf.Tensor, progress: tf.Tensor, seed: tf.Tensor) -> Tensors:

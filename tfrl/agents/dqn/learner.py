@@ -37,7 +37,7 @@ class QLearner(Layer):
         return {"optimizer": self.optimizer, "anchor": self.anchor}
 
     def keep_imitated(self) -> None:
-        self.anchor.drop()
+        self.anchor.capture_reference()
         move_towards(self.target, self.network, 1.0)
 
     def update(self, batch: EncodedBatch, count: tf.Tensor, progress: tf.Tensor) -> Tensors:

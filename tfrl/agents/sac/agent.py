@@ -84,7 +84,7 @@ class SAC(OffPolicyAgent):
 
     def keep_imitated(self) -> None:
         super().keep_imitated()
-        self.anchor.drop()
+        self.anchor.capture_reference()
 
     def act(self, timestep: TimeStep, state: tf.Tensor, seed: tf.Tensor) -> tuple[Tensors, tf.Tensor, Tensors]:
         drawn, _ = self.draw(self.actor(self.encoder(timestep.inputs)), seeds.fold(seed, 0))

@@ -1,9 +1,9 @@
-"""What PPO's critic reads and its policy does not: the `critic_only` entries, and a team's state."""
+"""What a critic reads and its policy does not: the `critic_only` entries, and what it is told about a team."""
 
 import numpy as np
 import tensorflow as tf
 
-from tfrl.agents.ppo.settings import PPOSettings
+from tfrl.config.settings import NetworkSettings
 from tfrl.learning.moments import RunningMoments
 from tfrl.networks.features import FeatureLayout
 from tfrl.policy.encoding import Encoder
@@ -15,11 +15,25 @@ AGENT = "agent_identity"  # a team critic's input: any one-hot code of the agent
 
 
 class PrivilegedInputs:
-    """Encodes those, with statistics of their own. Their frames are never stacked."""
+    """Encodes those inputs, with statistics of their own. Their frames are never stacked.
 
-    def __init__(self, spec: EnvSpec, settings: PPOSettings) -> None:
-        self._agents, self._has_state = len(spec.members), spec.global_state_size > 0 and settings.central_critic
-        self._identity = np.eye(self._agents, self._agents * settings.agent_identity, dtype=np.float32)
+    A critic that serves a whole team may also read the environment's global state, whether the agent that it values is
+    still present, and with that the agent's identity.
+    """
+
+    def __init__(
+        self,
+        spec: EnvSpec,
+        settings: NetworkSettings,
+        *,
+        with_state: bool = False,
+        with_presence: bool = False,
+        with_identity: bool = False,
+    ) -> None:
+        self._agents = len(spec.members)
+        self._has_state = with_state and spec.global_state_size > 0
+        self._has_presence = with_presence and self._agents > 0
+        self._identity = np.eye(self._agents, self._agents if with_identity else 0, dtype=np.float32)
         self._encoder = self._state_moments = None
         self.layout = FeatureLayout({})
         if spec.critic_only:
@@ -28,26 +42,35 @@ class PrivilegedInputs:
         if self._has_state:
             self._state_moments = RunningMoments((spec.global_state_size,)) if settings.normalize_observations else None
             self.layout = self.layout.followed_by(FeatureLayout({GLOBAL_STATE: (spec.global_state_size,)}))
-        if self._agents:
+        if self._has_presence:
             self.layout = self.layout.followed_by(FeatureLayout({AGENT: (self._identity.shape[1] + 1,)}))
 
     def named_variables(self) -> State:
         return {"entries": self._encoder, GLOBAL_STATE: self._state_moments}
 
-    def appended_to(self, features: tf.Tensor, inputs: Tensors) -> tf.Tensor:
-        """The critic's features, [batch, (agents,) n], from the policy's."""
-        parts = [features, *([self._encoder(inputs)] if self._encoder else [])]
+    def __call__(self, inputs: Tensors) -> tf.Tensor | None:
+        """[batch, (agents,) layout.size], or None where the critic knows no more than the policy."""
+        parts = []
+        if self._encoder:
+            parts.append(self._encoder(inputs))
         if self._has_state:
             state = self._state_moments(inputs[GLOBAL_STATE]) if self._state_moments else inputs[GLOBAL_STATE]
             parts.append(tf.tile(state[:, None], [1, self._agents, 1]))
-        if self._agents:
+        if self._has_presence:
             present = inputs[ALIVE][..., None]
             parts += [tf.zeros_like(present) + self._identity, present]
-        return tf.concat(parts, -1)
+        return tf.concat(parts, -1) if parts else None
+
+    def update(self, inputs: Tensors) -> None:
+        """Adds inputs to the running statistics."""
+        self.update_from(self.measurements(inputs))
 
     def measurements(self, inputs: Tensors) -> Tensors:
+        """All that the statistics need of some inputs. Replicas pool these."""
         measured = self._encoder.measurements(inputs) if self._encoder else {}
-        return measured | ({GLOBAL_STATE: inputs[GLOBAL_STATE]} if self._state_moments else {})
+        if self._state_moments:
+            measured[GLOBAL_STATE] = inputs[GLOBAL_STATE]
+        return measured
 
     def update_from(self, measured: Tensors) -> None:
         if self._encoder:
