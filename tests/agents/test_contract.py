@@ -4,7 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 from tests.support import SMALL
-from tfrl.agents.ddpg.learner import value_of
+from tfrl.agents.critics import lowest_value, value_of
 from tfrl.config import registry
 from tfrl.tensors import seeds
 from tfrl.testing import AgentContract
@@ -52,9 +52,8 @@ class TestSAC(AgentContract):
 
     def value(self, agent, inputs):
         features = agent.encoder(inputs)
-        return value_of(
-            agent.critics[0], features, agent.draw(agent.actor(features), seeds.root(0, 0))[0]
-        ) / agent.scaled(1.0)
+        action, _ = agent.draw(agent.actor(features), seeds.root(0, 0))
+        return value_of(agent.critics.networks[0], features, action, agent.privileged(inputs)) / agent.scaled(1.0)
 
 
 class TestDQN(AgentContract):
@@ -71,7 +70,9 @@ class TestDDPG(AgentContract):
     def value(self, agent, inputs):
         features = agent.encoder(inputs)
         action = agent.learner.target_action(features, seeds.root(0, 0))
-        return agent.learner.target_value(features, action) / agent.scaled(1.0)
+        return lowest_value(agent.learner.critics.targets, features, action, agent.privileged(inputs)) / agent.scaled(
+            1.0
+        )
 
 
 class TestTD3Team(TestDDPG):

@@ -8,7 +8,7 @@ from gymnasium import spaces as gym_spaces
 import tfrl
 from tests.python_envs import Anything
 from tests.support import ready_agent
-from tfrl.agents.ddpg.learner import value_of
+from tfrl.agents.critics import lowest_value, value_of
 from tfrl.agents.dqn.exploration import ez_greedy
 from tfrl.config import resolution as config
 from tfrl.learning import losses
@@ -131,15 +131,15 @@ def test_targets_start_as_copies_and_follow_hard_soft_or_delayed(algo, settings,
 
 def test_td3_takes_the_lower_critic_at_a_smoothed_action():
     agent, features = build("td3", Match(continuous=True), hidden=[], target_noise=1.0), tf.zeros([2000, 4])
-    for critic, offset in zip(agent.learner.target_critics, (5, -5), strict=True):
+    for critic, offset in zip(agent.learner.critics.targets, (5, -5), strict=True):
         critic.dense[0].kernel.assign(np.eye(6, 1, -4))  # its value is the first action
         critic.dense[0].bias.assign([offset])
-    assert value_of(agent.learner.target_critics[0], features, tf.ones([2000, 2]))[0] == 6
-    values = agent.learner.target_value(features, agent.learner.target_action(features, SEED)).numpy()
+    assert value_of(agent.learner.critics.targets[0], features, tf.ones([2000, 2]))[0] == 6
+    values = lowest_value(agent.learner.critics.targets, features, agent.learner.target_action(features, SEED)).numpy()
     assert [values.min(), values.max()] == pytest.approx([-5.5, -4.5], abs=0.01)
 
 
-def test_ornstein_uhlenbeck_noise_has_its_stationary_spread_and_correlation():
+def test_ornstein_uhlenbeck_noise_has_its_stationary_variance_and_correlation():
     noise = tf.zeros([20_000])
     for step in range(60):
         previous, noise = noise, ornstein_uhlenbeck(noise, 0.2, 0.5, seeds.fold(SEED, step))
@@ -152,13 +152,13 @@ def test_noise_is_uniform_in_warm_up_and_then_follows_its_schedule():
     agent = build("ddpg", env, warmup_steps=32, noise_scale=0.3, final_noise_scale=0.1, exploration_fraction=0.5)
     timestep = TimeStep(env.observe(env.reset(SEED, 5000)), None)
 
-    def spread(progress):
+    def std(progress):
         agent.progress.assign(progress)
         return np.std(agent.act(timestep, None, SEED)[2]["unit"])
 
-    assert spread(0) == pytest.approx(3**-0.5, rel=0.03)
+    assert std(0) == pytest.approx(3**-0.5, rel=0.03)
     learn(agent, random_rollout(agent))
-    assert [spread(0), spread(0.25), spread(0.9)] == pytest.approx([0.3, 0.2, 0.1], rel=0.05)
+    assert [std(0), std(0.25), std(0.9)] == pytest.approx([0.3, 0.2, 0.1], rel=0.05)
 
 
 @pytest.mark.parametrize("algo", ["ddpg", "td3", "dqn"])
@@ -191,7 +191,7 @@ def test_changing_one_agents_batch_leaves_the_others_bit_equal(algo):
 
 def test_an_agent_that_has_left_learns_nothing():
     agent = build("ddpg", Match(continuous=True, agents=2))
-    variables = [*agent.learner.actor.weights, *agent.learner.critics[0].weights, *agent.encoder.weights[:2]]
+    variables = [*agent.learner.actor.weights, *agent.learner.critics.networks[0].weights, *agent.encoder.weights[:2]]
     before, rollout = [variable.numpy() for variable in variables], random_rollout(agent)
     rollout.inputs["alive"][..., 1] = 0
     learn(agent, rollout)

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 import tfrl
 from tests.support import ALL_FORMATS, ready_agent
-from tfrl.agents.ddpg.learner import value_of
+from tfrl.agents.critics import value_of
 from tfrl.config import registry
 from tfrl.specs import spaces, teams
 from tfrl.specs.env import ALIVE, EnvSpec
@@ -42,7 +42,7 @@ def test_exchanging_rows_exchanges_their_shares_of_the_action(algo, action, agen
 
 
 def test_a_critic_reads_each_rows_action_beside_that_row():
-    critic = agent_for("ddpg", DIALS, per_row=True).learner.critics[0]
+    critic = agent_for("ddpg", DIALS, per_row=True).learner.critics.networks[0]
     seen, action, order = np.float32(RNG.normal(size=(5, 3, 4))), np.float32(RNG.normal(size=(5, 3, 2))), [2, 0, 1]
     same, both, one = (
         value_of(critic, rows.reshape(5, -1), dials.reshape(5, -1))

@@ -34,6 +34,17 @@ def test_advantage_bootstraps_a_truncation_and_stops_at_both_endings(lambda_, ex
     np.testing.assert_allclose(advantage[:, 0], expected)
 
 
+def test_an_n_step_return_stops_at_an_ending_and_before_a_step_that_does_not_follow():
+    # The columns go on, end at once, end on the second step, and lose the third step or the second.
+    rewards = [tf.fill([5], reward) for reward in (1.0, 4.0, 16.0)]
+    terminated = tf.constant([[0, 1, 0, 0, 0], [0, 0, 1, 0, 1], [0, 0, 0, 1, 0]]) > 0
+    follows = tf.constant([[1, 1, 1, 1, 0], [1, 1, 1, 0, 1]]) > 0
+    total, discount, last_step = losses.n_step_return(rewards, tf.unstack(terminated), tf.unstack(follows), 0.5)
+    assert total.numpy().tolist() == [1 + 2 + 4, 1, 1 + 2, 1 + 2, 1]
+    assert discount.numpy().tolist() == [1 / 8, 0, 0, 1 / 4, 1 / 2]
+    assert last_step.numpy().tolist() == [2, 0, 1, 1, 0]
+
+
 def test_distributions_on_worked_values():
     log_std = tf.math.log([1.0, 2.0])
     assert distributions.gaussian_log_prob([[1.0, 2.0]], tf.zeros([1, 2]), log_std).numpy() == pytest.approx(-3.531024)
@@ -55,7 +66,7 @@ def test_running_moments_equal_those_of_all_the_data(sizes):
     np.testing.assert_allclose(moments.inverse_spread, [*1 / data.std(0)[:2], 1], rtol=1e-5)
 
 
-def test_rewards_are_scaled_by_the_spread_of_returns_that_restart_with_episodes():
+def test_rewards_are_scaled_by_the_standard_deviation_of_returns_that_restart_with_episodes():
     scaler, reward = RewardScaler(1, gamma=0.5), column(2.0, 2.0, 7.0)
     scaler.moments.update(scaler.returns(reward, column(True, False, True)))
     scaled = scaler(reward)

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import tensorflow as tf
 
 from tfrl.agents.base import Agent
+from tfrl.agents.privileged import PrivilegedInputs
 from tfrl.config.settings import OffPolicySettings
 from tfrl.learning.moments import RunningMoments
 from tfrl.learning.replay import EncodedBatch, Replay, Transitions
@@ -28,6 +29,7 @@ class OffPolicyAgent(Agent):
     def __init__(self, spec: EnvSpec, settings: OffPolicySettings, builder: NetworkBuilder) -> None:
         super().__init__(spec, settings, builder)
         self.encoder = Encoder.of(spec, settings, settings.per_row)
+        self.privileged = PrivilegedInputs(spec, settings)
         self.stack_shape = () if settings.share_weights else spec.team_shape  # of the networks' weights
         self.codec = ActionCodec(spec)
         self.reward_moments = RunningMoments(spec.team_shape)
@@ -55,6 +57,7 @@ class OffPolicyAgent(Agent):
         return {
             "normalizer": self.encoder.moments,
             "image_range": self.encoder.image_range,
+            "privileged": self.privileged,
             "reward_scale": self.reward_moments,
         }
 
@@ -66,6 +69,7 @@ class OffPolicyAgent(Agent):
         self.progress.assign(progress)
         self.replay.add(rollout)
         self.encoder.update(rollout.inputs)
+        self.privileged.update(rollout.inputs)
         self.reward_moments.update(rollout.reward, rollout.inputs.get(ALIVE))
 
         def update(_: tuple[()], index: tf.Tensor) -> tuple[tuple[()], Tensors]:
@@ -79,9 +83,17 @@ class OffPolicyAgent(Agent):
         return {name: tf.reduce_mean(values) for name, values in metrics.items()}
 
     def encoded(self, batch: Transitions, action: tf.Tensor) -> EncodedBatch:
-        features, next_features = self.encoder(batch.inputs), self.encoder(batch.next_inputs)
-        next_legal = self.codec.legal(batch.next_inputs)
-        return EncodedBatch(features, action, batch.reward, batch.discount, next_features, next_legal, batch.weight)
+        return EncodedBatch(
+            features=self.encoder(batch.inputs),
+            action=action,
+            reward=batch.reward,
+            discount=batch.discount,
+            next_features=self.encoder(batch.next_inputs),
+            next_legal=self.codec.legal(batch.next_inputs),
+            weight=batch.weight,
+            privileged=self.privileged(batch.inputs),
+            next_privileged=self.privileged(batch.next_inputs),
+        )
 
     def scaled(self, reward: tf.Tensor) -> tf.Tensor:
         """Applied when sampling, so that old and new rewards are always on one scale."""

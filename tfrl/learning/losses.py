@@ -1,5 +1,8 @@
 """Losses and targets as pure functions. T is time, B the batch, N a number of actions."""
 
+from collections.abc import Sequence
+
+import numpy as np
 import tensorflow as tf
 
 
@@ -30,6 +33,26 @@ def lambda_return(
 
     steps = reward, next_value, terminated, last
     return tf.stop_gradient(tf.scan(earlier, steps, tf.zeros_like(reward[0]), reverse=True))
+
+
+def n_step_return(
+    rewards: Sequence[tf.Tensor], terminated: Sequence[tf.Tensor], follows: Sequence[tf.Tensor], gamma: float
+) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """Sums the discounted rewards of up to n steps, and stops at an ending or where the next step is not there.
+
+    `rewards` and `terminated` list n steps. `follows` says of each but the first whether it belongs to the episode of
+    the one before. Returns the sum, the discount of the value after it, and the index of the last step in it. All [B].
+    """
+    total, ended = rewards[0], terminated[0]
+    going, last_step = ~ended, tf.zeros(ended.shape, tf.int32)
+    for later in range(1, len(rewards)):
+        going &= follows[later - 1]
+        total += tf.where(going, gamma**later * rewards[later], 0.0)
+        last_step += tf.cast(going, tf.int32)
+        ended |= going & terminated[later]
+        going &= ~ended
+    discounts = np.float32(gamma) ** np.arange(1, len(rewards) + 1, dtype=np.float32)
+    return total, tf.where(ended, 0.0, tf.gather(discounts, last_step)), last_step
 
 
 def standardize(values: tf.Tensor, weight: tf.Tensor | None = None) -> tf.Tensor:

@@ -1,4 +1,7 @@
-"""Rings of experience in variables, so that they live inside the compiled loop and in checkpoints."""
+"""Experience in variables, so that it lives inside the compiled loop and in checkpoints.
+
+`Ring` is the store that every agent uses. `Replay` reads one as the transitions of DQN, DDPG and SAC.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -9,6 +12,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import tensorflow as tf
 
+from tfrl.learning.losses import n_step_return
 from tfrl.specs.env import ALIVE, EnvSpec, TensorInfo, byte_size
 from tfrl.support.errors import InputError
 from tfrl.support.limits import check_memory
@@ -20,7 +24,6 @@ from tfrl.tensors.variables import State
 Records: TypeAlias = dict[str, Tensors]
 
 _IS_LEFT_OUT = ContextVar("replay_is_left_out", default=False)
-_FLAGS = ("terminated", "alive", "first")
 
 
 class Transitions(NamedTuple):
@@ -45,6 +48,8 @@ class EncodedBatch(NamedTuple):
     next_legal: tf.Tensor | None
     weight: tf.Tensor
     learning: tf.Tensor | None = None  # bool [members], where some of a stack must stay as they are
+    privileged: tf.Tensor | None = None  # what only a critic reads
+    next_privileged: tf.Tensor | None = None
 
 
 @contextmanager
@@ -71,20 +76,26 @@ def _allocate(arrays: Mapping[str, Mapping[str, TensorInfo]], hint: str) -> Reco
 
 
 class Ring:
-    """Holds the latest `capacity` records, however many arrive at a time. A record is groups of named tensors."""
+    """Holds the latest `capacity` records, however many arrive at a time. A record is groups of named tensors.
 
-    def __init__(self, fields: Mapping[str, Mapping[str, TensorInfo]], capacity: int, hint: str) -> None:
-        self.capacity = capacity
-        # Compiled code has fixed shapes, so the rows that are not kept are written too: to one spare place.
+    Compiled code has fixed shapes, so `append` also writes the rows that it does not keep: to one spare place. A ring
+    that keeps every row can do without that.
+    """
+
+    def __init__(
+        self, fields: Mapping[str, Mapping[str, TensorInfo]], capacity: int, hint: str, has_spare: bool = True
+    ) -> None:
+        self.capacity, self._has_spare = capacity, has_spare
+        places = capacity + 1 if has_spare else capacity
         shapes = {
-            group: {name: info._replace(shape=(capacity + 1, *info.shape)) for name, info in infos.items()}
+            group: {name: info._replace(shape=(places, *info.shape)) for name, info in infos.items()}
             for group, infos in fields.items()
         }
-        self._storage = _allocate(shapes, hint)
+        self.storage = _allocate(shapes, hint)
         self.added = tf.Variable(0, dtype=tf.int64, trainable=False)
 
     def named_variables(self) -> State:
-        return {"added": self.added, "storage": self._storage}
+        return {"added": self.added, "storage": self.storage}
 
     def append(self, records: Records, keep: tf.Tensor | None = None) -> None:
         """Adds the rows where `keep` holds, or all. There must be no more rows than `capacity`."""
@@ -92,9 +103,10 @@ class Ring:
         order = tf.range(1, rows + 1, dtype=tf.int64) if keep is None else tf.cumsum(tf.cast(keep, tf.int64))
         place = (self.added + order - 1) % self.capacity
         if keep is not None:
+            assert self._has_spare
             place = tf.where(keep, place, self.capacity)
             records = where_rows(keep, records, tf.nest.map_structure(tf.zeros_like, records))
-        for variable, values in zip(tf.nest.flatten(self._storage), tf.nest.flatten(records), strict=True):
+        for variable, values in zip(tf.nest.flatten(self.storage), tf.nest.flatten(records), strict=True):
             if variable.shape.num_elements():  # TensorFlow refuses to scatter nothing
                 variable.scatter_nd_update(place[:, None], values)
         self.added.assign_add(order[-1])
@@ -111,27 +123,23 @@ class Ring:
 
     def at(self, numbers: tf.Tensor) -> Records:
         """The records that were added as these numbers, counted from 0, or those that have replaced them."""
-        return tf.nest.map_structure(lambda variable: tf.gather(variable, numbers % self.capacity), self._storage)
+        return tf.nest.map_structure(lambda variable: tf.gather(variable, numbers % self.capacity), self.storage)
 
     def followed(self, numbers: tf.Tensor, n_step: int, streams: int, gamma: float) -> Records:
         """These steps, each joined with those after it: rewards are summed, and there is a "discount" for the end.
 
         Records hold "inputs", "next_inputs", and a "step" with its "reward" and "terminated". `streams` take turns.
         """
-        batch = self.at(numbers)
-        step, reached = batch["step"], batch["next_inputs"]
-        reward, discount = step["reward"], tf.where(step["terminated"], 0.0, gamma)
-        going = tf.ones_like(step["terminated"])
-        for later in range(1, n_step):
-            following = numbers + later * streams
-            then = self.at(following)
-            going &= following < self.added
-            for name, values in reached.items():  # an episode goes on where one step starts as the last one ended
-                going &= tf.reduce_all(values == then["inputs"][name], list(range(1, values.shape.rank)))
-            reward += tf.where(going, discount * then["step"]["reward"], 0.0)
-            discount *= tf.where(going, tf.where(then["step"]["terminated"], 0.0, gamma), 1.0)
-            reached = where_rows(going, then["next_inputs"], reached)
-        return batch | {"next_inputs": reached, "step": step | {"reward": reward, "discount": discount}}
+        steps = [self.at(numbers + later * streams) for later in range(n_step)]
+        follows = []
+        for later in range(1, n_step):  # an episode goes on where a step starts as the one before it ended
+            is_held = numbers + later * streams < self.added
+            follows.append(is_held & _rows_equal(steps[later - 1]["next_inputs"], steps[later]["inputs"]))
+        rewards = [record["step"]["reward"] for record in steps]
+        terminated = [record["step"]["terminated"] for record in steps]
+        reward, discount, last_step = n_step_return(rewards, terminated, follows, gamma)
+        reached = self.at(numbers + tf.cast(last_step, tf.int64) * streams)["next_inputs"]
+        return steps[0] | {"next_inputs": reached, "step": steps[0]["step"] | {"reward": reward, "discount": discount}}
 
     def contents(self) -> Records:
         """All that is held, oldest first. Not for compiled code."""
@@ -142,7 +150,7 @@ class Ring:
         places = self._places()
         if len(places) > most:
             places = np.random.default_rng(0).choice(places, most, replace=False)
-        width = sum(math.prod(variable.shape[1:]) for variable in tf.nest.flatten(self._storage))
+        width = sum(math.prod(variable.shape[1:]) for variable in tf.nest.flatten(self.storage))
         size = min(max(2**24 // width, 1), 8192)
         return (self._read(places[start : start + size]) for start in range(0, len(places), size))
 
@@ -152,58 +160,50 @@ class Ring:
 
     def _read(self, places: np.ndarray) -> Records:
         # An eager gather from the variable itself would make every later read copy it whole.
-        return tf.nest.map_structure(lambda variable: tf.gather(variable.value(), places), self._storage)
+        return tf.nest.map_structure(lambda variable: tf.gather(variable.value(), places), self.storage)
 
 
 class Replay:
-    """Holds the latest `capacity` steps, rounded up to whole rollouts. Each member of a team samples on its own."""
+    """The latest `capacity` steps, in a ring with one record for each rollout. Each team member samples on its own."""
 
     def __init__(
         self, spec: EnvSpec, extras: Mapping[str, TensorInfo], capacity: int, num_envs: int, rollout_steps: int
     ) -> None:
         self._team_shape, self._envs, self._rollout_steps = spec.team_shape, num_envs, rollout_steps
         self._agents = math.prod(spec.team_shape)
-        self._blocks = math.ceil(capacity / (num_envs * rollout_steps))
+        inputs = spec.policy_inputs | (spec.critic_only.policy_inputs if spec.critic_only else {})
         flag = TensorInfo(spec.team_shape, "bool")
+        step = {"reward": flag._replace(dtype="float32"), "terminated": flag, "alive": flag, "first": flag}
+        entries = rollout_steps * num_envs * self._agents  # of a record: by time, then environment, then agent
         fields = {
-            "inputs": spec.policy_inputs,
-            "next_inputs": spec.policy_inputs,
-            "extras": extras,
-            "step": {"reward": flag._replace(dtype="float32")} | dict.fromkeys(_FLAGS, flag),
-        }
-        entries = rollout_steps * num_envs * self._agents
-        shapes = {
             group: {
-                name: info._replace(shape=(self._blocks, entries, *info.shape[len(spec.team_shape) :]))
+                name: info._replace(shape=(entries, *info.shape[len(spec.team_shape) :]))
                 for name, info in infos.items()
             }
-            for group, infos in fields.items()
+            for group, infos in {"inputs": inputs, "next_inputs": inputs, "extras": extras, "step": step}.items()
         }
-        self._storage = _allocate(shapes, "Lower buffer_size.")
-        if self._blocks * entries >= 2**31:
+        rollouts = math.ceil(capacity / (num_envs * rollout_steps))
+        self._ring = Ring(fields, rollouts, "Lower buffer_size.", has_spare=False)
+        if rollouts * entries >= 2**31:
             raise InputError("Replay can index about two billion entries, over all agents. Lower buffer_size.")
-        self._rollouts = tf.Variable(0, dtype=tf.int64, trainable=False)
 
     def named_variables(self) -> State:
-        return {"added": self._rollouts, "storage": self._storage}
+        return self._ring.named_variables()
 
     @property
     def steps_added(self) -> tf.Tensor:
-        return self._rollouts * (self._rollout_steps * self._envs)
+        return self._ring.added * (self._rollout_steps * self._envs)
 
     def add(self, rollout: Rollout) -> None:
-        def for_each_agent(flag: tf.Tensor) -> tf.Tensor:
-            return tf.broadcast_to(flag[..., None], rollout.reward.shape) if self._team_shape else flag
-
         alive = rollout.inputs[ALIVE] > 0 if ALIVE in rollout.inputs else tf.ones_like(rollout.last)
-        step = {"reward": rollout.reward, "terminated": rollout.terminated, "alive": alive}
-        step["first"] = for_each_agent(rollout.first)
+        first = tf.broadcast_to(rollout.first[..., None], rollout.reward.shape) if self._team_shape else rollout.first
+        step = {"reward": rollout.reward, "terminated": rollout.terminated, "alive": alive, "first": first}
         given = {"inputs": rollout.inputs, "next_inputs": rollout.next_inputs, "extras": rollout.extras, "step": step}
-        block = [[self._rollouts % self._blocks]]
-        for group, variables in self._storage.items():
-            for name, variable in variables.items():
-                variable.scatter_nd_update(block, tf.reshape(given[group][name], [1, *variable.shape[1:]]))
-        self._rollouts.assign_add(1)
+        record = {
+            group: {name: tf.reshape(given[group][name], [1, *held.shape[1:]]) for name, held in variables.items()}
+            for group, variables in self._ring.storage.items()
+        }
+        self._ring.append(record)
 
     def sample(
         self,
@@ -214,34 +214,32 @@ class Replay:
         scale: Callable[[tf.Tensor], tf.Tensor] = tf.identity,
     ) -> Transitions:
         """Uniform draws, each followed for up to `n_step` steps of its episode. `scale` is applied to every reward."""
-        shape, rows = [size, *self._team_shape], self._blocks * self._rollout_steps
-        written = self._rollouts * self._rollout_steps
+        shape, rows = [size, *self._team_shape], self._ring.capacity * self._rollout_steps
+        written = self._ring.added * self._rollout_steps
         draw = seeds.integers(shape, seed, tf.minimum(written, rows) * self._envs)
         age, env = draw // self._envs, draw % self._envs  # an age of 0 is the newest row
         newest = tf.cast((written - 1) % rows, tf.int32)
 
         def read(group: str, later: tf.Tensor | int) -> Tensors:
-            index = ((newest - age + later) % rows * self._envs + env) * self._agents + np.arange(
-                self._agents, dtype=np.int32
-            )
+            row = (newest - age + later) % rows
+            entry = (row * self._envs + env) * self._agents + np.arange(self._agents, dtype=np.int32)
             return {
-                name: tf.gather(tf.reshape(variable, [-1, *variable.shape[2:]]), index)
-                for name, variable in self._storage[group].items()
+                name: tf.gather(tf.reshape(variable, [-1, *variable.shape[2:]]), entry)
+                for name, variable in self._ring.storage[group].items()
             }
 
-        step = read("step", 0)
-        weight = tf.cast(step["alive"], tf.float32) if self._team_shape else tf.ones(shape)
-        reward, terminated = scale(step["reward"]), step["terminated"]
-        going, further = ~terminated, tf.zeros(shape, tf.int32)
-        for later in range(1, n_step):
-            step = read("step", later)
-            # `first` marks truncations, and also the episodes that a resumed host run had to drop.
-            going &= (later <= age) & step["alive"] & ~step["first"]
-            reward += tf.where(going, gamma**later * scale(step["reward"]), 0.0)
-            further += tf.cast(going, tf.int32)
-            terminated |= going & step["terminated"]
-            going &= ~terminated
-        discount = tf.where(
-            terminated, 0.0, tf.gather(np.float32(gamma) ** np.arange(1, n_step + 1, dtype=np.float32), further)
+        steps = [read("step", later) for later in range(n_step)]
+        # `first` marks truncations, and also the episodes that a resumed host run had to drop.
+        follows = [(later <= age) & steps[later]["alive"] & ~steps[later]["first"] for later in range(1, n_step)]
+        rewards = [scale(step["reward"]) for step in steps]
+        reward, discount, last_step = n_step_return(rewards, [step["terminated"] for step in steps], follows, gamma)
+        weight = tf.cast(steps[0]["alive"], tf.float32) if self._team_shape else tf.ones(shape)
+        return Transitions(
+            read("inputs", 0), read("extras", 0), reward, discount, read("next_inputs", last_step), weight
         )
-        return Transitions(read("inputs", 0), read("extras", 0), reward, discount, read("next_inputs", further), weight)
+
+
+def _rows_equal(left: Tensors, right: Tensors) -> tf.Tensor:
+    """Bool [rows]: whether all of a row's tensors are the same on both sides."""
+    equal = [tf.reduce_all(values == right[name], list(range(1, values.shape.rank))) for name, values in left.items()]
+    return tf.reduce_all(equal, 0)

@@ -68,13 +68,15 @@ class NetworkBuilder:
         outputs: int = 1,
         layer_norm: bool = False,
     ) -> Network:
-        """A network of one value. It reads the features, then an action of `action_size` or `privileged` inputs."""
+        """A network of one value. It reads the features, then an action of `action_size`, then `privileged` inputs."""
         action_size //= layout.rows or 1
-        extra = privileged or FeatureLayout({ACTION: (action_size,)} if action_size else {})
-        whole = layout.followed_by(extra)
+        action = FeatureLayout({ACTION: (action_size,)} if action_size else {})
+        privileged = privileged or FeatureLayout({})
+        whole = layout.followed_by(action).followed_by(privileged)
         if not self._definitions.keys() & {"network", "critic_network"}:
             trunk: Any = self._convolutions(whole, 0, team_shape)
         else:
+            extra = action.followed_by(privileged)
             models = self._make_models("critic_network", whole.shapes, team_shape, extra.shapes)
             if extra.shapes and not extra.shapes.keys() & models[0].input.keys():
                 # They join the user's output. Without hidden layers, their worth could not depend on the observation.

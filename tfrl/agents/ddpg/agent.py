@@ -42,7 +42,7 @@ class DDPG(OffPolicyAgent):
         self.stored_extras = {"unit": TensorInfo((*spec.team_shape, size), "float32")}
         self.state_size = size if settings.noise == "ou" else 0
         actor = make_actor(builder, self.encoder.layout, size, settings, self.stack_shape)
-        self.learner = ActorCritic(actor, builder, self.encoder.layout, settings)
+        self.learner = ActorCritic(actor, builder, self.encoder.layout, settings, self.privileged.layout)
         self.policy = Policy(spec, self.encoder, ActorHead(actor, settings.squash))
 
     def start_training(self) -> None:

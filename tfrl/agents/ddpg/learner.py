@@ -2,6 +2,7 @@
 
 import tensorflow as tf
 
+from tfrl.agents.critics import Critics, lowest_value, value_of
 from tfrl.agents.ddpg.settings import DDPGSettings
 from tfrl.learning import losses
 from tfrl.learning.anchor import Anchor
@@ -23,10 +24,6 @@ def squashed(output: tf.Tensor, squash: str) -> tf.Tensor:
     return tf.tanh(output if squash == "tanh" else output / 2)  # 2 sigmoid(x) - 1 = tanh(x / 2)
 
 
-def value_of(critic: Network, features: tf.Tensor, action: tf.Tensor, training: bool = False) -> tf.Tensor:
-    return tf.squeeze(critic(tf.concat([features, action], -1), training=training), -1)
-
-
 def make_actor(
     builder: NetworkBuilder, layout: FeatureLayout, size: int, settings: DDPGSettings, team_shape: tuple[int, ...]
 ) -> Network:
@@ -35,33 +32,43 @@ def make_actor(
 
 
 class ActorCritic(Layer):
-    """Gives an actor its critics, and trains both."""
+    """Gives an actor its critics, and trains both. `privileged` describes what only the critics read."""
 
-    def __init__(self, actor: Network, builder: NetworkBuilder, layout: FeatureLayout, settings: DDPGSettings) -> None:
+    def __init__(
+        self,
+        actor: Network,
+        builder: NetworkBuilder,
+        layout: FeatureLayout,
+        settings: DDPGSettings,
+        privileged: FeatureLayout | None = None,
+    ) -> None:
         super().__init__("learner")
         self.actor, self.settings = actor, settings
         hidden = settings.hidden if settings.critic_hidden is None else settings.critic_hidden
 
         def make_critic() -> Network:
-            critic = builder.critic(layout, hidden, settings.activation, actor.team_shape, actor.output_shape[-1])
+            critic = builder.critic(
+                layout, hidden, settings.activation, actor.team_shape, actor.output_shape[-1], privileged=privileged
+            )
             return critic.initialize_uniformly(builder.rng, LAST_LAYER_BOUND)
 
-        self.critics = [make_critic() for _ in range(1 + settings.twin_critics)]
-        self.target_actor, self.target_critics = clone(actor), [clone(critic) for critic in self.critics]
+        self.critics = Critics([make_critic() for _ in range(2 if settings.twin_critics else 1)])
+        self.target_actor = clone(actor)
 
     def start_training(self, staggered: bool = False) -> None:
         """With `staggered`, members may begin learning at different times."""
         optimizer = StaggeredAdam if staggered else Adam
-        self.actor_optimizer, self.critic_optimizer = optimizer(self.actor), optimizer(self.critics)
+        self.actor_optimizer = optimizer(self.actor)
+        self.critics.start_training(optimizer)
         self.anchor = Anchor(self.actor, bool(self.settings.imitate))
         self.actor_loss = tf.Variable(0.0, trainable=False)  # the latest, since not every update has one
 
     def model_state(self) -> State:
-        targets = {"actor": self.target_actor, "critic": self.target_critics}
-        return {"actor": self.actor, "critic": self.critics, "target": targets}
+        targets = {"actor": self.target_actor, "critic": self.critics.targets}
+        return {"actor": self.actor, "critic": self.critics.networks, "target": targets}
 
     def training_state(self) -> State:
-        optimizers = {"actor_optimizer": self.actor_optimizer, "critic_optimizer": self.critic_optimizer}
+        optimizers = {"actor_optimizer": self.actor_optimizer, "critic_optimizer": self.critics.optimizer}
         return optimizers | {"actor_loss": self.actor_loss, "anchor": self.anchor}
 
     def keep_imitated(self) -> None:
@@ -73,15 +80,9 @@ class ActorCritic(Layer):
         settings = self.settings
         decay = scheduled(1.0, settings.learning_rate_schedule, progress)
         next_action = self.target_action(batch.next_features, seed)
-        next_value = self.target_value(batch.next_features, next_action)
-        with tf.GradientTape() as tape:
-            values = [value_of(critic, batch.features, batch.action, training=True) for critic in self.critics]
-            errors = [losses.td_error(value, batch.reward, batch.discount, next_value) for value in values]
-            loss = losses.batch_mean(tf.add_n([tf.square(error) for error in errors]), batch.weight)
-            total = tf.reduce_sum(loss) + regularization(*self.critics)
+        next_value = lowest_value(self.critics.targets, batch.next_features, next_action, batch.next_privileged)
         rate = settings.learning_rate if settings.critic_learning_rate is None else settings.critic_learning_rate
-        gradients = self.critic_optimizer.gradients(tape, total)
-        self.critic_optimizer.step(gradients, rate * decay, active=batch.learning)
+        metrics = self.critics.update(batch, next_value, rate * decay)
 
         def improve() -> None:
             self._update_actor(batch, settings.learning_rate * decay, progress)
@@ -90,11 +91,7 @@ class ActorCritic(Layer):
             improve()
         else:
             tf.cond(count % settings.policy_delay == 0, improve, lambda: None)
-        return {
-            "q_loss": tf.reduce_mean(loss),
-            "actor_loss": self.actor_loss.read_value(),
-            "q_value": tf.reduce_mean(values[0]),
-        }
+        return {"q_loss": metrics["q_loss"], "actor_loss": self.actor_loss.read_value(), "q_value": metrics["q_value"]}
 
     def target_action(self, features: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         settings = self.settings
@@ -105,21 +102,18 @@ class ActorCritic(Layer):
             action = tf.clip_by_value(action, -1, 1)
         return action
 
-    def target_value(self, features: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
-        return tf.reduce_min([value_of(critic, features, action) for critic in self.target_critics], 0)
-
     def _update_actor(self, batch: EncodedBatch, rate: tf.Tensor, progress: tf.Tensor) -> None:
         """Moves the actor up the first critic, and every target after its network."""
         with tf.GradientTape() as tape:
             output = self.actor(batch.features, training=True)
-            cost = -value_of(self.critics[0], batch.features, squashed(output, self.settings.squash))
+            action = squashed(output, self.settings.squash)
+            cost = -value_of(self.critics.networks[0], batch.features, action, batch.privileged)
             if self.settings.saturation_penalty:  # deep in the tanh's flat part, no gradient could bring it back
                 cost += self.settings.saturation_penalty * tf.reduce_mean(tf.square(output), -1)
             loss = losses.batch_mean(cost, batch.weight)
-            total = (
-                tf.reduce_sum(loss) + regularization(self.actor) + self.anchor.loss(batch.features, output, progress)
-            )
+            total = tf.reduce_sum(loss) + regularization(self.actor)
+            total += self.anchor.loss(batch.features, output, progress)
         self.actor_optimizer.step(self.actor_optimizer.gradients(tape, total), rate, active=batch.learning)
         self.actor_loss.assign(tf.reduce_mean(loss))
-        for target, model in zip((self.target_actor, *self.target_critics), (self.actor, *self.critics), strict=True):
-            move_towards(target, model, self.settings.tau)
+        move_towards(self.target_actor, self.actor, self.settings.tau)
+        self.critics.move_targets(self.settings.tau)

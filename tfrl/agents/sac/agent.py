@@ -8,8 +8,9 @@ import math
 import keras
 import tensorflow as tf
 
+from tfrl.agents.critics import Critics, lowest_value
 from tfrl.agents.ddpg.agent import check_actions
-from tfrl.agents.ddpg.learner import LAST_LAYER_BOUND, value_of
+from tfrl.agents.ddpg.learner import LAST_LAYER_BOUND
 from tfrl.agents.off_policy import OffPolicyAgent
 from tfrl.agents.sac.settings import SACSettings
 from tfrl.learning import losses
@@ -18,7 +19,7 @@ from tfrl.learning.distributions import squashed_gaussian
 from tfrl.learning.optimizers import Adam
 from tfrl.learning.replay import EncodedBatch, Transitions
 from tfrl.learning.schedules import scheduled
-from tfrl.networks.base import clone, move_towards, regularization
+from tfrl.networks.base import regularization
 from tfrl.networks.builder import NetworkBuilder
 from tfrl.networks.dense import Network
 from tfrl.policy.model import Decision, Head, Policy
@@ -31,7 +32,7 @@ _LOG_STD_BOUNDS = -5.0, 2.0
 
 
 class SquashedMeanHead(Head):
-    """The actor gives the Gaussian's mean and then its spread, which only exploration reads."""
+    """The actor gives the Gaussian's mean and then its standard deviation, which only exploration reads."""
 
     def __init__(self, actor: Network) -> None:
         super().__init__()
@@ -56,13 +57,21 @@ class SAC(OffPolicyAgent):
             layout, settings.hidden, 2 * size, settings.activation, self.stack_shape, name="actor", output_tables=2
         )
         hidden = settings.hidden if settings.critic_hidden is None else settings.critic_hidden
-        self.critics = [
-            builder.critic(layout, hidden, settings.activation, self.stack_shape, size, layer_norm=settings.layer_norm)
+        critics = [
+            builder.critic(
+                layout,
+                hidden,
+                settings.activation,
+                self.stack_shape,
+                size,
+                privileged=self.privileged.layout,
+                layer_norm=settings.layer_norm,
+            )
             for _ in range(2)
         ]
-        for network in (self.actor, *self.critics):
+        for network in (self.actor, *critics):
             network.initialize_uniformly(builder.rng, LAST_LAYER_BOUND)
-        self.target_critics = [clone(critic) for critic in self.critics]
+        self.critics = Critics(critics)
         start = keras.initializers.Constant(math.log(settings.initial_temperature))
         self.log_temperature = self.add_weight(team_shape, start, name="log_temperature")
         self.policy = Policy(spec, self.encoder, SquashedMeanHead(self.actor))
@@ -70,16 +79,16 @@ class SAC(OffPolicyAgent):
     def start_training(self) -> None:
         super().start_training()
         self.actor_optimizer = Adam({"network": self.actor, "log_temperature": self.log_temperature})
-        self.critic_optimizer = Adam(self.critics)
+        self.critics.start_training()
         self.anchor = Anchor(self.actor, bool(self.settings.imitate), lambda output: tf.split(output, 2, -1)[0])
         self.actor_loss = tf.Variable(0.0, trainable=False)  # the latest, since not every update has one
 
     def model_state(self) -> State:
-        networks = {"actor": self.actor, "critic": self.critics, "target": self.target_critics}
+        networks = {"actor": self.actor, "critic": self.critics.networks, "target": self.critics.targets}
         return networks | {"log_temperature": self.log_temperature} | super().model_state()
 
     def training_state(self) -> State:
-        optimizers = {"actor_optimizer": self.actor_optimizer, "critic_optimizer": self.critic_optimizer}
+        optimizers = {"actor_optimizer": self.actor_optimizer, "critic_optimizer": self.critics.optimizer}
         return optimizers | {"actor_loss": self.actor_loss, "anchor": self.anchor} | super().training_state()
 
     def keep_imitated(self) -> None:
@@ -93,8 +102,9 @@ class SAC(OffPolicyAgent):
 
     def draw(self, output: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """From the actor's output, an action, and the log density of those of its elements that have an effect."""
-        (mean, spread), (low, high) = tf.split(output, 2, -1), _LOG_STD_BOUNDS
-        action, log_probs = squashed_gaussian(mean, low + (high - low) * tf.sigmoid(spread), seed)
+        mean, unbounded_log_std = tf.split(output, 2, -1)
+        low, high = _LOG_STD_BOUNDS
+        action, log_probs = squashed_gaussian(mean, low + (high - low) * tf.sigmoid(unbounded_log_std), seed)
         return action, tf.reduce_sum(log_probs * self.codec.movable(), -1)
 
     def update(self, batch: Transitions, seed: tf.Tensor) -> Tensors:
@@ -115,33 +125,23 @@ class SAC(OffPolicyAgent):
 
     def _update_critics(self, batch: EncodedBatch, rate: tf.Tensor, seed: tf.Tensor) -> Tensors:
         next_action, log_prob = self.draw(self.actor(batch.next_features), seed)
-        next_value = _lower_value(self.target_critics, batch.next_features, next_action)
+        next_value = lowest_value(self.critics.targets, batch.next_features, next_action, batch.next_privileged)
         next_value -= tf.exp(self.log_temperature) * log_prob
-        with tf.GradientTape() as tape:
-            values = [value_of(critic, batch.features, batch.action, training=True) for critic in self.critics]
-            errors = [losses.td_error(value, batch.reward, batch.discount, next_value) for value in values]
-            loss = losses.batch_mean(tf.add_n([tf.square(error) for error in errors]), batch.weight)
-            total = tf.reduce_sum(loss) + regularization(*self.critics)
-        self.critic_optimizer.step(self.critic_optimizer.gradients(tape, total), rate)
-        for target, critic in zip(self.target_critics, self.critics, strict=True):
-            move_towards(target, critic, self.settings.tau)
-        entropy = -tf.reduce_mean(losses.batch_mean(log_prob, batch.weight))
-        return {"q_loss": tf.reduce_mean(loss), "q_value": tf.reduce_mean(values[0]), "entropy": entropy}
+        metrics = self.critics.update(batch, next_value, rate)
+        self.critics.move_targets(self.settings.tau)
+        return metrics | {"entropy": -tf.reduce_mean(losses.batch_mean(log_prob, batch.weight))}
 
     def _update_actor(self, batch: EncodedBatch, rate: tf.Tensor, seed: tf.Tensor) -> None:
         """The temperature rises while the entropy is below its target, and falls while it is above."""
         target_entropy = self.settings.target_entropy * self.codec.movable().sum(-1)
         temperature = tf.exp(self.log_temperature)
         with tf.GradientTape() as tape:
-            action, log_prob = self.draw(output := self.actor(batch.features, training=True), seed)
-            cost = temperature * log_prob - _lower_value(self.critics, batch.features, action)
-            loss = losses.batch_mean(cost, batch.weight)
+            output = self.actor(batch.features, training=True)
+            action, log_prob = self.draw(output, seed)
+            value = lowest_value(self.critics.networks, batch.features, action, batch.privileged)
+            loss = losses.batch_mean(temperature * log_prob - value, batch.weight)
             surplus = tf.stop_gradient(losses.batch_mean(-log_prob - target_entropy, batch.weight))
             total = tf.reduce_sum(loss + self.log_temperature * surplus) + regularization(self.actor)
             total += self.anchor.loss(batch.features, output, self.progress)
         self.actor_optimizer.step(self.actor_optimizer.gradients(tape, total), rate)
         self.actor_loss.assign(tf.reduce_mean(loss))
-
-
-def _lower_value(critics: list[Network], features: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
-    return tf.minimum(*(value_of(critic, features, action) for critic in critics))
