@@ -57,7 +57,7 @@ def test_the_total_never_falls_when_one_value_rises(seed, scale):
 
 def test_every_weight_of_the_agent_network_gets_a_gradient(agent):
     with tf.GradientTape() as tape:
-        loss = agent.measure(agent.replay.sample(8, SEED))[0]
+        loss = agent.td_loss(agent.replay.sample(8, SEED))[0]
     gradients = tape.gradient(loss, agent.network.trainable_variables)
     assert len(gradients) == 8 and all(np.abs(gradient).max() > 0 for gradient in gradients)
 
@@ -73,9 +73,9 @@ def test_padding_changes_no_loss_and_the_last_step_does(agent):
     cut = batch._replace(inputs=inputs, chosen=batch.chosen[:4], reward=batch.reward[:4])
     inputs = {name: changed(values, 5) for name, values in batch.inputs.items()}
     spoiled = batch._replace(inputs=inputs, chosen=changed(batch.chosen, 4), reward=changed(batch.reward, 4))
-    expected = agent.measure(batch)
-    np.testing.assert_allclose([agent.measure(cut), agent.measure(spoiled)], [expected] * 2, rtol=1e-5)
-    assert abs(agent.measure(batch._replace(reward=changed(batch.reward, 3)))[0] - expected[0]) > 1e-3
+    expected = agent.td_loss(batch)
+    np.testing.assert_allclose([agent.td_loss(cut), agent.td_loss(spoiled)], [expected] * 2, rtol=1e-5)
+    assert abs(agent.td_loss(batch._replace(reward=changed(batch.reward, 3)))[0] - expected[0]) > 1e-3
 
 
 def test_an_agent_that_has_left_changes_no_loss(agent):
@@ -84,7 +84,7 @@ def test_an_agent_that_has_left_changes_no_loss(agent):
     absent = 1 - batch.inputs[ALIVE]
     inputs = batch.inputs | {"observation_z": batch.inputs["observation_z"] + absent[..., None]}
     spoiled = batch._replace(inputs=inputs, chosen=(batch.chosen + tf.cast(absent[:-1], tf.int64)) % 3)
-    np.testing.assert_allclose(agent.measure(spoiled), agent.measure(batch), rtol=1e-6)
+    np.testing.assert_allclose(agent.td_loss(spoiled), agent.td_loss(batch), rtol=1e-6)
 
 
 def test_long_episodes_are_kept_in_pieces_that_go_on_from_the_actors_state():

@@ -9,7 +9,7 @@ from tfrl.networks.base import Layer
 
 
 class RunningMoments(Layer):
-    """The mean and spread of everything seen so far, element by element (Chan et al.'s parallel update)."""
+    """The mean and standard deviation of all values so far, element by element (Chan et al.'s parallel update)."""
 
     def __init__(self, shape: tuple[int, ...], name: str = "moments") -> None:
         super().__init__(name)
@@ -81,7 +81,7 @@ class RunningRange(Layer):
 
 
 class RewardScaler:
-    """Divides rewards by the running spread of the discounted return, so that values have about unit scale."""
+    """Divides rewards by the discounted return's running standard deviation, so that values have about unit scale."""
 
     def __init__(self, num_envs: int, gamma: float, clip: float = 10.0) -> None:
         self._gamma = gamma

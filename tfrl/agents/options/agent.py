@@ -43,7 +43,7 @@ class Options(Agent):
             raise team_refusal("options", spec)
         self.policy = OptionsPolicy(spec, settings, builder)
         self.encoder, self.hierarchy, self.codec = self.policy.encoder, self.policy.head, self.policy.codec
-        self.settings, self.slots = self.hierarchy.settings, self.hierarchy.slots  # with each `auto` settled
+        self.settings, self.slots = self.hierarchy.settings, self.hierarchy.slots  # with each `auto` resolved
         noise_size = exploration.STATE_SIZE if settings.exploration == "ez" else self.codec.continuous_size
         self.state_size = 2 + noise_size  # the option, its age, and the exploration noise
         self.reward_moments = RunningMoments(())
@@ -147,7 +147,7 @@ class Options(Agent):
         option, age = (join_leading(rollout.extras[name])[:, None] for name in ("option", "age"))
         goes_on = self.slots.goes_on(self.slots.f(self.encoder(join_leading(rollout.next_inputs))), option, age)
         memory.add(rollout, tf.reshape(goes_on, rollout.last.shape))
-        self.encoder.measure(join_leading(rollout.inputs), settles=~self.warming_up)
+        self.encoder.update_range(join_leading(rollout.inputs), then_freeze=~self.warming_up)
         self.reward_moments.update(rollout.reward)
         added = tf.stack([memory.steps.added, memory.decisions.added])
         self.offline_counts.assign(tf.where(self.discovering_offline, added, self.offline_counts))

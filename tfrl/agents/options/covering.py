@@ -44,12 +44,13 @@ def option_reward(here: tf.Tensor, there: tf.Tensor) -> tf.Tensor:
 
 def rules_for(values: np.ndarray, at_start: float, settings: OptionsSettings) -> list[Rule]:
     """The option that leads away from the start and, if asked for, its reverse. None where `values` are too alike."""
-    centre, spread = float(values.mean()), float(values.std())
-    if not spread > 1e-5 * abs(centre):
+    centre, std = float(values.mean()), float(values.std())
+    if not std > 1e-5 * abs(centre):
         return []
     rules = []
-    for is_reversed in range(1 + (settings.bidirectional or settings.is_flat)):
-        scale = (1 if (at_start > centre) != is_reversed else -1) / spread
+    directions = (False, True) if settings.bidirectional or settings.is_flat else (False,)
+    for is_reversed in directions:
+        scale = (1 if (at_start > centre) != is_reversed else -1) / std
         rule = {"centre": centre, "scale": scale, "reversed": float(is_reversed)}
         if settings.is_flat:
             rules.append(rule | rule_without_thresholds())

@@ -21,7 +21,7 @@ from tfrl.policy.model import Decision, Head, Policy
 from tfrl.specs.env import EnvSpec, zeros
 from tfrl.support.errors import InputError
 
-_TIE = 1e-5  # a later slot must lead by this share of the values, so that every runtime settles a tie alike
+_TIE = 1e-5  # a later slot must lead by this share of the values, so every runtime breaks a tie the same way
 
 
 class Hierarchy(Head):

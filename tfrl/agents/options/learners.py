@@ -84,8 +84,8 @@ class LinearQ(_PlainQ):
 
     def _move(self, features: tf.Tensor, action: tf.Tensor, change: tf.Tensor) -> None:
         controller, rows = self.controller, features.shape[0]
-        spread = tf.reshape(tf.one_hot(action, controller.outputs) * change[..., None], [rows, -1])
-        step = transposed_product(spread, features) * (controller.basis.step_scale / rows)
+        by_output = tf.reshape(tf.one_hot(action, controller.outputs) * change[..., None], [rows, -1])
+        step = transposed_product(by_output, features) * (controller.basis.step_scale / rows)
         controller.values.assign_add(tf.reshape(step, controller.values.shape))
 
 

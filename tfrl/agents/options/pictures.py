@@ -106,8 +106,8 @@ def _options_figure(agent: Options, plane: _Plane, walk: Arrays, frame: Callable
         if grid:
             x, y, f = grid
             shading: Any = axes.pcolormesh(x, y, f[..., slot], **colors)
-            regions = (slots.starts(f), _START, ".."), (slots.ends(f), _END, "xxx")
-            for inside, color, hatch in regions if has_regions else ():
+            regions = [(slots.starts(f), _START, ".."), (slots.ends(f), _END, "xxx")] if has_regions else []
+            for inside, color, hatch in regions:
                 area = axes.contourf(x, y, inside.numpy()[..., slot] * 1.0, [0.5, 2], colors="none", hatches=[hatch])
                 area.set(edgecolor=color, linewidth=1)
         else:

@@ -64,8 +64,8 @@ class SpectralModel:
         """The functions of one discovery, slowest first."""
         rng, weights = np.random.default_rng(int(seed) % 2**63), float_weights(self._several)
         for weight in weights:  # He's initialisation
-            spread = np.sqrt(2 / np.prod(weight.shape[:-1])) if weight.shape.rank > 1 else 0
-            weight.assign(rng.normal(0, spread, weight.shape).astype(np.float32))
+            std = np.sqrt(2 / np.prod(weight.shape[:-1])) if weight.shape.rank > 1 else 0
+            weight.assign(rng.normal(0, std, weight.shape).astype(np.float32))
         if self._settings.f_steps and not self._solves:
             self._optimizer = self._optimizer or Adam(self._several)
             for variable in self._optimizer.variables:

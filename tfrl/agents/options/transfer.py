@@ -44,7 +44,7 @@ def put_options(saved: storage.SavedOptions, policy: OptionsPolicy, options: Lea
     for name in storage.ARCHITECTURE:
         if saved.settings[name] != (ours := plain(getattr(settings, name))):
             raise InputError(f"{origin} was made with {name}={saved.settings[name]}, not {ours}. Leave {name} out.")
-    if encoder.settled:
+    if encoder.frozen:
         raise InputError("--init brings a run's own options, so it cannot be used with load_options. Drop one.")
     if saved.count > slots.capacity:
         raise InputError(f"{origin} holds {saved.count} options. Raise num_options to at least {saved.count + 1}.")
@@ -60,4 +60,4 @@ def put_options(saved: storage.SavedOptions, policy: OptionsPolicy, options: Lea
     slots.frozen.assign(slots.filled & settings.freeze_options)
     encoder.low.assign(saved.arrays["scale/low"])
     encoder.span.assign(saved.arrays["scale/span"])
-    encoder.settled.assign(True)
+    encoder.frozen.assign(True)

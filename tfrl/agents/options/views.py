@@ -23,7 +23,7 @@ from tfrl.tensors.rollout import Tensors
 
 MOST_FOURIER_TERMS = 4096
 MOST_CELLS = 1_000_000
-_SPREADS = 4  # an element without bounds is taken to span this many standard deviations on each side
+_STANDARD_DEVIATIONS = 4  # an element without bounds is taken to span this many on each side of its mean
 _ATARI_FRAME = (210, 160, 3)
 _ATARI_INPUTS = {"nnf": ("ram", (128,)), "nnc": ("rgb", _ATARI_FRAME), "agent": ("rgb", _ATARI_FRAME)}
 
@@ -80,7 +80,7 @@ class ViewEncoder(Encoder):
         self.bounded = (low > -UNBOUNDED) & (high < UNBOUNDED)
         low, high = np.where(self.bounded, low, -1), np.where(self.bounded, high, 1)
         self.low, self.span = self.add_state("low", low), self.add_state("span", np.where(high > low, high - low, 1))
-        self.settled = self.add_state("settled", False, "bool")
+        self.frozen = self.add_state("settled", False, "bool")  # its name in checkpoints
         self._seen = RunningMoments((self.dimensions,), "seen")
         self._place_leaves = self._leaves_under(settings.f_key)
         self._place_indices = np.concatenate([np.arange(self.dimensions)[self._slices[n]] for n in self._place_leaves])
@@ -119,14 +119,15 @@ class ViewEncoder(Encoder):
         widths = [part.stop - part.start for part in self._slices.values()]
         return tf.concat([tf.reshape(part, [-1, width]) for part, width in zip(parts, widths, strict=True)], -1)
 
-    def measure(self, inputs: Tensors, settles: tf.Tensor) -> None:
-        """Sets the range of unbounded elements from a batch, unless the scale has settled."""
+    def update_range(self, inputs: Tensors, then_freeze: tf.Tensor) -> None:
+        """Sets the range of unbounded elements from a batch, unless it is frozen."""
         if not self.bounded.all():
-            self._seen.update(self.raw(inputs), tf.cast(~self.settled, tf.float32))
-            reach, keep = _SPREADS / self._seen.inverse_spread, self.settled | self.bounded
+            self._seen.update(self.raw(inputs), tf.cast(~self.frozen, tf.float32))
+            reach = _STANDARD_DEVIATIONS / self._seen.inverse_spread
+            keep = self.frozen | self.bounded
             self.low.assign(tf.where(keep, self.low, self._seen.mean - reach))
             self.span.assign(tf.where(keep, self.span, 2 * reach))
-        self.settled.assign(self.settled | settles)
+        self.frozen.assign(self.frozen | then_freeze)
 
     @property
     def plane(self) -> list[int] | None:

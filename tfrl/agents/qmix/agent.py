@@ -129,15 +129,15 @@ class QMIX(Agent):
         """One gradient step. Returns the `_METRICS`."""
         settings = self.settings
         with tf.GradientTape() as tape:
-            metrics = self.measure(batch)
+            metrics = self.td_loss(batch)
             loss = metrics[0] + regularization(self.network)
         rate = scheduled(settings.learning_rate, settings.learning_rate_schedule, progress)
         self.optimizer.step(self.optimizer.gradients(tape, loss), rate)
         self._copy_to_targets(tf.cast(self.updates.assign_add(1) % settings.target_period == 0, tf.float32))
         return metrics
 
-    def measure(self, batch: Episodes) -> tf.Tensor:
-        """The means of the squared TD error, the absolute one and Q_tot, over the real steps."""
+    def td_loss(self, batch: Episodes) -> tf.Tensor:
+        """The mean squared TD error over the real steps, and after it the mean absolute one and the mean Q_tot."""
         settings, present = self.settings, batch.inputs[ALIVE]
         features, legal = self.encoder(batch.inputs), self.codec.legal(batch.inputs)
         state = self.global_state(batch.inputs, features)
