@@ -3,8 +3,11 @@
 import shlex
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
+from typing import TypeVar
+
+_Item = TypeVar("_Item")
 
 
 def say(message: str) -> None:
@@ -24,6 +27,15 @@ class Reminder:
         if is_due := time.monotonic() - self._since > self.seconds:
             self._since = time.monotonic()
         return is_due
+
+
+def with_progress(items: Iterable[_Item], work: str, unit: str) -> Iterator[_Item]:
+    """Says how far a long loop has come, and nothing in a short one."""
+    reminder = Reminder()
+    for count, item in enumerate(items):
+        if reminder.is_due():
+            say(f"{work}: {count:,} {unit} so far")
+        yield item
 
 
 def shell_line(*words: object) -> str:
