@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 from tfrl.support.errors import InputError, unknown
+from tfrl.support.numerals import ambiguity, is_ambiguous, read_whole_number
 
 if TYPE_CHECKING:
     from tfrl.config.resolution import Request
@@ -46,17 +47,12 @@ def whole_number(least: int) -> Callable[[str], int]:
     """Reads 100000, 100_000 and 1e5 alike."""
 
     def read(text: str) -> int:
-        if re.fullmatch(r"[1-9]\d{0,2}(\.\d{3})+", text):
-            raise argparse.ArgumentTypeError(
-                f"the point in {text} may mark thousands or decimals; write {text.replace('.', '')} for the former"
-            )
-        try:
-            number = int(text) if text.isdecimal() else float(text)
-            if number >= least and number == int(number):
-                return int(number)
-        except (ValueError, OverflowError):
-            pass
-        raise argparse.ArgumentTypeError(f"expected a whole number of at least {least}, not {text!r}")
+        if is_ambiguous(text):
+            raise argparse.ArgumentTypeError(ambiguity(text).rstrip("."))
+        number = read_whole_number(text)
+        if number is None or number < least:
+            raise argparse.ArgumentTypeError(f"expected a whole number of at least {least}, not {text!r}")
+        return number
 
     return read
 
@@ -99,8 +95,10 @@ def asked_for(options: argparse.Namespace) -> tuple["Request", str | None, str |
 
 
 def refuse_beside_resume(options: argparse.Namespace, names: Sequence[str], hint: str) -> None:
-    for name in (name for name in names if getattr(options, name) not in (None, [])):
-        raise InputError(f"--resume keeps the config, so it takes no --{name.replace('_', '-')}. To change it, {hint}.")
+    for name in names:
+        if getattr(options, name) not in (None, []):
+            flag = f"--{name.replace('_', '-')}"
+            raise InputError(f"--resume keeps the config, so it takes no {flag}. To change it, {hint}.")
 
 
 def add_env_arguments(parser: Parser, default: str) -> None:

@@ -1,7 +1,6 @@
 """Values on their way from the user to a setting or an environment, and into a config."""
 
 import os
-import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,8 +9,7 @@ import msgspec
 import numpy as np
 
 from tfrl.support.errors import InputError
-
-_POINT_BEFORE_THREE_DIGITS = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
+from tfrl.support.numerals import POINT, ambiguity, is_ambiguous, read_number
 
 
 class MaybeThousands(float):
@@ -19,7 +17,7 @@ class MaybeThousands(float):
 
 
 def read_float(text: str) -> float:
-    return (MaybeThousands if _POINT_BEFORE_THREE_DIGITS.fullmatch(text.strip()) else float)(text)
+    return (MaybeThousands if is_ambiguous(text) else float)(text)
 
 
 def maybe_thousands_in(value: Any) -> Iterator[float]:
@@ -27,14 +25,14 @@ def maybe_thousands_in(value: Any) -> Iterator[float]:
     if isinstance(value, Mapping | list | tuple):
         for item in value.values() if isinstance(value, Mapping) else value:
             yield from maybe_thousands_in(item)
-    elif isinstance(value, str) and _POINT_BEFORE_THREE_DIGITS.fullmatch(value):
-        yield from maybe_thousands_in(MaybeThousands(value))
+    elif isinstance(value, str) and POINT in value and is_ambiguous(value):
+        yield from maybe_thousands_in(MaybeThousands(read_number(value) or 0))
     elif isinstance(value, MaybeThousands) and value.is_integer():
         yield value
 
 
 def thousands_hint(number: float) -> str:
-    return f"The point in {number:.3f} may mark thousands or decimals. Write {number * 1000:.0f} or {number:g}."
+    return ambiguity(f"{number:.3f}")
 
 
 def as_given(value: Any) -> Any:

@@ -81,7 +81,7 @@ REFUSALS = {
         "over 10,000,000 vehicles": json.dumps([json.loads(flow(1))[0] | {"interval": 0.1, "endTime": -1}] * 300),
     },
     "counts": {
-        "thousands or decimals. Write 1300 or 1,": HEADER + "7:00,N,T,1.300",
+        "thousands or decimals. Write 1300 or 1.3": HEADER + "7:00,N,T,1.300",
         "whole number": HEADER + "7:00,N,T,2.5",
         "from 0 to 100000": HEADER + "7:00,N,T,1e99",
         "line 3 is a total of rows that the table lacks": HEADER + "7:00,N,T,5\n7:00,S,Total,9",

@@ -8,6 +8,7 @@ import numpy as np
 
 from tfrl.support.errors import InputError, unknown
 from tfrl.support.files import MIB, read_text
+from tfrl.support.numerals import COMMA, POINT, read_number
 
 DEFAULT_MAP = Path(__file__).with_name("default.cfg")
 MOST_EDGES = 10_000
@@ -61,16 +62,14 @@ def read_map(path: Path) -> Map:
 
 def _words(line: str) -> list[str]:
     """A comma between digits is a decimal one, unless the line has decimal points or is split by commas."""
-    if "." not in line and not re.match(r"\s*\w+\s*,", line):
-        line = re.sub(r"(?<=\d),(?=\d)", ".", line)
-    return re.findall(r'[^\s,;|"\ufeff\u200b]+', line)
+    if POINT in line or re.match(r"\s*\w+\s*,", line):
+        line = line.replace(COMMA, " ")
+    return re.findall(r'(?:[^\s,;|"\ufeff\u200b]|(?<=\d),(?=\d))+', line)
 
 
 def _numbers(words: list[str]) -> np.ndarray | None:
-    try:
-        values = np.array([float(word.replace("\N{MINUS SIGN}", "-")) for word in words])
-    except ValueError:
-        return None
+    """The table is 1 wide, so no mark stands between thousands."""
+    values = np.array([read_number(word, COMMA if COMMA in word else POINT) for word in words], float)
     return values if (np.abs(values) < 1e6).all() else None
 
 

@@ -5,7 +5,6 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator
-from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +15,7 @@ from tfrl.simulators.traffic.interface import DECISION_SECONDS
 from tfrl.simulators.traffic.periods import HOUR, read_period, read_periods, with_colons
 from tfrl.simulators.traffic.phases import MOVEMENTS
 from tfrl.support.errors import InputError, unknown
+from tfrl.support.numerals import ambiguity, is_ambiguous, read_whole_number
 from tfrl.support.tables import MissingColumns, folded, read_table
 from tfrl.support.text import say_once
 
@@ -39,8 +39,6 @@ _DATED = re.compile(r"(\d{1,4}[-/.]\d\d?[-/.]\d{1,4})[\st]+(.*)")
 _SITES = ("intid", "site", "intersection", "location")
 _ABSENT = {"", "*", "-"}
 _TOTAL = re.compile(r"\b(?:(?:sub)?totals?|sum|all)\b")
-_NUMBER = re.compile(r"\+?[0-9]{1,9}(?:[.,][0-9]{0,20})?(?:e[-+]?[0-9]{1,2})?")
-_GROUPED = re.compile(r"([1-9][0-9]{0,2})([ '\u2019.,])([0-9]{3})(?:(?!\2)([.,][0-9]+))?")
 
 _Rows = list[tuple[str, dict[str, str]]]
 
@@ -194,16 +192,9 @@ def _word(row: dict[str, str], column: str, meanings: dict[str, str], where: str
 
 
 def _vehicles(text: str, where: str) -> int:
-    plain = text
-    if grouped := _GROUPED.fullmatch(text):
-        thousands, mark, units, decimals = grouped.groups("")
-        if mark in ".," and not decimals:
-            raise InputError(
-                f"{where}: vehicles is {text!r}, where {mark!r} may mark thousands or decimals. "
-                f"Write {thousands}{units} or {thousands}, with no separator."
-            )
-        plain = thousands + units + decimals
-    count = Decimal(plain.replace(",", ".")) if _NUMBER.fullmatch(plain) else None
-    if count is None or count > _MOST_VEHICLES or count != int(count):
+    count = read_whole_number(text)
+    if count is None and is_ambiguous(text):
+        raise InputError(f"{where}: vehicles is {text!r}. {ambiguity(text)}")
+    if count is None or not 0 <= count <= _MOST_VEHICLES:
         raise InputError(f"{where}: vehicles is {text!r}. Give a whole number from 0 to {_MOST_VEHICLES}.")
-    return int(count)
+    return count

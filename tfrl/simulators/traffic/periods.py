@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from tfrl.support.errors import InputError
+from tfrl.support.numerals import read_whole_number
 from tfrl.support.text import say
 
 HOUR, _DAY = 3600, 86_400
@@ -73,8 +74,8 @@ def read_period(text: str, where: str) -> list[int]:
             hours = int(clock[1]) % 12 + 12 * (clock[4] == "p") if clock[4] else int(clock[1])
             times.append(HOUR * hours + 60 * int(clock[2]) + int(clock[3] or 0))
             halves.append(clock[4])
-        elif number := re.fullmatch(r"(0|[1-9][0-9]{0,5})([.,]0{1,2})?", part):
-            times.append(int(number[1]))
+        elif not re.match(r"0\d", part) and (seconds := read_whole_number(part)) is not None and seconds < 10**6:
+            times.append(seconds)  # 0700 is no number of seconds
         else:
             times = []
             break
