@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 import yaml
@@ -15,15 +15,18 @@ MOST_CHARACTERS = 4 * MIB
 MOST_VALUES = 100_000  # keys included, with every alias written out
 _MOST_DIGITS = 400  # more than any float has, and fewer than Python refuses to print
 
-_INT, _FLOAT, _TEXT = (f"tag:yaml.org,2002:{name}" for name in ("int", "float", "str"))
-_DATE, _EQUALS_SIGN = "tag:yaml.org,2002:timestamp", "tag:yaml.org,2002:value"
+_NULL, _BOOL, _MERGE, _INT, _FLOAT = (f"tag:yaml.org,2002:{name}" for name in ("null", "bool", "merge", "int", "float"))
 _CURLY, _TUPLE, _ARRAY, _PATH = "!curly-quoted", "!tuple", "!array", "!path"
 _CURLY_QUOTES = "\u2018\u2019\u201a\u201c\u201d\u201e"
-_RESOLVERS = (
-    (_FLOAT, r"[-+]?([0-9][0-9_]*(\.[0-9_]*)?|\.[0-9]+)[eE][-+]?[0-9]+$|[-+]\.[0-9]+$", "-+.0123456789"),
-    (_INT, r"[-+]?[0-9][0-9_]*$", "-+0123456789"),
-    (_CURLY, ".", _CURLY_QUOTES),
-)
+# What a value without quotes stands for: the first of these that it matches, or else text.
+_SCHEMA = {
+    _NULL: "~|null|Null|NULL|",
+    _BOOL: "true|True|TRUE|false|False|FALSE|yes|Yes|YES|no|No|NO|on|On|ON|off|Off|OFF",
+    _MERGE: "<<",
+    _INT: r"[-+]?(\d[\d_]*|0b[01_]+|0x[\da-fA-F_]+)",
+    _FLOAT: r"[-+]?(\d[\d_]*(\.[\d_]*)?|\.\d+)([eE][-+]?\d+)?|[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)",
+    _CURLY: f"[{_CURLY_QUOTES}].*",
+}
 
 
 class _RefusalError(yaml.MarkedYAMLError):
@@ -33,65 +36,45 @@ class _RefusalError(yaml.MarkedYAMLError):
         super().__init__(problem=problem, problem_mark=mark)
 
 
-class _Extent(NamedTuple):
-    values: int
-    characters: int
-    levels: int
-
-
 class _Loader(yaml.SafeLoader):
-    """Measures each node as it is composed, so that aliases are counted in full but never written out."""
+    """Stops as soon as a document is past a limit, so that aliases cannot blow it up."""
 
-    def __init__(self, text: str) -> None:
-        super().__init__(text)
-        self._extents: dict[yaml.Node, _Extent] = {}
-        self._depth = self._values = self._characters = 0
+    yaml_implicit_resolvers = {}  # noqa: RUF012 - `_SCHEMA` takes the place of YAML 1.1's
+    _depth = _values = _characters = 0
+
+    def compose_document(self) -> Any:
+        root: Any = super().compose_document()
+        self._values = 0  # they are counted again, with the aliases
+        self._check(root, 0, root.start_mark)
+        return root
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        event, values, characters = self.peek_event(), self._values, self._characters
-        if self._depth > MOST_LEVELS:
-            raise _RefusalError(f"this is {TOO_DEEP}. Flatten it.", event.start_mark)
+        self._count(0, self._depth, self.peek_event().start_mark)
         self._depth += 1
-        node: Any = super().compose_node(parent, index)
+        node = super().compose_node(parent, index)
         self._depth -= 1
-        if not isinstance(event, yaml.AliasEvent):
-            children = _children(node)
-            self._extents[node] = _Extent(
-                1 + self._values - values,
-                len(node.value) if isinstance(node, yaml.ScalarNode) else self._characters - characters,
-                max((1 + self._extents[child].levels for child in children), default=0),
-            )
-        elif node not in self._extents:
-            raise _RefusalError(f"the alias *{event.anchor} is inside its own anchor. Remove it.", event.start_mark)
-        extent = self._extents[node]
-        self._values, self._characters = values + extent.values, characters + extent.characters
-        if self._depth + extent.levels > MOST_LEVELS:
-            raise _RefusalError(f"with its aliases written out, this is {TOO_DEEP}. Flatten it.", event.start_mark)
+        return node
+
+    def _check(self, node: yaml.Node, depth: int, mark: Any) -> None:
+        """`mark` is that of the outermost entry, since an alias has its anchor's."""
+        self._count(len(node.value) if isinstance(node, yaml.ScalarNode) else 0, depth, mark)
+        if isinstance(node, yaml.MappingNode):
+            _check_keys(node)
+        for child in _children(node):
+            self._check(child, depth + 1, mark if depth else child.start_mark)
+
+    def _count(self, characters: int, depth: int, mark: Any) -> None:
+        self._values += 1
+        self._characters += characters
+        if depth > MOST_LEVELS:
+            hint = "Flatten it, and put no alias inside its own anchor."
+            raise _RefusalError(f"with any aliases written out, this is {TOO_DEEP}. {hint}", mark)
         if self._values > MOST_VALUES or self._characters > MOST_CHARACTERS:
             raise _RefusalError(
                 f"with any aliases written out, there are more than {MOST_VALUES:,} values or "
                 f"{MOST_CHARACTERS // MIB} MiB of text. Keep large data in a file of its own, and give its path.",
-                event.start_mark,
+                mark,
             )
-        return node
-
-    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        node, seen = super().compose_mapping_node(anchor), set()
-        for key, value in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                name = _uncurled(self, key) if key.tag == _CURLY else key.value
-                if name in seen:
-                    raise _RefusalError(f"{name!r} is given twice. Keep one.", key.start_mark)
-                if node.flow_style and name.isdigit() and value.value == "":  # {gamma: 0,99}
-                    hint = "Write numbers like 0.99 and 1000, and a list as in [64, 64]."
-                    raise _RefusalError(f"a comma in braces ends a value. {hint}", key.start_mark)
-                seen.add(name)
-        return node
-
-    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
-        tag = super().resolve(kind, value, implicit)
-        is_base_60 = tag in (_INT, _FLOAT) and ":" in value
-        return _TEXT if is_base_60 or tag in (_DATE, _EQUALS_SIGN) else tag
 
     def construct_object(self, node: Any, deep: bool = False) -> Any:
         if node.tag in (_INT, _FLOAT) and len(node.value) > _MOST_DIGITS:
@@ -107,6 +90,19 @@ def _children(node: yaml.Node) -> list[yaml.Node]:
     if isinstance(node, yaml.MappingNode):
         return [child for pair in node.value for child in pair]
     return node.value if isinstance(node, yaml.SequenceNode) else []
+
+
+def _check_keys(mapping: yaml.MappingNode) -> None:
+    seen = set()
+    for key, value in mapping.value:
+        if isinstance(key, yaml.ScalarNode):
+            name = _uncurled(key) if key.tag == _CURLY else key.value
+            if name in seen:
+                raise _RefusalError(f"{name!r} is given twice. Keep one.", key.start_mark)
+            if mapping.flow_style and name.isdigit() and value.value == "":  # {gamma: 0,99}
+                hint = "Write numbers like 0.99 and 1000, and a list as in [64, 64]."
+                raise _RefusalError(f"a comma in braces ends a value. {hint}", key.start_mark)
+            seen.add(name)
 
 
 def _integer(loader: _Loader, node: Any) -> int:
@@ -131,9 +127,9 @@ def _represent_array(dumper: yaml.SafeDumper, array: np.ndarray) -> yaml.Node:
     return dumper.represent_mapping(_ARRAY, entries | ({} if array.size else {"shape": list(array.shape)}), True)
 
 
-def _uncurled(loader: _Loader, node: Any) -> str:
+def _uncurled(node: Any) -> str:
     """Word processors curl quotes, which YAML then takes for part of the text."""
-    text = str(loader.construct_scalar(node))
+    text = node.value
     if not set(text[1:]) & set(_CURLY_QUOTES):
         raise _RefusalError('a curly quote is not closed. Use straight quotes (").', node.start_mark)
     return text[1:-1] if text[-1] in _CURLY_QUOTES else text
@@ -145,7 +141,7 @@ class _Dumper(yaml.SafeDumper):
 
 _Loader.add_constructor(_INT, _integer)
 _Loader.add_constructor(_FLOAT, _float)
-_Loader.add_constructor(_CURLY, _uncurled)
+_Loader.add_constructor(_CURLY, lambda _, node: _uncurled(node))
 _Loader.add_constructor(_TUPLE, lambda loader, node: tuple(loader.construct_sequence(cast(Any, node), deep=True)))
 _Loader.add_constructor(_ARRAY, _array)
 _Loader.add_constructor(_PATH, lambda _, node: Path(node.value))
@@ -154,8 +150,8 @@ _Dumper.add_representer(tuple, lambda dumper, items: dumper.represent_sequence(_
 _Dumper.add_representer(np.ndarray, _represent_array)
 _Dumper.add_multi_representer(Path, lambda dumper, path: dumper.represent_scalar(_PATH, str(path)))
 for _dialect in (_Loader, _Dumper):
-    for _tag, _pattern, _first_characters in _RESOLVERS:
-        _dialect.add_implicit_resolver(_tag, re.compile(_pattern), list(_first_characters))
+    for _tag, _pattern in _SCHEMA.items():
+        _dialect.add_implicit_resolver(_tag, re.compile(rf"({_pattern})\Z", re.ASCII | re.DOTALL), None)
 
 
 def parse(text: str, origin: object) -> Any:
