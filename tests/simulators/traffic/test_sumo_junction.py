@@ -1,14 +1,18 @@
 """Real SUMO, on a junction that its own netgenerate makes: three lanes an arm, with right turns."""
 
 import subprocess
+from contextlib import closing
 from pathlib import Path
 
 import gymnasium as gym
+import numpy as np
 import pytest
 
 import tfrl
 from tfrl import InputError
 from tfrl.envs.source import EnvSource
+from tfrl.simulators.traffic.sumo.junction import Sumo
+from tfrl.simulators.traffic.sumo.network import SumoNetwork
 from tfrl.training.baselines import evaluate_baseline
 
 sumo = pytest.importorskip("sumo")
@@ -27,7 +31,7 @@ def files(tmp_path_factory):
 
 def test_it_shows_what_the_built_in_junction_does_and_counts_vehicles_that_never_arrive(files):
     assert EnvSource("tfrl/Sumo-v0", files).spec == EnvSource("tfrl/Traffic-v0", {}).spec
-    with gym.make("tfrl/Sumo-v0", **files) as env:
+    with gym.make("tfrl/Sumo-v0", **files, max_green=1000, max_red=1000) as env:
         first, _ = env.reset(seed=0)
         seen, reward, _, truncated, info = [env.step(0) for _ in range(30)][-1]
     assert first["phase_lanes"].any(0).sum() == 12 and not first["count"].any()
@@ -37,11 +41,27 @@ def test_it_shows_what_the_built_in_junction_does_and_counts_vehicles_that_never
     assert metrics["time_loss"] > 60 * 130 / 180  # one whole flow never gets green
 
 
+@pytest.mark.parametrize("choose", [lambda _: 0, lambda decision: decision % 3], ids=["stubborn", "restless"])
+def test_its_light_shows_what_the_networks_does_under_the_same_timing_rules(files, choose):
+    given = files | {"decision_seconds": 2, "min_green": 7, "max_green": 30}
+    with closing(Sumo(**given)) as lanes, closing(SumoNetwork(**given)) as network:
+        lanes.reset(0)
+        network.reset(0)
+        shown = set()
+        for decision in range(lanes.step_limit):
+            ours = lanes.step({"action": np.array(choose(decision))})
+            theirs = network.step({"action": np.array([choose(decision)])})
+            assert lanes._streets.sample.states == network._streets.sample.states
+            shown.add(ours.inputs["observation_green"].tobytes())
+    assert len(shown) > 1
+    assert ours.metrics["time_loss"] == theirs.metrics["time_loss"]
+
+
 def test_every_baseline_serves_all_flows_and_repeats_with_its_seed(files):
     source = EnvSource("tfrl/Sumo-v0", files)
     found = {name: evaluate_baseline(source, name, 1, 0).metrics for name in source.baselines}
     assert all(metrics["throughput"] > 120 for metrics in found.values())
-    assert len({metrics["time_loss"] for metrics in found.values()}) == 7
+    assert len({metrics["time_loss"] for metrics in found.values()}) == 5
     assert evaluate_baseline(source, "own_plan", 1, 0).metrics == found["own_plan"]
 
 

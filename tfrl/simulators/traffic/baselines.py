@@ -1,4 +1,4 @@
-"""The classic controllers, for either simulator."""
+"""The classic controllers of the built-in junction."""
 
 from typing import NamedTuple
 
@@ -31,7 +31,7 @@ def sotl(seen: Readings) -> tf.Tensor:
     return (seen.phase + tf.cast(moves_on, tf.int64)) % phase_count(seen.layout)
 
 
-def fixed_time(second: tf.Tensor | int, phases: tf.Tensor | int) -> tuple[tf.Tensor, tf.Tensor]:
+def fixed_time(second: tf.Tensor, phases: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """The phase at this second, and whether its green is still on."""
     period = GREEN_SECONDS + CLEARANCE_SECONDS
     return second // period % phases, second % period < GREEN_SECONDS

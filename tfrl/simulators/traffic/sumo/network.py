@@ -9,10 +9,9 @@ import numpy as np
 
 from tfrl.config.settings import convert_each
 from tfrl.envs.host import HostEnv, Outcome
-from tfrl.simulators.traffic.sumo import rules
 from tfrl.simulators.traffic.sumo.detectors import Readings
 from tfrl.simulators.traffic.sumo.project import Files, GeneratedProject, Project
-from tfrl.simulators.traffic.sumo.streets import OWN_PLAN, WEBSTER, Record, Streets
+from tfrl.simulators.traffic.sumo.streets import BASELINES, OWN_PLAN, Record, Streets
 from tfrl.simulators.traffic.sumo.timing import Signal, Timing
 from tfrl.specs import teams
 from tfrl.specs.env import ALIVE, MASK, zeros
@@ -32,7 +31,7 @@ class Team(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class SumoNetwork(HostEnv):
-    baselines = (OWN_PLAN, *rules.RESPONSIVE, WEBSTER)
+    baselines = BASELINES
 
     def __init__(self, **arguments: Any) -> None:
         files, timing, team = convert_each(arguments, (Files, Timing, Team), "tfrl/SumoNetwork-v0 argument")
@@ -55,8 +54,7 @@ class SumoNetwork(HostEnv):
         return self._outcome(self._streets.step(action["action"].tolist()))
 
     def baseline_step(self, name: str) -> Outcome:
-        action = self.baseline_action(name)
-        return self.step(action) if action else self._outcome(self._streets.step(None))
+        return self._outcome(self._streets.step_baseline(name))
 
     def baseline_action(self, name: str) -> Arrays | None:
         return None if name == OWN_PLAN else {"action": np.array(self._streets.advise(name))}

@@ -17,6 +17,7 @@ from tfrl.support.errors import InputError
 from tfrl.support.text import say_once
 
 OWN_PLAN, WEBSTER = "own_plan", "webster"
+BASELINES = (OWN_PLAN, *rules.RESPONSIVE, WEBSTER)
 _SURVEY_SEED = 1958
 
 
@@ -32,8 +33,8 @@ class Record(NamedTuple):
 
 
 class Streets:
-    def __init__(self, project: Project, timing: Timing, kind: type[Light] = Light) -> None:
-        self._project, self._timing, self._kind = project, timing, kind
+    def __init__(self, project: Project, timing: Timing) -> None:
+        self._project, self._timing = project, timing
         self.interval, self.sumo = timing.decision_seconds, project.sumo
         self.decisions = math.ceil(project.seconds / self.interval)
         self._rng = np.random.default_rng()
@@ -62,26 +63,26 @@ class Streets:
 
     def step(self, phases: Sequence[int] | None) -> np.ndarray:
         """One decision of every light, or with None of their own plans. Returns the seconds that each has cost."""
-        if phases is None:
-            return self.play([], follows=True)
-        changes = (
-            change for signal, phase in zip(self.signals, phases, strict=True) for change in signal.choose(phase)
-        )
-        return self.play(sorted(changes, key=lambda change: change.second), follows=False)
-
-    def play(self, changes: Sequence[Change], follows: bool) -> np.ndarray:
-        """With `follows`, the signals learn their phases from what the lights show."""
+        changes: list[Change] = []
+        if phases is not None:
+            for signal, phase in zip(self.signals, phases, strict=True):
+                changes += signal.choose(phase)
+            changes.sort(key=lambda change: change.second)
         if not self._is_loaded:
             self._load()
         self.sample = sample = self.sumo.call(Sample, "advance", changes, self.now + self.interval)
-        self.readings, shown = self._detectors.read(sample), []
+        self.readings = self._detectors.read(sample)
+        shown = []
         for signal, state, seen in zip(self.signals, sample.states, self.readings, strict=True):
-            if follows:
+            if phases is None:
                 signal.follow(state)
             signal.tick(seen.queued > 0)
             shown.append(signal.phase if state == signal.light.greens[signal.phase] else -1)
         self._history.append(([seen.queued.sum() for seen in self.readings], shown))
         return self._detectors.charge(sample)
+
+    def step_baseline(self, name: str) -> np.ndarray:
+        return self.step(None if name == OWN_PLAN else self.advise(name))
 
     def advise(self, rule: str) -> list[int]:
         if rule != WEBSTER:
@@ -90,9 +91,6 @@ class Streets:
         self._webster = self._webster or self._survey()
         plans = zip(self.signals, self._webster, strict=True)
         return [rules.best_legal(signal, rules.fixed_cycle(signal, greens, self.interval)) for signal, greens in plans]
-
-    def vehicles_on_exits(self) -> dict[str, int]:
-        return {lane: count for lane, (count, _) in zip(self._exit_lengths, self.sample.exits, strict=True)}
 
     def finish(self) -> dict[str, float]:
         """Over every vehicle that was due, including those still on the road or still waiting to enter it."""
@@ -129,7 +127,7 @@ class Streets:
         return Record([light.name for light in self.lights], self.interval, totals, measures, queues, phases)
 
     def _read_lights(self) -> None:
-        lights = [self._kind(program) for program in self._project.programs]
+        lights = [Light(program) for program in self._project.programs]
         self.lights = [light for light in lights if len(light.greens) > 1]
         fixed = ", ".join(light.name for light in lights if len(light.greens) < 2)
         if not self.lights:

@@ -1,4 +1,4 @@
-"""A signal controller's timing rules. They reach a policy as its action mask, and hold whatever it answers."""
+"""A signal controller's timing rules. They say which phases are legal, and hold whatever a policy answers."""
 
 import math
 from typing import Annotated, NamedTuple
@@ -10,11 +10,12 @@ from tfrl.simulators.traffic.sumo.lights import Light
 from tfrl.support.errors import InputError
 
 _Seconds = Annotated[int, msgspec.Meta(ge=1, le=10**6)]
+DecisionSeconds = Annotated[int, msgspec.Meta(ge=1, le=60)]
 _USUAL_MAX_RED = 150
 
 
 class Timing(msgspec.Struct, frozen=True, kw_only=True):
-    decision_seconds: Annotated[int, msgspec.Meta(ge=1, le=60)] = 5
+    decision_seconds: DecisionSeconds = 5
     min_green: _Seconds = 5
     max_green: _Seconds = 90
     max_red: _Seconds | None = None  # the usual one, or what a light with many phases needs
