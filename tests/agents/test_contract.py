@@ -112,7 +112,8 @@ class TestVDN(TestQMIX):
 
 
 class TestFrap(AgentContract):
-    algo, settings, steps, junction = "frap", FRAP, 3000, True
+    algo, settings, steps = "frap", FRAP, 3000
+    probes, sensor = "tests.agents.junction_probes", "observation_count"
 
     def value(self, agent, inputs):
         return np.max(agent.network(agent.encoder(inputs)), -1)

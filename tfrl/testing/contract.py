@@ -34,7 +34,8 @@ class AgentContract:
     settings: Mapping[str, Any] = {}
     continuous = False  # the probes have Box actions, and otherwise Discrete ones with a mask
     agents = 0  # above 0, the probes are teams of this size
-    junction = False  # the probes look like a traffic junction
+    probes = "tfrl.testing.probes"  # the module that holds Match, Constant and Patience
+    sensor = "observation_sensor"  # an input of theirs, which is given extreme values
     backends: Sequence[str] = ("compiled", "host")
     ablation: Mapping[str, Any] = {"gamma": 0.0}  # settings under which the agent cannot wait for a reward
     value_settings: Mapping[str, Any] = {"gamma": 0.9}  # a discount of 0.9, and one value for one observation
@@ -44,9 +45,9 @@ class AgentContract:
         raise NotImplementedError
 
     def fit(self, probe: str, out: Path, probe_args: Mapping[str, Any] | None = None, **overrides: Any) -> Run:
-        env_args = {"continuous": self.continuous, "agents": self.agents, "junction": self.junction}
+        env_args = {"continuous": self.continuous, "agents": self.agents}
         options = {"steps": self.steps, "seed": 3, **self.settings, **overrides}
-        env = f"tfrl.testing.probes:{probe}"
+        env = f"{self.probes}:{probe}"
         return fit(self.algo, env, env_args={**env_args, **(probe_args or {})}, out=out, **options)
 
     def per_agent(self, run: Run) -> float:
@@ -112,11 +113,13 @@ class AgentContract:
     def test_every_format_is_the_policy(self, trained: _Trained, tmp_path: Path) -> None:
         run, _ = trained("compiled")
         formats = [name for name, package in RUNTIMES.items() if find_spec(package)]
-        version = run.export(tmp_path / "model", formats=formats + ["c"] * bool(shutil.which("cc")))
+        if shutil.which("cc"):
+            formats.append("c")
+        version = run.export(tmp_path / "model", formats=formats)
         run.model.save(tmp_path / "policy.keras")
         with np.load(version / "test_vectors.npz") as vectors:
             inputs = {name: vectors[name] for name in run.policy.contract.inputs}
-        sensor = inputs["observation_count" if self.junction else "observation_sensor"]
+        sensor = inputs[self.sensor]
         sensor[..., 1] += np.random.default_rng(0).normal(0, 1e-4, sensor.shape[:-1])
         sensor[0], sensor[1], sensor[2] = 1e6, -1e6, 0
         files = {name: open_format(version, name) for name in formats}

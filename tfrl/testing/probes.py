@@ -6,7 +6,6 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.envs.compiled import CompiledEnv
-from tfrl.simulators.traffic.interface import Padding
 from tfrl.specs import spaces, teams
 from tfrl.specs.env import ALIVE, MASK, EnvSpec
 from tfrl.specs.spaces import Space
@@ -18,17 +17,16 @@ _Step: TypeAlias = tuple[Tensors, tf.Tensor, tf.Tensor]
 
 
 class Probe(CompiledEnv):
-    """Shows a sensor and a stage. Actions are -1, 0 or 1, or lie in a lopsided Box."""
+    """Shows a cue and a stage. Actions are -1, 0 or 1, or lie in a lopsided Box.
+
+    For an agent that needs other observations, override `shown_space` and `show`.
+    """
 
     masked = False
 
-    def __init__(self, continuous: bool = False, agents: int = 0, junction: bool = False) -> None:
-        observation: Space = {"sensor": spaces.box(-np.inf, np.inf, (2,)), "stage": spaces.discrete(2)}
-        self.junction = junction
-        if junction:
-            observation = Padding(max_lanes=3, max_phases=3).spec_for(3, 3).observation
+    def __init__(self, continuous: bool = False, agents: int = 0) -> None:
         action = spaces.box([0, -5], [1, 20], (2,)) if continuous else spaces.discrete(3, start=-1)
-        alone = EnvSpec(observation, action, self.masked and not continuous)
+        alone = EnvSpec(self.shown_space(), action, self.masked and not continuous)
         self.spec = teams.team_spec({f"agent_{n}": alone for n in range(agents)}) if agents else alone
         self.continuous = continuous
 
@@ -36,20 +34,17 @@ class Probe(CompiledEnv):
         shape = [batch, *self.spec.team_shape]
         return {"cue": tf.where(seeds.uniform(shape, seed) < 0.5, -1.0, 1.0), "stage": tf.zeros(shape, tf.int64)}
 
-    def observe(self, state: Tensors) -> Tensors:
-        cue = state["cue"]
+    def shown_space(self) -> Space:
+        return {"sensor": spaces.box(-np.inf, np.inf, (2,)), "stage": spaces.discrete(2)}
+
+    def show(self, cue: tf.Tensor, stage: tf.Tensor) -> Tensors:
         # Only the tiny sensor tells the cue, so nothing is learned without normalisation.
         sensor = CENTRE + SPREAD * tf.stack([tf.zeros_like(cue), cue], -1)
-        inputs = {"observation_sensor": sensor, "observation_stage": state["stage"]}
-        if self.junction:  # a lane for each action, with the cue as a queue and the stage as the green
-            queues = 4 * tf.nn.relu(cue[:, None] * [-1, 0, 1]) + [0, 1, 2]  # FRAP++ cannot tell like lanes apart
-            shown = {
-                "count": queues,
-                "green": tf.repeat(tf.cast(state["stage"], tf.float32)[:, None], 3, 1),
-                "right_turn": tf.zeros_like(queues),
-            }
-            shown["phase_lanes"] = tf.eye(3, batch_shape=cue.shape)
-            inputs = {f"observation_{name}": values for name, values in shown.items()}
+        return {"observation_sensor": sensor, "observation_stage": stage}
+
+    def observe(self, state: Tensors) -> Tensors:
+        cue = state["cue"]
+        inputs = self.show(cue, state["stage"])
         if self.spec.masked:
             inputs[MASK] = tf.stack([tf.ones_like(cue), tf.zeros_like(cue), tf.ones_like(cue)], -1)
         return inputs | ({ALIVE: tf.ones_like(cue)} if self.spec.members else {})
