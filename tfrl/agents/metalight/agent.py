@@ -1,4 +1,4 @@
-"""FRAP++ takes a gradient step after each decision. MetaLight runs one for each task, and moves their shared start."""
+"""FRAP++ takes a gradient step after each decision. MetaLight runs one for each task, from shared weights."""
 
 import math
 from typing import Any
@@ -77,7 +77,7 @@ class Frap(Agent):
         return tf.maximum(settings.epsilon * settings.epsilon_decay**hours, settings.final_epsilon)
 
     def values(self, inputs: Tensors, is_shared: bool = False) -> tf.Tensor:
-        """Each row's Q-values, under its own learner or under the shared start."""
+        """Each row's Q-values, under its own learner or under the shared weights."""
         junction = self.encoder(inputs)
         if is_shared:
             own = self.network(junction)
@@ -156,7 +156,7 @@ class Frap(Agent):
 
 
 class MetaLight(Frap):
-    """A round gives each learner one task. The policy that is evaluated and exported is the shared start."""
+    """A round gives each learner one task. The policy that is evaluated and exported has the shared weights."""
 
     settings: MetaLightSettings
 
@@ -164,7 +164,7 @@ class MetaLight(Frap):
         super().start_training()
         settings = self.settings
         self.optimizer = Adam(self.network)
-        self.pending = tf.Variable(0, dtype=tf.int64, trainable=False)  # individual steps since the start was copied
+        self.pending = tf.Variable(0, dtype=tf.int64, trainable=False)  # individual steps since the last global update
         self.global_loss = tf.Variable(0.0, trainable=False)
         batch = settings.learners, settings.batch_size
         junction = self._by_learner(self.encoder(zeros(self._light_inputs, (math.prod(batch),))))
@@ -189,7 +189,7 @@ class MetaLight(Frap):
         self._adapt(is_due, taken, progress, seeds.fold(seed, 0))
         when(
             (self.pending >= period) | (taken == length),
-            lambda: self._move_start(self.sample(fresh, seeds.fold(seed, 1)), progress),
+            lambda: self._global_update(self.sample(fresh, seeds.fold(seed, 1)), progress),
         )
         self.target.assign(tf.where(taken == length, self._copies(), self.target))
         self.updates.assign(tf.where(taken == length, np.int64(0), self.updates))
@@ -201,7 +201,7 @@ class MetaLight(Frap):
             record = batch | {"from": {"parameters": parameters, "rate": rate}}
             self.trail.append(tf.nest.map_structure(lambda part: part[None], record))
 
-    def _move_start(self, query: Records, progress: tf.Tensor) -> None:
+    def _global_update(self, query: Records, progress: tf.Tensor) -> None:
         settings, clip = self.settings, self.settings.gradient_clip
 
         def step_before(count: tf.Tensor) -> tuple[tf.Tensor, Records, tf.Tensor]:

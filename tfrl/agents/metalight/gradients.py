@@ -38,7 +38,7 @@ def global_gradient(
     steps: tf.Tensor | None = None,
     step_before: Callable[[tf.Tensor], tuple[tf.Tensor, Records, tf.Tensor]] | None = None,
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """The gradient of the tasks' mean loss on `query` for their shared start, and that loss.
+    """The gradient of the tasks' mean loss on `query` for their shared weights, and that loss.
 
     It is of first order, unless `step_before(n)` gives the parameters, batch and rate of the `steps` individual
     steps that led to `adapted`, the latest as 0. It then goes back through each of them in turn.

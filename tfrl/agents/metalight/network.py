@@ -75,7 +75,7 @@ class PhaseNetwork(Layer):
     def q_values(cls, parameters: tf.Tensor, junction: Tensors, chosen: tf.Tensor | None = None) -> tf.Tensor:
         """[(tasks,) size] and entries [(tasks,) B, ...] -> [(tasks,) B, phases]. An empty phase takes no part.
 
-        With `chosen` [(tasks,) B], only that phase meets its rivals, which is far less work, and the last axis is 1.
+        With `chosen` [(tasks,) B], only that phase is scored, which is far less work, and the last axis is 1.
         """
         raise NotImplementedError
 
@@ -113,17 +113,17 @@ def of_chosen(values: tf.Tensor, chosen: tf.Tensor | None) -> tf.Tensor:
 def compete(
     w: Weights, demand: tf.Tensor, overlap: tf.Tensor, exists: tf.Tensor, chosen: tf.Tensor | None
 ) -> tf.Tensor:
-    """Each judged phase's scores against its rivals, summed.
+    """Each judged phase's scores against the other phases, summed.
 
     `demand` is [..., phases, DEMAND] and `exists` [..., phases, 1]. `overlap` [..., judged, phases] is positive where
     two phases let the same traffic go.
     """
     judged, phases = overlap.shape[-2:]
     # A dense layer over every pair of demands is the sum of two layers over each.
-    own_half, rival_half = tf.split(w["pair"], 2, -2)
+    own_half, other_half = tf.split(w["pair"], 2, -2)
     own = product(w.rows(of_chosen(demand, chosen), DEMAND), own_half) + w["pair_bias"]
-    rival = product(w.rows(demand, DEMAND), rival_half)
-    pair = tf.nn.leaky_relu(w.rows(own, judged, 1, CONTEST) + w.rows(rival, 1, phases, CONTEST), 0.2)
+    other = product(w.rows(demand, DEMAND), other_half)
+    pair = tf.nn.leaky_relu(w.rows(own, judged, 1, CONTEST) + w.rows(other, 1, phases, CONTEST), 0.2)
     contest = w.layer("contest", w.rows(pair, CONTEST) * w.either(w.layer("relation", w["relation_codes"]), overlap))
-    others = of_chosen(tf.constant(1 - np.eye(phases), demand.dtype), chosen)
-    return tf.reduce_sum(w.rows(w.linear("score", contest), judged, phases) * w.rows(exists, 1, phases) * others, -1)
+    is_other = of_chosen(tf.constant(1 - np.eye(phases), demand.dtype), chosen)
+    return tf.reduce_sum(w.rows(w.linear("score", contest), judged, phases) * w.rows(exists, 1, phases) * is_other, -1)

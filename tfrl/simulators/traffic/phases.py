@@ -36,8 +36,9 @@ def read_phases(given: Phases) -> np.ndarray:
 
 def layout_of(phases: Sequence[Sequence[str]], origin: object) -> np.ndarray:
     for phase in phases:
-        for name in (name for name in phase if name not in MOVEMENTS):
-            raise InputError(f"{origin}: {unknown('movement', name, MOVEMENTS)}")
+        for name in phase:
+            if name not in MOVEMENTS:
+                raise InputError(f"{origin}: {unknown('movement', name, MOVEMENTS)}")
         if not any(set(phase) <= set(pair.split("+")) for pair in _PAIRS):
             raise InputError(f"{origin}: the phase {'+'.join(phase)} has movements that must give way. {USE_SUMO}")
     if not 2 <= len(phases) <= 64 or not all(phases):

@@ -37,7 +37,7 @@ def write_junction(counts: Counts, folder: Path) -> Path:
 
 def _lanes(right: float, through: float, left: float) -> list[str]:
     has_own_right = right > _TURN_LANE_FLOW or not through
-    lanes = ["T"] * math.ceil((through + right * (not has_own_right)) / _LANE_FLOW)
+    lanes = ["T"] * math.ceil((through if has_own_right else through + right) / _LANE_FLOW)
     if right:
         lanes = ["R", *lanes] if has_own_right else ["RT", *lanes[1:]]
     return lanes + ["L"] * math.ceil(left / _LANE_FLOW)
@@ -51,8 +51,9 @@ class Demand:
                 f"--env-arg signal=ID, from {', '.join(program.name for program in programs[:12])}."
             )
         roads: dict[str, list[Link]] = {}
-        for link in (link for link in programs[0].links if not link.from_edge.startswith(":")):
-            roads.setdefault(link.from_edge, []).append(link)
+        for link in programs[0].links:
+            if not link.from_edge.startswith(":"):
+                roads.setdefault(link.from_edge, []).append(link)
         ways = [(sumo.call(Approach, "approach", links[0].from_lane), links) for links in roads.values()]
         self._counts = counts
         self._routes = {name: _route(name, ways, counts.path) for name in counts.movements}
@@ -76,8 +77,10 @@ def _route(name: str, ways: list[tuple[Approach, list[Link]]], path: Path) -> li
             "is up in the net, or make routes with SUMO's routeSampler.py and give those."
         )
     ((approach, links),) = found
-    for link in (link for direction in _DIRECTIONS[turn] for link in links if link.direction == direction):
-        return [*approach.edges, link.to_edge]
+    for direction in _DIRECTIONS[turn]:
+        for link in links:
+            if link.direction == direction:
+                return [*approach.edges, link.to_edge]
     raise InputError(
         f"{path} counts {_WORDS[turn]} traffic from the {_WORDS[side]}, which the road {approach.edges[-1]} does not "
         "allow. Add that connection in netedit, or leave the movement out of the table."

@@ -53,8 +53,9 @@ def _street(rng: np.random.Generator, names: list[str], place: complex) -> list[
 def _lanes(rng: np.random.Generator, turns: str, count: int) -> list[str]:
     if count == 1:
         return [turns]
-    lanes = ["T" * ("T" in turns)] * count
-    lanes[0] += "R" * ("R" in turns)
+    lanes = ["T" if "T" in turns else ""] * count
+    if "R" in turns:
+        lanes[0] += "R"
     if "L" in turns:
         lanes[-1] = "L" if rng.random() < 0.5 else lanes[-1] + "L"
     return lanes
@@ -82,7 +83,9 @@ def _trips(rng: np.random.Generator, street: list[Junction], seconds: int) -> It
         return [junction.road_in(side), junction.road_out(out)]
 
     for junction in street:
-        for side in (side for side in junction.arms if side not in junction.neighbours):
+        for side in junction.arms:
+            if side in junction.neighbours:
+                continue
             rate = busiest / HOUR * len(junction.arms[side].lanes) * rng.uniform(0.4 if side in "WE" else 0.1, 1)
             for second in rng.uniform(0, seconds, rng.poisson(rate * seconds)):
                 yield second, route(junction, side)

@@ -59,7 +59,9 @@ class Light:
         """The states between two greens, with their seconds: crossings clear, then yellow, then all-red."""
         before, after = self.greens[old], self.greens[new]
         walked = with_losers(before, after, "r", self._crossings)
-        stages = [(walked, self.walk_clearance_seconds)] * (walked != before)
+        stages = []
+        if walked != before:
+            stages.append((walked, self.walk_clearance_seconds))
         if (yellow := with_losers(walked, after, "y")) != walked:
             stages += [(yellow, self.yellow_seconds), (with_losers(walked, after, "r"), self.all_red_seconds)]
         return [(state, seconds) for state, seconds in stages if seconds]

@@ -66,7 +66,7 @@ class SumoProcess:
             return _decoder(returns).decode(answer)
         self._process.wait()
         said = " ".join(self._log.read_text(errors="replace").replace("Process Error", "").split())[-500:]
-        hint = " Check that the routes belong to the net." * ("edge" in said.lower())
+        hint = " Check that the routes belong to the net." if "edge" in said.lower() else ""
         raise InputError(f"SUMO stopped: {said or f'it ended with status {self._process.returncode}.'}{hint}")
 
 

@@ -99,7 +99,10 @@ class Project:
         if files.net and files.net.lower().endswith(".sumocfg") and not files.sumocfg:
             named |= {"configuration-file": files.net, "net-file": None}
         options: dict[str, object] = {}
-        for option, path in ((option, Path(name)) for option, name in named.items() if name):
+        for option, name in named.items():
+            if not name:
+                continue
+            path = Path(name)
             check_is_file(path)
             is_misread = "," in str(path) and option != "configuration-file"  # as a list
             options[option] = shutil.copy(path, self.sumo.folder / path.name.replace(",", "_")) if is_misread else path

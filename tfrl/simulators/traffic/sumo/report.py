@@ -1,4 +1,4 @@
-"""`report.html` and `report.png`: a policy beside its rivals, light by light."""
+"""`report.html` and `report.png`: a policy beside the baselines, light by light."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
@@ -31,21 +31,21 @@ _STYLE = (
 
 def write_report(run: Path, records: Mapping[str, Sequence[Record]]) -> None:
     """`records` hold each controller's episodes, and the policy's come first."""
-    policy, *rivals = records
+    policy, *baselines = records
     whole = {name: _means(one.totals for one in own) for name, own in records.items()}
     by_light = {name: _means(one.measures for one in own) for name, own in records.items()}
-    best, lights = min(rivals, key=lambda name: whole[name]["delay"]), records[policy][0].lights
+    best, lights = min(baselines, key=lambda name: whole[name]["delay"]), records[policy][0].lights
     busiest = sorted(np.argsort(-by_light[best]["queue_length"])[:_MOST_DRAWN])
     pictures.save(_draw({name: records[name][0] for name in (policy, best)}, busiest), run / "report.png")
     parts = [
         f'<!doctype html><meta charset="utf-8"><title>Traffic signals</title><style>{_STYLE}</style>',
         "<h1>Traffic signals</h1>",
-        f"<p>The learned policy, {policy}, and its rivals played the same {len(records[policy])} episodes in SUMO. "
+        f"<p>The learned policy, {policy}, and the baselines played the same {len(records[policy])} episodes in SUMO. "
         "Figures are their means, and the best in each column is bold.</p>",
         "<h2>The whole network</h2><p>Delay covers whole trips, with the wait to enter. Unfinished trips had not "
         "arrived when the episode ended.</p>",
         _table(whole),
-        f"<h2>Queues and greens</h2><p>The first episode, beside the best rival, {best}. Each colour is one of the "
+        f"<h2>Queues and greens</h2><p>The first episode, beside the best baseline, {best}. Each colour is one of the "
         "light's green phases, as seen at each decision, and white is a change between two.</p>",
         '<img src="report.png" alt="Queues and green phases over time">',
         "<h2>Each junction</h2><p>Delay is that on a light's approaches and just beyond it. Unfinished vehicles had "

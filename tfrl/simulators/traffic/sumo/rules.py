@@ -44,7 +44,10 @@ def actuated(signal: Signal, seen: Readings) -> np.ndarray:
 def fixed_cycle(signal: Signal, greens: np.ndarray, interval: int) -> np.ndarray:
     """Each phase in turn, for the whole number of decisions that is nearest to its seconds in `greens`."""
     is_over = signal.now - signal.green_since + interval / 2 > greens[signal.phase]
-    return -1.0 * (np.arange(len(greens)) == signal.phase) * is_over
+    scores = np.zeros(len(greens))
+    if is_over:
+        scores[signal.phase] = -1
+    return scores
 
 
 def webster_greens(signal: Signal, flows: np.ndarray) -> np.ndarray:

@@ -78,14 +78,18 @@ class Session:
         """Returns when the project begins, and when it ends or else -1."""
         self.finish()
         # A project may name a port, on which SUMO would wait for a client. TraCI chooses one of its own.
-        self._sumo.start(command + ["--remote-port=0"] * self._sumo.isLibsumo())
+        if self._sumo.isLibsumo():
+            command = [*command, "--remote-port=0"]
+        self._sumo.start(command)
         self._is_running = True
         return self._sumo.simulation.getTime(), self._sumo.simulation.getEndTime()
 
     def programs(self) -> list[Program]:
         lights, found = self._sumo.trafficlight, []
         for name in lights.getIDList():
-            for logic in (one for one in lights.getAllProgramLogics(name) if one.programID == lights.getProgram(name)):
+            for logic in lights.getAllProgramLogics(name):
+                if logic.programID != lights.getProgram(name):
+                    continue
                 phases = [Phase(one.state, one.duration, one.minDur, one.maxDur) for one in logic.phases]
                 ways = enumerate(lights.getControlledLinks(name))
                 links = [self._link(index, *way[:2]) for index, alike in ways for way in alike]
@@ -164,7 +168,10 @@ class Session:
         """A lane that leads straight on into `edge`, with no light between."""
         sumo = self._sumo
         for before in sumo.junction.getIncomingEdges(sumo.edge.getFromJunction(edge)):
-            for lane in (f"{before}_{index}" for index in range(sumo.edge.getLaneNumber(before)) if before[0] != ":"):
+            if before.startswith(":"):  # it lies inside the junction
+                continue
+            for index in range(sumo.edge.getLaneNumber(before)):
+                lane = f"{before}_{index}"
                 for to_lane, *_, state, direction, _ in sumo.lane.getLinks(lane):
                     if sumo.lane.getEdgeID(to_lane) == edge and (state, direction) == ("M", "s"):
                         return lane
