@@ -120,7 +120,7 @@ class PPO(ReplicableAgent):
             return replicas.each(lambda agent, batch: agent.learner.estimate_again(batch), batches)
 
         # Alone, the two networks train side by side on two cores. Replicas train both at once, to exchange only once.
-        groups = [("actor", "critic")] if replicas.exchanges else [("actor",), ("critic",)]
+        groups: list[list[Part]] = [["actor", "critic"]] if replicas.exchanges else [["actor"], ["critic"]]
         trainers = [replicas.program(partial(_train, replicas, parts)) for parts in groups]
 
         batches, rounds = prepare(rollouts, own_seeds)
