@@ -23,7 +23,7 @@ def add_arguments(parser: Parser) -> None:
         metavar="NAME",
         help="to play on the same episodes: file.py:Controller, or one of the environment's own, such as greedy",
     )
-    add_env_arguments(parser, "the one it was trained on, or tfrl/Power-v0 for a baseline")
+    add_env_arguments(parser, "the one that POLICY was trained on")
     parser.add_argument("--episodes", type=whole_number(1), default=100, metavar="N", help="(default: 100)")
     parser.add_argument("--seed", type=whole_number(0), default=0, metavar="N", help="picks the episodes (default: 0)")
     parser.add_argument("--sampled", action="store_true", help="a run explores, as it did at the end of training")
@@ -48,6 +48,8 @@ def run(options: Namespace) -> Report:
         )
     elif options.sampled:
         raise InputError("A baseline does not explore. Drop --sampled.")
+    elif options.env is None:
+        raise InputError(f"Name the environment that {options.baseline[0]} controls, with --env.")
     else:
         summary = score_baseline(options.baseline[0], *where, options.baseline[1:])
     players = {summary.get("name", ""): summary} | summary.get("baselines", {})
@@ -87,5 +89,5 @@ def _actions(players: dict[str, dict[str, Any]]) -> list[str]:
         for name, one in players.items()
         if (moves := one["actions"].get(element))
     ]
-    more = f"\n--json has all {len(elements)} elements." * (len(elements) > _MOST_ELEMENTS)
+    more = f"\n--json has all {len(elements)} elements." if len(elements) > _MOST_ELEMENTS else ""
     return [table(["action", "mean change", "largest change", "saturated"], rows) + more] if rows else []

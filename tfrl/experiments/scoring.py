@@ -74,16 +74,14 @@ def _shown_spec(env_source: EnvSource, manifest: dict[str, Any]) -> EnvSpec:
 
 def score_baseline(
     name: str,
-    env: str | None,
+    env: str,
     env_args: dict[str, Any],
     episodes: int,
     seed: int,
     outputs: Outputs = NO_OUTPUTS,
     others: Sequence[str] = (),
 ) -> dict[str, Any]:
-    if env is None and ":" in name:
-        raise InputError(f"Name the environment that {name} controls, with --env.")
-    source = EnvSource("tfrl/Power-v0" if env is None else env, env_args)
+    source = EnvSource(env, env_args)
     return compare([rival(one, source, seed) for one in (name, *others)], source, episodes, outputs)[1]
 
 
