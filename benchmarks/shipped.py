@@ -1,4 +1,4 @@
-"""Trains the models in saved_models/ from the configs there, and scores them beside simple rivals."""
+"""Trains the models in saved_models/ from the configs there, and scores them beside simple baselines."""
 
 import argparse
 import shutil
@@ -17,10 +17,10 @@ from tfrl.training.checkpoints import Checkpoints
 
 MODELS = Path(__file__).parent.parent / "saved_models"
 EPISODES, EPISODE_SEED = 100, 1  # training ends on seed 0's episodes
-TRAFFIC_START = "metalight-network"
+PRETRAINED_MODEL = "metalight-network"
 # A team's own file fits only that team, while one member's serves for any.
-ONE_MEMBER = {TRAFFIC_START: "J00", "ppo-power": "pair_0"}
-# By environment. A central controller is no rival of a policy that each agent runs alone.
+ONE_MEMBER = {PRETRAINED_MODEL: "J00", "ppo-power": "pair_0"}
+# By environment. A central controller is no fair baseline for a policy that each agent runs alone.
 RULES = {
     "CartPole-v1": ["benchmarks.rules:balance"],
     "examples.heater:Heater": ["examples.heater:PID"],
@@ -32,18 +32,21 @@ RULES = {
 }
 
 
-def add_version(name: str) -> None:
+def replace_version(name: str) -> None:
     folder = MODELS / name
     with tempfile.TemporaryDirectory() as scratch:
         run = tfrl.fit(env=read_request(folder / CONFIG).env, config=folder / CONFIG, out=Path(scratch, "run"))
+        superseded = versions(folder).values()
         run.export(folder, agent=ONE_MEMBER.get(name))
+        for version in superseded:
+            shutil.rmtree(version)
         shutil.copy(run.path / CONFIG, folder)  # with every setting written out, it does not depend on the presets
-        if name == TRAFFIC_START:
-            keep_as_start(run)
+        if name == PRETRAINED_MODEL:
+            keep_in_package(run)
 
 
-def keep_as_start(run: tfrl.Run) -> None:
-    """Without its replay, as the package's own."""
+def keep_in_package(run: tfrl.Run) -> None:
+    """As the weights that `tfrl adapt` begins with. The replay is left out."""
     shutil.rmtree(SHIPPED_START, ignore_errors=True)
     SHIPPED_START.mkdir()
     for name in (CONFIG, RECORD):
@@ -54,12 +57,12 @@ def keep_as_start(run: tfrl.Run) -> None:
 
 def score_version(version: Path, env: str) -> dict[str, Any]:
     summary = score(str(version / "model.onnx"), env, {}, EPISODES, EPISODE_SEED, baselines=RULES[env])
-    rival, theirs = max(summary["baselines"].items(), key=lambda pair: pair[1]["mean_return"])
+    name, theirs = max(summary["baselines"].items(), key=lambda pair: pair[1]["mean_return"])
     ours = {key: summary[key] for key in ("mean_return", "std_return", "episodes", "metrics")}
-    return ours | {"rival": {"name": rival} | {key: theirs[key] for key in ("mean_return", "metrics", "interval")}}
+    return ours | {"baseline": {"name": name} | {key: theirs[key] for key in ("mean_return", "metrics", "interval")}}
 
 
-def score_versions(name: str) -> None:
+def write_score(name: str) -> None:
     folder = MODELS / name
     env = read_request(folder / CONFIG).env
     scores = {str(number): score_version(version, env) for number, version in sorted(versions(folder).items())}
@@ -70,9 +73,9 @@ def score_versions(name: str) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="+", choices=[path.parent.name for path in MODELS.glob(f"*/{CONFIG}")])
-    parser.add_argument("--score-only", action="store_true", help="add no version")
+    parser.add_argument("--score-only", action="store_true", help="train nothing")
     options = parser.parse_args()
     for name in options.names:
         if not options.score_only:
-            add_version(name)
-        score_versions(name)
+            replace_version(name)
+        write_score(name)

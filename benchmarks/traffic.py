@@ -15,7 +15,7 @@ import tensorflow as tf
 
 import tfrl
 from benchmarks.adaptation import HOUR, TRAFFIC
-from benchmarks.shipped import MODELS, TRAFFIC_START
+from benchmarks.shipped import MODELS, PRETRAINED_MODEL
 from tfrl.envs.source import EnvSource
 from tfrl.experiments.adaptation import verdict
 from tfrl.experiments.scoring import score
@@ -46,7 +46,9 @@ def sumo(folder: Path, options: argparse.Namespace) -> None:
         source = EnvSource(NETWORK, project)
         played = {rival: evaluate_baseline(source, rival, FRESH_EPISODES, FRESH_SEED) for rival in source.baselines}
         rivals = {rival: round(one.metrics["time_loss"], 1) for rival, one in played.items()}
-        start = score(str(MODELS / TRAFFIC_START), NETWORK, project, FRESH_EPISODES, FRESH_SEED)["metrics"]["time_loss"]
+        start = score(str(MODELS / PRETRAINED_MODEL), NETWORK, project, FRESH_EPISODES, FRESH_SEED)["metrics"][
+            "time_loss"
+        ]
         print(f"{name}: {rivals}, and the shipped start {start:.1f}", flush=True)
         for seed in options.seeds:
             started = time.perf_counter()

@@ -22,23 +22,23 @@ SCORES = {
 EPISODES = 16
 
 
-def test_each_agent_has_a_small_model_that_the_server_and_the_readme_list():
+def test_each_model_has_one_small_version_that_the_server_and_the_readme_list():
     algos = Counter(Config.load(folder / "config.yaml").algo for folder in FOLDERS)
-    assert algos == {"ddpg": 1, "metalight": 2, "options": 2, "ppo": 4, "qmix": 1}
+    assert algos == {"metalight": 2, "options": 1, "ppo": 4, "qmix": 1}
     assert sum(path.stat().st_size for folder in FOLDERS for path in folder.rglob("*")) < 10**7
     assert set(SCORES) == {version for folder in FOLDERS for version in versions(folder).values()}
+    assert len(SCORES) == len(FOLDERS)
     lines = (MODELS / "README.md").read_text().replace("\N{MINUS SIGN}", "-").splitlines()
     for version, stated in SCORES.items():
         assert f'base_path: "/models/{version.parent.name}"' in (MODELS / "models.config").read_text()
         (row,) = [line for line in lines if line.startswith(f"| `{version.parent.name}` | {version.name} |")]
-        assert all(f" {one['mean_return']:,.1f}" in row.replace("*", "") for one in (stated, stated["rival"]))
+        assert all(f" {one['mean_return']:,.1f}" in row.replace("*", "") for one in (stated, stated["baseline"]))
 
 
 @pytest.mark.parametrize("version", SCORES, ids=lambda version: f"{version.parent.name}-{version.name}")
 def test_it_reproduces_its_test_vectors_and_on_other_episodes_its_score(version):
     assert {name: one["status"] for name, one in audit_version(version).items()} == {"onnx": "ok", "savedmodel": "ok"}
-    earlier = version.with_name(f"config.{version.name}.yaml")
-    config = Config.load(earlier if earlier.exists() else version.with_name("config.yaml"))
+    config = Config.load(version.with_name("config.yaml"))
     manifest = tfrl.load_policy(version).manifest
     assert (manifest["env"], manifest["env_args"], manifest["seed"]) == (config.env, config.env_args, config.seed)
     stated, found = SCORES[version], score(str(version), config.env, {}, EPISODES, seed=2)
