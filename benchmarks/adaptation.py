@@ -1,4 +1,4 @@
-"""How good a start MetaLight learns: approach time after one episode on each test task, against other starts.
+"""How well MetaLight's weights adapt: approach time after one episode on each test task, against other pretraining.
 
 Needs TFRL_DATA, a folder with traffic/tasks.csv and its flows.
 """

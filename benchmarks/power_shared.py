@@ -42,7 +42,8 @@ def main() -> None:
         for seed in options.seeds
     }
     for pairs in PAIRS:
-        found = {name: score_baseline(name, None, CELL | {"pairs": pairs}, EPISODES, EPISODE_SEED) for name in RULES}
+        cell = CELL | {"pairs": pairs}
+        found = {name: score_baseline(name, "tfrl/Power-v0", cell, EPISODES, EPISODE_SEED) for name in RULES}
         found |= {name: score(file, None, {"pairs": pairs}, EPISODES, EPISODE_SEED) for name, file in files.items()}
         fp, greedy = (found[name]["metrics"]["rate"] for name in ("fp", "greedy"))
         rows = []

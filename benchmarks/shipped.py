@@ -8,11 +8,11 @@ from typing import Any
 
 import tfrl
 from tfrl.config.resolution import read_request
-from tfrl.experiments.adaptation import SHIPPED_START
 from tfrl.experiments.folder import CONFIG, RECORD, write_result
 from tfrl.experiments.scoring import score
 from tfrl.runtime.manifest import versions
 from tfrl.support.files import write_json
+from tfrl.traffic.adaptation import PRETRAINED
 from tfrl.training.checkpoints import Checkpoints
 
 MODELS = Path(__file__).parent.parent / "saved_models"
@@ -47,12 +47,12 @@ def replace_version(name: str) -> None:
 
 def keep_in_package(run: tfrl.Run) -> None:
     """As the weights that `tfrl adapt` begins with. The replay is left out."""
-    shutil.rmtree(SHIPPED_START, ignore_errors=True)
-    SHIPPED_START.mkdir()
+    shutil.rmtree(PRETRAINED, ignore_errors=True)
+    PRETRAINED.mkdir()
     for name in (CONFIG, RECORD):
-        shutil.copy(run.path / name, SHIPPED_START)
-    write_result(SHIPPED_START, {"env_steps": run.result["env_steps"]})
-    Checkpoints(SHIPPED_START, run.config.algo).save(run.result["env_steps"], run.agent.policy_state(), b"")
+        shutil.copy(run.path / name, PRETRAINED)
+    write_result(PRETRAINED, {"env_steps": run.result["env_steps"]})
+    Checkpoints(PRETRAINED, run.config.algo).save(run.result["env_steps"], run.agent.policy_state(), b"")
 
 
 def score_version(version: Path, env: str) -> dict[str, Any]:

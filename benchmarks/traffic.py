@@ -17,11 +17,11 @@ import tfrl
 from benchmarks.adaptation import HOUR, TRAFFIC
 from benchmarks.shipped import MODELS, PRETRAINED_MODEL
 from tfrl.envs.source import EnvSource
-from tfrl.experiments.adaptation import verdict
 from tfrl.experiments.scoring import score
 from tfrl.simulators.traffic.env import Traffic
 from tfrl.simulators.traffic.sumo.junction import Sumo
 from tfrl.tensors import seeds
+from tfrl.traffic.verdict import verdict
 from tfrl.training.baselines import evaluate_baseline
 
 HANGZHOU = {"2159": "hangzhou_tianmushan_xueyuan_1h_8_9_2159", "2231": "hangzhou_1x1_bc-tyc_18041608_1h"}
@@ -39,26 +39,24 @@ def frap(folder: Path, _: argparse.Namespace) -> None:
 
 
 def sumo(folder: Path, options: argparse.Namespace) -> None:
-    """Delay on fresh episodes: of the rivals, and of the ONNX files of the start and of each adapted run."""
+    """Delay on fresh episodes: of the baselines, and of the ONNX files before adapting and after."""
     ratios = []
     for name in options.networks:
         project = {"sumocfg": options.resco / name / f"{name}.sumocfg"}
         source = EnvSource(NETWORK, project)
-        played = {rival: evaluate_baseline(source, rival, FRESH_EPISODES, FRESH_SEED) for rival in source.baselines}
-        rivals = {rival: round(one.metrics["time_loss"], 1) for rival, one in played.items()}
-        start = score(str(MODELS / PRETRAINED_MODEL), NETWORK, project, FRESH_EPISODES, FRESH_SEED)["metrics"][
-            "time_loss"
-        ]
-        print(f"{name}: {rivals}, and the shipped start {start:.1f}", flush=True)
+        played = {rule: evaluate_baseline(source, rule, FRESH_EPISODES, FRESH_SEED) for rule in source.baselines}
+        baselines = {rule: round(one.metrics["time_loss"], 1) for rule, one in played.items()}
+        pretrained = score(str(MODELS / PRETRAINED_MODEL), NETWORK, project, FRESH_EPISODES, FRESH_SEED)
+        print(f"{name}: {baselines}, and the pretrained weights {pretrained['metrics']['time_loss']:.1f}", flush=True)
         for seed in options.seeds:
             started = time.perf_counter()
             run = tfrl.adapt(project, seed=seed, out=folder / f"{name}-{seed}")
             seconds, file = time.perf_counter() - started, run.export(folder / name, formats=["onnx"], episodes=1)
             delay = score(str(file), None, {}, FRESH_EPISODES, FRESH_SEED)["metrics"]["time_loss"]
-            ratios.append(delay / min(rivals.values()))
+            ratios.append(delay / min(baselines.values()))
             print(verdict(run.result))
             print(
-                f"{name}, seed {seed}: {delay:.1f} s, {ratios[-1]:.3f} of the best rival's, in {seconds:.0f} s",
+                f"{name}, seed {seed}: {delay:.1f} s, {ratios[-1]:.3f} of the best baseline's, in {seconds:.0f} s",
                 flush=True,
             )
     print(f"Geometric mean {statistics.geometric_mean(ratios):.3f}, worst {max(ratios):.3f}")

@@ -12,9 +12,10 @@ if TYPE_CHECKING:
     from tfrl.config.registry import Algorithm
     from tfrl.config.settings import NetworkSettings, Preset, Settings
     from tfrl.envs.compiled import CompiledEnv as CompiledEnv
-    from tfrl.experiments.run import Run, adapt, fit, load_run
+    from tfrl.experiments.run import Run, fit, load_run
     from tfrl.runtime.loading import load_policy
     from tfrl.tensors import seeds as seeds
+    from tfrl.traffic.adaptation import adapt
     from tfrl.training.callbacks import Callback
 
 __version__ = "0.1.0"
@@ -45,7 +46,7 @@ _LAZY = {
     "Preset": "tfrl.config.settings:Preset",
     "Run": "tfrl.experiments.run:Run",
     "Settings": "tfrl.config.settings:Settings",
-    "adapt": "tfrl.experiments.run:adapt",
+    "adapt": "tfrl.traffic.adaptation:adapt",
     "fit": "tfrl.experiments.run:fit",
     "load_policy": "tfrl.runtime.loading:load_policy",
     "load_run": "tfrl.experiments.run:load_run",

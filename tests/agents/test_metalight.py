@@ -1,5 +1,7 @@
 """FRAP++'s symmetries, MetaLight's gradients and rounds, adapting, and one file for every junction."""
 
+import shlex
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -15,7 +17,6 @@ from tfrl.agents.metalight.lanes import FrapNetwork
 from tfrl.agents.metalight.settings import MetaLightSettings
 from tfrl.envs.compiled import CompiledHostEnv
 from tfrl.envs.stepping.local import LocalBatch
-from tfrl.experiments.adaptation import verdict
 from tfrl.simulators.traffic.env import Traffic
 from tfrl.tensors import seeds
 from tfrl.training.compiled import CompiledDriver
@@ -137,7 +138,7 @@ def driven(host=False, **settings):
 
 
 @pytest.mark.parametrize("host", [False, pytest.param(True, marks=pytest.mark.slow)])
-def test_a_round_shares_tasks_adapts_each_alone_and_moves_the_shared_start(host):
+def test_a_round_shares_tasks_adapts_each_alone_and_moves_the_shared_weights(host):
     sgd = {"global_optimizer": "sgd", "global_schedule": "constant", "global_learning_rate": 1e-4, "global_period": 3}
     agent, driver = driven(host, num_envs=8, envs_per_task=2, learning_rate=0.05, **sgd)
     start = agent.shared.numpy()
@@ -172,8 +173,8 @@ def trained(tmp_path_factory):
 
 
 def test_frap_beats_fixed_time_and_sotl_on_fresh_demand(trained):
-    rivals = [trained.result["baselines"][name]["metrics"]["trip_time"] for name in ("fixed_time", "sotl")]
-    assert trained.result["metrics"]["trip_time"] < min(rivals)
+    baselines = [trained.result["baselines"][name]["metrics"]["trip_time"] for name in ("fixed_time", "sotl")]
+    assert trained.result["metrics"]["trip_time"] < min(baselines)
 
 
 @pytest.mark.slow
@@ -195,15 +196,15 @@ def test_one_file_drives_four_phases_and_eight_with_the_runs_actions(trained):
         assert count / 2 < len(set(taken)) <= count and max(taken) < count
 
 
-def test_adapt_starts_from_the_run_whatever_the_junctions_size(trained, cli, tmp_path):
+def test_adapt_refuses_lanes_with_a_command_that_trains_on_whatever_the_junctions_size(trained, cli, tmp_path):
     (tmp_path / "counts.csv").write_text("period,approach,movement,vehicles\n7:00-7:05,N,T,40\n7:00-7:05,W,L,20\n")
-    given = ["--flow", "counts.csv", "--phases", "NT,WL", "--env-arg", "max_lanes=30", "--set", "learning_rate=0"]
-    result = cli("adapt", trained.path, *given, "--episodes", 2, "--out", "new", "--json").json
-    assert result["env_steps"] == 60 and result["before"]["metrics"] == result["metrics"]
-    np.testing.assert_array_equal(tfrl.load_run("new").agent.shared, trained.agent.shared)
-    for trip_time, words in ((1e4, "is still better"), (1, "beats every baseline")):
-        assert words in verdict(result | {"metrics": result["metrics"] | {"trip_time": trip_time}})
-    assert "Describe the junction's traffic" in cli("adapt", trained.path).err
+    refused = cli("adapt", trained.path, "--flow", "counts.csv", "--phases", "NT,WL", "--env-arg", "max_lanes=30")
+    _, *cure = shlex.split(refused.err.partition("use: ")[2])
+    assert cli(*cure, "--steps", 60, "--set", "learning_rate=0", "--out", "new").status == 0
+    run = tfrl.load_run("new")
+    assert run.env_source.step_limit == 30  # the counts' span, and not the first run's episode
+    assert run.result["before"]["metrics"] == run.result["metrics"]
+    np.testing.assert_array_equal(run.agent.shared, trained.agent.shared)
 
 
 def test_what_cannot_work_is_refused_with_the_reason():
@@ -213,7 +214,7 @@ def test_what_cannot_work_is_refused_with_the_reason():
         tfrl.fit("metalight", num_envs=3, envs_per_task=2)
 
 
-def test_a_sampled_evaluation_plays_the_shared_start_whatever_its_number_of_rows():
+def test_a_sampled_evaluation_plays_the_shared_weights_whatever_its_number_of_rows():
     settings = MetaLightSettings(epsilon=0, final_epsilon=0)
     env = CompiledHostEnv(Traffic())
     agent = ready_agent("metalight", env.spec, settings)

@@ -27,6 +27,7 @@ from tfrl.export.formats import c_format
 from tfrl.export.formats.job import Job
 from tfrl.export.formats.table import open_format
 from tfrl.runtime.local import OnnxFile
+from tfrl.runtime.manifest import find_version
 from tfrl.specs import teams
 from tfrl.specs.spaces import row_count, rows_of
 from tfrl.training.evaluation import evaluate
@@ -62,7 +63,7 @@ def sources(heater, cartpole, tmp_path_factory):
     folders["cartpole"] = cartpole.export(out / "cartpole", formats=["c"], episodes=2) / "c"
 
     def of_shipped(name):
-        version = shutil.copytree(ROOT / "saved_models" / name / "1", out / name)
+        version = shutil.copytree(find_version(ROOT / "saved_models" / name), out / name)
         policy, file = tfrl.load_policy(version), OnnxFile(version / "model.onnx")
         source = EnvSource(policy.manifest["env"], policy.manifest["env_args"])
 

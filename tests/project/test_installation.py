@@ -15,7 +15,7 @@ import tfrl
 from tests.project.test_docs import BLOCK
 from tests.support import ALL_FORMATS, ROOT
 from tfrl.config import registry
-from tfrl.experiments.adaptation import SHIPPED_START
+from tfrl.traffic.adaptation import PRETRAINED
 
 PLAY = """
 import importlib.util, sys, gymnasium, tfrl
@@ -62,7 +62,7 @@ def test_the_wheel_holds_every_module(wheel):
     assert packed >= ours | {str(path.relative_to(ROOT)) for path in (ROOT / "export").rglob("*.py")} | {
         "py.typed",
         "export/formats/serving_ops.txt",
-        *(str(path.relative_to(ROOT / "tfrl")) for path in SHIPPED_START.rglob("*.*")),
+        *(str(path.relative_to(ROOT / "tfrl")) for path in PRETRAINED.rglob("*.*")),
     }
 
 

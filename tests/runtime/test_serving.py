@@ -101,10 +101,10 @@ def test_the_config_parses_officially_and_the_printed_request_works(cli, server,
 
 
 def test_a_long_request_is_sent_from_a_file(cli, server):
-    radios = ROOT / "saved_models" / "ddpg-power"
-    (command,) = cli("serving-config", radios, "--out", "my 'config'", "--json").json["curl"]
-    assert len(command) < 500
-    server.load(radios.name, 1, radios / "1")
+    lights = ROOT / "saved_models" / "metalight-network"
+    (command,) = cli("serving-config", lights, "--out", "my 'config'", "--json").json["curl"]
+    assert len(command) < 500 and "request.json" in command
+    server.load(lights.name, 1, lights / "1")
     reply = subprocess.run(command.replace("127.0.0.1:8501", server.hosts["http"]), shell=True, capture_output=True)
     assert np.all(json.loads(reply.stdout)["outputs"]["valid"])
 

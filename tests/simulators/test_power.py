@@ -232,12 +232,13 @@ def test_it_is_a_pettingzoo_environment(arguments):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--baseline", "gredy"], "Did you mean 'greedy'"),
+        (["--baseline", "gredy", "--env", "tfrl/Power-v0"], "Did you mean 'greedy'"),
         (["--baseline", "fp", "--env", "tfrl/Power"], "Did you mean 'tfrl/Power-v0'"),
         (["--baseline", "fp", "--env", "CartPole-v1"], "has no baselines"),
-        (["--baseline", "fp", "--env-arg", "pair=3"], "Did you mean 'pairs'"),
-        (["--baseline", "fp", "--env-arg", "profile=real"], "physical, upstream"),
-        (["--baseline", "fp", "--env-arg", "user_radii=[2, 1]"], "inner radius"),
+        (["--baseline", "fp", "--env", "tfrl/Power-v0", "--env-arg", "pair=3"], "Did you mean 'pairs'"),
+        (["--baseline", "fp", "--env", "tfrl/Power-v0", "--env-arg", "profile=real"], "physical, upstream"),
+        (["--baseline", "fp", "--env", "tfrl/Power-v0", "--env-arg", "user_radii=[2, 1]"], "inner radius"),
+        (["--baseline", "fp"], "Name the environment that fp controls, with --env"),
         ([], "--baseline"),
     ],
 )
@@ -267,7 +268,18 @@ def test_a_run_learns_and_ends_beside_the_baselines(power_run, cli):
         (name, str(rates[name])) for name in ("maddpg", "fp", "wmmse", "random", "maximum", "fullrandom", "fullmax")
     ]
     assert (
-        cli("evaluate", "--baseline", "fp", "--env-arg", "slots=10", "--episodes", 20, "--json").json
+        cli(
+            "evaluate",
+            "--baseline",
+            "fp",
+            "--env",
+            "tfrl/Power-v0",
+            "--env-arg",
+            "slots=10",
+            "--episodes",
+            20,
+            "--json",
+        ).json
         == result["baselines"]["fp"]
     )
 

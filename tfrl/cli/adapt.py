@@ -4,37 +4,39 @@ from argparse import Namespace
 
 from tfrl.cli.parsing import Parser, Report, add_env_args, assignments, whole_number
 
-_FILES = {
+_ENV_FLAGS = {
     "sumocfg": "a SUMO project, all of whose lights are controlled",
     "net": "SUMO's .net.xml",
     "routes": "SUMO's routes",
-    "flow": "a CSV of turning counts, or CityFlow's flow file",
-    "roadnet": "CityFlow's roadnet, which gives the phases",
+    "flow": "a CSV of turning counts",
 }
+_BUILT_IN_FLAGS = ("roadnet", "phases")
 
 
 def add_arguments(parser: Parser) -> None:
-    parser.add_argument("run", metavar="RUN", nargs="?", help="a metalight or frap run (default: tfrl's own start)")
-    for name, meaning in _FILES.items():
-        parser.add_argument(f"--{name}", metavar="FILE", help=meaning)
-    parser.add_argument("--phases", help="of the built-in junction: 4a, or a list such as WT+ET,ST+NT (default: 8)")
-    add_env_args(parser)
     parser.add_argument(
-        "--episodes", type=whole_number(1), metavar="N", help="(default: ten hours' worth, or 30 by lane)"
+        "run", metavar="RUN", nargs="?", help="a metalight or frap run (default: tfrl's own pretrained weights)"
     )
+    for name, meaning in _ENV_FLAGS.items():
+        parser.add_argument(f"--{name}", metavar="FILE", help=meaning)
+    for name in _BUILT_IN_FLAGS:
+        parser.add_argument(f"--{name}", help="of the built-in junction: refused, with the train command to use")
+    add_env_args(parser)
+    parser.add_argument("--episodes", type=whole_number(1), metavar="N", help="(default: ten hours' worth)")
     parser.add_argument("--seed", type=whole_number(0), default=0, metavar="N", help="(default: 0)")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting of frap, as YAML")
     parser.add_argument("--out", metavar="RUN", help="the new run's folder (default: a new one in runs/)")
 
 
 def run(options: Namespace) -> Report:
-    from tfrl.experiments.adaptation import adapt, verdict
-    from tfrl.experiments.run import load_run
+    from tfrl.traffic.adaptation import PRETRAINED, adapt_from
+    from tfrl.traffic.verdict import verdict
 
-    named = {name: value for name in (*_FILES, "phases") if (value := getattr(options, name)) is not None}
-    junction, settings = assignments(options.env_arg, "--env-arg") | named, assignments(options.set, "--set")
-    start = None if options.run is None else load_run(options.run)
-    adapted = load_run(adapt(start, junction, options.episodes, options.seed, options.out, settings))
+    named = {name: value for name in (*_ENV_FLAGS, *_BUILT_IN_FLAGS) if (value := getattr(options, name)) is not None}
+    env_args = assignments(options.env_arg, "--env-arg") | named
+    settings = assignments(options.set, "--set")
+    pretrained = PRETRAINED if options.run is None else options.run
+    adapted = adapt_from(pretrained, env_args, options.episodes, options.seed, options.out, settings)
     lines = [verdict(adapted.result), f"The new run is {adapted.path}"]
     lines += [f"Its report is {page}" for page in adapted.path.glob("report.html")]
     return {"run": str(adapted.path), **adapted.result}, "\n".join(lines)

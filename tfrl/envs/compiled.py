@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
@@ -12,6 +11,7 @@ import tensorflow as tf
 
 from tfrl.envs.gymnasium_spaces import agent_spec
 from tfrl.envs.host import NO_PICTURE, HostEnv, Outcome
+from tfrl.envs.scoring import Scoring
 from tfrl.specs.env import EnvSpec
 from tfrl.specs.spaces import Arrays
 from tfrl.support.errors import InputError
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-class CompiledEnv(ABC):
+class CompiledEnv(Scoring, ABC):
     """An environment in TensorFlow operations, which trains wholly inside XLA.
 
     Every method works on a batch of episodes at once. All that changes is in the state: a tensor, or dicts and tuples
@@ -33,7 +33,6 @@ class CompiledEnv(ABC):
     observation_space: gym.Space[Any]
     action_space: gym.Space[Any]
     step_limit: int  # steps after which an episode is truncated
-    baselines: tuple[str, ...] = ()  # the controllers that `baseline_step` knows
 
     @cached_property
     def spec(self) -> EnvSpec:
@@ -64,11 +63,14 @@ class CompiledEnv(ABC):
         """An RGB picture of the batch's first environment."""
         raise InputError(NO_PICTURE)
 
-    def draw_map(self, axes: "Axes") -> None:  # noqa: B027 - optional
+    def draw_map(self, axes: "Axes") -> None:
         """Draws the walls over the plane of the observation's first two elements."""
 
     def baseline_step(self, name: str, state: Any, seed: tf.Tensor) -> tuple[Any, tf.Tensor, tf.Tensor]:
-        """`step` under a controller of the environment's own, which may read the state. Chance must fall alike."""
+        """`step` under a controller of the environment's own, which may read the state.
+
+        It must draw the same random numbers as `step`.
+        """
         if (action := self.baseline_action(name, state, seed)) is None:
             raise NotImplementedError("An environment with baselines needs baseline_action or baseline_step.")
         return self.step(state, action, seed)
@@ -76,11 +78,6 @@ class CompiledEnv(ABC):
     def baseline_action(self, name: str, state: Any, seed: tf.Tensor) -> Tensors | None:
         """The action that is nearest to what `baseline_step` does, for traces and for imitation."""
         return None
-
-    def write_comparison(  # noqa: B027 - optional
-        self, run: Path, ours: Mapping[str, Any], baselines: Mapping[str, Mapping[str, Any]]
-    ) -> None:
-        """Adds the environment's own report on a finished run, from the evaluations' summaries."""
 
     def advance(
         self, state: Any, elapsed: tf.Tensor, action: Tensors, seed: tf.Tensor

@@ -1,13 +1,14 @@
 """The one interface through which drivers and evaluation step a Python environment."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import chdir
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfrl.envs.scoring import Scoring
 from tfrl.specs.env import EnvSpec
 from tfrl.specs.spaces import Arrays
 from tfrl.support.errors import InputError
@@ -22,10 +23,10 @@ class Outcome(NamedTuple):
     terminated: bool | np.ndarray  # likewise
     last: bool
     metrics: Mapping[str, float]  # the environment's own summary of an episode, on its last step
-    record: Any = ()  # likewise, what `HostEnv.write_report` needs of it
+    record: Any = ()  # likewise, what `write_report` needs of it
 
 
-class HostEnv(ABC):
+class HostEnv(Scoring, ABC):
     """One environment that speaks in the named arrays of `spec.training_inputs`, without a batch axis."""
 
     spec: EnvSpec
@@ -33,7 +34,6 @@ class HostEnv(ABC):
     wrappers: tuple[str, ...] = ()  # the user's, where they may change observations or actions
     stacked_frames: int | None = None  # by one of those
     frames_per_second: float = 10  # of a video
-    baselines: tuple[str, ...] = ()  # the controllers that `baseline_step` knows
 
     @abstractmethod
     def reset(self, seed: int | None) -> Arrays:
@@ -50,14 +50,10 @@ class HostEnv(ABC):
         """The action that is nearest to what `baseline_step` is about to do, if the controller has one."""
         return None
 
-    @staticmethod  # noqa: B027 - optional
-    def write_report(run: Path, records: Mapping[str, Sequence[Any]]) -> None:
-        """Adds files to a finished run, from the episodes of its policy and then of each baseline."""
-
     def render(self) -> np.ndarray:
         raise InputError(NO_PICTURE)
 
-    def close(self) -> None:  # noqa: B027 - most environments hold nothing to release
+    def close(self) -> None:
         """Releases what the environment holds."""
 
 

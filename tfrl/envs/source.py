@@ -94,8 +94,10 @@ class EnvSource:
         trial = self.make()
         self.spec: EnvSpec = trial.spec
         self.step_limit, self.wrappers, self.stacked_frames = trial.step_limit, trial.wrappers, trial.stacked_frames
-        self.baselines = self._compiled.baselines if self._compiled else trial.baselines
-        self.write_report = type(trial).write_report
+        scoring = self._compiled or trial
+        self.baselines = scoring.baselines
+        self.cost_metric = scoring.cost_metric
+        self.write_report = scoring.write_report
         trial.close()
 
     def make(self) -> HostEnv:

@@ -1,14 +1,17 @@
 """The evaluation that ends a run, and what explains a score that differs from those seen in training."""
 
 import pkgutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from tfrl.config import registry
 from tfrl.config.resolution import Config
 from tfrl.envs.source import EnvSource
 from tfrl.experiments import folder, stored_inputs
 from tfrl.specs.recording import Recorder
+from tfrl.specs.spaces import Arrays
 from tfrl.support.scores import Score
 from tfrl.support.text import say, shell_line
 from tfrl.training.evaluation import FINAL_SEED, Evaluation, evaluate
@@ -18,32 +21,31 @@ if TYPE_CHECKING:
     from tfrl.training.loop import RunLoop
 
 
-class Floor(NamedTuple):
-    """How a run's start did on the final episodes. The run hands over nothing that does worse there."""
-
-    evaluation: Evaluation
-    cost: str  # the metric that decides
-
-    def is_above(self, other: Evaluation) -> bool:
-        return self.evaluation.metrics[self.cost] < other.metrics[self.cost]
-
-
-def report(
-    path: Path, config: Config, loop: "RunLoop", agent: "Agent", source: EnvSource, floor: Floor | None = None
-) -> None:
+def report(path: Path, config: Config, loop: "RunLoop", agent: "Agent", source: EnvSource) -> None:
     from tfrl.policy.tracing import TracedPolicy
 
-    loop.use_best_model()
     policy, settings = TracedPolicy(agent.policy), config.settings
     copies = source.copies_for_evaluation(settings.num_envs)
-    recorder = Recorder(policy, stored_inputs.room_for(policy.contract))
-    evaluation = evaluate(recorder, policy.contract, source.make, settings.eval_episodes, FINAL_SEED, copies)
+
+    def play() -> tuple[Evaluation, Recorder]:
+        recorder = Recorder(policy, stored_inputs.room_for(policy.contract))
+        return evaluate(recorder, policy.contract, source.make, settings.eval_episodes, FINAL_SEED, copies), recorder
+
+    loop.use_best_model()
+    evaluation, recorder = play()
+    result: dict[str, Any] = {"env_steps": loop.env_steps, "steps_per_second": loop.steps_per_second}
+    if loop.start and (cost := source.cost_metric):
+        with _weights(agent, loop.start.arrays):
+            before, recorder_before = (evaluation, recorder) if loop.best is loop.start else play()
+        result["before"] = before.summary()
+        say(f"On the final episodes, the starting weights have a {cost} of {before.metrics[cost]:.4g}")
+        start_is_better = before.metrics[cost] < evaluation.metrics[cost]
+        if start_is_better:
+            say(f"The trained policy's is {evaluation.metrics[cost]:.4g}, so the run keeps the starting weights")
+            loop.use_starting_model()
+            evaluation, recorder = before, recorder_before
     stored_inputs.write(path, policy.contract, recorder.recording())
-    if floor and floor.is_above(evaluation):
-        say(f"On the final episodes its {floor.cost} is worse than the start's, so the run keeps the start")
-        loop.use_starting_model()
-        evaluation = floor.evaluation
-    result = {"env_steps": loop.env_steps, "steps_per_second": loop.steps_per_second, **evaluation.summary()}
+    result |= evaluation.summary()
     if loop.best:
         result["best_step"] = loop.best.step
     if source.baselines:
@@ -58,6 +60,17 @@ def report(
         _explain_training_gap(Score.of(loop.recent_returns), final, path)
     if periodic := loop.latest_evaluation:
         _explain_periodic_gap(loop.best.mean_return if loop.best else float(periodic.returns.mean()), final, config)
+
+
+@contextmanager
+def _weights(agent: "Agent", arrays: Arrays) -> Iterator[None]:
+    """Gives the agent other weights for a while."""
+    from tfrl.training.checkpoints import assign, snapshot
+
+    own = snapshot(agent.model_state())
+    assign(agent.model_state(), arrays)
+    yield
+    assign(agent.model_state(), own)
 
 
 def _explain_training_gap(training: Score, final: Score, path: Path) -> None:
@@ -81,7 +94,7 @@ def _explain_training_gap(training: Score, final: Score, path: Path) -> None:
 def _explain_periodic_gap(periodic: float, final: Score, config: Config) -> None:
     if abs(periodic - final.mean_return) <= 0.1 * abs(final.mean_return):
         return
-    causes = "played other episodes" + ", and explored" * config.settings.eval_sampled
+    causes = "played other episodes, and explored" if config.settings.eval_sampled else "played other episodes"
     say(
         f"note: The {'best' if config.settings.keep_best else 'last'} periodic evaluation scored {periodic:.4g}, and "
         f"the final one {final.mean_return:.4g}. The periodic one {causes}, so that choosing a policy by it cannot "

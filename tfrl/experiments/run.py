@@ -1,6 +1,7 @@
 """`fit`, `load_run` and `Run`: the Python interface."""
 
 import os
+import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from tfrl.config.resolution import request
 from tfrl.envs.host import HostEnv
 from tfrl.envs.source import Factory
-from tfrl.experiments import adaptation, folder, stored_inputs, teachers, training, user_networks
+from tfrl.experiments import folder, stored_inputs, teachers, training, user_networks
 from tfrl.experiments.comparing import POLICY, Outputs, Player, compare, rival
 from tfrl.experiments.origin import describe_env, note_wrappers, wrapper_mismatch
 from tfrl.experiments.stored import StoredRun
@@ -67,18 +68,6 @@ def fit(
         controller=controller,
     )
     return Run(path, env)
-
-
-def adapt(
-    env_args: Mapping[str, Any],
-    *,
-    episodes: int | None = None,
-    seed: int = 0,
-    out: str | os.PathLike[str] | None = None,
-    **settings: Any,
-) -> "Run":
-    """A controller for the SUMO project or the counts that `env_args` name, from tfrl's own start."""
-    return Run(adaptation.adapt(None, env_args, episodes, seed, out, settings))
 
 
 def load_run(
@@ -142,8 +131,9 @@ class Run(StoredRun):
         out: str | os.PathLike[str] | None = None,
         **settings: Any,
     ) -> "Run":
-        """A new FRAP++ run from this one's weights, on the junction that `env_args` describe, as `tfrl adapt` makes."""
-        return Run(adaptation.adapt(self, env_args, episodes, seed, out, settings))
+        """`tfrl.adapt`, beginning with this run's weights."""
+        adapt_from = pkgutil.resolve_name("tfrl.traffic.adaptation:adapt_from")
+        return adapt_from(self.path, env_args, episodes, seed, out, settings)
 
     def export(
         self,

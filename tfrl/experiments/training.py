@@ -14,7 +14,7 @@ from tfrl.envs.adapters.wrappers import wrapper_notice
 from tfrl.envs.source import NO_ENV, EnvSource, Factory, env_flag, name_of, runs_code
 from tfrl.experiments import folder, stored_inputs, teachers, user_networks
 from tfrl.experiments.assembly import assemble, check_replicable, choose_backend
-from tfrl.experiments.final_report import Floor, report
+from tfrl.experiments.final_report import report
 from tfrl.experiments.stored import StoredRun, source_for
 from tfrl.specs.env import check_same_interface
 from tfrl.support.errors import InputError, TrainingError
@@ -145,7 +145,6 @@ def train_new(
     networks: Mapping[str, "Definition"] | None = None,
     callbacks: Sequence[Callback] = (),
     controller: object = None,
-    floor: Floor | None = None,
 ) -> Path:
     load_tensorflow()
     from tfrl.experiments.starting import start_policy
@@ -191,7 +190,7 @@ def train_new(
             say(f"Training {config.algo} on {config.env} with the {config.backend} driver, into {path}")
         if parent and config.settings.keep_best and cluster.is_chief and not imitated:
             loop.offer_start()
-        _finish(path, config, loop, agent, driver, source, past_target=False, floor=floor)
+        _finish(path, config, loop, agent, driver, source, past_target=False)
     return path
 
 
@@ -238,7 +237,6 @@ def _finish(
     driver: "Driver",
     source: EnvSource,
     past_target: bool,
-    floor: Floor | None = None,
 ) -> None:
     if warning := config.settings.warning_for(config.steps):
         say(f"warning: {warning}")
@@ -250,7 +248,7 @@ def _finish(
         driver.finish()
         driver.close()  # a simulator may have no licences beyond those of training
         if driver.is_chief:
-            report(path, config, loop, agent, source, floor)
+            report(path, config, loop, agent, source)
     except TrainingError as error:
         raise TrainingError(f"{error} {kept}") from error
     except Exception as error:

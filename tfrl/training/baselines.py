@@ -10,6 +10,7 @@ import numpy as np
 
 from tfrl.envs.compiled import CompiledEnv, episode_key
 from tfrl.envs.host import HostEnv
+from tfrl.envs.scoring import Played
 from tfrl.envs.source import EnvSource
 from tfrl.support.text import Reminder, say, table
 from tfrl.training.evaluation import FINAL_SEED, Evaluation, episode_seeds
@@ -21,11 +22,9 @@ _Player: TypeAlias = Callable[[int], tuple[float, Mapping[str, float], Any]]
 def evaluate_baseline(env: CompiledEnv | EnvSource, name: str, episodes: int, seed: int) -> Evaluation:
     if not isinstance(env, EnvSource):
         return _evaluation(_compiled_player(env, name), name, episodes, seed)
-    return (
-        evaluate_baseline(env.compiled, name, episodes, seed)
-        if env.compiled
-        else play_baseline(name, seed, env.make, episodes)
-    )
+    if env.compiled:
+        return evaluate_baseline(env.compiled, name, episodes, seed)
+    return play_baseline(name, seed, env.make, episodes)
 
 
 def play_baseline(name: str, seed: int, make_env: Callable[[], HostEnv], episodes: int) -> Evaluation:
@@ -50,17 +49,14 @@ def compare_with_baselines(source: EnvSource, label: str, final: Evaluation, run
     episodes = len(final.returns)
     say(f"Playing the baselines on the same {episodes} held-out episodes")
     theirs = {name: evaluate_baseline(source, name, episodes, FINAL_SEED) for name in source.baselines}
+    everyone = {label: final} | theirs
     rows = [
         [name, f"{one.returns.mean():.1f}", *(f"{one.metrics[metric]:.2f}" for metric in final.metrics)]
-        for name, one in ({label: final} | theirs).items()
+        for name, one in everyone.items()
     ]
     say(table(["policy", "return", *final.metrics], rows))
-    summaries = {name: one.summary() for name, one in theirs.items()}
-    if source.compiled:
-        source.compiled.write_comparison(run, final.summary(), summaries)
-    if final.records:
-        source.write_report(run, {name: one.records for name, one in ({label: final} | theirs).items()})
-    return summaries
+    source.write_report(run, label, {name: Played(one.metrics, one.records) for name, one in everyone.items()})
+    return {name: one.summary() for name, one in theirs.items()}
 
 
 def _compiled_player(env: CompiledEnv, name: str) -> _Player:

@@ -62,7 +62,7 @@ class RunLoop:
         self._callbacks, self._callback_stopped = callbacks, False
         self._checkpointed_at: int | None = None
         self.best: Best | None = None
-        self._start: Best | None = None
+        self.start: Best | None = None  # the weights that came from another run, under `keep_best`
         self.latest_evaluation: Evaluation | None = None
 
     @property
@@ -103,16 +103,16 @@ class RunLoop:
 
     def use_starting_model(self) -> None:
         """Overrules `use_best_model`, in the last checkpoint too."""
-        assert self._start
+        assert self.start
         assign(self._agent.model_state(), self._last_model)
-        self.best = self._start
+        self.best = self.start
         self.save()
         assign(self._agent.model_state(), self.best.arrays)
 
     def offer_start(self) -> None:
         """Makes weights that came from another run the first candidate of `keep_best`."""
         self._evaluate()
-        self._start, self._state.reached_target = self.best, False  # a run that has taken no step cannot be opened
+        self.start, self._state.reached_target = self.best, False  # a run that has taken no step cannot be opened
 
     def train(self, steps: int, past_target: bool = False) -> None:
         """Runs whole iterations until `steps` are reached. Signals raise `Interrupted`, after a checkpoint."""

@@ -1,5 +1,6 @@
 """Real SUMO, on a junction that its own netgenerate makes: three lanes an arm, with right turns."""
 
+import shlex
 import subprocess
 from contextlib import closing
 from pathlib import Path
@@ -67,8 +68,12 @@ def test_every_baseline_serves_all_flows_and_repeats_with_its_seed(files):
 
 @pytest.mark.slow
 def test_a_built_in_policy_adapts_in_sumo_and_its_file_plays_there(files, cli):
-    start = tfrl.fit("metalight", steps=200, eval_episodes=1, out="start")
-    run = start.adapt(files, episodes=3, out="adapted", eval_episodes=2)
+    pretrained = tfrl.fit("metalight", steps=200, eval_episodes=1, out="pretrained")
+    with pytest.raises(InputError, match="observes lanes") as refusal:
+        pretrained.adapt(files)
+    _, *cure = shlex.split(str(refusal.value).partition("use: ")[2])
+    assert cli(*cure, "--steps", 90, "--set", "eval_episodes=2", "--out", "adapted").status == 0
+    run = tfrl.load_run("adapted")
     assert run.config.env == "tfrl/Sumo-v0" and "own_plan" in run.result["baselines"]
     assert run.result["metrics"]["time_loss"] <= run.result["before"]["metrics"]["time_loss"]
     played = cli("evaluate", run.export("model", formats=["onnx"]), "--episodes", 2, "--json").json

@@ -1,4 +1,4 @@
-"""Whole SUMO projects: their files, the timing rules, the rivals, a team of lights, and adapting to them."""
+"""Whole SUMO projects: their files, the timing rules, the baselines, a team of lights, and adapting to them."""
 
 import itertools
 import re
@@ -17,9 +17,10 @@ import tfrl.envs
 from tfrl import InputError
 from tfrl.agents.metalight.movements import MovementEncoder, MovementNetwork
 from tfrl.envs.source import EnvSource
-from tfrl.experiments.adaptation import SHIPPED_START
 from tfrl.simulators.traffic.sumo.network import SumoNetwork
-from tfrl.specs.junctions import light_spec
+from tfrl.simulators.traffic.sumo.observation import light_spec
+from tfrl.traffic.adaptation import PRETRAINED
+from tfrl.traffic.verdict import verdict
 from tfrl.training.baselines import evaluate_baseline
 
 sumo = pytest.importorskip("sumo")
@@ -71,7 +72,7 @@ def played(name, **arguments):
     return evaluate_baseline(EnvSource(NETWORK, arguments), name, 1, 0).metrics
 
 
-def test_every_rival_plays_all_of_a_project_and_leaves_its_folder_alone(project):
+def test_every_baseline_plays_all_of_a_project_and_leaves_its_folder_alone(project):
     before = {path: path.read_bytes() for path in project.parent.iterdir()}
     found = {name: played(name, sumocfg=project) for name in SumoNetwork.baselines}
     assert all(one["throughput"] + one["unfinished"] == 230 and one["throughput"] > 160 for one in found.values())
@@ -221,11 +222,11 @@ def test_a_team_learns_from_nothing_to_beat_the_own_plan(algo, learns, project, 
     assert (result["metrics"]["time_loss"] < 0.6 * result["baselines"]["own_plan"]["metrics"]["time_loss"]) == learns
 
 
-def test_meta_training_moves_the_start_on_generated_junctions_also_through_its_steps(monkeypatch):
+def test_meta_training_moves_the_shared_weights_on_generated_junctions_also_through_its_steps(monkeypatch):
     monkeypatch.setattr(SumoNetwork, "baselines", ())
     given = {"env_args": {"junctions": 2, "seconds": 100}, "num_envs": 2, "workers": 0, "eval_episodes": 1}
-    run = tfrl.fit("metalight", steps=80, init=SHIPPED_START, second_order=True, **given)
-    moved = np.abs(run.agent.shared - tfrl.load_run(SHIPPED_START).agent.shared)
+    run = tfrl.fit("metalight", steps=80, init=PRETRAINED, second_order=True, **given)
+    moved = np.abs(run.agent.shared - tfrl.load_run(PRETRAINED).agent.shared)
     assert 0 < moved.max() < 0.05 and run.result["metrics"]["throughput"] > 0
 
 
@@ -251,19 +252,26 @@ def test_one_command_makes_a_controller_a_report_and_files_for_all_lights_or_for
 
 
 @pytest.mark.parametrize("validation_is_fooled", [False, True])
-def test_adapting_that_does_harm_hands_over_the_start(validation_is_fooled, monkeypatch, cli):
+def test_adapting_that_does_harm_hands_over_the_pretrained_weights(validation_is_fooled, monkeypatch, cli):
     monkeypatch.setattr(SumoNetwork, "baselines", ("nearby",))
     if validation_is_fooled:  # it then rewards delay, in training and in the periodic evaluations
         monkeypatch.setattr("tfrl.simulators.traffic.sumo.network.DELAY_COST", -0.02)
     Path("counts.csv").write_text(COUNTS)
     harm = [f"--set={one}" for one in ("learning_rate=0.3", "warmup_steps=0", "eval_episodes=1", "workers=0")]
     done = cli("adapt", "--flow", "counts.csv", "--episodes", 1, *harm, "--out", "run")
-    assert "the run's policy is the start itself" in done.out
-    assert ("worse than the start's" in done.err) == validation_is_fooled
+    assert "did not improve on the pretrained weights" in done.out
+    assert ("keeps the starting weights" in done.err) == validation_is_fooled
     run = tfrl.load_run("run")
-    np.testing.assert_array_equal(run.agent.shared, tfrl.load_run(SHIPPED_START).agent.shared)
+    np.testing.assert_array_equal(run.agent.shared, tfrl.load_run(PRETRAINED).agent.shared)
     assert run.result["metrics"] == run.result["before"]["metrics"]
 
 
-def test_what_only_the_built_in_junction_reads_needs_a_run(cli):
-    assert "tfrl adapt runs/start" in cli("adapt", "--flow", "flow.json", "--phases", "4a").err
+def test_an_adapted_run_adapts_again_without_its_own_streets(project, monkeypatch):
+    monkeypatch.setattr(SumoNetwork, "baselines", ("nearby",))
+    Path("counts.csv").write_text(COUNTS)
+    brief = {"episodes": 1, "eval_episodes": 1, "workers": 0}
+    first = tfrl.adapt({"sumocfg": project, "signal": "B0", "seconds": 50}, **brief)
+    second = first.adapt({"flow": "counts.csv", "seconds": 100}, **brief, keep_best=False)
+    assert second.config.env_args.keys() == {"flow", "seconds"}
+    assert second.result["env_steps"] == 2 * 100 // 5
+    assert "before" in verdict(first.result) and "before" not in verdict(second.result)

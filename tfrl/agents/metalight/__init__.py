@@ -1,1 +1,1 @@
-"""FRAP++, and MetaLight, which learns a start from which FRAP++ adapts to a new junction."""
+"""FRAP++, and MetaLight, which learns initial weights from which FRAP++ adapts to a new junction."""

@@ -11,6 +11,7 @@ from tfrl.agents.metalight.gradients import global_gradient, individual_gradient
 from tfrl.agents.metalight.lanes import FrapNetwork, JunctionEncoder
 from tfrl.agents.metalight.movements import MovementEncoder, MovementNetwork
 from tfrl.agents.metalight.network import FrapHead
+from tfrl.agents.metalight.observations import is_by_movement
 from tfrl.agents.metalight.settings import FrapSettings, MetaLightSettings
 from tfrl.learning.optimizers import Adam
 from tfrl.learning.replay import Records, Ring
@@ -19,7 +20,6 @@ from tfrl.networks.builder import NetworkBuilder
 from tfrl.policy.actions import ActionCodec, epsilon_greedy, mask_scores
 from tfrl.policy.model import Policy
 from tfrl.specs.env import MASK, EnvSpec, TensorInfo, zeros
-from tfrl.specs.junctions import is_by_movement
 from tfrl.tensors import seeds
 from tfrl.tensors.loops import join_leading, when
 from tfrl.tensors.rollout import Rollout, Tensors, TimeStep

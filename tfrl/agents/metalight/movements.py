@@ -5,13 +5,13 @@ from typing import ClassVar
 import tensorflow as tf
 
 from tfrl.agents.metalight.network import COMPETITION, DEMAND, PhaseNetwork, Shapes, Weights, compete, of_chosen
+from tfrl.agents.metalight.observations import ARRIVAL_BANDS, movement_shapes
 from tfrl.policy.encoding import Encoder
 from tfrl.specs.env import EnvSpec
-from tfrl.specs.junctions import ARRIVALS, light_spec
 from tfrl.support.errors import InputError
 from tfrl.tensors.rollout import Tensors
 
-_FEATURES, _WIDTH = 13 + len(ARRIVALS), 32
+_FEATURES, _WIDTH = 13 + ARRIVAL_BANDS, 32
 _RIGHTS = 3  # red, permissive and protected
 _FEW_VEHICLES = 3
 
@@ -21,7 +21,7 @@ class MovementEncoder(Encoder):
 
     def __init__(self, spec: EnvSpec) -> None:
         self._shapes = _own_shapes(spec)
-        wanted = _own_shapes(light_spec(self._shapes.get("near", (1,))[-1], max(spec.choices, default=1)))
+        wanted = movement_shapes(self._shapes.get("near", (1,))[-1], max(spec.choices, default=1))
         if self._shapes != wanted or (len(spec.choices), len(spec.action_leaves)) != (1, 1):
             raise InputError(f"frap and metalight need a Discrete action, and Boxes of these shapes: {wanted}.")
         super().__init__(spec, normalize=False)

@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 import msgspec
 
+from tfrl.agents.metalight.observations import is_by_movement
 from tfrl.config.registry import Algorithm, Task
 from tfrl.config.settings import (
     Count,
@@ -18,7 +19,6 @@ from tfrl.config.settings import (
     Settings,
     StepCount,
 )
-from tfrl.specs.junctions import is_by_movement
 
 _HOUR = 360  # decisions
 
@@ -41,7 +41,7 @@ class FrapSettings(Settings, frozen=True, kw_only=True):
     buffer_size: Count = 2000
     """Decisions of each environment that replay holds."""
     warmup_steps: CountOrZero = 100
-    """Decisions of each environment before the first update. tfrl adapt has none."""
+    """Decisions of each environment before the first update."""
     batch_size: Count = 30
     """Decisions in each update."""
     gamma: Fraction = 0.8

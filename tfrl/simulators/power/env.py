@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tfrl.config.settings import convert
 from tfrl.envs.compiled import CompiledEnv
+from tfrl.envs.scoring import Played
 from tfrl.simulators.power.baselines import LATE_RULES, RULES, opening
 from tfrl.simulators.power.network import Network
 from tfrl.simulators.power.slot import BLOCK_FEATURES, Slot
@@ -97,12 +98,11 @@ class Power(CompiledEnv):
 
         return draw(self.network, {name: value[0].numpy() for name, value in state.items()})
 
-    def write_comparison(self, run: Path, ours: Mapping[str, Any], baselines: Mapping[str, Mapping[str, Any]]) -> None:
+    @staticmethod
+    def write_report(run: Path, policy: str, played: Mapping[str, Played]) -> None:
         """`results.log` as the original writes it, down to its name for the learner and its line ends."""
-        results = {"maddpg": ours} | {name: baselines[name] for name in _LOGGED_BASELINES}
-        write_text(
-            run / "results.log", "".join(f"{name}: {one['metrics']['rate']}\r\n" for name, one in results.items())
-        )
+        results = {"maddpg": played[policy]} | {name: played[name] for name in _LOGGED_BASELINES}
+        write_text(run / "results.log", "".join(f"{name}: {one.metrics['rate']}\r\n" for name, one in results.items()))
 
     def _baseline_powers(self, name: str, state: Tensors, seed: tf.Tensor) -> tf.Tensor:
         network, gains = self.network, self._gains(state)

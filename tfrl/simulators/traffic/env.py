@@ -36,6 +36,7 @@ _Step: TypeAlias = tuple[Junctions, tf.Tensor, tf.Tensor]
 
 class Traffic(CompiledEnv):
     baselines = ("fixed_time", *baselines.RESPONSIVE)
+    cost_metric = "trip_time"
 
     def __init__(self, **arguments: Any) -> None:
         given = convert(arguments, Arguments, "tfrl/Traffic-v0 argument")

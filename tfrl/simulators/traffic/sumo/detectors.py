@@ -10,8 +10,8 @@ import numpy as np
 from tfrl.simulators.traffic.interface import WAITING_SPEED
 from tfrl.simulators.traffic.sumo.lights import Light
 from tfrl.simulators.traffic.sumo.session import Sample
-from tfrl.specs.junctions import ARRIVALS
 
+ARRIVALS = (3, 6, 10, 20)  # moving vehicles are counted by the seconds that they need to reach the stop line
 REACH, NEAR = 200.0, 50.0  # metres before the stop line
 _LEAST_SPEED = 5.0  # that a moving vehicle is taken to have, since one that has just started will speed up
 _CHARGED_BEFORE, _CHARGED_AFTER = 400.0, 50.0  # metres around a stop line, in which delay counts as that light's

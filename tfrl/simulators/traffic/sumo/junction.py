@@ -33,6 +33,7 @@ class Sumo(HostEnv):
     """The mask shows which phases exist, as on the built-in junction. The timing rules overrule a forbidden one."""
 
     baselines = BASELINES
+    cost_metric = "time_loss"
 
     def __init__(self, **arguments: Any) -> None:
         files, timing, given = convert_each(arguments, (Files, LaneTiming, Choice), "tfrl/Sumo-v0 argument")

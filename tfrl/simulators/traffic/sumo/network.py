@@ -1,6 +1,6 @@
 """`tfrl/SumoNetwork-v0`: every light of a SUMO project as a team, each observed by its movements."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,13 +9,13 @@ import numpy as np
 
 from tfrl.config.settings import convert_each
 from tfrl.envs.host import HostEnv, Outcome
-from tfrl.simulators.traffic.sumo.detectors import Readings
+from tfrl.envs.scoring import Played
+from tfrl.simulators.traffic.sumo.observation import light_spec, observe
 from tfrl.simulators.traffic.sumo.project import Files, GeneratedProject, Project
-from tfrl.simulators.traffic.sumo.streets import BASELINES, OWN_PLAN, Record, Streets
-from tfrl.simulators.traffic.sumo.timing import Signal, Timing
+from tfrl.simulators.traffic.sumo.streets import BASELINES, OWN_PLAN, Streets
+from tfrl.simulators.traffic.sumo.timing import Timing
 from tfrl.specs import teams
 from tfrl.specs.env import ALIVE, MASK, zeros
-from tfrl.specs.junctions import light_spec
 from tfrl.specs.spaces import Arrays
 
 DELAY_COST = 0.02  # the reward, for each second that a vehicle loses
@@ -32,6 +32,7 @@ class Team(msgspec.Struct, frozen=True, kw_only=True):
 
 class SumoNetwork(HostEnv):
     baselines = BASELINES
+    cost_metric = "time_loss"
 
     def __init__(self, **arguments: Any) -> None:
         files, timing, team = convert_each(arguments, (Files, Timing, Team), "tfrl/SumoNetwork-v0 argument")
@@ -60,10 +61,12 @@ class SumoNetwork(HostEnv):
         return None if name == OWN_PLAN else {"action": np.array(self._streets.advise(name))}
 
     @staticmethod
-    def write_report(run: Path, records: Mapping[str, Sequence[Record]]) -> None:
+    def write_report(run: Path, policy: str, played: Mapping[str, Played]) -> None:
+        if not played[policy].records:  # generated junctions differ in each episode, so no light has figures
+            return
         from tfrl.simulators.traffic.sumo.report import write_report  # Matplotlib is slow to load
 
-        write_report(run, records)
+        write_report(run, policy, {name: one.records for name, one in played.items()})
 
     def close(self) -> None:
         self._streets.sumo.close()
@@ -79,22 +82,8 @@ class SumoNetwork(HostEnv):
     def _inputs(self) -> Arrays:
         inputs = zeros(self.spec.training_inputs)
         for at, (signal, seen) in enumerate(zip(self._streets.signals, self._streets.readings, strict=True)):
-            for name, values in _observation(signal, seen).items():
+            for name, values in observe(signal, seen).items():
                 inputs[f"observation_{name}"][at][teams.corner(values.shape)] = values
             inputs[MASK][at, : len(signal.light.greens)] = signal.legal
         inputs[ALIVE][:] = 1
         return inputs
-
-
-def _observation(signal: Signal, seen: Readings) -> Arrays:
-    light, shown = signal.light, seen._asdict()
-    del shown["leaving"]
-    return shown | {
-        "waiting": signal.red_seconds * (seen.queued > 0),
-        "lanes": light.lanes,
-        "phase": np.arange(len(light.greens)) == signal.phase,
-        "phase_movements": light.rights > 0,
-        "protected": light.rights > 1,
-        "green_seconds": np.array([max(signal.now - signal.green_since, 0)]),
-        "clearance_seconds": signal.clearances[signal.phase].max(keepdims=True),
-    }

@@ -29,9 +29,9 @@ _STYLE = (
 )
 
 
-def write_report(run: Path, records: Mapping[str, Sequence[Record]]) -> None:
-    """`records` hold each controller's episodes, and the policy's come first."""
-    policy, *baselines = records
+def write_report(run: Path, policy: str, records: Mapping[str, Sequence[Record]]) -> None:
+    """`records` hold each controller's episodes, and `policy` names the learned one."""
+    baselines = [name for name in records if name != policy]
     whole = {name: _means(one.totals for one in own) for name, own in records.items()}
     by_light = {name: _means(one.measures for one in own) for name, own in records.items()}
     best, lights = min(baselines, key=lambda name: whole[name]["delay"]), records[policy][0].lights
