@@ -51,9 +51,10 @@ class Trial:
         rows = [row for _, row in read_table(TASKS, ["split"]) if row["split"].startswith("task") and row["vehicles"]]
         self.groups = np.array([row["split"][:5] for row in rows])
         settings = MetaLightSettings(num_envs=len(rows), warmup_steps=0, round_steps=10**9, global_period=10_000)
-        self.agent = build_agent("metalight", self.env.spec, settings, NetworkBuilder(seed=0))
+        staged = build_agent("metalight", self.env.spec, settings, NetworkBuilder(seed=0))
+        self.agent = staged.agent
         self.agent.start_training()
-        self.driver = CompiledDriver(self.agent, settings, 0, self.env)
+        self.driver = CompiledDriver(staged, settings, 0, self.env)
         self.variables = list(
             named_variables([self.agent.training_state(), self.driver.checkpointed[EPISODES]]).values()
         )

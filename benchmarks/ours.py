@@ -22,7 +22,7 @@ from benchmarks.peers import (
     arguments,
     rate,
 )
-from tfrl.config.resolution import Request, resolve
+from tfrl.config.resolution import Choices, resolve
 from tfrl.specs import spaces, teams
 from tfrl.specs.env import EnvSpec
 
@@ -126,8 +126,10 @@ def qmix(out: Path) -> float:
     from tfrl.tensors import seeds
 
     member = EnvSpec(spaces.box(-1, 1, (75,)), spaces.discrete(8), masked=True)
-    settings = resolve(Request(algo="qmix", env="tfrl/SMAX-v0")).settings
-    agent = build_agent("qmix", teams.team_spec(dict.fromkeys("abc", member), 72), settings, NetworkBuilder(seed=0))
+    settings = resolve(Choices(algo="qmix", env="tfrl/SMAX-v0")).settings
+    agent = build_agent(
+        "qmix", teams.team_spec(dict.fromkeys("abc", member), 72), settings, NetworkBuilder(seed=0)
+    ).agent
     agent.start_training()
 
     @tf.function(jit_compile=True, autograph=False)

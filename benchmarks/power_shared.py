@@ -8,12 +8,12 @@ import time
 from pathlib import Path
 
 import tfrl
-from tfrl.config.resolution import read_request
+from tfrl.config.resolution import read_choices
 from tfrl.experiments.scoring import score, score_baseline
 from tfrl.support.text import table
 
 RECIPE = Path(__file__).parent.parent / "examples" / "power_shared.yaml"
-CELL = read_request(RECIPE).env_args
+CELL = read_choices(RECIPE).env_args
 SHARED = {"env": "tfrl/Power-v0", "per_row": True, "share_weights": True, "gamma": 0}
 LEARNERS = {
     "ppo": {"config": RECIPE},

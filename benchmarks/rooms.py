@@ -56,7 +56,7 @@ class Walk:
     def functions(self, settings: dict, fit_seeds: list[int], transitions: int = 50_000) -> list[np.ndarray]:
         """The agent's functions as [functions, cells], fitted to uniform transitions, once for each seed."""
         given = OptionsSettings(**settings, buffer_size=transitions)
-        agent, found = build_agent("options", self.env.spec, given, NetworkBuilder(seed=0)), []
+        agent, found = build_agent("options", self.env.spec, given, NetworkBuilder(seed=0)).agent, []
         agent.start_training()
         model, places = agent.slots.model, self.cells.astype(np.float32)
         for seed in fit_seeds:

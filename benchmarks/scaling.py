@@ -12,7 +12,7 @@ import tensorflow as tf
 from matplotlib.figure import Figure
 
 from benchmarks.ours import PPO_WORKLOAD
-from tfrl.config.resolution import request, resolve
+from tfrl.config.resolution import checked_choices, resolve
 from tfrl.envs.source import EnvSource
 from tfrl.experiments.assembly import assemble
 from tfrl.support import pictures
@@ -34,7 +34,7 @@ def seconds_of(works: dict[object, Callable[[], object]]) -> dict[object, float]
 
 
 def build(**asked):
-    config = resolve(request(asked))
+    config = resolve(checked_choices(asked))
     return *assemble(config, EnvSource(config.env, config.env_args), Cluster()), config.settings
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import tfrl
-from tfrl.config.resolution import read_request
+from tfrl.config.resolution import read_choices
 from tfrl.experiments.folder import CONFIG, RECORD, write_result
 from tfrl.experiments.scoring import score
 from tfrl.runtime.manifest import versions
@@ -35,7 +35,7 @@ RULES = {
 def replace_version(name: str) -> None:
     folder = MODELS / name
     with tempfile.TemporaryDirectory() as scratch:
-        run = tfrl.fit(env=read_request(folder / CONFIG).env, config=folder / CONFIG, out=Path(scratch, "run"))
+        run = tfrl.fit(env=read_choices(folder / CONFIG).env, config=folder / CONFIG, out=Path(scratch, "run"))
         superseded = versions(folder).values()
         run.export(folder, agent=ONE_MEMBER.get(name))
         for version in superseded:
@@ -52,7 +52,7 @@ def keep_in_package(run: tfrl.Run) -> None:
     for name in (CONFIG, RECORD):
         shutil.copy(run.path / name, PRETRAINED)
     write_result(PRETRAINED, {"env_steps": run.result["env_steps"]})
-    Checkpoints(PRETRAINED, run.config.algo).save(run.result["env_steps"], run.agent.policy_state(), b"")
+    Checkpoints(PRETRAINED, run.config.algo).save(run.result["env_steps"], run.agent.model_state(), b"")
 
 
 def score_version(version: Path, env: str) -> dict[str, Any]:
@@ -64,7 +64,7 @@ def score_version(version: Path, env: str) -> dict[str, Any]:
 
 def write_score(name: str) -> None:
     folder = MODELS / name
-    env = read_request(folder / CONFIG).env
+    env = read_choices(folder / CONFIG).env
     scores = {str(number): score_version(version, env) for number, version in sorted(versions(folder).items())}
     write_json(folder / "score.json", scores)
     print(name, scores, flush=True)

@@ -18,6 +18,7 @@ from benchmarks import awkward
 from tfrl.export.formats import litert_format, onnx_format, savedmodel_format
 from tfrl.policy.actions import ActionCodec
 from tfrl.policy.encoding import Encoder
+from tfrl.policy.stages.stacking import FrameStack
 from tfrl.specs import spaces
 from tfrl.specs.env import EnvSpec
 from tfrl.support.text import table
@@ -44,8 +45,9 @@ def normaliser_dropped(policy):
 
 
 def state_not_fed_back(policy):
-    frames = policy.frames.call
-    policy.frames.call = lambda inputs, history: frames(inputs, 0 * history)
+    stage = policy.pipeline.find(FrameStack)
+    observe = stage.observe
+    stage.observe = lambda inputs, memory: observe(inputs, memory | {"frames": 0 * memory["frames"]})
 
 
 def mask_ignored(policy):

@@ -57,13 +57,14 @@ def export_policy(
     if options.check_bounds:
         check_has_bounds(policy.contract.spec)
     if options.check_bounds or options.fallback is not None:
-        policy = policy.with_safeguards(checked_fallback(policy.contract.spec, options.fallback), options.check_bounds)
+        fallback = checked_fallback(policy.contract.spec, options.fallback)
+        policy = policy.behind(policy.pipeline.with_safeguards(fallback, options.check_bounds))
     if stored:
         stored = probes.for_contract(stored, TracedPolicy(policy), policy.contract)
     libraries = {"tfrl": tfrl.__version__} | {name: metadata.version(name) for name in ("tensorflow", "tf2onnx")}
     facts = {"formats": list(options.formats), "quantization": options.quantize, "versions": libraries}
     facts |= {"target": options.target} if options.target else {}
-    promises = policy.safeguards._asdict() | {"offline": options.offline}
+    promises = policy.pipeline.safeguards._asdict() | {"offline": options.offline}
     description = describe(policy.contract, options.batch_size, {**origin, **facts, **promises})
 
     def check_successor_of(newest: Path) -> None:
@@ -86,7 +87,7 @@ def export_policy(
         episodes=options.episodes,
         extremes=extremes,
         hidden_choices=policy.head.has_hidden_choices,
-        promised=policy.safeguards,
+        promised=policy.pipeline.safeguards,
         stored=stored,
     )
     if play:

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from tfrl.agents.building import build_agent
+from tfrl.agents.building import StagedAgent, build_agent
 from tfrl.networks.builder import NetworkBuilder
+from tfrl.policy.pipeline import Pipeline
 from tfrl.training.checkpoints import Checkpoints
 from tfrl.training.loop import RunLoop
 
@@ -21,9 +22,13 @@ SMALL = {"num_envs": 4, "rollout_steps": 32, "hidden": [16], "epochs": 4, "minib
 
 
 def ready_agent(algo, spec, settings):
-    agent = build_agent(algo, spec, settings, NetworkBuilder(seed=0))
+    agent = build_agent(algo, spec, settings, NetworkBuilder(seed=0)).agent
     agent.start_training()
     return agent
+
+
+def without_stages(agent):
+    return StagedAgent(Pipeline(agent.spec), agent)
 
 
 def checkpoint_paths(run_path):

@@ -9,8 +9,9 @@ from tfrl.support.errors import InputError, ServerError, TfrlError, TrainingErro
 
 if TYPE_CHECKING:
     from tfrl.agents.base import Agent as Agent
+    from tfrl.config.groups import NetworkSettings
     from tfrl.config.registry import Algorithm
-    from tfrl.config.settings import NetworkSettings, Preset, Settings
+    from tfrl.config.settings import Preset, Settings
     from tfrl.envs.compiled import CompiledEnv as CompiledEnv
     from tfrl.experiments.run import Run, fit, load_run
     from tfrl.runtime.loading import load_policy
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from tfrl.traffic.adaptation import adapt
     from tfrl.training.callbacks import Callback
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 # `from tfrl import *` leaves out the names that load TensorFlow: Agent, CompiledEnv and seeds.
 __all__ = [
     "Algorithm",
@@ -42,7 +43,7 @@ _LAZY = {
     "Algorithm": "tfrl.config.registry:Algorithm",
     "Callback": "tfrl.training.callbacks:Callback",
     "CompiledEnv": "tfrl.envs.compiled:CompiledEnv",
-    "NetworkSettings": "tfrl.config.settings:NetworkSettings",
+    "NetworkSettings": "tfrl.config.groups:NetworkSettings",
     "Preset": "tfrl.config.settings:Preset",
     "Run": "tfrl.experiments.run:Run",
     "Settings": "tfrl.config.settings:Settings",

@@ -8,7 +8,8 @@ import tfrl.agents.metalight.movements
 import tfrl.agents.options.hierarchy
 import tfrl.agents.ppo.agent
 import tfrl.agents.qmix.agent
-import tfrl.agents.sac.agent  # noqa: F401
+import tfrl.agents.sac.agent
+import tfrl.migrations.keras_policy  # noqa: F401
 from tfrl.networks.base import Layer
 from tfrl.networks.dense import Network
 from tfrl.policy.encoding import Encoder

@@ -11,7 +11,7 @@ from tests.agents.test_ppo import Lottery
 from tests.support import interrupted
 from tfrl.agents.building import build_agent
 from tfrl.agents.critics import lowest_value, value_of
-from tfrl.config.resolution import Request, resolve
+from tfrl.config.resolution import Choices, resolve
 from tfrl.networks.builder import NetworkBuilder
 from tfrl.specs import spaces, teams
 from tfrl.specs.env import ALIVE, EnvSpec
@@ -65,8 +65,8 @@ def agent_for(algo, agents=0, networks=None, **settings):
     if agents:
         spec = teams.team_spec(dict.fromkeys("abc"[:agents], spec))
     asked = SMALL | {"warmup_steps": 0, "buffer_size": 32, "updates_per_step": 1 / 32} | settings
-    resolved = resolve(Request(algo=algo, settings=asked)).settings
-    agent = build_agent(algo, spec, resolved, NetworkBuilder(0, networks))
+    resolved = resolve(Choices(algo=algo, settings=asked)).settings
+    agent = build_agent(algo, spec, resolved, NetworkBuilder(0, networks)).agent
     agent.start_training()
     return agent
 

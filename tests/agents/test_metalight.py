@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tfrl
-from tests.support import ready_agent
+from tests.support import ready_agent, without_stages
 from tfrl import InputError
 from tfrl.agents.metalight.gradients import global_gradient, individual_gradient, task_losses
 from tfrl.agents.metalight.lanes import FrapNetwork
@@ -133,8 +133,8 @@ def driven(host=False, **settings):
     env, settings = Traffic(), MetaLightSettings(**{"warmup_steps": 4, "round_steps": 12, "batch_size": 4} | settings)
     agent = ready_agent("metalight", env.spec, settings)
     return agent, HostDriver(
-        agent, settings, 0, LocalBatch([CompiledHostEnv(env) for _ in range(settings.num_envs)])
-    ) if host else CompiledDriver(agent, settings, 0, env)
+        without_stages(agent), settings, 0, LocalBatch([CompiledHostEnv(env) for _ in range(settings.num_envs)])
+    ) if host else CompiledDriver(without_stages(agent), settings, 0, env)
 
 
 @pytest.mark.parametrize("host", [False, pytest.param(True, marks=pytest.mark.slow)])
@@ -220,7 +220,7 @@ def test_a_sampled_evaluation_plays_the_shared_weights_whatever_its_number_of_ro
     agent = ready_agent("metalight", env.spec, settings)
     agent.shared.assign(np.float32(PARAMETERS))
     agent.individual.assign(-np.float32([PARAMETERS] * settings.learners))
-    shown, policy = env.reset(0), SampledPolicy(agent)
+    shown, policy = env.reset(0), SampledPolicy(without_stages(agent))
     inputs = {name: np.stack([values] * 4 * settings.learners) for name, values in shown.items()}
     inputs["observation_count"] = np.float32(np.random.default_rng(0).uniform(0, 9, inputs["observation_count"].shape))
     sampled = policy(inputs | {"state": np.zeros((4 * settings.learners, 1), np.float32)})["action"]

@@ -28,7 +28,7 @@ SEED = seeds.root(0, 0)
 
 def build(algo, env, **settings):
     small = {"hidden": [8], "batch_size": 16, "buffer_size": 64, "warmup_steps": 0, "updates_per_step": 1 / 32}
-    resolved = config.resolve(config.request({"algo": algo, "settings": small | settings}))
+    resolved = config.resolve(config.checked_choices({"algo": algo, "settings": small | settings}))
     return ready_agent(algo, env.spec, resolved.settings)
 
 

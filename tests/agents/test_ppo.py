@@ -15,7 +15,7 @@ from tests.python_envs import AnyTeam, Relay
 from tests.support import ALL_FORMATS, SMALL, ready_agent, run_python
 from tfrl.agents.ppo.learner import policy_loss, value_loss
 from tfrl.agents.ppo.streams import shuffled_minibatches, streams_of, successors
-from tfrl.config.resolution import Request, resolve
+from tfrl.config.resolution import Choices, resolve
 from tfrl.envs.source import EnvSource
 from tfrl.experiments.assembly import assemble
 from tfrl.tensors import seeds
@@ -90,7 +90,7 @@ def test_the_value_loss_takes_the_worse_of_clipped_and_unclipped():
 
 def test_the_padding_of_a_smaller_members_action_counts_in_neither_ratio_nor_entropy():
     env, asked = Unequal(), SMALL | {"initial_log_std": 0.0, "rollout_steps": 1}  # one dial, and three
-    agent = ready_agent("ppo", env.spec, resolve(Request(settings=asked)).settings)
+    agent = ready_agent("ppo", env.spec, resolve(Choices(settings=asked)).settings)
     seed, ended = seeds.root(0, 0), tf.ones(4, tf.bool)
     inputs = env.observe(env.reset(seed, 4))
     extras = agent.act(TimeStep(inputs, ended), None, seed)[2]
@@ -113,7 +113,8 @@ def test_the_padding_of_a_smaller_members_action_counts_in_neither_ratio_nor_ent
 def test_shuffled_sequences_repeat_what_the_actor_did_and_what_the_critic_saw(env):
     """Episodes cross the ends of sequences and rollouts, and in the team one agent leaves early."""
     asked = SMALL | MEMORY | {"rollout_steps": 15, "sequence_steps": 4, "minibatches": 1, "learning_rate": 0.05}
-    agent, driver = assemble(resolve(Request(env=env, settings=asked)), EnvSource(env, {}), Cluster())
+    staged, driver = assemble(resolve(Choices(env=env, settings=asked)), EnvSource(env, {}), Cluster())
+    agent = staged.agent
     with closing(driver):
         driver.advance(0, 3, 10)
         rollout = tf.nest.map_structure(tf.constant, driver.collect(3)[0])
@@ -130,7 +131,8 @@ def test_shuffled_sequences_repeat_what_the_actor_did_and_what_the_critic_saw(en
 def test_a_time_limit_is_valued_with_the_episodes_own_memory_and_an_ending_is_not(terminates):
     asked = SMALL | MEMORY | {"num_envs": 1, "rollout_steps": 8, "minibatches": 1, "normalize_rewards": False}
     source = EnvSource("tests.python_envs:Counter", {"length": 3, "terminates": terminates})
-    agent, driver = assemble(resolve(Request(env=source.name, settings=asked)), source, Cluster())
+    staged, driver = assemble(resolve(Choices(env=source.name, settings=asked)), source, Cluster())
+    agent = staged.agent
     with closing(driver):
         rollout = tf.nest.map_structure(tf.constant, driver.collect(0)[0])
     state = tf.zeros([1, 16])
@@ -143,7 +145,7 @@ def test_a_time_limit_is_valued_with_the_episodes_own_memory_and_an_ending_is_no
 
 def test_an_epoch_takes_every_step_once_in_whole_sequences():
     asked = {"num_envs": 2, "rollout_steps": 12, "minibatches": 2, "epochs": 3, "recurrent": True, "sequence_steps": 5}
-    epochs = shuffled_minibatches(resolve(Request(settings=asked)).settings, 6, seeds.root(0, 0)).numpy()
+    epochs = shuffled_minibatches(resolve(Choices(settings=asked)).settings, 6, seeds.root(0, 0)).numpy()
     assert epochs.shape == (3, 2, 36) and not np.array_equal(epochs[0], epochs[1])
     np.testing.assert_equal(np.sort(epochs.reshape(3, -1)), np.tile(np.arange(72), (3, 1)))
     assert (np.diff(epochs.reshape(6, 6, 6), axis=1) == 6).all()  # six steps, each a row of six streams later

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import tfrl
 from benchmarks.teams import play_two_step
 from tests.python_envs import Relay
-from tests.support import ALL_FORMATS, ready_agent
+from tests.support import ALL_FORMATS, ready_agent, without_stages
 from tfrl import InputError
 from tfrl.agents.qmix.networks import MonotonicMixer
 from tfrl.agents.qmix.settings import QMIXSettings
@@ -34,7 +34,7 @@ def collected(rollouts=1, **settings):
     """An untrained agent with `Relay`'s episodes in its replay, and the last rollout."""
     settings = QMIXSettings(**{"width": 8, "num_envs": 2, "rollout_steps": 8, "episode_steps": 6} | settings)
     agent = ready_agent("qmix", RELAY.spec, settings)
-    driver = HostDriver(agent, settings, 0, make_batch(RELAY, settings.num_envs, 0, 0))
+    driver = HostDriver(without_stages(agent), settings, 0, make_batch(RELAY, settings.num_envs, 0, 0))
     taken = [driver.collect(number)[0] for number in range(rollouts)]
     for rollout in taken:
         agent._record(Rollout(*tf.nest.map_structure(tf.constant, tuple(rollout))))

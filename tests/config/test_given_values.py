@@ -11,7 +11,7 @@ import tfrl
 from tests.python_envs import Counter
 from tests.support import SMALL
 from tfrl.config import yamlfile
-from tfrl.config.resolution import request, resolve
+from tfrl.config.resolution import checked_choices, resolve
 
 ARGUMENTS = {
     "goal": (1, (2, [3])),
@@ -60,6 +60,6 @@ def test_a_point_that_may_mark_thousands_is_refused_in_a_whole_number(words, cli
 
 
 def test_such_a_point_is_a_decimal_in_a_float_and_is_noted_where_the_type_is_unknown(cli):
-    config = resolve(request(yamlfile.parse("{steps: 1.0e+3, settings: {gamma: 1.000, epochs: 4.0}}", "")))
+    config = resolve(checked_choices(yamlfile.parse("{steps: 1.0e+3, settings: {gamma: 1.000, epochs: 4.0}}", "")))
     assert (config.steps, config.settings.gamma, config.settings.epochs) == (1000, 1, 4)
     assert "g is read as 10." in cli("check", "Pendulum-v1", "--env-arg", "g=10.000", "--steps", 1).err

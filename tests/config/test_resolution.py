@@ -21,7 +21,7 @@ TEXT = "algo: ppo\nenv: Pendulum-v1\nsteps: 1e5\n\n# café\nsettings:\n  learnin
 
 def resolve_text(text, flags=None, encoding="utf-8", preset=None):
     Path("c.yaml").write_bytes(text.encode(encoding))
-    return config.resolve(config.read_request(Path("c.yaml")).under(config.request(flags or {})), preset)
+    return config.resolve(config.read_choices(Path("c.yaml")).under(config.checked_choices(flags or {})), preset)
 
 
 @pytest.mark.parametrize(
@@ -118,10 +118,10 @@ def test_a_faulty_file_is_explained(text, message):
     ("algo", "preset"), [(algo, preset) for algo in registry.names() for preset in registry.find(algo).presets]
 )
 def test_every_preset_resolves_and_survives_its_own_file(algo, preset):
-    resolved = config.resolve(config.request({"algo": algo, "env_args": {"text": "1e3", "size": 1e-7}}), preset)
+    resolved = config.resolve(config.checked_choices({"algo": algo, "env_args": {"text": "1e3", "size": 1e-7}}), preset)
     resolved.save(Path("config.yaml"))
     assert (
-        config.resolve(config.read_request(Path("config.yaml"))) == config.Config.load(Path("config.yaml")) == resolved
+        config.resolve(config.read_choices(Path("config.yaml"))) == config.Config.load(Path("config.yaml")) == resolved
     )
 
 
@@ -135,13 +135,13 @@ def test_mangled_text_gives_a_config_or_our_own_error(start, length, inserted):
     with contextlib.suppress(tfrl.InputError):
         content = yamlfile.parse(TEXT[:start] + inserted + TEXT[start + length :], "text")
         if isinstance(content, dict):
-            assert config.resolve(config.request(content)).steps >= 1
+            assert config.resolve(config.checked_choices(content)).steps >= 1
 
 
 def defaults(action, preset=None, **asked):
     spec = EnvSpec(spaces.box(0, 1, (3,)), action)
     task = SimpleNamespace(spec=spec, step_limit=None)
-    return config.resolve(config.request({"env": "Unseen-v0", **asked}), preset, task=task).settings
+    return config.resolve(config.checked_choices({"env": "Unseen-v0", **asked}), preset, task=task).settings
 
 
 def test_defaults_follow_the_task_and_yield_to_the_user_and_to_presets():
@@ -157,12 +157,12 @@ def test_defaults_follow_the_task_and_yield_to_the_user_and_to_presets():
 def test_a_teams_discount_follows_the_length_of_its_episodes(step_limit, gamma):
     team = teams.team_spec(dict.fromkeys("ab", EnvSpec(spaces.box(0, 1, (3,)), spaces.discrete(2))))
     task = SimpleNamespace(spec=team, step_limit=step_limit)
-    assert config.resolve(config.request({"env": "Unseen-v0"}), task=task).settings.gamma == gamma
+    assert config.resolve(config.checked_choices({"env": "Unseen-v0"}), task=task).settings.gamma == gamma
 
 
 def test_a_config_that_the_release_stored_takes_none_of_the_new_defaults():
     path = ROOT / "tests" / "fixtures" / "runs" / "ppo-pixels" / "config.yaml"
-    stored, asked = config.Config.load(path), config.read_request(path)
+    stored, asked = config.Config.load(path), config.read_choices(path)
     assert (stored.settings.image_range, stored.settings.recompute_advantages) == ("declared", False)
     spec = EnvSpec(spaces.box(0, 1, (3,)), spaces.box(0, 1, (2,)))
     assert config.resolve(asked, "default", task=SimpleNamespace(spec=spec, step_limit=None)) == stored

@@ -12,7 +12,7 @@ import pytest
 import tfrl
 from tests.support import ROOT, start_python
 from tfrl.config import registry
-from tfrl.config.resolution import Config, Request, resolve
+from tfrl.config.resolution import Choices, Config, resolve
 from tfrl.experiments import search, tuning
 
 POOR = ["--steps", 20_000, "--set", "learning_rate=1e-7", "--set", "hidden=[16]", "--set", "eval_episodes=20"]
@@ -20,9 +20,9 @@ POOR = ["--steps", 20_000, "--set", "learning_rate=1e-7", "--set", "hidden=[16]"
 
 @pytest.mark.parametrize("algo", [name for name in registry.ALGORITHMS if name != "latch"])
 def test_every_default_space_gives_usable_settings(algo):
-    space = search.space_for(resolve(Request(algo=algo)).settings, {}, [])
+    space = search.space_for(resolve(Choices(algo=algo)).settings, {}, [])
     study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
-    drawn = [resolve(Request(algo=algo, settings=search.draw(space, study.ask()))).settings for _ in range(5)]
+    drawn = [resolve(Choices(algo=algo, settings=search.draw(space, study.ask()))).settings for _ in range(5)]
     assert len(set(drawn)) == 5
 
 

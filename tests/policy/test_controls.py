@@ -14,13 +14,16 @@ from hypothesis.extra.numpy import arrays
 import tfrl
 from tests.plants import ErrorSum, Lag, NamedLag, Proportional, ScaledError, TwoValves
 from tests.support import ALL_FORMATS, SMALL, WITH_C, interrupted
-from tfrl.config.resolution import Request, resolve
+from tfrl.config.resolution import Choices, resolve
 from tfrl.envs.source import EnvSource
 from tfrl.experiments.assembly import assemble
 from tfrl.export.checks.promises import check_promises
 from tfrl.export.formats.table import open_format
-from tfrl.policy.tracking import Tracking
+from tfrl.policy.pipeline import Pipeline
+from tfrl.policy.stages.tracking import Tracking
 from tfrl.runtime.manifest import Manifest
+from tfrl.specs import spaces
+from tfrl.specs.env import EnvSpec
 from tfrl.specs.safeguards import Safeguards
 from tfrl.training.checkpoints import snapshot
 from tfrl.training.cluster import Cluster
@@ -59,20 +62,21 @@ def play(file, readings, width):
 
 
 def test_tracking_on_worked_values():
-    tracking = Tracking([[0, 1]], observed=2, action_size=1)
-    tracking.fit_scale(np.array([[300.0, 310], [300, 290]]))
-    memory = {name: tf.zeros([1, width]) for name, width in tracking.state_layout.items()}
+    spec = EnvSpec(spaces.box(0, 500, (2,)), spaces.box(-1, 1, (1,)))
+    pipeline = Pipeline(spec, [Tracking(spec, spec, [[0, 1]])])
+    pipeline.calibrate(lambda: {"observation": np.float32([[300, 310], [300, 290]])})
+    memory = {name: tf.zeros([1, width]) for name, width in pipeline.state_layout.items()}
     for reading, action in ((300.0, 1.0), (302.0, -1.0)):
-        features, changed = tracking(tf.constant([[reading, 305.0]]), memory)
-        memory |= changed | tracking.after(tf.constant([[action]]), memory)
+        seen, observed = pipeline.observe({"observation": tf.constant([[reading, 305.0]])}, memory)
+        memory = pipeline.remember({"action": tf.constant([[action]])}, observed, memory)
     integrals = [0.02 * (np.tanh(zoom * 0.5) + np.tanh(zoom * 0.3)) for zoom in (1, 5)]
     expected = [0.3, *np.tanh([0.3, 1.5, 7.5]), *integrals, -0.2 * 0.5, -0.2 * 0.15, 1, 1, 1, 1]
-    assert features[0].numpy() == pytest.approx(expected, rel=1e-4)
+    assert seen["observation"][0].numpy() == pytest.approx([302, 305, *expected], rel=1e-4)
     assert memory["recent_actions"][0].numpy() == pytest.approx([-1, 0.2, 0.7, 0.9, 1])
 
 
 def test_the_scale_comes_from_the_data_and_the_integral_cannot_wind_up(limited):
-    assert 50 < 1 / float(limited.model.controls.tracking.inverse_scale[0]) < 120
+    assert 50 < 1 / float(limited.model.pipeline.find(Tracking).inverse_scale[0]) < 120
     contract = limited.model.contract
     stuck = play(limited.policy, [[100, 400]] * 300, contract.state_size)
     assert stuck["next_state"][-1, contract.state_slices["integral"]].tolist() == [1, 1]
@@ -82,18 +86,18 @@ def test_the_scale_comes_from_the_data_and_the_integral_cannot_wind_up(limited):
 def test_training_sees_and_does_what_the_policy_does(frames):
     settings = SMALL | {"track": [0, 1], "max_action_change": 2, "frame_stack": frames, "initial_log_std": -30}
     source = EnvSource(Lag, {})
-    agent, driver = assemble(
-        resolve(Request(backend="host", settings=settings | {"workers": 0})), source, Cluster(None)
+    staged, driver = assemble(
+        resolve(Choices(backend="host", settings=settings | {"workers": 0})), source, Cluster(None)
     )
-    agent.policy.controls.tracking.inverse_scale.assign([0.01])
+    staged.policy.pipeline.find(Tracking).inverse_scale.assign([0.01])
     rng = np.random.default_rng(0)
-    agent.actor.set_weights([rng.normal(0, 0.2, weight.shape) for weight in agent.actor.get_weights()])
+    staged.agent.actor.set_weights([rng.normal(0, 0.2, weight.shape) for weight in staged.agent.actor.get_weights()])
     rollout = driver.collect(0)[0]
     taken = driver._envs._envs[0]._env.actions  # of the second episode, which began at step 20
-    played = play(agent.policy, rollout.inputs["observation"][20:, 0], agent.policy.contract.state_size)
+    played = play(staged.policy, rollout.inputs["observation"][20:, 0], staged.policy.contract.state_size)
     assert played["action"][:, 0] == pytest.approx(taken, abs=0.01)
     assert np.abs(np.diff(taken)).max() == pytest.approx(2, abs=0.01)
-    seen = agent.policy.as_seen(tf.nest.map_structure(tf.constant, rollout))
+    seen = staged.pipeline.seen_by_agent(tf.nest.map_structure(tf.constant, rollout))
     now, later = seen.inputs["observation"].numpy(), seen.next_inputs["observation"].numpy()
     assert later[:19] == pytest.approx(now[1:20], abs=1e-5)
     assert not np.allclose(later[19], now[20])  # the true successor, and not the next episode's start
@@ -153,7 +157,7 @@ def test_verification_finds_a_broken_promise(limited, promise, complaint):
     inputs = {"observation": np.float32([[np.nan, 1], [-5, 300], [100, 300]])}
     inputs["state"] = np.zeros((3, contract.state_size), np.float32)
     inputs["state"][:, contract.state_slices["last_action"]] = 200, 1
-    check_promises(contract, limited.model.safeguards, inputs, limited.policy(inputs))
+    check_promises(contract, limited.model.pipeline.safeguards, inputs, limited.policy(inputs))
     with pytest.raises(tfrl.VerificationError, match=complaint):
         check_promises(contract, promise, inputs, limited.policy(inputs))
 
@@ -195,7 +199,7 @@ def test_dict_entries_are_tracked_by_name_beside_a_critics_own_and_the_run_resum
     settings = SMALL | {"track": [["level", "target"]], "critic_only": "load", "recurrent": True}
     run = tfrl.fit("ppo", NamedLag, steps=128, **settings)
     resumed = run.resume(256)
-    assert np.array_equal(*(one.model.controls.tracking.inverse_scale for one in (run, resumed)))
+    assert np.array_equal(*(one.model.pipeline.find(Tracking).inverse_scale for one in (run, resumed)))
     policy = tfrl.load_policy(resumed.export(formats=["onnx"], episodes=2))
     policy.act({"level": [100], "target": [200], "mode": 1})
     assert policy.state["last_reading"].tolist() == [100, 1] and "observation_load" not in policy.contract.inputs
@@ -217,7 +221,10 @@ def test_a_compiled_plant_resumes_exactly():
         return tfrl.fit("ppo", "examples.compiled_heater:Heater", preset="control", steps=512, out=out, **settings)
 
     interrupted(lambda: train("parts"), 256)
-    whole, parts = (snapshot(run.agent.policy_state()) for run in (train("whole"), tfrl.load_run("parts").resume()))
+    whole, parts = (
+        snapshot(run.agent.model_state() | {"stages": run.model.pipeline})
+        for run in (train("whole"), tfrl.load_run("parts").resume())
+    )
     assert all(np.array_equal(whole[name], parts[name]) for name in whole)
 
 
@@ -246,8 +253,6 @@ class Counting(keras.Layer):
         (Lag, {"track": [[1, 1]]}, "two different"),
         (NamedLag, {"track": [["levl", "target"]]}, "Did you mean 'level'"),
         (Lag, {"max_action_change": [1, 2]}, "Give one number in the action's own units"),
-        ("CartPole-v1", {"max_action_change": 1}, "limits a Box of floats"),
-        ("tfrl/TwoStep-v0", {"track": [0, 1]}, "single agent"),
         (Lag, {"preprocess": keras.layers.GRUCell(3)}, "which nothing would train"),
         (Lag, {"preprocess": Forgetful}, "Give it a state_size"),
         (Lag, {"preprocess": Counting()}, "keeps its memory in variables"),

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 import tfrl
 from tests.python_envs import AnyTeam, Anything, Catch, Recall
 from tests.support import ALL_FORMATS, SMALL, WITH_C, ready_agent
-from tfrl.config.resolution import Request, resolve
+from tfrl.config.resolution import Choices, resolve
 from tfrl.envs.gymnasium_spaces import agent_spec
 from tfrl.envs.source import EnvSource
 from tfrl.networks.vision import image_shape
@@ -298,7 +298,7 @@ def test_stacked_frames_recall_a_cue_and_one_frame_does_not(algo):
 
 def test_stacked_frames_start_as_copies_shift_and_skip_an_invalid_row():
     spec = EnvSource(lambda: Anything(spaces.Box(0, 9, (1,)), CHOICE), {}).spec
-    policy = ready_agent("ppo", spec, resolve(Request(settings={"frame_stack": 3})).settings).policy
+    policy = ready_agent("ppo", spec, resolve(Choices(settings={"frame_stack": 3})).settings).policy
     state, seen = np.zeros((1, 3), np.float32), []
     for value in (4, 5, np.nan, 6):
         state = policy({"observation": np.float32([[value]]), "state": state})["next_state"]

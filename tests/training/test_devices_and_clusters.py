@@ -17,7 +17,7 @@ from tests.support import run_python, start_python
 from tfrl.cli import train
 from tfrl.cli.parsing import Parser
 from tfrl.config import registry
-from tfrl.config.resolution import Request, resolve
+from tfrl.config.resolution import Choices, resolve
 from tfrl.envs.source import EnvSource
 from tfrl.experiments import assembly
 from tfrl.experiments.assembly import assemble
@@ -53,7 +53,7 @@ def ops_of(traced):
 
 def test_with_a_gpu_the_same_rollout_is_played_without_a_branch(monkeypatch):
     def play():
-        config = resolve(Request(algo="ppo"))
+        config = resolve(Choices(algo="ppo"))
         _, driver = assemble(config, EnvSource(config.env, config.env_args), Cluster())
         traced = tf.function(driver._collect, autograph=False).get_concrete_function(tf.constant(0, tf.int64))
         return driver.collect(0)[0], ops_of(traced) & {"If", "StatelessIf"}
@@ -69,7 +69,7 @@ def test_with_a_gpu_the_same_rollout_is_played_without_a_branch(monkeypatch):
 @pytest.mark.parametrize("algo", [name for name in registry.ALGORITHMS if name != "latch"])
 def test_nothing_in_the_compiled_path_belongs_on_the_host(algo):
     """A GPU holds no int32 variable, and cannot call Python."""
-    config = resolve(Request(algo=algo))
+    config = resolve(Choices(algo=algo))
     _, driver = assemble(config, EnvSource(config.env, config.env_args), Cluster())
     traced = driver.compiled_functions[0].get_concrete_function(tf.constant([0, 1, 1], tf.int64))
     ops = ops_of(traced)

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 import tfrl
 from tests.python_envs import Counter, Masked
+from tests.support import without_stages
 from tests.team_agent import Latch, LatchSettings
 from tfrl.envs.adapters.from_gymnasium import GymnasiumEnv
 from tfrl.envs.adapters.readings import episode_metrics
@@ -45,7 +46,9 @@ def watch(driver):
 
 def test_no_transition_runs_from_a_last_observation_to_a_first():
     envs = [GymnasiumEnv(Counter(3)), GymnasiumEnv(Counter(5, terminates=False))]
-    seen = watch(HostDriver(Spy(GymnasiumEnv(Counter()).spec, "observation"), SETTINGS, 0, LocalBatch(envs)))
+    seen = watch(
+        HostDriver(without_stages(Spy(GymnasiumEnv(Counter()).spec, "observation")), SETTINGS, 0, LocalBatch(envs))
+    )
     counts = np.arange(12) % [[3], [5]]
     assert seen["seen"] == seen["age"] == counts.tolist()
     assert seen["next"] == (counts + 1).tolist()
@@ -57,8 +60,10 @@ def test_no_transition_runs_from_a_last_observation_to_a_first():
 @pytest.mark.parametrize("env", [Patience(), Patience(agents=2), Constant(terminates=False)])
 def test_both_drivers_tell_the_same_story(env):
     spy = Spy(env.spec, "observation_stage")
-    compiled = watch(CompiledDriver(spy, SETTINGS, 0, env))
-    assert compiled == watch(HostDriver(spy, SETTINGS, 0, LocalBatch([CompiledHostEnv(env), CompiledHostEnv(env)])))
+    compiled = watch(CompiledDriver(without_stages(spy), SETTINGS, 0, env))
+    assert compiled == watch(
+        HostDriver(without_stages(spy), SETTINGS, 0, LocalBatch([CompiledHostEnv(env), CompiledHostEnv(env)]))
+    )
     assert compiled["age"][0] == (np.arange(12) % env.step_limit).tolist()
     assert any(compiled["terminated"][0]) == isinstance(env, Patience)
 

@@ -1,6 +1,8 @@
 """`--imitate`: a controller, a baseline, CSV logs and Minari."""
 
 import json
+from contextlib import closing
+from itertools import islice
 from pathlib import Path
 
 import gymnasium as gym
@@ -10,9 +12,15 @@ import pytest
 import tfrl
 from examples.heater import PID, Heater
 from tests.plants import Lag, Proportional
+from tests.python_envs import Relay
 from tests.support import SMALL
+from tfrl.envs.random_play import play_at_random
+from tfrl.envs.source import EnvSource
 from tfrl.learning.anchor import Anchor
+from tfrl.logs.episodes import LogOptions
+from tfrl.logs.reading import read_logs
 from tfrl.training.logs import read_metric
+from tfrl.training.traces import Trace, write_csv
 
 QUICK = {"imitation_steps": 2000, "imitation_updates": 1200, "eval_episodes": 16}
 
@@ -80,6 +88,18 @@ def test_the_trace_of_a_rule_that_overshoots_its_bounds_is_read_back(cli):
     plant = "--env", "tests.plants:TwoValves"
     assert cli("evaluate", "--baseline", "tests.plants:flood", *plant, "--episodes", 2, "--trace", "t.csv").status == 0
     assert cli("train", *plant, "--imitate", "t.csv", "--steps", 0, "--set", "imitation_updates=1").status == 0
+
+
+def test_a_teams_trace_is_read_back_with_its_masks_and_who_was_alive(cli):
+    source, team = EnvSource(Relay, {}), ("--env", "tests.python_envs:Relay")
+    trace = Trace(source.make, source.spec, with_readings=True)
+    with closing(trace.make()) as env:
+        list(islice(play_at_random(env), 10))  # two resets, each with four steps
+    write_csv(Path("t.csv"), {"random": trace})
+    episodes = read_logs(["t.csv"], source.spec, LogOptions()).episodes
+    assert [one.inputs["alive"].tolist() for one in episodes] == [[[1, 1], [1, 1], [0, 1], [0, 1]]] * 2
+    assert episodes[0].inputs["action_mask"][0].tolist() == [[1, 1, 0, 0], [1, 1, 1, 0]]
+    assert cli("train", *team, "--imitate", "t.csv", "--steps", 0, "--set", "imitation_updates=1").status == 0
 
 
 def test_large_actions_without_a_bound_are_refused():

@@ -9,9 +9,7 @@ import tensorflow as tf
 from tfrl.config.settings import Settings
 from tfrl.networks.builder import NetworkBuilder
 from tfrl.policy.actions import UNBOUNDED
-from tfrl.policy.memory import join_state, split_state
 from tfrl.policy.model import Policy
-from tfrl.specs.contract import STATE
 from tfrl.specs.env import EnvSpec
 from tfrl.support.errors import InputError
 from tfrl.tensors.rollout import Rollout, Tensors, TimeStep
@@ -24,13 +22,13 @@ class Agent(keras.Model, ABC):
     A subclass builds its networks and `policy` in `__init__`, and what only training needs in `start_training`.
     """
 
-    policy: Policy
+    policy: Policy  # without the stages
     state_size = 0  # the width of the state that `act` carries for each agent; zeros start an episode
     compiles_itself = False  # `learn` is traced without XLA, and compiles its own pieces
     episodic: tuple[str, ...] = ()  # the groups of `training_state` that belong to the episodes in progress
 
     def __init__(self, spec: EnvSpec, settings: Settings, builder: NetworkBuilder) -> None:
-        """`spec` and the observations that the agent is given already hold stacked frames and `track`'s features."""
+        """`spec`, and every observation that the agent is given, have been through the run's pipeline of stages."""
         super().__init__(dtype="float32", autocast=False)
         self.spec, self.settings, self.builder = spec, settings, builder
         self.built = True
@@ -57,25 +55,6 @@ class Agent(keras.Model, ABC):
     @abstractmethod
     def training_state(self) -> State:
         """What `start_training` allocated: everything else that an exact resume needs."""
-
-    def policy_state(self) -> State:
-        """`model_state`, and what the policy's controls hold, which training never changes."""
-        return self.model_state() | {"controls": self.policy.controls}
-
-    @property
-    def carried_size(self) -> int:
-        """The width of the state that `step` carries: `act`'s own, then the policy's memory."""
-        return self.state_size + sum(self.policy.memory_layout.values())
-
-    def step(self, timestep: TimeStep, state: tf.Tensor, seed: tf.Tensor) -> tuple[Tensors, tf.Tensor, Tensors]:
-        """What drivers call: `act`, behind the policy's controls and stacked frames."""
-        if not (self.policy.controls or self.policy.frames):
-            return self.act(timestep, state, seed)
-        layout = {STATE: self.state_size} | self.policy.memory_layout
-        seen, memory, observed = self.policy.observe(timestep.inputs, split_state(state, layout))
-        action, state, extras = self.act(timestep._replace(inputs=seen), memory[STATE], seed)
-        action, memory, applied = self.policy.applied(action, memory | {STATE: state})
-        return action, join_state(memory, layout), extras | observed | applied
 
     def prepare(self) -> None:
         """Called once for a new run, after `--init`. It may read files, which a checkpoint must then not need."""

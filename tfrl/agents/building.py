@@ -1,39 +1,46 @@
-"""Builds the agent that a config names."""
+"""Builds the stages and the agent that a config names, and lets them act as one."""
 
 import pkgutil
 
+import tensorflow as tf
+
 from tfrl.agents.base import Agent
 from tfrl.config import registry
-from tfrl.config.settings import ControlSettings, Settings
+from tfrl.config.settings import Settings
 from tfrl.networks.builder import NetworkBuilder
-from tfrl.policy.controls import Controls
-from tfrl.specs.entries import with_critic_only
-from tfrl.specs.env import EnvSpec
-from tfrl.specs.frames import stacked_spec
-from tfrl.specs.safeguards import for_each_element
-from tfrl.specs.tracked import tracked_elements
-from tfrl.support.errors import InputError
+from tfrl.policy.memory import join_state, split_state
+from tfrl.policy.pipeline import Pipeline
+from tfrl.specs.contract import STATE
+from tfrl.specs.env import ALIVE, EnvSpec
+from tfrl.tensors.rollout import Tensors, TimeStep
+from tfrl.tensors.variables import State
 
 
-def build_agent(algo: str, spec: EnvSpec, settings: Settings, builder: NetworkBuilder) -> Agent:
-    """Enough to load weights into and to act. Training needs `start_training` too."""
+class StagedAgent:
+    """An agent behind the run's stages, of which it knows nothing. `policy` is what is evaluated and exported."""
+
+    def __init__(self, pipeline: Pipeline, agent: Agent) -> None:
+        self.pipeline, self.agent, self.policy = pipeline, agent, agent.policy.behind(pipeline)
+        self._layout = {STATE: agent.state_size, **pipeline.state_layout}
+        self.state_size = sum(self._layout.values())
+
+    def act(self, timestep: TimeStep, state: tf.Tensor, seed: tf.Tensor) -> tuple[Tensors, tf.Tensor, Tensors]:
+        """`Agent.act`, from the environment's own inputs to the action that it gets."""
+        before = split_state(state, self._layout)
+        seen, memory = self.pipeline.observe(timestep.inputs, before)
+        action, agent_state, extras = self.agent.act(timestep._replace(inputs=seen), before[STATE], seed)
+        action = self.pipeline.apply(action, memory)
+        memory = self.pipeline.remember(action, memory, before, timestep.inputs.get(ALIVE))
+        extras = extras | self.pipeline.extras(timestep.inputs, seen, memory)
+        return action, join_state(memory | {STATE: agent_state}, self._layout), extras
+
+    def policy_state(self) -> State:
+        """The agent's `model_state`, and the stages' weights, which training never changes."""
+        return self.agent.model_state() | {"controls": self.pipeline}
+
+
+def build_agent(algo: str, spec: EnvSpec, settings: Settings, builder: NetworkBuilder) -> StagedAgent:
+    """Enough to load weights into and to act. Training needs the agent's `start_training` too."""
+    pipeline = Pipeline.of(spec, settings, builder)
     make = pkgutil.resolve_name(registry.find(algo).agent)
-    spec = with_critic_only(spec, getattr(settings, "critic_only", ()))
-    if not (isinstance(settings, ControlSettings) and settings.has_controls):
-        return make(stacked_spec(spec, settings.frame_stack), settings, builder)
-    controls = _controls(spec, settings, builder)
-    agent = make(stacked_spec(controls.seen_spec(spec), settings.frame_stack), settings, builder)
-    agent.policy = agent.policy.with_arguments(controls=controls)
-    return agent
-
-
-def _controls(spec: EnvSpec, settings: ControlSettings, builder: NetworkBuilder) -> Controls:
-    if spec.members:
-        raise InputError("track, preprocess and max_action_change are for a single agent. Leave them out for a team.")
-    limits = []
-    if settings.max_action_change:
-        for name in (name for name, leaf in spec.action_leaves.items() if leaf.dtype.kind != "f"):
-            raise InputError(f"max_action_change limits a Box of floats, and {name} is not one. Leave the setting out.")
-        limits = for_each_element(spec, settings.max_action_change, "max_action_change")
-    preprocess = builder.preprocess(spec)
-    return Controls(spec, tracked_elements(spec, settings.track), preprocess, limits)
+    return StagedAgent(pipeline, make(pipeline.output_spec, settings, builder))

@@ -6,8 +6,9 @@ from collections.abc import Mapping
 import tensorflow as tf
 
 from tfrl.agents.base import Agent
+from tfrl.agents.off_policy_settings import OffPolicySettings
 from tfrl.agents.privileged import PrivilegedInputs
-from tfrl.config.settings import OffPolicySettings
+from tfrl.config.groups import Imitation, Rows
 from tfrl.learning.moments import RunningMoments
 from tfrl.learning.replay import EncodedBatch, Replay, Transitions
 from tfrl.networks.builder import NetworkBuilder
@@ -28,7 +29,7 @@ class OffPolicyAgent(Agent):
 
     def __init__(self, spec: EnvSpec, settings: OffPolicySettings, builder: NetworkBuilder) -> None:
         super().__init__(spec, settings, builder)
-        self.encoder = Encoder.of(spec, settings, settings.per_row)
+        self.encoder = Encoder.of(spec, settings, settings.group(Rows).per_row)
         self.privileged = PrivilegedInputs(spec, settings)
         self.stack_shape = () if settings.share_weights else spec.team_shape  # of the networks' weights
         self.codec = ActionCodec(spec)
@@ -51,7 +52,7 @@ class OffPolicyAgent(Agent):
     @property
     def acts_at_random(self) -> tf.Tensor:
         """A policy that has imitated gathers its first steps itself."""
-        return self.warming_up & (not self.settings.imitate)
+        return self.warming_up & (not self.settings.group(Imitation).imitate)
 
     def model_state(self) -> State:
         return {

@@ -3,7 +3,8 @@
 import numpy as np
 import tensorflow as tf
 
-from tfrl.config.settings import NetworkSettings
+from tfrl.config.groups import Networks
+from tfrl.config.settings import Settings
 from tfrl.learning.moments import RunningMoments
 from tfrl.networks.features import FeatureLayout
 from tfrl.policy.encoding import Encoder
@@ -24,7 +25,7 @@ class PrivilegedInputs:
     def __init__(
         self,
         spec: EnvSpec,
-        settings: NetworkSettings,
+        settings: Settings,
         *,
         with_state: bool = False,
         with_presence: bool = False,
@@ -34,13 +35,15 @@ class PrivilegedInputs:
         self._has_state = with_state and spec.global_state_size > 0
         self._has_presence = with_presence and self._agents > 0
         self._identity = np.eye(self._agents, self._agents if with_identity else 0, dtype=np.float32)
-        self._encoder = self._state_moments = None
+        self._encoder: Encoder | None = None
+        self._state_moments: RunningMoments | None = None
         self.layout = FeatureLayout({})
         if spec.critic_only:
             self._encoder = Encoder.of(spec.critic_only, settings)
             self.layout = self._encoder.layout
         if self._has_state:
-            self._state_moments = RunningMoments((spec.global_state_size,)) if settings.normalize_observations else None
+            if settings.group(Networks).normalize_observations:
+                self._state_moments = RunningMoments((spec.global_state_size,))
             self.layout = self.layout.followed_by(FeatureLayout({GLOBAL_STATE: (spec.global_state_size,)}))
         if self._has_presence:
             self.layout = self.layout.followed_by(FeatureLayout({AGENT: (self._identity.shape[1] + 1,)}))

@@ -10,7 +10,7 @@ from tfrl.support.errors import InputError, unknown
 from tfrl.support.numerals import ambiguity, is_ambiguous, read_whole_number
 
 if TYPE_CHECKING:
-    from tfrl.config.resolution import Request
+    from tfrl.experiments.planning import Request
 
 Report: TypeAlias = tuple[dict[str, Any], str]  # a command's result, for --json and for people
 CONFIG_FLAGS = ("algo", "env_arg", "seed", "preset", "config", "set", "backend", "imitate")
@@ -84,14 +84,22 @@ def add_config_arguments(parser: Parser) -> None:
     parser.add_argument("--backend", choices=["auto", "compiled", "host"], help="(default: auto)")
 
 
-def asked_for(options: argparse.Namespace) -> tuple["Request", str | None, str | None, str | None]:
-    """The flags' request, then the environment, the preset and the config file."""
-    from tfrl.config.resolution import request
+def request_of(options: argparse.Namespace) -> "Request":
+    """From the flags of `add_config_arguments`, and the seed."""
+    from tfrl.experiments.planning import Request
 
-    flags = {name: getattr(options, name) for name in ("algo", "steps", "seed", "backend")}
-    flags |= {"env_args": assignments(options.env_arg, "--env-arg"), "settings": assignments(options.set, "--set")}
-    flags["settings"] |= {"imitate": options.imitate} if options.imitate else {}
-    return request(flags), options.env, options.preset, options.config
+    settings = assignments(options.set, "--set") | ({"imitate": options.imitate} if options.imitate else {})
+    return Request(
+        algo=options.algo,
+        env=options.env,
+        env_args=assignments(options.env_arg, "--env-arg"),
+        steps=options.steps,
+        seed=options.seed,
+        backend=options.backend,
+        settings=settings,
+        preset=options.preset,
+        config_file=options.config,
+    )
 
 
 def refuse_beside_resume(options: argparse.Namespace, names: Sequence[str], hint: str) -> None:

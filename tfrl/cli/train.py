@@ -1,6 +1,7 @@
 """`tfrl train`."""
 
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 
 from tfrl.cli.parsing import (
@@ -8,9 +9,9 @@ from tfrl.cli.parsing import (
     Parser,
     Report,
     add_config_arguments,
-    asked_for,
     describe_evaluation,
     refuse_beside_resume,
+    request_of,
     seed_list,
     whole_number,
 )
@@ -31,12 +32,13 @@ def add_arguments(parser: Parser) -> None:
 
 def run(options: Namespace) -> Report:
     from tfrl.experiments import groups
+    from tfrl.experiments.planning import make_plan
     from tfrl.experiments.run import load_run
-    from tfrl.experiments.training import configure, resume, start
+    from tfrl.experiments.training import resume, start
     from tfrl.export.publishing import check_model_folder
     from tfrl.training.cluster import Cluster
 
-    cluster = Cluster(options.device)
+    cluster = Cluster(options.device, options.owns_process)
     is_group = options.seeds or (options.resume is not None and groups.is_group(Path(options.resume)))
     if options.export is not None:
         if is_group:
@@ -49,13 +51,13 @@ def run(options: Namespace) -> Report:
         refuse_beside_resume(options, (*CONFIG_FLAGS, "seeds", "init", "out"), hint)
         if is_group:
             return groups.train(Path(options.resume), options.env, options.steps, options.device)
-        resume(load_run(options.resume, options.env), options.steps, options.device, options.owns_process)
+        resume(load_run(options.resume, options.env), options.steps, cluster)
         trained = load_run(options.resume, options.env)
     else:
-        asked = *asked_for(options), options.init
+        request = replace(request_of(options), init=options.init, out=options.out, cluster=cluster)
         if is_group:
-            return groups.start(*configure(*asked), options.seeds, options.out, options.device)
-        trained = load_run(start(*asked, options.out, options.device, options.owns_process), options.env)
+            return groups.start(make_plan(request), options.seeds, options.device)
+        trained = load_run(start(request), options.env)
 
     result = {"run": str(trained.path), **trained.result}
     has_played = "mean_return" in result

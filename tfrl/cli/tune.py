@@ -9,9 +9,9 @@ from tfrl.cli.parsing import (
     Parser,
     Report,
     add_config_arguments,
-    asked_for,
     assignments,
     refuse_beside_resume,
+    request_of,
     whole_number,
 )
 
@@ -33,18 +33,15 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(options: Namespace) -> Report:
-    from tfrl.config.resolution import Request, read_request
     from tfrl.experiments import search, tuning
-    from tfrl.experiments.training import configure
+    from tfrl.experiments.children import check_has_steps
+    from tfrl.experiments.planning import make_plan
 
     if options.resume is None:
-        flags, env, preset, file = asked_for(options)
-        config, _ = configure(flags, env, preset, file, None)
+        plan = make_plan(request_of(options))
+        config, given = plan.config, plan.given_settings
+        check_has_steps(config)
         searched = assignments(options.search, "--search")
-        # Searching a setting counts as giving it, which may bring it into use.
-        if idle := {name: getattr(config.settings, name) for name in config.settings.unused & searched.keys()}:
-            config, _ = configure(Request(settings=idle).under(flags), env, preset, file, None)
-        given = [*flags.settings, *(read_request(Path(file)).settings if file else ())]
         space = search.space_for(config.settings, searched, options.keep)
         tuning.create(Path(options.out), config, space, given)
     else:

@@ -3,20 +3,13 @@
 import pkgutil
 from collections.abc import Callable, Mapping
 from importlib import metadata
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
+from tfrl.config.defaults import Task
 from tfrl.config.settings import Preset, Settings
-from tfrl.specs.env import EnvSpec
 from tfrl.support.errors import InputError, unknown
 
 ENTRY_POINT_GROUP = "tfrl.algorithms"
-
-
-class Task(Protocol):
-    """What defaults may follow, of an environment."""
-
-    spec: EnvSpec
-    step_limit: int | None  # the episodes' time limit, where one is declared
 
 
 class Algorithm(NamedTuple):
@@ -33,6 +26,7 @@ class Algorithm(NamedTuple):
     uses_global_state: bool = False  # it learns from a team's `state()`, which is otherwise never called
     replicable: bool = False  # its agent is a `ReplicableAgent`
     # From the task, and the steps and settings that the user gave, to what replaces the "default" preset.
+    # A single setting's default stands better beside its field, as an `Unless`.
     defaults_for: Callable[[Task, int | None, Mapping[str, Any]], Preset] | None = None
     # From a preset's name and the settings that the user gave, to another form of that preset, if one suits them.
     vary_preset: Callable[[str, Mapping[str, Any]], Preset | None] | None = None

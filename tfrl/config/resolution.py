@@ -7,19 +7,21 @@ from typing import Annotated, Any, Literal, NamedTuple
 import msgspec
 
 from tfrl.config import registry, yamlfile
+from tfrl.config.conversion import by_lower_case, convert, convert_values
+from tfrl.config.defaults import Situation, Task, defaults_in, plain_defaults
+from tfrl.config.groups import Imitation
 from tfrl.config.moving import after_move, relative_paths
-from tfrl.config.settings import Settings, by_lower_case, convert
+from tfrl.config.settings import Preset, Settings
 from tfrl.config.values import as_given, plain
+from tfrl.migrations.config import upgrade
 from tfrl.support.errors import InputError, check_format_version, unknown
 from tfrl.support.files import read_text, write_text
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _RELATIVE_PATHS = "relative_paths"
-# What runs did before format 3 had these settings.
-_BEFORE_FORMAT_3 = {"image_range": "declared", "recompute_advantages": False, "center_values": False}
 
 
-class Request(msgspec.Struct, frozen=True, kw_only=True):
+class Choices(msgspec.Struct, frozen=True, kw_only=True):
     """What a config file or the flags ask for. None leaves the choice to a lower layer."""
 
     algo: str | None = None
@@ -30,8 +32,8 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
     backend: Literal["auto", "compiled", "host"] | None = None
     settings: dict[str, Any] = {}
 
-    def under(self, upper: "Request") -> "Request":
-        """Both requests, with `upper` winning. Arguments meant for another environment are dropped."""
+    def under(self, upper: "Choices") -> "Choices":
+        """Both, with `upper` winning. Arguments meant for another environment are dropped."""
         given = {name: value for name, value in msgspec.structs.asdict(upper).items() if value is not None}
         env_args = self.env_args if None in (self.env, upper.env) or self.env == upper.env else {}
         merged = {"env_args": env_args | upper.env_args, "settings": self.settings | upper.settings}
@@ -56,7 +58,7 @@ class Config(NamedTuple):
     @staticmethod
     def load(path: Path) -> "Config":
         """A run's own config. No preset takes part, since presets may have changed since it was saved."""
-        stored = read_request(path)
+        stored = read_choices(path)
         if not (stored.algo and stored.env and stored.steps is not None and stored.backend):
             raise InputError(f"{path} lacks algo, env, steps or backend. Restore it from a good copy.")
         settings = convert(stored.settings, registry.find(stored.algo).settings, "setting", f"{path}: ")
@@ -65,16 +67,16 @@ class Config(NamedTuple):
         )
 
 
-def request(values: Mapping[str, Any], origin: str = "") -> Request:
+def checked_choices(values: Mapping[str, Any], origin: str = "") -> Choices:
     given = {name: value for name, value in values.items() if value is not None}
-    asked = convert(given, Request, "key", origin)
+    asked = convert(given, Choices, "key", origin)
     # These two keep the types and spellings that conversion would flatten.
     env_args = as_given(given.get("env_args", {}))
     settings = by_lower_case(plain(given.get("settings", {}), keep_spelling=True), origin)
     return msgspec.structs.replace(asked, algo=asked.algo and asked.algo.lower(), env_args=env_args, settings=settings)
 
 
-def read_request(path: Path) -> Request:
+def read_choices(path: Path) -> Choices:
     content = yamlfile.parse(read_text(path), path)
     if not isinstance(content, dict):
         raise InputError(f"{path} must hold keys and values, such as 'algo: ppo' and 'steps: 100000', one to a line.")
@@ -85,53 +87,93 @@ def read_request(path: Path) -> Request:
     for key in content:
         if any(key in registry.find(algo).settings.__struct_fields__ for algo in registry.ALGORITHMS):
             raise InputError(f"{path}: {key} is a setting. Indent it under 'settings:'.")
-    asked = request(content, f"{path}: ")
-    implied: dict[str, Any] = {"convolutions": []} if version == 1 else {}  # it flattened images
-    if version < 3 and asked.algo and asked.backend:  # as in every file that tfrl wrote
-        implied |= _BEFORE_FORMAT_3
-    fields = registry.find(asked.algo or "ppo").settings.__struct_fields__ if implied else ()
-    return Request(settings={name: value for name, value in implied.items() if name in fields}).under(asked)
+    asked = checked_choices(content, f"{path}: ")
+    return Choices(**upgrade(msgspec.structs.asdict(asked), version))
 
 
 def is_of_older_format(path: Path) -> bool:
     return yamlfile.parse(read_text(path), path).get("format_version", FORMAT_VERSION) != FORMAT_VERSION
 
 
-def resolve(
-    asked: Request, preset_name: str | None = None, parent: Config | None = None, task: registry.Task | None = None
-) -> Config:
-    """`parent` is the run that `--init` names, whose algorithm, environment and architecture are the defaults.
+class Selection(NamedTuple):
+    """What is settled before the environment is opened."""
 
-    Without `task`, which takes an environment to find out, no default follows the spaces or the episodes' length.
-    """
-    if parent:
-        inherited = {name: getattr(parent.settings, name) for name in parent.settings.ARCHITECTURE}
-        asked = Request(algo=parent.algo, env=parent.env, env_args=parent.env_args, settings=inherited).under(asked)
-        family = registry.find(parent.algo).family
-        if asked.algo != parent.algo and not (family and family == registry.find(str(asked.algo)).family):
-            raise InputError(f"--init names a {parent.algo} run, which cannot start a {asked.algo} run. Drop one.")
-    algo = "ppo" if asked.algo is None else asked.algo
+    algo: str
+    env: str
+    env_args: dict[str, Any]
+    preset: str
+    given: dict[str, Any]  # the settings that the user gave, or that follow from those, in their fields' types
+    asked: Choices
+
+
+def select(asked: Choices, preset: str | None = None, parent: Config | None = None) -> Selection:
+    """`parent` is the run that `--init` names, whose algorithm, environment and architecture are the defaults."""
+    chosen = _inherited(parent, asked).under(asked) if parent else asked
+    algo = "ppo" if chosen.algo is None else chosen.algo
     algorithm = registry.find(algo)
-    env = algorithm.default_env if asked.env is None else asked.env
-    if preset_name is not None and preset_name not in algorithm.presets:
-        raise unknown(f"{algo} preset", preset_name, algorithm.presets)
-    suited, env_args = (
-        algorithm.choose_preset(env, asked.env_args) if algorithm.choose_preset else (env, asked.env_args)
-    )
-    preset_name = preset_name or (suited if suited in algorithm.presets else "default")
-    for name in asked.settings.keys() & Request.__struct_fields__:
-        raise InputError(f"{name} is not a setting. Give it as its own flag, or at the top level of a config file.")
-    wanted = algorithm.settings.completed(asked.settings)
-    varied = algorithm.vary_preset(preset_name, wanted) if algorithm.vary_preset else None
-    preset = varied or algorithm.presets[preset_name]
-    settings = convert({**preset.settings, **wanted}, algorithm.settings, f"{algo} setting")
-    if task and algorithm.defaults_for and preset is algorithm.presets["default"]:
-        given = {name: getattr(settings, name) for name in wanted}
-        preset = algorithm.defaults_for(task, asked.steps, given)
-        settings = convert({**preset.settings, **wanted}, algorithm.settings, f"{algo} setting")
+    env = algorithm.default_env if chosen.env is None else chosen.env
+    if preset is not None and preset not in algorithm.presets:
+        raise unknown(f"{algo} preset", preset, algorithm.presets)
+    suited, env_args = env, chosen.env_args
+    if algorithm.choose_preset:
+        suited, env_args = algorithm.choose_preset(env, env_args)
+    preset = preset or (suited if suited in algorithm.presets else "default")
+    for name in chosen.settings:
+        _check_is_setting(name, algo)
+    given = convert_values(algorithm.settings.completed(chosen.settings), algorithm.settings, f"{algo} setting")
+    return Selection(algo, env, env_args, preset, given, asked)
+
+
+def configure(selection: Selection, task: Task | None = None) -> Config:
+    """A setting has the value that was given, or else the preset's, or else the default beside its field.
+
+    Without `task`, no default follows the spaces or the episodes' length.
+    """
+    algo, env, env_args, _, given, asked = selection
+    kind, preset = registry.find(algo).settings, _preset(selection, task)
     steps = preset.steps if asked.steps is None else asked.steps
-    if not (steps or settings.imitated):
+    situation = Situation(task, steps, {**plain_defaults(kind), **preset.settings, **given})
+    defaults = convert_values(defaults_in(situation, kind, preset.settings), kind, f"{algo} setting")
+    settings = convert(defaults | given, kind, f"{algo} setting")
+    for name, cure in settings.unused.items():
+        if name in asked.settings and given[name] != defaults[name]:  # a run's own config lists every setting
+            raise InputError(f"{name} would have no effect. {cure}")
+    if not (steps or settings.group(Imitation).imitate):
         raise InputError(
             "steps is 0, which trains nothing. Raise it, or name what the policy should copy with --imitate."
         )
     return Config(algo, env, env_args, steps, asked.seed or 0, asked.backend or "auto", settings)
+
+
+def resolve(
+    asked: Choices, preset: str | None = None, parent: Config | None = None, task: Task | None = None
+) -> Config:
+    """Both steps, for a caller that has the environment already or does without it."""
+    return configure(select(asked, preset, parent), task)
+
+
+def _inherited(parent: Config, asked: Choices) -> Choices:
+    family = registry.find(parent.algo).family
+    if asked.algo not in (None, parent.algo) and not (family and family == registry.find(str(asked.algo)).family):
+        raise InputError(f"--init names a {parent.algo} run, which cannot start a {asked.algo} run. Drop one.")
+    architecture = {name: getattr(parent.settings, name) for name in parent.settings.ARCHITECTURE}
+    return Choices(algo=parent.algo, env=parent.env, env_args=parent.env_args, settings=architecture)
+
+
+def _check_is_setting(name: str, algo: str) -> None:
+    if name in Choices.__struct_fields__:
+        raise InputError(f"{name} is not a setting. Give it as its own flag, or at the top level of a config file.")
+    if name in registry.find(algo).settings.__struct_fields__:
+        return
+    groups = {other: registry.find(other).settings.GROUPS for other in registry.ALGORITHMS}
+    if others := [other for other in groups if any(name in group.__struct_fields__ for group in groups[other])]:
+        raise InputError(f"{algo} has no setting {name}. Leave it out, or use one of {', '.join(others)}.")
+
+
+def _preset(selection: Selection, task: Task | None) -> Preset:
+    algorithm = registry.find(selection.algo)
+    if algorithm.vary_preset and (varied := algorithm.vary_preset(selection.preset, selection.given)):
+        return varied
+    if task and algorithm.defaults_for and selection.preset == "default":
+        return algorithm.defaults_for(task, selection.asked.steps, selection.given)
+    return algorithm.presets[selection.preset]

@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tfrl.config import registry
+from tfrl.config.conversion import convert
 from tfrl.config.resolution import Config
+from tfrl.config.settings import Settings
+from tfrl.config.values import plain
 from tfrl.envs.source import EnvSource
 from tfrl.envs.stepping.choosing import make_batch
 from tfrl.specs.env import EnvSpec, byte_size
@@ -15,7 +17,7 @@ from tfrl.support.limits import check_memory, check_room_to_compile
 from tfrl.training.cluster import Cluster
 
 if TYPE_CHECKING:
-    from tfrl.agents.base import Agent
+    from tfrl.agents.building import StagedAgent
     from tfrl.networks.definitions import Definition
     from tfrl.training.driver import Driver
 
@@ -29,21 +31,13 @@ def choose_backend(asked: str, source: EnvSource) -> str:
     return "compiled" if source.compiled else "host"
 
 
-def check_replicable(algo: str, cluster: Cluster) -> None:
-    if cluster.is_replicated and not registry.find(algo).replicable:
-        raise InputError(
-            f"{algo} does not support several devices or workers; only ppo does. Name one --device and unset "
-            "TF_CONFIG. To use more cores, train several --seeds."
-        )
-
-
 def assemble(
     config: Config,
     source: EnvSource,
     cluster: Cluster,
     spec: EnvSpec | None = None,
     networks: Mapping[str, "Definition"] | None = None,
-) -> tuple["Agent", "Driver"]:
+) -> tuple["StagedAgent", "Driver"]:
     """`spec` is a stored run's, whose bounds its weights presume."""
     settings, spec = config.settings, spec or source.spec
     check_room_to_compile()
@@ -60,27 +54,38 @@ def assemble(
 
     from tfrl.training.replicated import Replica, ReplicatedDriver
 
-    share, replicas = config._replace(settings=settings.shared_among(cluster.strategy.num_replicas_in_sync)), []
+    share, replicas = config._replace(settings=_share_of(settings, cluster.strategy.num_replicas_in_sync)), []
     for index, device in enumerate(cluster.devices):
         own_seed = int(np.random.default_rng([config.seed, cluster.index, index]).integers(2**63))
         with tf.device(device):
             replicas.append(Replica(*_assemble_one(share, source, spec, networks, own_seed), own_seed))
-    return replicas[0].agent, ReplicatedDriver(replicas, settings, cluster)
+    return replicas[0].staged, ReplicatedDriver(replicas, settings, cluster)
+
+
+def _share_of(settings: Settings, replicas: int) -> Settings:
+    """One replica's settings."""
+    values = plain(settings)
+    for name in ("num_envs", "batch_size"):
+        if total := values.get(name):
+            if total % replicas:
+                raise InputError(f"{name} is {total}, which {replicas} replicas cannot share equally. Change it.")
+            values[name] = total // replicas
+    return convert(values, type(settings), "replica's setting")
 
 
 def _assemble_one(
     config: Config, source: EnvSource, spec: EnvSpec, networks: Mapping[str, "Definition"] | None, driver_seed: int
-) -> tuple["Agent", "Driver"]:
+) -> tuple["StagedAgent", "Driver"]:
     from tfrl.agents.building import build_agent
     from tfrl.networks.builder import NetworkBuilder
     from tfrl.training.compiled import CompiledDriver
     from tfrl.training.host import HostDriver
 
     settings = config.settings
-    agent = build_agent(config.algo, spec, settings, NetworkBuilder(config.seed, networks))
-    agent.start_training()
+    staged = build_agent(config.algo, spec, settings, NetworkBuilder(config.seed, networks))
+    staged.agent.start_training()
     if choose_backend(config.backend, source) == "compiled":
         assert source.compiled
-        return agent, CompiledDriver(agent, settings, driver_seed, source.compiled)
+        return staged, CompiledDriver(staged, settings, driver_seed, source.compiled)
     envs = make_batch(source, settings.num_envs, config.steps, settings.workers)
-    return agent, HostDriver(agent, settings, driver_seed, envs)
+    return staged, HostDriver(staged, settings, driver_seed, envs)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tfrl.config import registry, yamlfile
-from tfrl.config.resolution import Request, resolve
+from tfrl.config.resolution import Choices, resolve
 from tfrl.envs.adapters.wrappers import wrapper_notice
 from tfrl.envs.checking import global_state_fault, try_out
 from tfrl.envs.source import EnvSource
@@ -63,7 +63,7 @@ def _refusal(algo: str, source: EnvSource) -> str | None:
     from tfrl.networks.builder import NetworkBuilder
 
     try:
-        build_agent(algo, source.spec, resolve(Request(algo=algo, env=source.name)).settings, NetworkBuilder(seed=0))
+        build_agent(algo, source.spec, resolve(Choices(algo=algo, env=source.name)).settings, NetworkBuilder(seed=0))
     except InputError as error:
         return str(error)
     return None

@@ -8,8 +8,9 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from tfrl.config.groups import Imitation, network_names
 from tfrl.config.resolution import Config
-from tfrl.experiments import teachers, user_networks
+from tfrl.experiments import teachers
 from tfrl.support.errors import InputError, TfrlError, TrainingError
 from tfrl.support.text import say_once
 from tfrl.training.signals import PARENT_VARIABLE
@@ -17,10 +18,15 @@ from tfrl.training.signals import PARENT_VARIABLE
 _MOST_SHOWN = 3000  # characters of a failure's output
 
 
+def check_has_steps(config: Config) -> None:
+    if not config.steps:
+        raise InputError("--steps 0 makes a single run. Raise it, or train without --seeds and without tuning.")
+
+
 def config_flags(path: Path, config: Config) -> list[object]:
     """For a new run of the config saved at `path`, whose code the user has named already."""
-    imitated = config.settings.imitated
-    names = (user_networks.names_in(config.settings) | ({teachers.SETTING: imitated} if imitated else {})).items()
+    imitated = config.settings.group(Imitation).imitate
+    names = (network_names(config.settings) | ({teachers.SETTING: imitated} if imitated else {})).items()
     return ["--config", path, *(f"--set={setting}={json.dumps(name, ensure_ascii=False)}" for setting, name in names)]
 
 

@@ -11,7 +11,7 @@ from tfrl.envs.host import HostEnv
 from tfrl.envs.source import EnvSource
 from tfrl.support.errors import InputError, unknown
 from tfrl.support.text import say
-from tfrl.training.controllers import Controller
+from tfrl.training.controllers import make_controller
 from tfrl.training.evaluation import Evaluation, evaluate
 from tfrl.training.traces import Trace, write_csv
 from tfrl.training.video import record
@@ -41,8 +41,8 @@ class Player(NamedTuple):
 def rival(given: Any, source: EnvSource, seed: int) -> Player:
     """One of the environment's baselines by name, or a `Controller`."""
     if not isinstance(given, str) or ":" in given:
-        own = Controller(given, source.spec)
-        return Player(own.name, lambda make_env, episodes: evaluate(own, own.contract, make_env, episodes, seed, 1))
+        own = make_controller(given, source.spec)
+        return Player(own.name, partial(evaluate, own, own.contract, seed=seed, copies=1, with_presence=True))
     check_baseline(given, source)
     from tfrl.training.baselines import evaluate_baseline, play_baseline
 

@@ -18,13 +18,14 @@ from tfrl.training.evaluation import FINAL_SEED, Evaluation, evaluate
 
 if TYPE_CHECKING:
     from tfrl.agents.base import Agent
+    from tfrl.agents.building import StagedAgent
     from tfrl.training.loop import RunLoop
 
 
-def report(path: Path, config: Config, loop: "RunLoop", agent: "Agent", source: EnvSource) -> None:
+def report(path: Path, config: Config, loop: "RunLoop", staged: "StagedAgent", source: EnvSource) -> None:
     from tfrl.policy.tracing import TracedPolicy
 
-    policy, settings = TracedPolicy(agent.policy), config.settings
+    agent, policy, settings = staged.agent, TracedPolicy(staged.policy), config.settings
     copies = source.copies_for_evaluation(settings.num_envs)
 
     def play() -> tuple[Evaluation, Recorder]:

@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 
 import tfrl
 from tfrl.config.resolution import Config
+from tfrl.migrations.run_record import upgrade
 from tfrl.specs.env import EnvSpec
 from tfrl.support.errors import InputError
 from tfrl.support.files import parse_versioned_json, read_text, write_json
@@ -112,8 +113,8 @@ def read_init(path: Path) -> str | None:
 
 
 def read_wrappers(path: Path) -> list[str] | None:
-    """Those of the environment in training. Format 1 did not record them."""
-    return _read(path / RECORD).get("wrappers")
+    """Those of the environment in training, where they are known."""
+    return upgrade(_read(path / RECORD))["wrappers"]
 
 
 def write_wrappers(path: Path, wrappers: Sequence[str]) -> None:

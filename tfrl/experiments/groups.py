@@ -9,8 +9,9 @@ from typing import Any
 
 from tfrl.config.resolution import Config
 from tfrl.experiments import folder
-from tfrl.experiments.children import Child, config_flags
+from tfrl.experiments.children import Child, check_has_steps, config_flags
 from tfrl.experiments.intervals import summarize
+from tfrl.experiments.planning import Plan
 from tfrl.experiments.stored import StoredRun
 from tfrl.support.errors import InputError, Interrupted, TfrlError, TrainingError, is_divergence
 from tfrl.support.files import parse_versioned_json, read_text, write_json
@@ -42,10 +43,9 @@ def create(config: Config, parent: StoredRun | None, seeds: list[int], out: str 
     return path
 
 
-def start(
-    config: Config, parent: StoredRun | None, seeds: list[int], out: str | None, device: str | None
-) -> tuple[dict[str, Any], str]:
-    path = create(config, parent, seeds, out)
+def start(plan: Plan, seeds: list[int], device: str | None) -> tuple[dict[str, Any], str]:
+    check_has_steps(plan.config)
+    path = create(plan.config, plan.parent, seeds, plan.request.out)
     try:
         return train(path, None, None, device)
     except InputError:

@@ -1,7 +1,6 @@
 """What a manifest says about the environment, and whether the one at hand is the one that was trained on."""
 
 import json
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -19,10 +18,7 @@ def describe_env(name: str, args: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def env_args_of(manifest: Mapping[str, Any]) -> dict[str, Any]:
-    if isinstance(exact := manifest.get("env_args_yaml"), str):
-        return dict(yamlfile.parse(exact, "The manifest's env_args_yaml"))
-    # Format 1 stored an infinity or a NaN as its name.
-    return json.loads(re.sub(r'(?<!\\)"(-?Infinity|NaN)"(?!:)', r"\1", json.dumps(manifest.get("env_args", {}))))
+    return dict(yamlfile.parse(str(manifest.get("env_args_yaml", "{}")), "The manifest's env_args_yaml"))
 
 
 def wrapper_mismatch(trained: Sequence[str] | None, present: Sequence[str]) -> str | None:

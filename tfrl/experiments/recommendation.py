@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from tfrl.config import registry
-from tfrl.config.resolution import Request, resolve
+from tfrl.config.resolution import Choices, resolve
 from tfrl.envs.source import EnvSource
 
 # In steps a second. Below this, PPO's million steps take longer than SAC's or DQN's fewer steps and many updates.
@@ -23,7 +23,7 @@ class Recommendation(NamedTuple):
 def recommend(source: EnvSource, fitting: Collection[str], steps_per_second: float) -> Recommendation:
     """`fitting` are the algorithms that accept the spaces."""
     algo, reason = _algorithm(source, fitting, steps_per_second)
-    steps = resolve(Request(algo=algo, env=source.name, env_args=source.args), task=source).steps
+    steps = resolve(Choices(algo=algo, env=source.name, env_args=source.args), task=source).steps
     if source.compiled:
         return Recommendation(algo, steps, reason, None)
     affordable = int(float(f"{_LONGEST_HOURS * 3600 * steps_per_second:.1g}"))

@@ -7,28 +7,32 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tfrl.config.resolution import request
+from tfrl.config.groups import Controls, default_formats
 from tfrl.envs.host import HostEnv
 from tfrl.envs.source import Factory
-from tfrl.experiments import folder, stored_inputs, teachers, training, user_networks
+from tfrl.experiments import folder, stored_inputs, training
 from tfrl.experiments.comparing import POLICY, Outputs, Player, compare, rival
 from tfrl.experiments.origin import describe_env, note_wrappers, wrapper_mismatch
+from tfrl.experiments.planning import Request
 from tfrl.experiments.stored import StoredRun
 from tfrl.export.formats.job import DEFAULT_PREFIX
 from tfrl.export.options import DEFAULT_TOLERANCE, ExportOptions
 from tfrl.specs import teams
-from tfrl.specs.contract import Contract, PolicyFunction
+from tfrl.specs.contract import STATE, Contract, PolicyFunction
 from tfrl.specs.spaces import Arrays
+from tfrl.specs.tracked import tracked_names
 from tfrl.support.errors import InputError, VerificationError
 from tfrl.support.importing import check_not_being_imported
 from tfrl.support.scores import Score, warn_if_far
 from tfrl.support.startup import load_tensorflow
 from tfrl.support.text import say
 from tfrl.training.callbacks import Callback, checked
+from tfrl.training.cluster import Cluster
 from tfrl.training.evaluation import Evaluation, evaluate
 
 if TYPE_CHECKING:
     from tfrl.agents.base import Agent
+    from tfrl.agents.building import StagedAgent
     from tfrl.policy.model import Policy
     from tfrl.policy.tracing import TracedPolicy
     from tfrl.training.sampling import SampledPolicy
@@ -52,22 +56,22 @@ def fit(
 ) -> "Run":
     """Trains an agent, as `python -m tfrl.train` does. Further keywords are the algorithm's settings."""
     check_not_being_imported(env)
-    settings, networks = user_networks.split_off(settings)
-    settings, controller = teachers.split_off(settings)
-    flags = {"algo": algo, "env_args": env_args, "steps": steps, "seed": seed, "backend": backend, "settings": settings}
-    path = training.start(
-        request(flags),
-        env,
-        preset,
-        config,
-        init,
-        out,
-        device,
-        networks=networks,
+    request = Request(
+        algo=algo,
+        env=env,
+        env_args=env_args,
+        steps=steps,
+        seed=seed,
+        backend=backend,
+        settings=settings,
+        preset=preset,
+        config_file=config,
+        init=init,
+        out=out,
+        cluster=Cluster(device),
         callbacks=checked(callbacks),
-        controller=controller,
     )
-    return Run(path, env)
+    return Run(training.start(request), env)
 
 
 def load_run(
@@ -78,7 +82,7 @@ def load_run(
 
 
 class _Trained(NamedTuple):
-    agent: "Agent"
+    staged: "StagedAgent"
     step: int
     extremes: Arrays | None  # of the inputs that training met
 
@@ -111,7 +115,9 @@ class Run(StoredRun):
             rival(one, source, seed) for one in (baselines if isinstance(baselines, list | tuple) else [baselines])
         ]
         outputs = Outputs(*(None if path is None else Path(path) for path in (trace, plot, video)))
-        evaluation, summary = compare([Player(POLICY, play), *rivals], source, episodes, outputs, self.loops)
+        evaluation, summary = compare(
+            [Player(POLICY, play), *rivals], source, episodes, outputs, self._loops(self.model)
+        )
         warn_if_far(None if sampled else Score.stored_in(self.result), evaluation.returns)
         return summary
 
@@ -119,7 +125,7 @@ class Run(StoredRun):
         self, steps: int | None = None, *, device: str | None = None, callbacks: Sequence[Callback] | None = None
     ) -> "Run":
         """Trains on from the newest checkpoint, to the run's total or to a new one."""
-        training.resume(self, steps, device, callbacks=checked(callbacks))
+        training.resume(self, steps, Cluster(device), checked(callbacks))
         return Run(self.path, self.env)
 
     def adapt(
@@ -157,7 +163,7 @@ class Run(StoredRun):
         options = ExportOptions.of(
             formats,
             against,
-            self.config.settings.default_formats,
+            default_formats(self.config.settings),
             quantize=quantize,
             batch_size=batch_size,
             tolerance=tolerance,
@@ -193,9 +199,11 @@ class Run(StoredRun):
                 rows and teams.member_inputs(policy.contract.spec, rows, agent) for rows in (extremes, stored)
             )
             policy = policy.for_agent(agent)
+            if stored and policy.contract.state_layout != self.model.contract.state_layout:
+                del stored[STATE]  # a smaller member's has other widths, and its own policy fills that in
         origin |= {"env_steps": self._trained.step, "final_evaluation": final and final._asdict()}
         origin |= {"critic_only": list(self.critic_only)} if self.critic_only else {}
-        origin |= {"track": self.loops} if self.loops else {}
+        origin |= {"track": loops} if (loops := self._loops(policy)) else {}
         origin |= {"for_any_agent": True} if agent and self.config.settings.has_one_policy_for_all else {}
         name = "-".join(filter(None, [self.path.resolve().name, agent]))
         model_folder = Path("saved_models", name) if out is None else Path(out)
@@ -203,12 +211,12 @@ class Run(StoredRun):
 
     @property
     def agent(self) -> "Agent":
-        return self._trained.agent
+        return self._trained.staged.agent
 
     @property
     def model(self) -> "Policy":
         """The whole policy as a `keras.Model`: a dict of the exported inputs in, and of the exported outputs out."""
-        return self.agent.policy
+        return self._trained.staged.policy
 
     @cached_property
     def policy(self) -> "TracedPolicy":
@@ -221,12 +229,13 @@ class Run(StoredRun):
         from tfrl.learning.replay import without_replay
         from tfrl.training.sampling import SampledPolicy
 
-        agent = self._new_agent()
+        staged = self._new_agent()
+        agent = staged.agent
         with without_replay():
             agent.start_training()
         counters = {group: state for group, state in agent.training_state().items() if group not in agent.episodic}
-        self.load_weights_into(agent, counters)
-        policy = SampledPolicy(agent)
+        self.load_weights_into(staged, counters)
+        policy = SampledPolicy(staged)
         policy.reseed(seed, 0)
         return policy
 
@@ -235,11 +244,15 @@ class Run(StoredRun):
         load_tensorflow()
         from tfrl.learning.extremes import EXTREMES, InputExtremes
 
-        agent = self._new_agent()
-        extremes = InputExtremes(agent.policy.contract.spec)
-        return _Trained(agent, self.load_weights_into(agent, {EXTREMES: extremes}), extremes.arrays())
+        staged = self._new_agent()
+        extremes = InputExtremes(staged.policy.contract.spec)
+        return _Trained(staged, self.load_weights_into(staged, {EXTREMES: extremes}), extremes.arrays())
 
-    def _new_agent(self) -> "Agent":
+    def _loops(self, policy: "Policy") -> list[list[str]]:
+        """The names of each reading that `track` pairs with a set point, and of that."""
+        return tracked_names(policy.contract.spec, self.config.settings.group(Controls).track)
+
+    def _new_agent(self) -> "StagedAgent":
         from tfrl.agents.building import build_agent
         from tfrl.networks.builder import NetworkBuilder
 

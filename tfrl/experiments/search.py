@@ -4,7 +4,8 @@ import json
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from tfrl.config.settings import Settings, by_lower_case, convert_one
+from tfrl.config.conversion import by_lower_case, convert_one
+from tfrl.config.settings import Settings
 from tfrl.config.values import read_float
 from tfrl.support.errors import InputError, unknown
 
@@ -12,10 +13,12 @@ from tfrl.support.errors import InputError, unknown
 def space_for(settings: Settings, added: Mapping[str, Any], kept: Collection[str]) -> dict[str, Any]:
     """The algorithm's own space, with the user's ranges and without the settings that they keep."""
     space = {**settings.SEARCH, **by_lower_case(added)}
-    for name in (name for name in (*space, *kept) if name not in settings.__struct_fields__):
-        raise unknown("setting", name, settings.__struct_fields__)
-    for name in settings.unused & by_lower_case(added).keys():
-        raise InputError(f"{name} has no effect beside the other settings. Drop it from --search.")
+    for name in (*space, *kept):
+        if name not in settings.__struct_fields__:
+            raise unknown("setting", name, settings.__struct_fields__)
+    for name in by_lower_case(added):
+        if name in settings.unused:
+            raise InputError(f"Searching {name} would have no effect. {settings.unused[name]}")
     space = {name: span for name, span in space.items() if name not in (*kept, *settings.unused)}
     for name, span in space.items():
         for value in span if isinstance(span, list) and span else _ends(name, span):

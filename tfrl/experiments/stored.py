@@ -6,28 +6,24 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tfrl.config import registry
+from tfrl.config.groups import Critic, Imitation
 from tfrl.config.resolution import Config
+from tfrl.config.values import plain
 from tfrl.envs.source import NO_ENV, EnvSource, Factory, name_of, runs_code
 from tfrl.experiments import folder, user_networks
 from tfrl.experiments.origin import wrapper_mismatch
-from tfrl.specs.elements import element_names, observed_leaves
-from tfrl.specs.entries import without_entries
 from tfrl.specs.env import check_same_interface
-from tfrl.specs.tracked import tracked_elements
 from tfrl.support.errors import InputError
 from tfrl.support.text import say
 
 if TYPE_CHECKING:
-    from tfrl.agents.base import Agent
+    from tfrl.agents.building import StagedAgent
     from tfrl.networks.definitions import Definition
 
 
-def source_for(
-    config: Config, env: str | Factory | None = None, env_args: Mapping[str, Any] | None = None
-) -> EnvSource:
-    """The config's environment, or `env` in its place. A team's `state()` is read only if the run learns from it."""
-    uses_state = registry.find(config.algo).uses_global_state and getattr(config.settings, "central_critic", True)
-    return EnvSource(config.env if env is None else env, config.env_args if env_args is None else env_args, uses_state)
+def reads_global_state(algo: str, settings: Mapping[str, Any]) -> bool:
+    """A team's `state()` is called only if the run learns from it."""
+    return registry.find(algo).uses_global_state and settings.get("central_critic", True)
 
 
 class StoredRun:
@@ -58,19 +54,13 @@ class StoredRun:
     @property
     def critic_only(self) -> tuple[str, ...]:
         """The entries of the environment's observation that the policy does without."""
-        return getattr(self.config.settings, "critic_only", ())
-
-    @property
-    def loops(self) -> list[list[str]]:
-        """The names of each reading that `track` pairs with a set point, and of that."""
-        spec = without_entries(self.spec, self.critic_only)
-        loops = tracked_elements(spec, getattr(self.config.settings, "track", ()))
-        return [[element_names(observed_leaves(spec))[place] for place in loop] for loop in loops]
+        return self.config.settings.group(Critic).critic_only
 
     @cached_property
     def env_source(self) -> EnvSource:
+        env = self.config.env if self.env is None else self.env
         try:
-            source = source_for(self.config, self.env, self._env_args)
+            source = EnvSource(env, self._env_args, reads_global_state(self.config.algo, plain(self.config.settings)))
         except InputError as error:
             if self.config.steps or self.env or self.config.env == NO_ENV:
                 raise
@@ -87,17 +77,17 @@ class StoredRun:
         """The user's own, by their settings' names."""
         return user_networks.read(self.path, self.config.settings)
 
-    def load_weights_into(self, agent: "Agent", others: Mapping[str, Any] | None = None) -> int:
-        """Loads the run's weights and normalisers into `agent`, and returns the step that they are from.
+    def load_weights_into(self, staged: "StagedAgent", others: Mapping[str, Any] | None = None) -> int:
+        """Loads the run's weights and normalisers into `staged`, and returns the step that they are from.
 
         `others` are further groups of variables, which are loaded where the checkpoint has them.
         """
         from tfrl.training.checkpoints import Checkpoints
 
-        state = {**agent.policy_state(), **(others or {})}
+        state = {**staged.policy_state(), **(others or {})}
         step, _, best = Checkpoints(self.path, self.config.algo).restore(state, others or (), prefer_best=True)
         final_step = self.result.get("env_steps")
-        if not (step or self.config.settings.imitated) or step < (final_step or 0):
+        if not (step or self.config.settings.group(Imitation).imitate) or step < (final_step or 0):
             loss = (
                 f"has lost its final checkpoint, and is back at step {step:,}" if final_step else "has not trained yet"
             )

@@ -1,11 +1,11 @@
 """What each name in the setting `imitate` stands for."""
 
 import os
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
+from tfrl.logs.reading import is_minari
 from tfrl.support.importing import absolute_name, importable_name
 
 SETTING = "imitate"
@@ -15,10 +15,10 @@ UNNAMED = "<python controller>"  # what a config records for one that no other p
 def kind_of(name: str) -> Literal["controller", "csv", "minari", "baseline"]:
     path = Path(name)
     if os.path.isdir(path):  # noqa: PTH112 - this one is false for a name that no file could have
-        return "minari" if any((folder / "metadata.json").is_file() for folder in (path, path / "data")) else "csv"
+        return "minari" if is_minari(name) else "csv"
     if name == UNNAMED or (":" in name and name.rpartition(":")[2].isidentifier()):
         return "controller"
-    return "minari" if re.search(r"-v\d+$", name) else "csv" if path.suffix or len(path.parts) > 1 else "baseline"
+    return "minari" if is_minari(name) else "csv" if path.suffix or len(path.parts) > 1 else "baseline"
 
 
 def are_logs(names: tuple[str, ...]) -> bool:

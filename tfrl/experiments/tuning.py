@@ -10,8 +10,8 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from tfrl.config.conversion import convert
 from tfrl.config.resolution import Config, is_of_older_format
-from tfrl.config.settings import convert
 from tfrl.config.values import plain
 from tfrl.experiments import folder, groups, search
 from tfrl.experiments.children import Child, config_flags

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tfrl.config.settings import NETWORK_SETTINGS, Settings
+from tfrl.config.groups import NETWORK_SETTINGS, network_names
+from tfrl.config.settings import Settings
 from tfrl.support.errors import InputError
 from tfrl.support.files import parse_versioned_json, read_text, write_text
 from tfrl.support.importing import import_attribute, import_location, importable_name
@@ -20,10 +21,6 @@ ARCHITECTURES = "networks.json"
 UNNAMED = "<python network>"  # what a config records for a model, or a function that no other process could import
 
 
-def names_in(settings: Settings) -> dict[str, str]:
-    return {setting: name for setting in NETWORK_SETTINGS if (name := getattr(settings, setting, None)) is not None}
-
-
 def split_off(settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, "Definition"]]:
     """`fit`'s settings with names in place of any functions and models, and those functions and models."""
     given = {setting: settings[setting] for setting in NETWORK_SETTINGS if callable(settings.get(setting))}
@@ -34,7 +31,7 @@ def define(settings: Settings, given: Mapping[str, "Definition"]) -> dict[str, "
     """For a new run. This imports the files and modules that the settings name."""
     return {
         setting: given[setting] if setting in given else _import(setting, name)
-        for setting, name in names_in(settings).items()
+        for setting, name in network_names(settings).items()
     }
 
 
@@ -48,7 +45,7 @@ def write(run: Path, models: Mapping[str, "keras.Model"]) -> None:
 
 def read(run: Path, settings: Settings) -> dict[str, "Definition"]:
     """The networks as they were in training, whatever has since become of their code. Only custom layers need it."""
-    if not (names := names_in(settings)):
+    if not (names := network_names(settings)):
         return {}
     from tfrl.networks.definitions import has_custom_code, unknown_classes
 

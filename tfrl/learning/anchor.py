@@ -1,5 +1,6 @@
 """Keeps a network near what it has imitated, until its critic knows enough to lead it elsewhere."""
 
+import operator
 from collections.abc import Callable
 
 import tensorflow as tf
@@ -25,11 +26,13 @@ class Anchor:
         """From now on, the distance is measured from the network as it is now."""
         move_towards(self._copy, self._network, 1.0)
 
-    def loss(self, features: tf.Tensor, output: tf.Tensor, progress: tf.Tensor) -> tf.Tensor | float:
-        """`output` is the network's for these features."""
+    def loss(
+        self, features: tf.Tensor, output: tf.Tensor, progress: tf.Tensor, run: Callable[..., tf.Tensor] = operator.call
+    ) -> tf.Tensor | float:
+        """`output` is the network's for these features. `run(network, features)` gives another network's."""
         if self._copy is None:
             return 0.0
         faded = progress / _FADING_SHARE
         weight = tf.where(faded < 1, _FIRST_WEIGHT * (_LAST_WEIGHT / _FIRST_WEIGHT) ** faded, 0.0)
-        distance = self._view(output) - tf.stop_gradient(self._view(self._copy(features)))
+        distance = self._view(output) - tf.stop_gradient(self._view(run(self._copy, features)))
         return weight * tf.reduce_sum(tf.reduce_mean(tf.square(distance), 0))

@@ -3,7 +3,8 @@
 import numpy as np
 import tensorflow as tf
 
-from tfrl.config.settings import NetworkSettings
+from tfrl.config.groups import Networks
+from tfrl.config.settings import Settings
 from tfrl.learning.moments import RunningMoments, RunningRange
 from tfrl.networks.base import Layer
 from tfrl.networks.features import FeatureLayout, Image
@@ -67,11 +68,12 @@ class Encoder(Layer):
             self.layout = FeatureLayout({name: shape[1:] for name, shape in shapes.items()}, rows=rows)
 
     @staticmethod
-    def of(spec: EnvSpec, settings: NetworkSettings, per_row: bool = False) -> "Encoder":
+    def of(spec: EnvSpec, settings: Settings, per_row: bool = False) -> "Encoder":
+        networks = settings.group(Networks)
         if per_row:
-            return Encoder(spec, settings.normalize_observations, rows=count_rows(spec))
-        track_images = settings.image_range == "seen"
-        return Encoder(spec, settings.normalize_observations, settings.convolutions, track_images=track_images)
+            return Encoder(spec, networks.normalize_observations, rows=count_rows(spec))
+        track_images = networks.image_range == "seen"
+        return Encoder(spec, networks.normalize_observations, networks.convolutions, track_images=track_images)
 
     def call(self, inputs: Tensors) -> tf.Tensor:
         """[..., *leaf shape] for each leaf -> [..., (agents,) size]."""

@@ -19,11 +19,11 @@ def join_state(memory: Tensors, layout: Mapping[str, int]) -> tf.Tensor:
     return tf.concat([memory[name] for name in layout], -1)
 
 
-def marked(values: tf.Tensor) -> tf.Tensor:
+def with_valid_flag(values: tf.Tensor) -> tf.Tensor:
     """The values and then a 1, which tells them from the zeros that start an episode."""
     return tf.pad(values, [[0, 0]] * (values.shape.rank - 1) + [[0, 1]], constant_values=1.0)
 
 
 def remembered(part: tf.Tensor, otherwise: tf.Tensor) -> tf.Tensor:
-    """What `marked` stored, or `otherwise` at the start of an episode."""
+    """What `with_valid_flag` stored, or `otherwise` at the start of an episode."""
     return tf.where(part[..., -1:] > 0, part[..., :-1], otherwise)

@@ -1,5 +1,6 @@
 """The deterministic policy, from raw observation to legal action. What is evaluated is what is exported."""
 
+import pkgutil
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -7,23 +8,17 @@ import keras
 import tensorflow as tf
 
 from tfrl.networks.base import Layer, SavedByArguments, all_layers
-from tfrl.policy.actions import ActionCodec, ActionVector, mask_scores
-from tfrl.policy.controls import Controls
+from tfrl.policy.actions import ActionCodec, mask_scores
 from tfrl.policy.encoding import Encoder, is_finite
 from tfrl.policy.memory import join_state, split_state
-from tfrl.policy.safeguards import reading_checks, with_fallback
-from tfrl.policy.stacking import FrameStack
+from tfrl.policy.pipeline import Pipeline
 from tfrl.specs import teams
-from tfrl.specs.contract import LAST_ACTION, NEXT_STATE, SCORES, STATE, VALID, Contract
-from tfrl.specs.env import ALIVE, MASK, EnvSpec, describe
-from tfrl.specs.frames import unstacked_spec
-from tfrl.specs.safeguards import HOLD, Safeguards
-from tfrl.support.errors import InputError
-from tfrl.tensors.loops import join_leading, where_rows
-from tfrl.tensors.rollout import Rollout, Tensors
+from tfrl.specs.contract import NEXT_STATE, SCORES, STATE, VALID, Contract
+from tfrl.specs.env import MASK, EnvSpec, describe
+from tfrl.support.errors import InputError, check_format_version
+from tfrl.tensors.rollout import Tensors
 
-_FRAMES = "frames"  # a slice of `state`
-_FEATURES, _MEMORY = "control_features", "control_memory"  # extras of a rollout
+FORMAT_VERSION = 2  # of a policy's config in a .keras file
 
 
 class Decision(NamedTuple):
@@ -48,117 +43,68 @@ class Head(Layer):
         """`features` are what the policy's encoder gives."""
         raise NotImplementedError
 
+    def unroll(
+        self, features: tf.Tensor, state: tf.Tensor, first: tf.Tensor, present: tf.Tensor | None
+    ) -> tuple[Decision, tf.Tensor]:
+        """A head with memory needs this to imitate: its decisions over many steps, and the last `state`.
+
+        Rows are ordered by time, and then as those of `state`. The memory is cleared before a step that is `first`,
+        and waits through one in which an agent is not `present`.
+        """
+        raise NotImplementedError
+
     def member(self, index: int) -> "Head":
         """A team's head for agent `index` alone, on an agent axis of size one."""
         raise NotImplementedError
 
 
 class Policy(SavedByArguments, keras.Model):
-    """Wraps a head in controls, frame stacking, encoding, masking, action decoding and the handling of unusable input.
+    """Wraps a head in encoding, masking and action decoding, and flags unusable input.
 
-    `spec` is the agent's. If that has stacked frames, the policy takes one observation and keeps the others in `state`.
-    An agent gives only the first three arguments: its settings add the `controls`, and an export the last two.
+    `spec` is the agent's. An agent builds its policy without a `pipeline`, and the run's policy lies `behind` one.
     """
 
-    def __init__(
-        self,
-        spec: EnvSpec,
-        encoder: Encoder,
-        head: Head,
-        controls: Controls | None = None,
-        fallback: str | list[float] | None = None,
-        check_bounds: bool = False,
-    ) -> None:
+    def __init__(self, spec: EnvSpec, encoder: Encoder, head: Head, pipeline: Pipeline | None = None) -> None:
         keras.Model.__init__(self, name="policy", dtype="float32", autocast=False)
-        self.frames = FrameStack(unstacked_spec(spec), spec.frames) if spec.frames > 1 else None
+        self.pipeline = pipeline or Pipeline(spec)
         self.encoder, self.head, self.codec, self.spec = encoder, head, ActionCodec(spec), spec
-        self.controls, limits = controls, list(controls.max_action_change) if controls else []
-        # The usual fallback, the middle of the bounds, would break a limit.
-        fallback = fallback or (HOLD if limits else None)
-        self.safeguards = Safeguards(fallback, check_bounds, limits or None)
-        layout = ({_FRAMES: self.frames.size} if self.frames else {}) | (controls.state_layout if controls else {})
-        layout |= {LAST_ACTION: ActionVector(spec).size + 1} if fallback == HOLD else {}
-        self.contract = Contract(controls.spec if controls else unstacked_spec(spec), {**head.state_layout, **layout})
+        self.contract = Contract(self.pipeline.policy_spec, {**head.state_layout, **self.pipeline.state_layout})
         head.output_shape = (None, *spec.team_shape, self.codec.continuous_size + self.codec.score_size)
         self.built = True
 
-    @property
-    def memory_layout(self) -> dict[str, int]:
-        """The parts of `state` that are not the head's."""
-        return dict(list(self.contract.state_layout.items())[len(self.head.state_layout) :])
-
     def call(self, inputs: Tensors) -> Tensors:
         """The contract's outputs for its inputs, both by name."""
-        infos = self.contract.inputs
-        if not isinstance(inputs, Mapping):
-            inputs = {next(iter(infos)): inputs}
-        if not inputs.keys() >= infos.keys():
-            raise InputError(f"The policy takes a dict of {describe(infos)}, each with a batch axis first.")
-        inputs = {name: tf.cast(inputs[name], info.dtype) for name, info in infos.items()}
+        readings = self._as_contract_says(inputs)
         head_width = sum(self.head.state_layout.values())
-        layout = ({STATE: head_width} if head_width else {}) | self.memory_layout
-        before = split_state(inputs.pop(STATE), layout) if layout else {}
-        checks = [is_finite(before[name]) for name in self.memory_layout]
-        if self.controls or self.safeguards.check_bounds:  # the encoder checks only what it is shown
-            checks += reading_checks(self.contract.spec, inputs, self.safeguards.check_bounds)
-        seen, memory, _ = self.observe(inputs, before)
-        outputs = self._decide(seen | ({STATE: before[STATE]} if head_width else {}), checks)
-        outputs, memory = self._safeguarded(outputs, memory, before)
-        memory |= {STATE: outputs[NEXT_STATE]} if head_width else {}
+        layout = ({STATE: head_width} if head_width else {}) | self.pipeline.state_layout
+        before = split_state(readings.pop(STATE), layout) if layout else {}
+
+        seen, memory = self.pipeline.observe(readings, before)
+        if head_width:
+            seen[STATE] = before[STATE]
+        outputs = self._decide(seen, self.pipeline.checks(readings, before))
+        outputs = self.pipeline.apply(outputs, memory)
+        memory = self.pipeline.remember(outputs, memory, before)
+
+        if head_width:
+            memory = memory | {STATE: outputs[NEXT_STATE]}
         return outputs | ({NEXT_STATE: join_state(memory, layout)} if layout else {})
 
-    def _safeguarded(self, outputs: Tensors, memory: Tensors, before: Tensors) -> tuple[Tensors, Tensors]:
-        """Limits a valid row's action. An invalid row gets the fallback, and keeps the memory from `before`."""
-        if self.controls:
-            action = self.controls.limited({name: outputs[name] for name in self.spec.action_leaves}, memory)
-            memory = self.controls.after(action, memory)
-            outputs |= {name: where_rows(outputs[VALID] > 0, one, outputs[name]) for name, one in action.items()}
-        memory = {
-            name: tf.where(outputs[VALID][..., None] > 0, memory[name], before[name]) for name in self.memory_layout
-        }
-        if self.safeguards.fallback:
-            action, memory = with_fallback(self.contract.spec, self.safeguards.fallback, outputs, memory)
-            outputs |= action
-        return outputs, memory
+    def behind(self, pipeline: Pipeline) -> "Policy":
+        """The same layers and weights, behind these stages."""
+        return Policy(self.spec, self.encoder, self.head, pipeline) if pipeline.stages else self
 
-    def observe(self, inputs: Tensors, memory: Tensors) -> tuple[Tensors, Tensors, Tensors]:
-        """The inputs as the agent sees them, the memory after them, and those that a rollout needs for `as_seen`."""
-        kept = {}
-        if self.controls:
-            kept[_FEATURES], memory = self.controls(inputs, memory)
-            inputs = self.controls.seen(inputs, kept[_FEATURES])
-        if self.frames:
-            stacked, following = self.frames(inputs, memory[_FRAMES])
-            if ALIVE in inputs:
-                following = tf.where(inputs[ALIVE][..., None] > 0, following, memory[_FRAMES])
-            inputs, memory, kept = inputs | stacked, memory | {_FRAMES: following}, kept | stacked
-        return inputs, memory, kept
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"format_version": FORMAT_VERSION}
 
-    def applied(self, action: Tensors, memory: Tensors) -> tuple[Tensors, Tensors, Tensors]:
-        """The same for an action that an agent chose in training: as the environment gets it."""
-        if not self.controls:
-            return action, memory, {}
-        memory = self.controls.after(action := self.controls.limited(action, memory), memory)
-        layout = self.controls.state_layout
-        return action, memory, {_MEMORY: join_state(memory, layout)} if layout else {}
-
-    def as_seen(self, rollout: Rollout) -> Rollout:
-        """A rollout with the observations that the agent saw, given what `observe` and `applied` kept in its extras."""
-        if self.controls:
-            extras, layout = dict(rollout.extras), self.controls.state_layout
-            features = extras.pop(_FEATURES)
-            memory = split_state(join_leading(extras.pop(_MEMORY)), layout) if layout else {}
-            later = tf.reshape(self.controls(join_leading(rollout.next_inputs), memory)[0], features.shape)
-            rollout = rollout._replace(
-                inputs=self.controls.seen(rollout.inputs, features),
-                next_inputs=self.controls.seen(rollout.next_inputs, later),
-                extras=extras,
-            )
-        return self.frames.stacked(rollout) if self.frames else rollout
-
-    def with_safeguards(self, fallback: str | list[float] | None, check_bounds: bool) -> "Policy":
-        """The same layers and weights, with another answer to unusable input."""
-        return Policy(self.spec, self.encoder, self.head, self.controls, fallback, check_bounds)
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> "Policy":
+        arguments = dict(config)
+        version = arguments.pop("format_version", 1)
+        check_format_version(version, FORMAT_VERSION, "This .keras policy")
+        if version == 1 and cls is Policy:
+            return pkgutil.resolve_name("tfrl.migrations.keras_policy:upgrade")(arguments)
+        return super().from_config(arguments)
 
     def summary(self, *arguments: Any, expand_nested: bool = True, **options: Any) -> None:
         for layer in all_layers(self):
@@ -169,6 +115,14 @@ class Policy(SavedByArguments, keras.Model):
     def for_agent(self, name: str) -> "Policy":
         """One member's policy, with its own spaces, no agent axis and none of the others' weights."""
         return _MemberPolicy(self, name)
+
+    def _as_contract_says(self, inputs: Tensors | tf.Tensor) -> Tensors:
+        infos = self.contract.inputs
+        if not isinstance(inputs, Mapping):
+            inputs = {next(iter(infos)): inputs}
+        if not inputs.keys() >= infos.keys():
+            raise InputError(f"The policy takes a dict of {describe(infos)}, each with a batch axis first.")
+        return {name: tf.cast(inputs[name], info.dtype) for name, info in infos.items()}
 
     def _decide(self, inputs: Tensors, checks: Sequence[tf.Tensor]) -> Tensors:
         """A row is also invalid where `checks` are false.
@@ -205,17 +159,15 @@ class Policy(SavedByArguments, keras.Model):
 class _MemberPolicy(Policy):
     """Pads a member's inputs to a team of one, decides as that team, and crops the outputs."""
 
-    def __init__(
-        self, team: Policy, name: str, fallback: str | list[float] | None = None, check_bounds: bool = False
-    ) -> None:
+    def __init__(self, team: Policy, name: str, pipeline: Pipeline | None = None) -> None:
         index, alone = teams.member_index(team.spec, name), teams.team_of_one(team.spec, name)
         encoder, head = team.encoder.member(alone, index), team.head.member(index)
-        super().__init__(alone.members[name], encoder, head, None, fallback, check_bounds)
+        super().__init__(alone.members[name], encoder, head, pipeline or team.pipeline.for_member(name))
         self.codec = ActionCodec(alone)
         self._padded, self._own = (Contract(spec, dict(self.head.state_layout)) for spec in (alone, self.spec))
 
-    def with_safeguards(self, fallback: str | list[float] | None, check_bounds: bool) -> Policy:
-        return self.with_arguments(fallback=fallback, check_bounds=check_bounds)
+    def behind(self, pipeline: Pipeline) -> Policy:
+        return self.with_arguments(pipeline=pipeline)
 
     def _decide(self, inputs: Tensors, checks: Sequence[tf.Tensor]) -> Tensors:
         padded = {}

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from tfrl.migrations.manifest import upgrade
 from tfrl.specs.contract import Contract
 from tfrl.support.errors import InputError
 from tfrl.support.files import levels, parse_versioned_json, read_bytes
@@ -26,7 +27,7 @@ class Manifest:
     """Data only: nothing that a manifest names is ever imported."""
 
     def __init__(self, text: str | bytes, origin: object) -> None:
-        self.content = parse_versioned_json(text, FORMAT_VERSION, origin)
+        self.content = upgrade(parse_versioned_json(text, FORMAT_VERSION, origin))
         try:
             _check_spaces(self.content["spaces"])
             self.contract = Contract.from_json(self.content)

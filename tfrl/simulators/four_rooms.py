@@ -6,7 +6,8 @@ import msgspec
 import numpy as np
 import tensorflow as tf
 
-from tfrl.config.settings import Count, convert
+from tfrl.config.conversion import convert
+from tfrl.config.settings import Count
 from tfrl.envs.compiled import CompiledEnv
 from tfrl.specs import spaces
 from tfrl.specs.env import EnvSpec

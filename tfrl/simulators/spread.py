@@ -6,7 +6,8 @@ import msgspec
 import numpy as np
 import tensorflow as tf
 
-from tfrl.config.settings import Count, Fraction, convert
+from tfrl.config.conversion import convert
+from tfrl.config.settings import Count, Fraction
 from tfrl.envs.compiled import CompiledEnv
 from tfrl.specs import spaces, teams
 from tfrl.specs.env import ALIVE, GLOBAL_STATE, EnvSpec

@@ -133,13 +133,15 @@ class EnvSpec:
 
     def get_config(self) -> dict[str, Any]:
         """For Keras, as text, in which it takes no key of the user's for one of its own."""
-        return {"spaces": json.dumps(self.to_json()), "frames": self.frames}
+        hidden = {"critic_only": self.critic_only.get_config()} if self.critic_only else {}
+        return {"spaces": json.dumps(self.to_json()), "frames": self.frames, **hidden}
 
     @staticmethod
     def from_config(config: Mapping[str, Any]) -> "EnvSpec":
         spec, frames = EnvSpec.from_json(json.loads(config["spaces"])), config["frames"]
         members = {name: replace(member, frames=frames) for name, member in spec.members.items()}
-        return replace(spec, members=members, frames=frames)
+        hidden = EnvSpec.from_config(config["critic_only"]) if "critic_only" in config else None
+        return replace(spec, members=members, frames=frames, critic_only=hidden)
 
 
 def _as_array(name: str, value: Any, dtype: str) -> np.ndarray:

@@ -1,6 +1,6 @@
 """What a policy promises about unusable input and about the speed of its actions, as its manifest records it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ HOLD = "hold"
 
 
 class Safeguards(NamedTuple):
-    fallback: str | list[float] | None = None  # HOLD, or a value for each element of one agent's action
+    fallback: str | Sequence[float] | None = None  # HOLD, or a value for each element of one agent's action
     check_bounds: bool = False
     max_action_change: list[float] | None = None
 

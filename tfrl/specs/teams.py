@@ -58,6 +58,16 @@ def member_index(team: EnvSpec, name: str) -> int:
     return list(team.members).index(name)
 
 
+def any_member(spec: EnvSpec) -> EnvSpec:
+    """One agent's spaces: a lone agent's, or the first member's of a team."""
+    return next(iter(spec.members.values()), spec)
+
+
+def has_unlike_shapes(team: EnvSpec) -> bool:
+    tensors = [(member.policy_inputs, member.action_outputs) for member in team.members.values()]
+    return any(own != tensors[0] for own in tensors)
+
+
 def team_of_one(team: EnvSpec, name: str) -> EnvSpec:
     """The team's spec with only this member left, still padded."""
     row = [member_index(team, name)]

@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
+from tfrl.specs import teams
 from tfrl.specs.elements import element_names, observed_leaves
 from tfrl.specs.env import EnvSpec
 from tfrl.specs.spaces import Leaf, tensor_name
@@ -23,6 +26,13 @@ def tracked_elements(spec: EnvSpec, track: Sequence[Sequence[int | str]]) -> lis
             )
         loops += [list(loop) for loop in zip(*places, strict=True)]
     return loops
+
+
+def tracked_names(spec: EnvSpec, track: Sequence[Sequence[int | str]]) -> list[list[str]]:
+    """The same loops by their elements' names. A team has them once for each member."""
+    loops, leaves = tracked_elements(teams.any_member(spec), track), observed_leaves(spec)
+    by_agent = [spec.per_agent(np.array(element_names({name: leaf}))) for name, leaf in leaves.items()]
+    return [names[loop].tolist() for names in np.atleast_2d(np.concatenate(by_agent, -1)) for loop in loops]
 
 
 def _places(spec: EnvSpec, item: int | str) -> list[int]:

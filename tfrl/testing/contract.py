@@ -90,7 +90,7 @@ class AgentContract:
         run, _ = trained("compiled")
         builders = (NetworkBuilder(seed, run.networks()) for seed in (1, 2))
         agents = (build_agent(self.algo, run.spec, run.config.settings, builder) for builder in builders)
-        assert differing(*(snapshot(agent.model_state()) for agent in agents))
+        assert differing(*(snapshot(staged.agent.model_state()) for staged in agents))
 
     def test_an_interrupted_run_resumes_to_the_unbroken_one(self, trained: _Trained, tmp_path: Path) -> None:
         with pytest.raises(KeyboardInterrupt, match="--resume"):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tfrl.agents.metalight.settings import FrapSettings
-from tfrl.config.settings import convert
+from tfrl.config.conversion import convert
 from tfrl.envs.source import EnvSource
 from tfrl.experiments.run import Run, fit, load_run
 from tfrl.support.errors import InputError

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfrl.agents import checkpoint_v1
+from tfrl.migrations.checkpoint import upgrade
 from tfrl.specs.spaces import Arrays
 from tfrl.support.errors import InputError, check_format_version, diverged
 from tfrl.support.files import atomic_file
@@ -95,11 +95,7 @@ class Checkpoints:
     def _load(self, archive: Any, path: Path, state: State, optional: Collection[str], prefer_best: bool) -> Checkpoint:
         """Reads one array at a time, and only those of `state`, so that opening a policy does not load its replay."""
         check_format_version(version := archive["format_version"].item(), FORMAT_VERSION, path)
-        keys = {key: key for key in archive if _group(key) in state}
-        if version == 1:
-            table = checkpoint_v1.table_for(self._algo, named_variables(state))
-            names = {f"{group}/{index}": name for group in table for index, name in enumerate(table[group])}
-            keys = {names.get(key, key): key for key in keys}
+        keys = upgrade([key for key in archive if _group(key) in state], version, self._algo, named_variables(state))
         copy = {key.partition("/")[2]: archive[key] for key in archive if _group(key) == _BEST}
         best = Best(int(copy.pop("step")), float(copy.pop("mean_return")), copy) if copy else None
         keys |= {name: f"{_BEST}/{name}" for name in copy if prefer_best}

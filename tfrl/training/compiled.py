@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from tfrl.agents.base import Agent
+from tfrl.agents.building import StagedAgent
 from tfrl.config.settings import Settings
 from tfrl.envs.batch import EpisodeMetrics
 from tfrl.envs.compiled import CompiledEnv, finite_metrics
@@ -34,13 +34,13 @@ class _Episodes(NamedTuple):
 class CompiledDriver(Driver):
     resumes_episodes = True
 
-    def __init__(self, agent: Agent, settings: Settings, seed: int, env: CompiledEnv) -> None:
-        super().__init__(agent, settings, seed)
+    def __init__(self, staged: StagedAgent, settings: Settings, seed: int, env: CompiledEnv) -> None:
+        super().__init__(staged, settings, seed)
         self._env = env
         self._iteration_steps = settings.iteration_steps
         self.most_iterations = max(1, min(_MOST_STEPS_PER_CALL // self._iteration_steps, 4096))
         self._episodes = tf.nest.map_structure(tf.Variable, self._fresh_episodes(self._start_seed, 0))
-        self.compiled_functions = [compiled(self._iterate, with_xla=not agent.compiles_itself)]
+        self.compiled_functions = [compiled(self._iterate, with_xla=not self._agent.compiles_itself)]
         self._call_iterate, self._call_collect = (
             fast_call(self.compiled_functions[0], is_small=False),
             fast_call(compiled(self._collect)),
@@ -107,7 +107,7 @@ class CompiledDriver(Driver):
 
     def _step(self, episodes: _Episodes, number: tf.Tensor) -> tuple[_Episodes, tuple[Rollout, Tensors]]:
         timestep = TimeStep(episodes.inputs, episodes.elapsed == 0)
-        action, agent_state, extras = self._agent.step(
+        action, agent_state, extras = self._staged.act(
             timestep, episodes.agent_state, seeds.fold(self._act_seed, number)
         )
         seed = seeds.fold(self._env_seed, number)

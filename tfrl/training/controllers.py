@@ -1,41 +1,88 @@
 """The user's own controller, such as a PID, in the form in which tfrl plays a policy."""
 
+import copy
 import inspect
+from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
 
 from tfrl.envs.source import public_name
-from tfrl.specs import spaces
+from tfrl.specs import spaces, teams
 from tfrl.specs.contract import NEXT_STATE, STATE, Contract
-from tfrl.specs.env import MASK, EnvSpec, with_shape
+from tfrl.specs.env import ALIVE, MASK, EnvSpec, with_shape
 from tfrl.specs.spaces import Arrays, Leaf
 from tfrl.support.errors import InputError
 from tfrl.support.importing import import_attribute
 from tfrl.support.user_code import calls_user_code
 
 
-class Controller:
-    """Plays one episode at a time.
+class Controller(ABC):
+    """Plays one episode at a time."""
 
-    `given` is an object with `act(observation)` and perhaps `reset()`, a class or function that makes one, a function
-    of the observation, or `file.py:name` for any of those. A class is made afresh for each episode.
-    """
-
-    def __init__(self, given: Any, spec: EnvSpec) -> None:
-        self.name = public_name(given) if isinstance(given, str) else getattr(given, "__name__", type(given).__name__)
-        if spec.members:
-            raise InputError(f"{self.name} would control one agent, and this is a team. Name one of its baselines.")
-        self._given = import_attribute(given, "controller") if isinstance(given, str) else given
-        self._spec, self.contract = spec, Contract(spec, {"started": 1})
-        self.reset()
+    def __init__(self, name: str, spec: EnvSpec) -> None:
+        self.name, self._spec, self.contract = name, spec, Contract(spec, {"started": 1})
 
     def __call__(self, inputs: Arrays) -> Arrays:
-        """As a policy function, for a batch of one."""
+        """As a policy function, for a batch of one. A team's inputs must include `alive`."""
         if not inputs[STATE].any():
             self.reset()
-        action = self.act({name: inputs[name][0] for name in self._spec.policy_inputs})
-        return {name: values[None] for name, values in action.items()} | {NEXT_STATE: np.ones((1, 1), np.float32)}
+        action = self.act({name: values[0] for name, values in inputs.items()})
+        return {name: values[None] for name, values in action.items()} | {NEXT_STATE: np.ones_like(inputs[STATE])}
+
+    @abstractmethod
+    def reset(self) -> None: ...
+
+    @abstractmethod
+    def act(self, inputs: Arrays) -> Arrays: ...
+
+
+def make_controller(given: Any, spec: EnvSpec) -> Controller:
+    """`given` is an object with `act(observation)` and perhaps `reset()`, a class or function that makes one, a
+    function of the observation, or `file.py:name` for any of those. A class is made afresh for each episode.
+    """
+    name = public_name(given) if isinstance(given, str) else getattr(given, "__name__", type(given).__name__)
+    found = import_attribute(given, "controller") if isinstance(given, str) else given
+    return (_ForTeam if spec.members else _ForOneAgent)(name, spec, found)
+
+
+class _ForTeam(Controller):
+    """Each member has a controller of its own, which sees only that member's observation."""
+
+    def __init__(self, name: str, spec: EnvSpec, given: Any) -> None:
+        super().__init__(name, spec)
+        try:
+            copies = [copy.deepcopy(given) for _ in spec.members]
+        except (TypeError, copy.Error) as error:
+            raise InputError(f"{name} cannot be copied for each member ({error}). Name its class instead.") from error
+        self._members = {
+            agent: _ForOneAgent(name, own, one) for (agent, own), one in zip(spec.members.items(), copies, strict=True)
+        }
+
+    def reset(self) -> None:
+        for member in self._members.values():
+            member.reset()
+
+    def act(self, inputs: Arrays) -> Arrays:
+        """An absent member's controller waits, and its action is a legal one that nothing reads."""
+        action = {
+            name: np.zeros(leaf.shape).clip(leaf.low, leaf.high) for name, leaf in self._spec.action_leaves.items()
+        }
+        batch = {name: values[None] for name, values in inputs.items()}
+        for index, (agent, member) in enumerate(self._members.items()):
+            if inputs[ALIVE][index]:
+                own = {name: values[0] for name, values in teams.member_inputs(self._spec, batch, agent).items()}
+                for name, values in member.act(own).items():
+                    action[name][(index, *teams.corner(values.shape))] = values
+        leaves = self._spec.action_leaves
+        return {name: values.astype(np.int64) if leaves[name].discrete else values for name, values in action.items()}
+
+
+class _ForOneAgent(Controller):
+    def __init__(self, name: str, spec: EnvSpec, given: Any) -> None:
+        super().__init__(name, spec)
+        self._given = given
+        self.reset()
 
     def reset(self) -> None:
         made = self._given

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfrl.agents.base import Agent
+from tfrl.agents.building import StagedAgent
 from tfrl.config.settings import Settings
 from tfrl.envs.batch import EpisodeMetrics
 from tfrl.learning.extremes import EXTREMES, InputExtremes
@@ -40,12 +40,12 @@ class Driver(ABC):
     resumes_episodes: bool  # whether a checkpoint holds the episodes in progress
     is_chief = True  # of several workers, only the chief evaluates and writes
 
-    def __init__(self, agent: Agent, settings: Settings, seed: int) -> None:
-        self._agent = agent
+    def __init__(self, staged: StagedAgent, settings: Settings, seed: int) -> None:
+        self._staged, self._agent = staged, staged.agent
         self._settings = settings
         self._act_seed, self._env_seed, self._learn_seed, self._start_seed = (seeds.root(seed, use) for use in range(4))
-        self._fresh_state = tf.zeros([settings.num_envs, *agent.spec.team_shape, agent.carried_size])
-        self.extremes = InputExtremes(agent.policy.contract.spec)
+        self._fresh_state = tf.zeros([settings.num_envs, *self._agent.spec.team_shape, staged.state_size])
+        self.extremes = InputExtremes(staged.policy.contract.spec)
 
     @abstractmethod
     def advance(self, done: int, count: int, total: int) -> Experience:
@@ -61,7 +61,7 @@ class Driver(ABC):
 
     @property
     def checkpointed(self) -> State:
-        return self._agent.policy_state() | self._agent.training_state() | {EXTREMES: self.extremes}
+        return self._staged.policy_state() | self._agent.training_state() | {EXTREMES: self.extremes}
 
     def finish(self) -> None:  # noqa: B027 - optional
         """Called on every worker once the run is complete."""
@@ -72,7 +72,8 @@ class Driver(ABC):
     def _learn_from(self, rollout: Rollout, number: tf.Tensor, total: tf.Tensor) -> Tensors:
         (compiled(self.extremes.update) if self._agent.compiles_itself else self.extremes.update)(rollout.inputs)
         progress = tf.cast(number / total, tf.float32)
-        return self._agent.learn(self._agent.policy.as_seen(rollout), progress, seeds.fold(self._learn_seed, number))
+        rollout = self._staged.pipeline.seen_by_agent(rollout)
+        return self._agent.learn(rollout, progress, seeds.fold(self._learn_seed, number))
 
 
 def check_finite(fields: Arrays, first_step: int) -> None:

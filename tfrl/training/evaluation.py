@@ -47,15 +47,16 @@ def evaluate(
     episodes: int,
     seed: int,
     copies: int = MOST_COPIES,
+    with_presence: bool = False,
 ) -> Evaluation:
-    """Up to `copies` episodes are played side by side."""
+    """Up to `copies` episodes are played side by side. `with_presence` adds `alive` to the policy's inputs."""
     envs, reminder = list[HostEnv](), Reminder()
     with ExitStack() as stack:
         while len(envs) < min(episodes, copies):
             envs.append(stack.enter_context(closing(make_env())))
             if reminder.is_due():
                 say(f"Evaluating: {len(envs)} of {min(episodes, copies)} copies of the environment have started")
-        evaluation = _play(policy, contract, envs, episode_seeds(seed, episodes), reminder)
+        evaluation = _play(policy, contract, envs, episode_seeds(seed, episodes), reminder, with_presence)
     if evaluation.capped:
         played = len(evaluation.returns)
         say(
@@ -72,7 +73,12 @@ def evaluate(
 
 
 def _play(
-    policy: PolicyFunction, contract: Contract, envs: list[HostEnv], seeds: list[int], reminder: Reminder
+    policy: PolicyFunction,
+    contract: Contract,
+    envs: list[HostEnv],
+    seeds: list[int],
+    reminder: Reminder,
+    with_presence: bool,
 ) -> Evaluation:
     inputs = zeros(contract.inputs, (len(envs),))
     limit = envs[0].step_limit
@@ -110,7 +116,7 @@ def _play(
     for row in range(len(envs)):
         start(row)
     while playing:
-        outputs = policy(inputs)
+        outputs = policy(inputs | {ALIVE: present} if with_presence else inputs)
         if VALID in outputs and not outputs[VALID][present].all():
             say_once(
                 "warning: an observation was not finite or was a code outside its space, or no action was legal, so a "

@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from tfrl.agents.base import Agent
+from tfrl.agents.building import StagedAgent
 from tfrl.config.settings import Settings
 from tfrl.envs.batch import NO_SEED, EnvBatch, EpisodeMetrics
 from tfrl.specs.contract import NEXT_STATE
@@ -21,14 +21,14 @@ class HostDriver(Driver):
     most_iterations = 64
     resumes_episodes = False  # a Python environment's insides cannot be saved without pickling it
 
-    def __init__(self, agent: Agent, settings: Settings, seed: int, envs: EnvBatch) -> None:
-        super().__init__(agent, settings, seed)
+    def __init__(self, staged: StagedAgent, settings: Settings, seed: int, envs: EnvBatch) -> None:
+        super().__init__(staged, settings, seed)
         self._seed, self._envs, self._started, self._is_closed = seed, envs, False, False
-        self._states = [self._fresh_state] if agent.carried_size else []  # even an empty tensor costs each call time
+        self._states = [self._fresh_state] if staged.state_size else []  # even an empty tensor costs each call time
         self._moment = np.ones(1 + settings.num_envs, np.int64)  # the step's number, then each copy's `first`
-        self.compiled_functions = [compiled(self._act), compiled(self._learn, with_xla=not agent.compiles_itself)]
+        self.compiled_functions = [compiled(self._act), compiled(self._learn, with_xla=not self._agent.compiles_itself)]
         self._call_act = fast_call(self.compiled_functions[0])
-        self._call_learn = fast_call(self.compiled_functions[1], is_small=not agent.compiles_itself)
+        self._call_learn = fast_call(self.compiled_functions[1], is_small=not self._agent.compiles_itself)
 
     def advance(self, done: int, count: int, total: int) -> Experience:
         rewards, lasts, metrics, ended = [], [], [], []
@@ -116,7 +116,7 @@ class HostDriver(Driver):
         first, seed = moment[1:] > 0, seeds.fold(self._act_seed, moment[0])
         fresh = tf.zeros(self._fresh_state.shape)  # capturing the tensor itself would add an argument to each call
         state = where_rows(first, fresh, states[0]) if states else fresh
-        action, state, extras = self._agent.step(TimeStep(inputs, first), state, seed)
+        action, state, extras = self._staged.act(TimeStep(inputs, first), state, seed)
         return action | ({NEXT_STATE: state} if states else {}) | {_EXTRA + name: one for name, one in extras.items()}
 
     def _learn(self, rollout: Rollout, counters: tf.Tensor) -> Tensors:

@@ -9,7 +9,8 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from tfrl.agents.base import Agent
+from tfrl.agents.building import StagedAgent
+from tfrl.config.groups import Imitation
 from tfrl.config.resolution import Config
 from tfrl.envs.source import EnvSource
 from tfrl.learning.extremes import EXTREMES
@@ -45,18 +46,18 @@ class RunLoop:
         self,
         folder: Path,
         config: Config,
-        agent: Agent,
+        staged: StagedAgent,
         driver: Driver,
         source: EnvSource,
         callbacks: Sequence[Callback] = (),
     ) -> None:
         settings = config.settings
-        self._folder, self._agent, self._driver, self._settings = folder, agent, driver, settings
+        self._folder, self._agent, self._driver, self._settings = folder, staged.agent, driver, settings
         self._source, self._seed = source, config.seed
         self._checkpoints = Checkpoints(folder, config.algo)
         self._groups = driver.checkpointed
         self._iteration_steps = settings.iteration_steps
-        self._policy = SampledPolicy(agent) if settings.eval_sampled else TracedPolicy(agent.policy)
+        self._policy = SampledPolicy(staged) if settings.eval_sampled else TracedPolicy(staged.policy)
         self._state = _State(Statistics([0.0] * settings.num_envs))
         self._done = 0
         self._callbacks, self._callback_stopped = callbacks, False
@@ -141,7 +142,7 @@ class RunLoop:
         settings, state = self._settings, self._state
         log_period, eval_period = self._periods(total)
         affordable, compiled = 1, False
-        if log and total and not self._done and settings.imitated:  # the score to improve on
+        if log and total and not self._done and settings.group(Imitation).imitate:  # the score to improve on
             self._log(log, state.statistics.take_row(), self._evaluate())
         while not (reason := self._reason_to_stop(stop)) and self._done < total:
             started = time.perf_counter()

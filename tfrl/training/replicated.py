@@ -12,6 +12,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfrl.agents.base import Agent
+from tfrl.agents.building import StagedAgent
 from tfrl.agents.replicable import ReplicableAgent, Replicas
 from tfrl.config.settings import Settings
 from tfrl.learning.extremes import EXTREMES
@@ -29,16 +30,16 @@ from tfrl.training.driver import Driver, Experience, check_finite
 class Replica:
     """One device's agent, and a driver that only collects."""
 
-    def __init__(self, agent: Agent, driver: Driver, seed: int) -> None:
-        assert isinstance(agent, ReplicableAgent)
-        self.agent, self.driver, self._seed = agent, driver, seeds.root(seed, 2)
+    def __init__(self, staged: StagedAgent, driver: Driver, seed: int) -> None:
+        assert isinstance(staged.agent, ReplicableAgent)
+        self.staged, self.agent, self.driver, self._seed = staged, staged.agent, driver, seeds.root(seed, 2)
 
     def receive(self, rollout: Rollout, number: tf.Tensor) -> tuple[Rollout, tf.Tensor, Tensors]:
         """Iteration `number`'s rollout as the agent saw it, the seed to learn from it with, and what the logs need."""
         self.driver.extremes.update(rollout.inputs)
         reward = tf.reduce_sum(rollout.reward, -1) if self.agent.spec.members else rollout.reward
         logged = {"reward": reward, "last": tf.cast(rollout.last, tf.float32)}
-        return self.agent.policy.as_seen(rollout), seeds.fold(self._seed, number), logged
+        return self.staged.pipeline.seen_by_agent(rollout), seeds.fold(self._seed, number), logged
 
 
 class ClusterReplicas(Replicas):
@@ -81,7 +82,7 @@ class ReplicatedDriver(Driver):
     resumes_episodes = False
 
     def __init__(self, replicas: Sequence[Replica], settings: Settings, cluster: Cluster) -> None:
-        super().__init__(replicas[0].agent, settings, 0)
+        super().__init__(replicas[0].staged, settings, 0)
         self._replicas, self._cluster, self._started = replicas, cluster, False
         self.is_chief, self.extremes = cluster.is_chief, replicas[0].driver.extremes
         self._learn_from_all = compiled(self._learn, with_xla=False)
@@ -89,7 +90,7 @@ class ReplicatedDriver(Driver):
 
     @property
     def checkpointed(self) -> State:
-        return _shared_groups(self._agent) | {EXTREMES: self.extremes}
+        return _shared_groups(self._staged) | {EXTREMES: self.extremes}
 
     def advance(self, done: int, count: int, total: int) -> Experience:
         with _collectively():
@@ -134,7 +135,7 @@ class ReplicatedDriver(Driver):
         """Only the first replica was restored, or given another run's weights."""
         first = checkpoints.snapshot(self.checkpointed)
         for replica in self._replicas[1:]:
-            checkpoints.assign(_shared_groups(replica.agent), first)
+            checkpoints.assign(_shared_groups(replica.staged), first)
         self._check_identical((done, total, self._settings))
         self._started = True
 
@@ -160,9 +161,9 @@ def _on_devices(cluster: Cluster, work: Callable[..., Any], *lists: Sequence[Any
     return results
 
 
-def _shared_groups(agent: Agent) -> State:
-    groups = agent.policy_state() | agent.training_state()
-    return {name: variables for name, variables in groups.items() if name not in agent.episodic}
+def _shared_groups(staged: StagedAgent) -> State:
+    groups = staged.policy_state() | staged.agent.training_state()
+    return {name: variables for name, variables in groups.items() if name not in staged.agent.episodic}
 
 
 @contextmanager

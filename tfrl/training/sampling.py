@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from tfrl.agents.base import Agent
+from tfrl.agents.building import StagedAgent
 from tfrl.specs.contract import NEXT_STATE, STATE, Contract
 from tfrl.specs.spaces import Arrays
 from tfrl.tensors import seeds
@@ -12,9 +12,9 @@ from tfrl.tensors.rollout import Tensors, TimeStep
 
 
 class SampledPolicy:
-    def __init__(self, agent: Agent) -> None:
-        self.contract = Contract(agent.policy.contract.spec, {"acting": agent.carried_size + 1})
-        self._agent = agent
+    def __init__(self, staged: StagedAgent) -> None:
+        self.contract = Contract(staged.policy.contract.spec, {"acting": staged.state_size + 1})
+        self._staged = staged
         self._act = compiled(self._outputs)
         self._seed = seeds.root(0, 0)
 
@@ -29,5 +29,5 @@ class SampledPolicy:
         # The state's last element is 0 only at the start of an episode, which tells the agent `first`.
         state, started = inputs[STATE][..., :-1], inputs[STATE][..., -1:]
         first = tf.reshape(started, [started.shape[0], -1])[:, 0] == 0
-        action, state, _ = self._agent.step(TimeStep(inputs, first, is_evaluation=True), state, seed)
+        action, state, _ = self._staged.act(TimeStep(inputs, first, is_evaluation=True), state, seed)
         return action | {NEXT_STATE: tf.concat([state, tf.ones_like(started)], -1)}

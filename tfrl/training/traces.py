@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from tfrl.envs.host import HostEnv, Outcome
+from tfrl.logs.columns import CONTROLLER, EPISODE, STEP, shown_leaves
 from tfrl.specs import spaces
-from tfrl.specs.elements import as_columns, element_bounds, element_names, observed_leaves
-from tfrl.specs.env import MASK, EnvSpec
-from tfrl.specs.spaces import Arrays, Leaf
+from tfrl.specs.elements import as_columns, element_bounds, element_names
+from tfrl.specs.env import EnvSpec
+from tfrl.specs.spaces import Arrays
 from tfrl.support.files import atomic_file
 
-CONTROLLER, EPISODE, STEP = "controller", "episode", "step"  # a trace's first columns
 _NEAR_BOUND = 0.01  # of the range: a squashed action never quite reaches its bound
 
 
@@ -27,16 +27,11 @@ class Steps(NamedTuple):
     rewards: np.ndarray
 
 
-def read_leaves(spec: EnvSpec) -> dict[str, Leaf]:
-    """All that a controller is shown."""
-    return observed_leaves(spec) | ({MASK: spaces.box(0, 1, spec.policy_inputs[MASK].shape)} if spec.masked else {})
-
-
 class Trace:
     """Give `make` to whatever plays."""
 
     def __init__(self, make_env: Callable[[], HostEnv], spec: EnvSpec, with_readings: bool) -> None:
-        self._make_env, self.spec, self.read = make_env, spec, read_leaves(spec) if with_readings else {}
+        self._make_env, self.spec, self.read = make_env, spec, shown_leaves(spec) if with_readings else {}
         self.episodes: list[Steps] = []  # in the order in which they began
 
     def make(self) -> HostEnv:

@@ -12,7 +12,7 @@ from tfrl.agents.options import storage
 from tfrl.agents.options.covering import rules_for
 from tfrl.agents.options.settings import OptionsSettings
 from tfrl.agents.options.transfer import take_options
-from tfrl.config.resolution import Config, request, resolve
+from tfrl.config.resolution import Config, checked_choices, resolve
 from tfrl.learning.replay import EncodedBatch
 from tfrl.policy.tracing import as_function
 from tfrl.specs.env import zeros
@@ -27,7 +27,7 @@ SPEC, CELLS = WALK.env.spec, {"observation": tf.constant(WALK.cells, tf.float32)
 
 def configured(**settings):
     settings = {"mode": "hierarchy", "buffer_size": 4000} | settings
-    return resolve(request({"algo": "options", "settings": settings}), "default")
+    return resolve(checked_choices({"algo": "options", "settings": settings}), "default")
 
 
 def build(spec=SPEC, **settings):

@@ -15,7 +15,7 @@ from tests.support import WITH_C
 from tfrl import InputError
 from tfrl.agents.options import storage
 from tfrl.agents.options.transfer import take_options
-from tfrl.config.resolution import Config, request, resolve
+from tfrl.config.resolution import Config, checked_choices, resolve
 from tfrl.experiments.search import space_for
 from tfrl.tensors import seeds
 from tfrl.training.checkpoints import snapshot
@@ -95,7 +95,7 @@ def test_rewards_are_summed_within_one_copys_episode():
 
 def test_a_setting_of_the_hierarchy_selects_it_with_its_own_preset():
     def settings(**given):
-        return resolve(request({"algo": "options", "settings": given})).settings
+        return resolve(checked_choices({"algo": "options", "settings": given})).settings
 
     assert settings().is_flat and settings(mode="flat", term_dist=0.02).is_flat
     assert settings(term_dist=0.02) == settings(mode="hierarchy") and settings(mode="hierarchy").option_gamma == 0.99

@@ -13,7 +13,7 @@ from gymnasium.utils.env_checker import check_env
 
 from tests.support import DATA, needs_data
 from tfrl import InputError
-from tfrl.config.resolution import Request, resolve
+from tfrl.config.resolution import Choices, resolve
 from tfrl.simulators.traffic.cityflow import USUAL_ROUTES, VEHICLE, read_flow, read_roadnet
 from tfrl.simulators.traffic.counts import CountChoice, departures_of, read_turning_counts
 from tfrl.simulators.traffic.env import Traffic
@@ -203,6 +203,6 @@ def test_phases_are_read_however_they_are_listed():
 
 
 def test_fraps_default_phases_give_way_to_a_roadnet_given_later():
-    stored = resolve(Request(algo="frap")).env_args
+    stored = resolve(Choices(algo="frap")).env_args
     assert [len(task.layout) for task in Traffic(**stored).tasks] == [8]
     assert [len(task.layout) for task in Traffic(**stored, roadnet=saved("net.json", roadnet())).tasks] == [4]

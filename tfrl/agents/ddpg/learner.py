@@ -4,6 +4,7 @@ import tensorflow as tf
 
 from tfrl.agents.critics import Critics, lowest_value, value_of
 from tfrl.agents.ddpg.settings import DDPGSettings
+from tfrl.config.groups import Imitation
 from tfrl.learning import losses
 from tfrl.learning.anchor import Anchor
 from tfrl.learning.optimizers import Adam, StaggeredAdam
@@ -60,7 +61,7 @@ class ActorCritic(Layer):
         optimizer = StaggeredAdam if staggered else Adam
         self.actor_optimizer = optimizer(self.actor)
         self.critics.start_training(optimizer)
-        self.anchor = Anchor(self.actor, bool(self.settings.imitate))
+        self.anchor = Anchor(self.actor, bool(self.settings.group(Imitation).imitate))
         self.actor_loss = tf.Variable(0.0, trainable=False)  # the latest, since not every update has one
 
     def model_state(self) -> State:

@@ -5,21 +5,18 @@ from collections.abc import Mapping
 from itertools import chain, pairwise
 from typing import Any, ClassVar, Literal
 
+from tfrl.agents.off_policy_settings import OffPolicySettings
+from tfrl.config.groups import Controls, Critic, Imitation, Logs, Networks, Rows, network_names
 from tfrl.config.registry import Algorithm
-from tfrl.config.settings import Count, Fraction, NonNegative, OffPolicySettings, Positive, Preset
+from tfrl.config.settings import Count, CountOrZero, Fraction, NonNegative, Positive, Preset
 from tfrl.specs.env import EnvSpec, feature_count
 
 _ONE_THREAD_MULTIPLICATIONS = 3e6  # in a pass through actor and critic; two threads draw level at about five million
 
 
 class DDPGSettings(OffPolicySettings, frozen=True, kw_only=True):
-    ARCHITECTURE: ClassVar[tuple[str, ...]] = (
-        *OffPolicySettings.ARCHITECTURE,
-        "critic_network",
-        "critic_hidden",
-        "squash",
-        "twin_critics",
-    )
+    GROUPS = (Networks, Critic, Controls, Imitation, Logs, Rows)
+    ARCHITECTURE = ("critic_hidden", "squash", "twin_critics")
 
     SEARCH: ClassVar[Mapping[str, Any]] = {
         **OffPolicySettings.SEARCH,
@@ -28,9 +25,10 @@ class DDPGSettings(OffPolicySettings, frozen=True, kw_only=True):
         "noise_scale": "0.1..0.8",
     }
 
-    critic_network: str | None = None
-    """The critic's own layers, given as network is. Their inputs include "action". Unless set, the critic has a
-    separate copy of network."""
+    hidden: tuple[Count, ...] = (256, 256)
+    buffer_size: Count = 500_000
+    warmup_steps: CountOrZero = 10_000
+    batch_size: Count = 256
     critic_hidden: tuple[Count, ...] | None = None
     """The critic's hidden layers, if they differ from hidden. They also follow a user's layers that do not read the
     action."""
@@ -66,7 +64,7 @@ class DDPGSettings(OffPolicySettings, frozen=True, kw_only=True):
     """Critic updates for each update of the actor and the targets."""
 
     def suits_one_thread(self, spec: EnvSpec) -> bool:
-        if self.network or self.critic_network:  # whose size the settings do not tell
+        if network_names(self).keys() & {"network", "critic_network"}:  # whose size the settings do not tell
             return False
         inputs, members = self.frame_stack * feature_count(spec), math.prod(spec.team_shape)
         layers = (pairwise((inputs, *hidden)) for hidden in (self.hidden, self.critic_hidden or self.hidden))
@@ -80,12 +78,11 @@ class TD3Settings(DDPGSettings, frozen=True, kw_only=True):
     policy_delay: Count = 2
 
 
+_SMALL = {"hidden": [64, 64], "batch_size": 128, "buffer_size": 100_000, "warmup_steps": 1000}
 PRESETS = {
-    "default": Preset(
-        500_000, {"hidden": [256, 256], "batch_size": 256, "buffer_size": 500_000, "warmup_steps": 10_000}
-    ),
-    "Pendulum-v1": Preset(80_000, {"gamma": 0.98}),
-    "MountainCarContinuous-v0": Preset(200_000, {"noise": "ou", "n_step": 5, "final_noise_scale": 0.3}),
+    "default": Preset(500_000, {}),
+    "Pendulum-v1": Preset(80_000, _SMALL | {"gamma": 0.98}),
+    "MountainCarContinuous-v0": Preset(200_000, _SMALL | {"noise": "ou", "n_step": 5, "final_noise_scale": 0.3}),
     "tfrl/Power-v0": Preset(
         240_000,
         {
@@ -97,6 +94,7 @@ PRESETS = {
             "gamma": 0.1,
             "batch_size": 32,
             "buffer_size": 5000,
+            "warmup_steps": 1000,
             "learning_rate": 3e-5,
             "critic_learning_rate": 1e-3,
             "center_rewards": True,

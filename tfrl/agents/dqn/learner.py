@@ -3,6 +3,7 @@
 import tensorflow as tf
 
 from tfrl.agents.dqn.settings import DQNSettings
+from tfrl.config.groups import Imitation
 from tfrl.learning import losses
 from tfrl.learning.anchor import Anchor
 from tfrl.learning.optimizers import Adam, StackedAdam, StaggeredAdam
@@ -28,7 +29,9 @@ class QLearner(Layer):
             stacked(network, limit, network.unstacked_weights()) if network.team_shape else Adam(network, limit)
         )
         # Imitation says how the actions rank, and nothing of their common value.
-        self.anchor = Anchor(network, bool(self.settings.imitate), lambda q: q - tf.reduce_mean(q, -1, keepdims=True))
+        self.anchor = Anchor(
+            network, bool(self.settings.group(Imitation).imitate), lambda q: q - tf.reduce_mean(q, -1, keepdims=True)
+        )
 
     def model_state(self) -> State:
         return {"network": self.network, "target": self.target}

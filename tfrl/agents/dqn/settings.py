@@ -1,20 +1,24 @@
 """DQN's settings and presets."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
+from tfrl.agents.off_policy_settings import OffPolicySettings
+from tfrl.config.defaults import IMITATING, Unless
+from tfrl.config.groups import Controls, Imitation, Logs, Networks, Rows
 from tfrl.config.registry import Algorithm
-from tfrl.config.settings import Count, Fraction, OffPolicySettings, Positive, Preset, StepCount
+from tfrl.config.settings import Count, Fraction, Positive, Preset, StepCount
 
 
 class DQNSettings(OffPolicySettings, frozen=True, kw_only=True):
+    GROUPS = (Networks, Controls, Imitation, Logs, Rows)
+
     SEARCH: ClassVar[Mapping[str, Any]] = {
         **OffPolicySettings.SEARCH,
         "exploration_fraction": "0.1..0.8",
         "target_period": [25, 100, 400],
         "final_epsilon": "0.01..0.1",
     }
-    WHEN_IMITATING: ClassVar[Mapping[str, Any]] = {**OffPolicySettings.WHEN_IMITATING, "epsilon": 0.2}
 
     n_step: StepCount = 3
     double_q: bool = True
@@ -29,7 +33,7 @@ class DQNSettings(OffPolicySettings, frozen=True, kw_only=True):
     exploration: Literal["epsilon", "ez"] = "epsilon"
     """A random action lasts one step. With ez it is repeated for n steps, with a chance that falls as 1 / n², which
     carries the agent farther where rewards are sparse."""
-    epsilon: Fraction = 1.0
+    epsilon: Annotated[Fraction, Unless(IMITATING, 0.2)] = 1.0
     """The starting chance of a random legal action."""
     final_epsilon: Fraction = 0.05
     """That chance after exploration_fraction of the run."""

@@ -7,7 +7,8 @@ from typing import Annotated, Any, ClassVar, Literal
 import msgspec
 
 from tfrl.agents.metalight.observations import is_by_movement
-from tfrl.config.registry import Algorithm, Task
+from tfrl.config.defaults import Task
+from tfrl.config.registry import Algorithm
 from tfrl.config.settings import (
     Count,
     CountOrZero,
@@ -24,8 +25,6 @@ _HOUR = 360  # decisions
 
 
 class FrapSettings(Settings, frozen=True, kw_only=True):
-    ARCHITECTURE: ClassVar[tuple[str, ...]] = ()
-
     SEARCH: ClassVar[Mapping[str, Any]] = {
         "learning_rate": "2e-4..5e-3",
         "gamma": [0.7, 0.8, 0.9],
@@ -74,8 +73,6 @@ class FrapSettings(Settings, frozen=True, kw_only=True):
         return True
 
     def __post_init__(self) -> None:
-        if self.frame_stack != 1:
-            raise ValueError("this agent reads a junction's present state, so frame_stack must be 1")
         if self.rollout_steps != 1:
             raise ValueError("this agent learns after every decision, so rollout_steps must be 1")
 

@@ -13,8 +13,9 @@ from tfrl.agents.options.settings import OptionsSettings
 from tfrl.agents.options.slots import Slots
 from tfrl.agents.options.spectral import SpectralModel
 from tfrl.agents.options.views import FourierBasis, ViewEncoder, Views
-from tfrl.config.settings import convert
+from tfrl.config.conversion import convert
 from tfrl.config.values import plain
+from tfrl.migrations.options import upgrade_policy
 from tfrl.networks.builder import NetworkBuilder
 from tfrl.policy.actions import ActionCodec, mask_scores
 from tfrl.policy.model import Decision, Head, Policy
@@ -84,7 +85,7 @@ class OptionsPolicy(Policy):
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> Self:
-        settings = convert(config["settings"], OptionsSettings, "setting")
+        settings = convert(upgrade_policy(config["settings"]), OptionsSettings, "setting")
         return cls(EnvSpec.from_config(config["spec"]), settings, NetworkBuilder(seed=0))
 
 

@@ -8,6 +8,7 @@ from tfrl.config.registry import Algorithm
 from tfrl.config.settings import Preset
 
 _ATARI = {
+    "mode": "hierarchy",
     "buffer_size": 4000,
     "term_dist": 0.04,
     "low_method": "dqn",
@@ -82,6 +83,7 @@ HIERARCHY_PRESETS = {
     "original": Preset(
         100_000,
         {
+            "mode": "hierarchy",
             "rollout_steps": 10,
             "num_options": 5,
             "option_min_steps": 512,
@@ -103,21 +105,17 @@ HIERARCHY_PRESETS = {
     ),
 }
 
-_FLAT = {
-    **{"mode": "flat", "num_options": 5, "option_freq": 20_000, "pretrain_updates": 1000, "n_step": 3},
-    **{"num_envs": 4, "rollout_steps": 8, "batch_size": 128, "buffer_size": 300_000},
-    **{"updates_per_step": 0.25, "option_updates_per_step": 1 / 32, "f_steps": 2000, "f_batch_size": 256},
-}
 _ROOMS = {
-    **{"mode": "flat", "num_options": 7, "f_order": 7, "option_freq": 4000, "num_envs": 4, "batch_size": 128},
-    **{"updates_per_step": 0.25, "option_updates_per_step": 1 / 16, "eval_episodes": 1},
+    **{"num_options": 7, "f_order": 7, "option_freq": 4000, "option_updates_per_step": 1 / 16, "eval_episodes": 1},
+    **{"rollout_steps": 16, "buffer_size": 100_000, "n_step": 1, "pretrain_updates": 10_000},
+    **{"f_steps": 10_000, "f_batch_size": 1024},
 }
 FLAT_PRESETS = {
-    "default": Preset(300_000, _FLAT),
+    "default": Preset(300_000, {}),
     "tfrl/FourRooms-v0": Preset(100_000, _ROOMS),
-    "tfrl/Pinball-v0": Preset(200_000, _FLAT | {"eval_episodes": 1}),
-    "MountainCar-v0": Preset(150_000, _FLAT),
-    "PointMaze_UMaze-v3": Preset(300_000, _FLAT | {"f_key": "achieved_goal", "eval_episodes": 20}),
+    "tfrl/Pinball-v0": Preset(200_000, {"eval_episodes": 1}),
+    "MountainCar-v0": Preset(150_000, {}),
+    "PointMaze_UMaze-v3": Preset(300_000, {"f_key": "achieved_goal", "eval_episodes": 20}),
 }
 
 

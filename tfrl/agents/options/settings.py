@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal
 import msgspec
 
 from tfrl.agents.options import storage
+from tfrl.config.defaults import Case, Unless
 from tfrl.config.settings import (
     CONVOLUTIONS,
     GAMMAS,
@@ -25,10 +26,12 @@ _Order = Annotated[int, msgspec.Meta(ge=1, le=4095)]
 _Rate = Annotated[float, msgspec.Meta(gt=0, le=1000)]
 _Byte = Annotated[int, msgspec.Meta(ge=0, le=255)]
 _Index = Annotated[int, msgspec.Meta(ge=0)]
-_OF_THE_HIERARCHY = frozenset(
-    ("high_method", "high_updates_per_step", "learning_rate", "discovery", "f_transitions", "load_options")
-) | {"initiation", "term_dist", "init_dist", "bidirectional"}
-_OF_THE_FLAT_MODE = frozenset(("option_chance", "mean_duration", "exploration_fraction"))
+_HIERARCHY = Case("with mode=hierarchy", lambda situation: situation.values["mode"] == "hierarchy")
+_OF_THE_HIERARCHY = (
+    *("high_method", "high_updates_per_step", "discovery", "f_transitions"),
+    *("initiation", "term_dist", "init_dist", "bidirectional"),
+)
+_OF_THE_FLAT_MODE = ("option_chance", "mean_duration", "exploration_fraction")
 
 
 class OptionsSettings(Settings, frozen=True, kw_only=True):
@@ -45,13 +48,12 @@ class OptionsSettings(Settings, frozen=True, kw_only=True):
         "epsilon": "0.02..0.2",
     }
 
-    mode: Literal["hierarchy", "flat"] = "hierarchy"
-    """With flat, which most presets use, options only explore, and the policy is the primitive slot alone. In the
-    hierarchy, a high level learns when to use each option. Unless you give the mode, a setting for the high level, for
-    where options start and end, or for loading them selects the hierarchy."""
-    num_envs: Count = 1
-    rollout_steps: Count = 16
-    buffer_size: Count = 100_000
+    mode: Literal["hierarchy", "flat"] = "flat"
+    """With flat, options only explore, and the policy is the primitive slot alone. In the hierarchy, a high level
+    learns when to use each option."""
+    num_envs: Annotated[Count, Unless(_HIERARCHY, 1)] = 4
+    rollout_steps: Annotated[Count, Unless(_HIERARCHY, 16)] = 8
+    buffer_size: Annotated[Count, Unless(_HIERARCHY, 100_000)] = 300_000
     """Steps that replay holds, and as many runs of options."""
     warmup_steps: CountOrZero = 256
     """Random steps before the first update. The range of unbounded observations is measured in them, and then fixed."""
@@ -84,22 +86,22 @@ class OptionsSettings(Settings, frozen=True, kw_only=True):
     """A linear f is solved as an eigenproblem, or fitted by gradient steps as a network is."""
     f_transitions: Literal["primitive", "option"] = "primitive"
     """f is fitted to single steps, or to the jumps from where each option began to where it ended."""
-    f_steps: Annotated[int, msgspec.Meta(ge=0, le=10**7)] = 10_000
+    f_steps: Annotated[int, msgspec.Meta(ge=0, le=10**7), Unless(_HIERARCHY, 10_000)] = 2000
     """Gradient steps in fitting f."""
-    f_batch_size: Count = 1024
+    f_batch_size: Annotated[Count, Unless(_HIERARCHY, 1024)] = 256
     """Transitions in each of them."""
     f_learning_rate: NonNegative = 1e-3
     """Adam's rate for them."""
     f_eta: NonNegative = 0.05
     """The weight of the constraint that keeps f from being constant."""
 
-    num_options: Annotated[int, msgspec.Meta(ge=1, le=64)] = 3
+    num_options: Annotated[int, msgspec.Meta(ge=1, le=64), Unless(_HIERARCHY, 3)] = 5
     """Slots, counting the primitive one."""
     discovery: Literal["online", "offline"] = "online"
     """With offline, choices are uniform, and the task is not learned until every slot is full."""
     option_min_steps: Count = 2000
     """Environment steps before the first discovery."""
-    option_freq: Count = 2000
+    option_freq: Annotated[Count, Unless(_HIERARCHY, 2000)] = 20_000
     """Environment steps between two discoveries. With mode=flat, each replaces every option that is not frozen."""
     initiation: Literal["all", "around_goal", "far"] = "all"
     """An option may start wherever it does not end; or around_goal, between the two quantiles; or far, above the high
@@ -143,7 +145,7 @@ class OptionsSettings(Settings, frozen=True, kw_only=True):
     """How far their targets move at each update."""
     gamma: Fraction = 0.99
     """The discount for the task."""
-    n_step: StepCount = 1
+    n_step: Annotated[StepCount, Unless(_HIERARCHY, 1)] = 3
     """Rewards that the primitive slot sums before bootstrapping."""
     option_gamma: Fraction = 0.9
     """The discount within an option."""
@@ -169,17 +171,17 @@ class OptionsSettings(Settings, frozen=True, kw_only=True):
     """Likewise for the options."""
     learning_rate_schedule: Schedule = "linear"
     """The three rates stay constant, or fall to zero over the run."""
-    batch_size: Count = 32
+    batch_size: Annotated[Count, Unless(_HIERARCHY, 32)] = 128
     """Transitions in each update."""
     recent_steps: Count | None = None
     """Learn the task from only this many of the newest steps."""
-    updates_per_step: _Rate = 1.0
+    updates_per_step: Annotated[_Rate, Unless(_HIERARCHY, 1.0)] = 0.25
     """Updates of the primitive slot and of the options for each environment step."""
-    option_updates_per_step: _Rate | None = None
-    """Those of the options, if they differ."""
+    option_updates_per_step: Annotated[_Rate | None, Unless(_HIERARCHY, None)] = 1 / 32
+    """Those of the options. null makes them the same."""
     high_updates_per_step: _Rate = 0.5
     """Likewise for the high level."""
-    pretrain_updates: Annotated[int, msgspec.Meta(ge=0, le=10**7)] = 10_000
+    pretrain_updates: Annotated[int, msgspec.Meta(ge=0, le=10**7), Unless(_HIERARCHY, 10_000)] = 1000
     """Updates of a new option on past steps. A table is solved by value iteration instead."""
 
     @property
@@ -187,8 +189,12 @@ class OptionsSettings(Settings, frozen=True, kw_only=True):
         return self.mode == "flat"
 
     @property
-    def unused(self) -> frozenset[str]:
-        return _OF_THE_HIERARCHY - {"load_options"} if self.is_flat else _OF_THE_FLAT_MODE
+    def unused(self) -> Mapping[str, str]:
+        if not self.is_flat:
+            return dict.fromkeys(_OF_THE_FLAT_MODE, "It is for mode=flat: set that too, or leave it out.")
+        return dict.fromkeys(_OF_THE_HIERARCHY, "It is for the hierarchy: set mode=hierarchy too, or leave it out.") | {
+            "learning_rate": "It is the high level's rate: set primitive_learning_rate, or mode=hierarchy too."
+        }
 
     @property
     def functions_per_discovery(self) -> int:
@@ -203,8 +209,6 @@ class OptionsSettings(Settings, frozen=True, kw_only=True):
 
     @classmethod
     def completed(cls, asked: Mapping[str, Any]) -> dict[str, Any]:
-        if _OF_THE_HIERARCHY & asked.keys():
-            asked = {"mode": "hierarchy", **asked}
         if not isinstance(name := asked.get("load_options"), str):
             return dict(asked)
         saved = storage.read(Path(name))
@@ -219,7 +223,6 @@ class OptionsSettings(Settings, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         problems = {
-            "an option starts and ends by single observations, so frame_stack must be 1": self.frame_stack > 1,
             "buffer_size must hold batch_size, and num_envs * rollout_steps; raise it": (
                 self.buffer_size < max(self.batch_size, self.iteration_steps)
             ),
@@ -244,5 +247,6 @@ class OptionsSettings(Settings, frozen=True, kw_only=True):
             ),
             "f_indices is empty; name at least one element": not self.f_indices,
         }
-        for problem in (text for text, found in problems.items() if found):
-            raise ValueError(problem)
+        for problem, is_found in problems.items():
+            if is_found:
+                raise ValueError(problem)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfrl.migrations.options import upgrade
 from tfrl.specs.env import EnvSpec
 from tfrl.specs.spaces import Arrays
 from tfrl.support.errors import InputError
@@ -50,7 +51,7 @@ def read(path: Path) -> SavedOptions:
             arrays = {name: archive[name] for name in archive if name != "header"}
         if not all(np.isfinite(array).all() for array in arrays.values()):
             raise ValueError("it holds numbers that are not finite")
-        stored = ({"convolutions": []} if header["format_version"] == 1 else {}) | header["settings"]
+        stored = upgrade(header)["settings"]
         settings = {name: stored[name] for name in (*ARCHITECTURE, *TRAINING_SETTINGS)}
         return SavedOptions(int(header["count"]), EnvSpec.from_json(header["spaces"]), settings, arrays)
     except InputError:

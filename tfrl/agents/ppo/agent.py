@@ -16,6 +16,7 @@ from tfrl.agents.ppo.settings import PPOSettings
 from tfrl.agents.ppo.streams import shuffled_minibatches, streams_of, successors
 from tfrl.agents.privileged import PrivilegedInputs
 from tfrl.agents.replicable import ReplicableAgent, Replicas
+from tfrl.config.groups import Rows
 from tfrl.learning.moments import RewardScaler
 from tfrl.networks.builder import NetworkBuilder
 from tfrl.networks.dense import Network
@@ -35,7 +36,7 @@ class PPO(ReplicableAgent):
 
     def __init__(self, spec: EnvSpec, settings: PPOSettings, builder: NetworkBuilder) -> None:
         super().__init__(spec, settings, builder)
-        self.encoder = Encoder.of(spec, settings, settings.per_row)
+        self.encoder = Encoder.of(spec, settings, settings.group(Rows).per_row)
         self.codec = ActionCodec(spec)
         self.privileged = PrivilegedInputs(
             spec,
@@ -120,7 +121,7 @@ class PPO(ReplicableAgent):
             return replicas.each(lambda agent, batch: agent.learner.estimate_again(batch), batches)
 
         # Alone, the two networks train side by side on two cores. Replicas train both at once, to exchange only once.
-        groups: list[list[Part]] = [["actor", "critic"]] if replicas.exchanges else [["actor"], ["critic"]]
+        groups: list[tuple[Part, ...]] = [("actor", "critic")] if replicas.exchanges else [("actor",), ("critic",)]
         trainers = [replicas.program(partial(_train, replicas, parts)) for parts in groups]
 
         batches, rounds = prepare(rollouts, own_seeds)

@@ -39,6 +39,15 @@ class GaussianOrLogitsHead(Head):
         output, state = self.actor(rows, self.as_rows(state))
         return self.split(self.by_agent(output))._replace(next_state=self.by_agent(state))
 
+    def unroll(
+        self, features: tf.Tensor, state: tf.Tensor, first: tf.Tensor, present: tf.Tensor | None
+    ) -> tuple[Decision, tf.Tensor]:
+        assert isinstance(self.actor, RecurrentNetwork)
+        start, first = self.as_rows(state), tf.repeat(first, max(len(self._identity), 1))
+        present = None if present is None else self.as_rows(present)
+        output, states = self.actor.unroll(self.actor_inputs(features), start, first, present)
+        return self.split(self.by_agent(output)), self.by_agent(states[-start.shape[0] :])
+
     def member(self, index: int) -> "GaussianOrLogitsHead":
         return self.with_arguments(members=[index])
 

@@ -1,6 +1,7 @@
 """PPO's advantages, its two losses, and the gradient step on each."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Literal, NamedTuple, TypeAlias
 
 import tensorflow as tf
@@ -9,6 +10,7 @@ from tfrl.agents.ppo.exploration import Exploration
 from tfrl.agents.ppo.head import GaussianOrLogitsHead
 from tfrl.agents.ppo.settings import PPOSettings
 from tfrl.agents.ppo.streams import Streams
+from tfrl.config.groups import Imitation
 from tfrl.learning import losses
 from tfrl.learning.anchor import Anchor
 from tfrl.learning.moments import RunningMoments
@@ -103,7 +105,7 @@ class PPOLearner(Layer):
     def start_training(self) -> None:
         limit = self.settings.max_grad_norm
         self.optimizers = {part: Adam(weights, limit) for part, weights in self.model_state().items()}
-        self.anchor = Anchor(self.actor, bool(self.settings.imitate))
+        self.anchor = Anchor(self.actor, bool(self.settings.group(Imitation).imitate))
 
     def model_state(self) -> State:
         actor = {"network": self.actor, "log_std": self.exploration.log_std, "spread": self.exploration.std_network}
@@ -136,7 +138,8 @@ class PPOLearner(Layer):
 
     def actor_loss(self, minibatch: Batch, progress: tf.Tensor) -> tuple[tf.Tensor, Tensors]:
         settings, features, present = self.settings, minibatch.features, minibatch.present
-        output = self._forward(self.actor, features, minibatch.actor_state, minibatch.streams.first, present)
+        forward = partial(self._forward, states=minibatch.actor_state, first=minibatch.streams.first, present=present)
+        output = forward(self.actor, features)
         decision = self.head.split(output)
         distribution = self.exploration.distribution(decision, features, minibatch.legal, minibatch.movable)
         log_prob, entropies = distribution.log_prob_and_entropy(minibatch.sample, minibatch.chosen)
@@ -146,7 +149,9 @@ class PPOLearner(Layer):
         loss = policy_loss(log_ratio, advantage, scheduled(settings.clip, settings.clip_schedule, progress), present)
         entropy = losses.batch_mean(entropies, present)
         bonus = settings.entropy_weight * entropy if settings.entropy_weight else 0.0
-        penalty = regularization(self.actor) + self.anchor.loss(features, output, progress)
+        penalty = regularization(self.actor) + self.anchor.loss(
+            features, output, progress, partial(forward, training=False)
+        )
         approx_kl = 0.5 * losses.batch_mean(tf.square(log_ratio), present)
         return loss - bonus + penalty, {"pg_loss": loss, "entropy": entropy, "approx_kl": approx_kl}
 
@@ -223,12 +228,13 @@ class PPOLearner(Layer):
         states: tf.Tensor | None,
         first: tf.Tensor,
         present: tf.Tensor | None = None,
+        training: bool = True,
     ) -> tf.Tensor:
         """The output on a minibatch. Each sequence starts from the memory that was stored for its first step."""
         if states is None:
-            return network(features, training=True)
+            return network(features, training=training)
         start = states[: states.shape[0] // self.settings.sequence_length]
-        return network.unroll(features, start, first, present, training=True)[0]
+        return network.unroll(features, start, first, present, training=training)[0]
 
     def _statistics(self, part: Part) -> list[tf.Variable]:
         network = self.actor if part == "actor" else self.critic

@@ -2,9 +2,11 @@
 
 import itertools
 from collections.abc import Mapping
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
-from tfrl.config.registry import Algorithm, Task
+from tfrl.config.defaults import ALWAYS, DISCRETE, IMITATING, TEAM, Case, Situation, Task, Unless
+from tfrl.config.groups import Controls, Critic, Imitation, Logs, Networks, Rows
+from tfrl.config.registry import Algorithm
 from tfrl.config.settings import (
     GAMMAS,
     Activation,
@@ -12,19 +14,43 @@ from tfrl.config.settings import (
     Finite,
     Fraction,
     NonNegative,
-    PerRowSettings,
     Positive,
     Preset,
     Schedule,
+    Settings,
 )
 
+_RECURRENT = Case("with recurrent", lambda situation: situation.values["recurrent"])
+_SHORTEST_HORIZON, _LONGEST_HORIZON = 20, 100
+_MINIBATCH_SIZE, _FEWEST_SEQUENCES = 128, 4  # advantages are standardised within a minibatch, so it must be varied
 
-class PPOSettings(PerRowSettings, frozen=True, kw_only=True):
-    ARCHITECTURE: ClassVar[tuple[str, ...]] = (
-        *PerRowSettings.ARCHITECTURE,
-        *("critic_network", "hidden", "activation", "normalize_rewards", "center_values", "adaptive_spread"),
+
+def _sequence_length(recurrent: bool, sequence_steps: int, rollout_steps: int) -> int:
+    least = min(sequence_steps, rollout_steps) if recurrent else 1
+    return next(length for length in itertools.count(least) if rollout_steps % length == 0)
+
+
+def _enough_minibatches(situation: Situation) -> int:
+    """as many as hold 128 steps, and 4 sequences, each"""
+    values = situation.values
+    length = _sequence_length(values["recurrent"], values["sequence_steps"], values["rollout_steps"])
+    return max(1, values["num_envs"] * values["rollout_steps"] // max(_MINIBATCH_SIZE, _FEWEST_SEQUENCES * length))
+
+
+def _gamma_of_time_limit(situation: Situation) -> float:
+    """1 - 1 / the time limit, from 0.95 to 0.99"""
+    # Values that look far beyond a short episode's end rest on bootstrapping alone, and are slow to learn.
+    limit = situation.task and situation.task.step_limit
+    return round(1 - 1 / min(max(limit or _LONGEST_HORIZON, _SHORTEST_HORIZON), _LONGEST_HORIZON), 3)
+
+
+class PPOSettings(Settings, frozen=True, kw_only=True):
+    GROUPS = (Networks, Critic, Controls, Imitation, Logs, Rows)
+    ARCHITECTURE = (
+        *("hidden", "activation", "normalize_rewards", "center_values", "adaptive_spread"),
         *("recurrent", "memory_size", "central_critic", "team_reward", "agent_identity"),
     )
+
     SEARCH: ClassVar[Mapping[str, Any]] = {
         "learning_rate": "1e-4..1e-2",
         "gamma": GAMMAS,
@@ -33,18 +59,15 @@ class PPOSettings(PerRowSettings, frozen=True, kw_only=True):
         "clip": [0.1, 0.2, 0.3],
         "entropy_weight": [0, 0.001, 0.01],
     }
-    WHEN_IMITATING: ClassVar[Mapping[str, Any]] = {**PerRowSettings.WHEN_IMITATING, "initial_log_std": -2.0}
 
-    critic_network: str | None = None
-    """The critic's own layers, given as network is. Unless set, the critic has a separate copy of network."""
     hidden: tuple[Count, ...] = (64, 64)
     """The width of each hidden layer, in the actor and in the critic."""
-    activation: Activation = "tanh"
+    activation: Annotated[Activation, Unless(TEAM, "relu")] = "tanh"
     """Of the hidden layers."""
-    initial_log_std: Finite = 0.0
-    """The log of the Gaussian's starting spread, on the scale where -1 to 1 spans the bounds."""
+    initial_log_std: Annotated[Finite, Unless(IMITATING, -2.0)] = -1.0
+    """The log of the Gaussian's starting standard deviation, on the scale where -1 to 1 spans the bounds."""
     adaptive_spread: bool = False
-    """A small network sets that spread for each observation, so that a controller can explore boldly far from its set
+    """A small network sets it for each observation, so that a controller can explore boldly far from its set
     point and gently near it. Use it with an entropy_weight."""
     recurrent: bool = False
     """Give the actor and the critic a GRU each, for tasks in which one observation does not tell enough."""
@@ -59,33 +82,34 @@ class PPOSettings(PerRowSettings, frozen=True, kw_only=True):
     agent_identity: bool = True
     """In a team, the networks are told which agent they act for, so that agents can take different roles."""
 
-    epochs: Count = 10
+    epochs: Annotated[Count, Unless(DISCRETE, 4), Unless(_RECURRENT, 4), Unless(TEAM, 4)] = 10
     """Passes over each rollout."""
-    minibatches: Count = 8
+    minibatches: Annotated[Count, Unless(ALWAYS, _enough_minibatches), Unless(TEAM, 4)] = 16
     """Updates in each pass."""
     batch_size: Count | None = None
     """Steps in a minibatch. Where set, it replaces minibatches."""
-    gamma: Fraction = 0.99
+    gamma: Annotated[Fraction, Unless(TEAM, _gamma_of_time_limit)] = 0.99
     """The discount: what a reward is worth if it comes one step later."""
     gae: bool = True
     """Use generalised advantage estimation. If false, the advantage is the bootstrapped return less the value."""
-    gae_lambda: Fraction = 0.95
+    # Teammates' exploration is noise in an agent's return, so its advantages lean more on the critic.
+    gae_lambda: Annotated[Fraction, Unless(TEAM, 0.6)] = 0.95
     """How slowly that estimate's trace decays. Higher means less bias and more variance."""
     critic_target: Literal["advantage", "return"] = "advantage"
     """The critic learns the advantage plus its old value, or the bootstrapped return."""
-    recompute_advantages: bool = False
+    recompute_advantages: Annotated[bool, Unless(TEAM, False)] = True
     """Estimate the advantages and the critic's targets afresh before each epoch."""
 
     clip: Positive = 0.2
     """How far an update gains from moving the probability ratio away from 1."""
     clip_schedule: Schedule = "constant"
     """clip stays constant, or falls to zero over the run."""
-    value_clip: Positive | None = 0.2
+    value_clip: Positive | None = None
     """How far an update gains from moving a value. null turns value clipping off."""
-    entropy_weight: NonNegative = 0.0
+    entropy_weight: Annotated[NonNegative, Unless(DISCRETE, 0.01)] = 0.0
     """The weight of a bonus for the policy's entropy."""
 
-    learning_rate: NonNegative = 3e-4
+    learning_rate: Annotated[NonNegative, Unless(DISCRETE, 1e-3), Unless(_RECURRENT, 1e-3), Unless(TEAM, 3e-3)] = 3e-4
     """Adam's rate."""
     critic_learning_rate: NonNegative | None = None
     """The critic's rate, if it differs."""
@@ -99,14 +123,11 @@ class PPOSettings(PerRowSettings, frozen=True, kw_only=True):
     """The gradient's norm is clipped to this, for each network on its own."""
 
     normalize_rewards: bool = True
-    """Divide rewards by the running spread of the discounted return."""
-    center_values: bool = False
+    """Divide rewards by the running standard deviation of the discounted return."""
+    center_values: bool = True
     """With normalize_rewards, the critic learns only how far a value is from the running mean of that return."""
 
     def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.per_row and self.recurrent:
-            raise ValueError("per_row networks have no memory; set either per_row or recurrent")
         samples = self.iteration_steps
         if not 2 <= self.minibatch_size <= samples:
             raise ValueError(
@@ -125,20 +146,34 @@ class PPOSettings(PerRowSettings, frozen=True, kw_only=True):
 
     @property
     def sequence_length(self) -> int:
-        least = min(self.sequence_steps, self.rollout_steps) if self.recurrent else 1
-        return next(length for length in itertools.count(least) if self.rollout_steps % length == 0)
+        return _sequence_length(self.recurrent, self.sequence_steps, self.rollout_steps)
 
 
+# The usual settings in the literature, from which every named preset was tuned, whatever the task.
+_TEXTBOOK = {
+    "activation": "tanh",
+    "initial_log_std": 0.0,
+    "epochs": 10,
+    "minibatches": 8,
+    "gamma": 0.99,
+    "gae_lambda": 0.95,
+    "learning_rate": 3e-4,
+    "entropy_weight": 0.0,
+    "value_clip": 0.2,
+    "recompute_advantages": False,
+    "center_values": False,
+}
 PRESETS = {
-    "default": Preset(1_000_000, {"value_clip": None, "recompute_advantages": True, "center_values": True}),
-    "CartPole-v1": Preset(200_000, {"learning_rate": 1e-3, "epochs": 4, "minibatches": 4}),
-    "Pendulum-v1": Preset(400_000, {"learning_rate": 1e-3, "gamma": 0.95}),
-    "Acrobot-v1": Preset(1_000_000, {"learning_rate": 1e-3, "epochs": 4}),
-    "MountainCar-v0": Preset(2_000_000, {"learning_rate": 1e-3, "gae_lambda": 0.98, "epochs": 4}),
-    "MountainCarContinuous-v0": Preset(1_000_000, {"learning_rate": 1e-3, "gamma": 0.999, "epochs": 4}),
+    "default": Preset(1_000_000, {}),
+    "CartPole-v1": Preset(200_000, _TEXTBOOK | {"learning_rate": 1e-3, "epochs": 4, "minibatches": 4}),
+    "Pendulum-v1": Preset(400_000, _TEXTBOOK | {"learning_rate": 1e-3, "gamma": 0.95}),
+    "Acrobot-v1": Preset(1_000_000, _TEXTBOOK | {"learning_rate": 1e-3, "epochs": 4}),
+    "MountainCar-v0": Preset(2_000_000, _TEXTBOOK | {"learning_rate": 1e-3, "gae_lambda": 0.98, "epochs": 4}),
+    "MountainCarContinuous-v0": Preset(1_000_000, _TEXTBOOK | {"learning_rate": 1e-3, "gamma": 0.999, "epochs": 4}),
     "BipedalWalker-v3": Preset(
         2_990_000,
-        {
+        _TEXTBOOK
+        | {
             "num_envs": 32,
             "rollout_steps": 512,  # falls are rare, so a short rollout holds too few to learn from
             "minibatches": 32,
@@ -151,7 +186,8 @@ PRESETS = {
     ),
     "control": Preset(
         2_000_000,
-        {
+        _TEXTBOOK
+        | {
             "num_envs": 32,
             "rollout_steps": 64,
             "value_clip": None,
@@ -168,7 +204,8 @@ PRESETS = {
     ),
     "original": Preset(
         600 * 2048,
-        {
+        _TEXTBOOK
+        | {
             "num_envs": 1,
             "rollout_steps": 2048,
             "minibatches": 64,
@@ -184,29 +221,10 @@ PRESETS = {
     ),
 }
 
-_CONTINUOUS = {"initial_log_std": -1.0}
-_DISCRETE = {"learning_rate": 1e-3, "epochs": 4, "entropy_weight": 0.01}
-_MEMORY = {"learning_rate": 1e-3, "epochs": 4}
-# Teammates' exploration is noise in an agent's return, so its advantages lean more on the critic.
-_TEAM = {"activation": "relu", "learning_rate": 3e-3, "epochs": 4, "minibatches": 4, "gae_lambda": 0.6}
-_TEAM |= {"recompute_advantages": False}
-_TEAM_STEPS = 3_000_000
-_SHORTEST_HORIZON, _LONGEST_HORIZON = 20, 100
-_MINIBATCH_SIZE, _FEWEST_SEQUENCES = 128, 4  # advantages are standardised within a minibatch, so it must be varied
-
 
 def defaults_for(task: Task, steps: int | None, given: Mapping[str, Any]) -> Preset:
-    """Further defaults follow the actions, recurrent, a team, and its time limit. docs/ppo.md lists them."""
-    default, asked = PRESETS["default"], PPOSettings(**given)
-    size = max(_MINIBATCH_SIZE, _FEWEST_SEQUENCES * asked.sequence_length)
-    chosen = {**default.settings, "minibatches": max(1, asked.iteration_steps // size)}
-    chosen |= _DISCRETE if all(leaf.discrete for leaf in task.spec.action_leaves.values()) else _CONTINUOUS
-    chosen |= _MEMORY if asked.recurrent else {}
-    if not task.spec.members:
-        return Preset(default.steps, chosen)
-    # Values that look far beyond a short episode's end rest on bootstrapping alone, and are slow to learn.
-    horizon = min(max(task.step_limit or _LONGEST_HORIZON, _SHORTEST_HORIZON), _LONGEST_HORIZON)
-    return Preset(_TEAM_STEPS, chosen | _TEAM | {"gamma": round(1 - 1 / horizon, 3)})
+    """A team gets 3,000,000 steps."""
+    return Preset(3_000_000, {}) if task.spec.members else PRESETS["default"]
 
 
 PPO = Algorithm(

@@ -10,6 +10,7 @@ from tfrl.agents.base import Agent, misfit
 from tfrl.agents.qmix.episodes import EpisodeReplay, Episodes
 from tfrl.agents.qmix.networks import MIXERS, AgentNetwork
 from tfrl.agents.qmix.settings import QMIXSettings
+from tfrl.config.groups import Networks
 from tfrl.learning import losses
 from tfrl.learning.moments import RunningMoments
 from tfrl.learning.optimizers import Adam, RMSprop
@@ -160,7 +161,7 @@ class QMIX(Agent):
         if GLOBAL_STATE not in inputs:
             return tf.reshape(features * inputs[ALIVE][..., None], [*features.shape[:-2], -1])
         state, moments = inputs[GLOBAL_STATE], self.state_moments
-        return moments(state) if self.settings.normalize_observations else state
+        return moments(state) if self.settings.group(Networks).normalize_observations else state
 
     def scaled(self, reward: tf.Tensor) -> tf.Tensor:
         """Subtracting a constant changes no best policy as long as only time limits end episodes."""

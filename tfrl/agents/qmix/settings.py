@@ -5,25 +5,26 @@ from typing import Annotated, Any, ClassVar, Literal
 
 import msgspec
 
+from tfrl.config.groups import Controls, Networks
 from tfrl.config.registry import Algorithm
 from tfrl.config.settings import (
     GAMMAS,
     Count,
     CountOrZero,
     Fraction,
-    NetworkSettings,
     NonNegative,
     Positive,
     Preset,
     Schedule,
+    Settings,
 )
 
 
-class QMIXSettings(NetworkSettings, frozen=True, kw_only=True):
-    ARCHITECTURE: ClassVar[tuple[str, ...]] = (
+class QMIXSettings(Settings, frozen=True, kw_only=True):
+    GROUPS = (Networks, Controls)
+    ARCHITECTURE = (
         *("width", "recurrent", "previous_action", "mixer", "mixer_width", "generator_hidden"),
         *("normalize_rewards", "center_rewards", "team_reward"),
-        *NetworkSettings.ARCHITECTURE,
     )
 
     SEARCH: ClassVar[Mapping[str, Any]] = {

@@ -13,6 +13,7 @@ from tfrl.agents.ddpg.agent import check_actions
 from tfrl.agents.ddpg.learner import LAST_LAYER_BOUND
 from tfrl.agents.off_policy import OffPolicyAgent
 from tfrl.agents.sac.settings import SACSettings
+from tfrl.config.groups import Imitation
 from tfrl.learning import losses
 from tfrl.learning.anchor import Anchor
 from tfrl.learning.distributions import squashed_gaussian
@@ -80,7 +81,9 @@ class SAC(OffPolicyAgent):
         super().start_training()
         self.actor_optimizer = Adam({"network": self.actor, "log_temperature": self.log_temperature})
         self.critics.start_training()
-        self.anchor = Anchor(self.actor, bool(self.settings.imitate), lambda output: tf.split(output, 2, -1)[0])
+        self.anchor = Anchor(
+            self.actor, bool(self.settings.group(Imitation).imitate), lambda output: tf.split(output, 2, -1)[0]
+        )
         self.actor_loss = tf.Variable(0.0, trainable=False)  # the latest, since not every update has one
 
     def model_state(self) -> State:

@@ -1,26 +1,40 @@
 """SAC's settings and defaults."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
-from tfrl.config.registry import Algorithm, Task
+from tfrl.agents.off_policy_settings import OffPolicySettings
+from tfrl.config.defaults import ALWAYS, Situation, Unless
+from tfrl.config.groups import Controls, Critic, Imitation, Logs, Networks, Rows
+from tfrl.config.registry import Algorithm
 from tfrl.config.settings import (
     Count,
+    CountOrZero,
     Finite,
     Fraction,
     NonNegative,
-    OffPolicySettings,
     Positive,
     Preset,
     UpdateRatio,
 )
 
+_STEPS = 300_000
+
+
+def _room_for_the_run(situation: Situation) -> int:
+    """the run's steps, from 100,000 to 1,000,000"""
+    return min(max(situation.steps or _STEPS, 100_000), 1_000_000)
+
+
+def _share_of_the_run(situation: Situation) -> int:
+    """a twentieth of the run, up to 5,000"""
+    return min((situation.steps or _STEPS) // 20, 5000)
+
 
 class SACSettings(OffPolicySettings, frozen=True, kw_only=True):
-    ARCHITECTURE: ClassVar[tuple[str, ...]] = (
-        *OffPolicySettings.ARCHITECTURE,
-        *("critic_network", "critic_hidden", "layer_norm"),
-    )
+    GROUPS = (Networks, Critic, Controls, Imitation, Logs, Rows)
+    ARCHITECTURE = ("critic_hidden", "layer_norm")
+
     SEARCH: ClassVar[Mapping[str, Any]] = {
         **OffPolicySettings.SEARCH,
         "tau": "0.002..0.05",
@@ -31,9 +45,8 @@ class SACSettings(OffPolicySettings, frozen=True, kw_only=True):
     hidden: tuple[Count, ...] = (128, 128)
     batch_size: Count = 256
     updates_per_step: UpdateRatio = 1.0
-    critic_network: str | None = None
-    """The critics' own layers, given as network is. Their inputs include "action". Unless set, each critic has a
-    separate copy of network."""
+    buffer_size: Annotated[Count, Unless(ALWAYS, _room_for_the_run)] = _STEPS
+    warmup_steps: Annotated[CountOrZero, Unless(ALWAYS, _share_of_the_run)] = 5000
     critic_hidden: tuple[Count, ...] | None = None
     """The critics' hidden layers, if they differ from hidden. They also follow a user's layers that do not read the
     action."""
@@ -49,15 +62,6 @@ class SACSettings(OffPolicySettings, frozen=True, kw_only=True):
     """What a unit of entropy is worth at the start, in scaled rewards."""
     target_entropy: Finite = -0.5
     """The temperature is tuned to hold the entropy here, for each element of the action. Uniform actions have 0.69."""
-
-
-_STEPS = 300_000
-
-
-def defaults_for(task: Task, steps: int | None, given: Mapping[str, Any]) -> Preset:
-    """buffer_size and warmup_steps follow the run's steps."""
-    steps = steps or _STEPS
-    return Preset(_STEPS, {"buffer_size": min(max(steps, 100_000), 1_000_000), "warmup_steps": min(steps // 20, 5000)})
 
 
 _CONTROL = {
@@ -78,4 +82,4 @@ _CONTROL = {
 }
 PRESETS = {"default": Preset(_STEPS, {}), "control": Preset(1_000_000, _CONTROL)}
 
-SAC = Algorithm("tfrl.agents.sac.agent:SAC", SACSettings, PRESETS, "Pendulum-v1", defaults_for=defaults_for)
+SAC = Algorithm("tfrl.agents.sac.agent:SAC", SACSettings, PRESETS, "Pendulum-v1")

@@ -8,7 +8,8 @@ import msgspec
 import numpy as np
 import tensorflow as tf
 
-from tfrl.config.settings import Count, Finite, convert
+from tfrl.config.conversion import convert
+from tfrl.config.settings import Count, Finite
 from tfrl.envs.compiled import CompiledEnv
 from tfrl.simulators.pinball.maps import DEFAULT_MAP, read_map
 from tfrl.specs import spaces

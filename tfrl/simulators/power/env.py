@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from tfrl.config.settings import convert
+from tfrl.config.conversion import convert
 from tfrl.envs.compiled import CompiledEnv
 from tfrl.envs.scoring import Played
 from tfrl.simulators.power.baselines import LATE_RULES, RULES, opening

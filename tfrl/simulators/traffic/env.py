@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from tfrl.config.settings import convert
+from tfrl.config.conversion import convert
 from tfrl.envs.compiled import CompiledEnv
 from tfrl.simulators.traffic import baselines
 from tfrl.simulators.traffic.interface import DECISION_SECONDS, QUEUE_COST, padded

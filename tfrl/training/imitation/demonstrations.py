@@ -6,9 +6,10 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from tfrl.envs.host import HostEnv, Outcome
+from tfrl.logs.episodes import as_actions
 from tfrl.specs import spaces
 from tfrl.specs.contract import NEXT_STATE, STATE, Contract, PolicyFunction
-from tfrl.specs.env import EnvSpec, zeros
+from tfrl.specs.env import zeros
 from tfrl.specs.spaces import Arrays
 from tfrl.support.errors import InputError, TrainingError
 from tfrl.training.controllers import Controller
@@ -122,18 +123,3 @@ def gather(
     shown, first, *actions = zip(*rows, strict=True)
     typed = (as_actions(env.spec, spaces.stacked(side)) for side in actions)
     return Demonstrations(spaces.stacked(shown), np.array(first), *typed)
-
-
-def is_near_bounds(leaf: spaces.Leaf, actions: np.ndarray) -> np.ndarray:
-    """A recorded output may overshoot its bounds a little. One that is far beyond them has other units."""
-    margin = 0.05 * (leaf.high - leaf.low)
-    return (actions >= leaf.low - margin) & (actions <= leaf.high + margin)
-
-
-def as_actions(spec: EnvSpec, values: Arrays) -> Arrays:
-    """Within the bounds, and in the types of a policy's outputs."""
-    infos = spec.action_outputs
-    return {
-        name: values[name].clip(leaf.low, leaf.high).astype(infos[name].dtype)
-        for name, leaf in spec.action_leaves.items()
-    }

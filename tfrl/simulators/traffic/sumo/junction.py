@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.config.settings import convert_each
+from tfrl.config.conversion import convert_each
 from tfrl.envs.host import HostEnv, Outcome
 from tfrl.simulators.traffic.interface import DECISION_SECONDS, QUEUE_COST, WAITING_SPEED, Padding, padded
 from tfrl.simulators.traffic.sumo.lights import Light

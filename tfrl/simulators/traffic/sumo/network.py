@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 
-from tfrl.config.settings import convert_each
+from tfrl.config.conversion import convert_each
 from tfrl.envs.host import HostEnv, Outcome
 from tfrl.envs.scoring import Played
 from tfrl.simulators.traffic.sumo.observation import light_spec, observe

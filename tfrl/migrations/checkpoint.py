@@ -1,4 +1,4 @@
-"""The names of the arrays in checkpoints of format 1, which numbered them within each group.
+"""The names of the arrays in checkpoints. Format 1 numbered them within each group.
 
 This records how release 0.1 ordered its variables, so an entry changes only if a variable is renamed.
 """
@@ -9,6 +9,13 @@ from typing import TypeAlias
 
 Table: TypeAlias = dict[str, list[str]]  # for each group, its arrays' names in the order of their numbers
 _Order: TypeAlias = Callable[[str], list[str]]  # the names under a path, in order
+
+
+def upgrade(keys: Collection[str], version: int, algo: str, names: Collection[str]) -> dict[str, str]:
+    """The stored `keys`, each under its name of today."""
+    table = table_for(algo, names) if version == 1 else {}
+    renamed = {f"{group}/{index}": name for group in table for index, name in enumerate(table[group])}
+    return {renamed.get(key, key): key for key in keys}
 
 
 def table_for(algo: str, names: Collection[str]) -> Table:

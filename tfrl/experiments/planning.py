@@ -1,0 +1,131 @@
+"""From what a user asks for to a plan: the one place where a new run's config, environment and code are settled."""
+
+import os
+from collections.abc import Collection, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from tfrl.config.conflicts import check_conflicts
+from tfrl.config.groups import NETWORK_SETTINGS
+from tfrl.config.resolution import Choices, Config, Selection, checked_choices, configure, read_choices, select
+from tfrl.envs.source import NO_ENV, EnvSource, Factory, env_flag, name_of, runs_code
+from tfrl.experiments import folder, teachers, user_networks
+from tfrl.experiments.stored import StoredRun, reads_global_state
+from tfrl.logs.minari_logs import dataset_spaces
+from tfrl.support.errors import InputError
+from tfrl.support.importing import absolute_name
+from tfrl.support.text import shell_line
+from tfrl.training.callbacks import Callback
+from tfrl.training.cluster import Cluster
+
+if TYPE_CHECKING:
+    from tfrl.networks.definitions import Definition
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """A new run, as `fit` or the flags ask for it. `settings` may hold networks and a controller as objects."""
+
+    algo: str | None = None
+    env: str | Factory | None = None
+    env_args: Mapping[str, Any] | None = None
+    steps: int | None = None
+    seed: int | None = None
+    backend: str | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    preset: str | None = None
+    config_file: PathLike | None = None
+    init: PathLike | StoredRun | None = None
+    out: PathLike | None = None
+    cluster: Cluster = field(default_factory=Cluster)
+    callbacks: Sequence[Callback] = ()
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that training needs. Nothing has been built or written yet."""
+
+    request: Request
+    config: Config
+    source: EnvSource
+    parent: StoredRun | None  # the run whose weights it starts from
+    given_settings: Collection[str]  # those that the user named
+    networks: Mapping[str, "Definition"]  # those that were given as objects, and not by name
+    controller: Any  # likewise the one to imitate
+
+
+def make_plan(request: Request) -> Plan:
+    settings, networks = user_networks.split_off(request.settings)
+    settings, controller = teachers.split_off(settings)
+    asked = _choices(request, settings)
+    parent = request.init if isinstance(request.init, StoredRun | None) else StoredRun(Path(request.init))
+    selection = select(asked, request.preset, parent.config if parent else None)
+
+    source = _open_environment(selection, request.env, is_named=bool(asked.env or parent))
+    config = configure(selection, source)._replace(env=source.name, env_args=source.args)
+    check_conflicts(config.algo, config.settings, source.spec, request.cluster.is_replicated)
+    return Plan(request, config, source, parent, asked.settings.keys(), networks, controller)
+
+
+def _choices(request: Request, settings: Mapping[str, Any]) -> Choices:
+    """The flags over the config file, with code and logs named as any later process finds them."""
+    values = {name: getattr(request, name) for name in ("algo", "env_args", "steps", "seed", "backend")}
+    flags = checked_choices(values | {"settings": settings})
+    asked = Choices()
+    if request.config_file is not None:
+        asked = read_choices(Path(request.config_file))
+        _check_chooses_no_code(Path(request.config_file), asked, request.env is not None, flags.settings.keys())
+        asked = asked.under(Choices(env=asked.env and name_of(asked.env), env_args=asked.env_args))
+    asked = asked.under(flags.under(Choices(env=None if request.env is None else name_of(request.env))))
+
+    names: dict[str, Any] = {setting: absolute_name(name) for setting, name in _networks_named_in(asked).items()}
+    if imitated := teachers.listed(asked.settings.get(teachers.SETTING)):
+        names[teachers.SETTING] = imitated
+    return asked.under(Choices(settings=names))
+
+
+def _networks_named_in(asked: Choices) -> dict[str, str]:
+    return {setting: name for setting in NETWORK_SETTINGS if isinstance(name := asked.settings.get(setting), str)}
+
+
+def _check_chooses_no_code(config_file: Path, asked: Choices, has_env_flag: bool, set_by_flag: Collection[str]) -> None:
+    """Naming a run permits importing its code, also by way of its config. No other file chooses code."""
+    if config_file.name == folder.CONFIG and folder.is_run(config_file.parent):
+        return
+    chosen = {}
+    if asked.env and runs_code(asked.env) and not has_env_flag:
+        chosen[asked.env] = env_flag(asked.env)
+    for setting, name in _networks_named_in(asked).items():
+        if setting not in set_by_flag:
+            chosen[f"the {setting} {name}"] = shell_line("--set", f"{setting}={name}")
+    if teachers.SETTING not in set_by_flag:
+        for name in teachers.listed(asked.settings.get(teachers.SETTING)):
+            if teachers.kind_of(name) == "controller":
+                chosen[f"the controller {name}"] = shell_line("--imitate", name)
+    if chosen:
+        raise InputError(
+            f"{config_file} would import {' and '.join(chosen)}. A config may not choose code to run, so if you trust "
+            f"it, name that code yourself too: {' '.join(chosen.values())}"
+        )
+
+
+def _open_environment(selection: Selection, given: str | Factory | None, is_named: bool) -> EnvSource:
+    """A run that only copies logs needs no more than the spaces: the named environment's, or else the dataset's."""
+    env, imitated = selection.env if given is None else given, selection.given.get(teachers.SETTING, ())
+    if selection.asked.steps != 0 or not teachers.are_logs(imitated):
+        return EnvSource(env, selection.env_args, reads_global_state(selection.algo, selection.given))
+    if is_named:
+        return EnvSource(env, selection.env_args, spaces_only=True)
+    if teachers.kind_of(imitated[0]) != "minari":
+        raise InputError(
+            "CSV logs do not say what the bounds are. Name a class that has an observation_space and an action_space, "
+            "as in --env plant.py:Spaces. It needs no reset() or step()."
+        )
+    dataset = dataset_spaces(imitated[0])
+    source = EnvSource(lambda: copy(dataset), {}, spaces_only=True)
+    source.name = NO_ENV
+    return source
