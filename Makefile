@@ -12,18 +12,27 @@ SITE_PACKAGES := -c "import sysconfig; print(sysconfig.get_path('purelib'))"
 # The tests start many processes, and each would otherwise compile TensorFlow's source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all test-tfrl test-tf-agents lint docs
+.PHONY: demo check test test-all test-quick test-export test-tfrl test-tf-agents lint docs
 
 demo: $(VENV)/installed
 	$(BIN)/python -m tfrl.train --export saved_models/demo
 	$(BIN)/python -m tfrl.evaluate saved_models/demo
 
-# Linting, the manual and the TF-Agents tests use one core each, so they run side by side.
+# In `check` and `test`, pytest takes one of the two jobs. The other targets run one after another beside it.
+check: $(VENV)/installed-for-tests
+	$(MAKE) -j2 test-quick lint test-export
+
 test: $(VENV)/installed-for-tests
-	$(MAKE) -j2 lint docs test-tf-agents MARKS="not slow"
-	$(MAKE) test-tfrl MARKS="not slow"
+	$(MAKE) -j2 test-tfrl lint docs test-tf-agents MARKS="not slow"
 
 test-all: lint docs test-tfrl test-tf-agents
+
+test-quick: $(VENV)/installed-for-tests
+	$(PYTEST) -p tests.quick -m "not slow" -r fE
+
+test-export: $(VENV)/installed-for-tests
+	rm -rf build/check
+	$(BIN)/python -m tfrl.train --steps 20000 --out build/check/run --export build/check/model
 
 test-tfrl: $(VENV)/installed-for-tests
 	$(PYTEST) -m "$(MARKS)"

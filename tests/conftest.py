@@ -1,3 +1,4 @@
+import gc
 import json
 from contextlib import closing
 from typing import NamedTuple
@@ -6,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 import tfrl
+from tests.compiler import compiling
 from tests.model_server import ModelServer
 from tests.support import ALL_FORMATS, SMALL
 from tfrl.cli.main import main
@@ -22,6 +24,18 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if not item.get_closest_marker("xdist_group"):
             item.add_marker(pytest.mark.xdist_group(item.cls.__name__ if item.cls else item.module.__name__))
+
+
+def pytest_collection_finish():
+    # The imports made over a million objects, which every full collection would search again.
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    with compiling(optimized=any(item.get_closest_marker(name) for name in ("optimized", "slow"))):
+        return (yield)
 
 
 @pytest.fixture(autouse=True)
@@ -55,7 +69,8 @@ def cli(capfd):
 @pytest.fixture(scope="session")
 def cartpole(tmp_path_factory):
     """Solved, with the default settings."""
-    return tfrl.fit(seed=11, out=tmp_path_factory.mktemp("cartpole"), eval_episodes=16)
+    with compiling(optimized=True):
+        return tfrl.fit(seed=11, out=tmp_path_factory.mktemp("cartpole"), eval_episodes=16)
 
 
 @pytest.fixture(scope="session")
@@ -65,13 +80,15 @@ def cartpole_version(cartpole, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def pendulum(tmp_path_factory):
-    return tfrl.fit("ppo", "Pendulum-v1", seed=11, out=tmp_path_factory.mktemp("pendulum"), eval_episodes=16)
+    with compiling(optimized=True):
+        return tfrl.fit("ppo", "Pendulum-v1", seed=11, out=tmp_path_factory.mktemp("pendulum"), eval_episodes=16)
 
 
 @pytest.fixture(scope="session")
 def masked(tmp_path_factory):
     out = tmp_path_factory.mktemp("masked")
-    return tfrl.fit("ppo", "tests.python_envs:Masked", steps=3000, learning_rate=0.01, out=out, **SMALL)
+    with compiling(optimized=False):
+        return tfrl.fit("ppo", "tests.python_envs:Masked", steps=3000, learning_rate=0.01, out=out, **SMALL)
 
 
 @pytest.fixture(scope="session")
@@ -82,7 +99,8 @@ def masked_version(masked, tmp_path_factory):
 @pytest.fixture(scope="session")
 def team(tmp_path_factory):
     """Stateful, masked, with a Dict observation, unequal members and one that leaves early."""
-    return tfrl.fit("latch", "tests.python_envs:Relay", steps=6000, out=tmp_path_factory.mktemp("team"))
+    with compiling(optimized=False):
+        return tfrl.fit("latch", "tests.python_envs:Relay", steps=6000, out=tmp_path_factory.mktemp("team"))
 
 
 @pytest.fixture(scope="session")
