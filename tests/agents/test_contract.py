@@ -30,7 +30,7 @@ class TestPPO(AgentContract):
 
     def value(self, agent, inputs):
         value = agent.learner.value(agent.critic(agent.critic_features(agent.encoder(inputs), inputs)))
-        return value / agent.reward_scaler.moments.inverse_spread / max(self.agents, 1)
+        return value / agent.reward_scaler.moments.inverse_std / max(self.agents, 1)
 
 
 class TestPPOWithBoxActions(TestPPO):

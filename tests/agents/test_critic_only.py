@@ -109,6 +109,8 @@ def test_an_update_reads_the_entry_at_both_ends_of_a_step(algo, agents, settings
     "networks",
     [
         {"network": reading("table")},
+        {"critic_network": reading("table", "action")},
+        {"critic_network": reading("table", "ticket")},
         {"critic_network": reading("table", "action", "ticket")},
     ],
 )

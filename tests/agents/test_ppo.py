@@ -67,7 +67,7 @@ class Weather(AnyTeam):
 def values(agent, inputs):
     inputs = {name: tf.constant(given, tf.float32) for name, given in inputs.items()}
     output = agent.critic(agent.critic_features(agent.encoder(inputs), inputs))
-    return agent.learner.value(output).numpy() / agent.reward_scaler.moments.inverse_spread.numpy()
+    return agent.learner.value(output).numpy() / agent.reward_scaler.moments.inverse_std.numpy()
 
 
 def test_the_policy_loss_has_a_gradient_only_where_it_is_not_clipped():

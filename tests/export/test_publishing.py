@@ -151,7 +151,7 @@ def test_quantised_files_keep_their_interface_and_their_return(fixture, kind, re
         np.dtype(item["dtype"]).name for item in Interpreter(str(version / "model.tflite")).get_tensor_details()
     }
     for file_name in ("model.onnx", "model.tflite"):
-        assert run.model.encoder.moments.inverse_spread.numpy().tobytes() in (version / file_name).read_bytes()
+        assert run.model.encoder.moments.inverse_std.numpy().tobytes() in (version / file_name).read_bytes()
 
 
 def test_a_quantisation_that_loses_return_is_refused_unless_tolerated(pendulum, monkeypatch, cli):

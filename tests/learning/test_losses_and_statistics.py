@@ -63,7 +63,7 @@ def test_running_moments_equal_those_of_all_the_data(sizes):
     for batch in np.split(data, np.cumsum(sizes)[:-1]):
         moments.update(tf.constant(batch))
     np.testing.assert_allclose(moments.mean, data.mean(0), rtol=1e-6)
-    np.testing.assert_allclose(moments.inverse_spread, [*1 / data.std(0)[:2], 1], rtol=1e-5)
+    np.testing.assert_allclose(moments.inverse_std, [*1 / data.std(0)[:2], 1], rtol=1e-5)
 
 
 def test_rewards_are_scaled_by_the_standard_deviation_of_returns_that_restart_with_episodes():

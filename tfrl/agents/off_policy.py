@@ -101,5 +101,5 @@ class OffPolicyAgent(Agent):
         moments = self.reward_moments
         if self.settings.center_rewards:
             centred = reward - moments.mean
-            return centred * moments.inverse_spread if self.settings.normalize_rewards else centred
+            return centred * moments.inverse_std if self.settings.normalize_rewards else centred
         return reward * moments.inverse_magnitude() if self.settings.normalize_rewards else reward

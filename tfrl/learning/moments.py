@@ -19,7 +19,7 @@ class RunningMoments(Layer):
         )
         # float32 copies: all that acting reads, and all that an export holds.
         self.mean = self.add_state("mean", np.zeros(shape))
-        self.inverse_spread = self.add_state("inverse_spread", np.ones(shape))
+        self.inverse_std = self.add_state("inverse_spread", np.ones(shape))  # its name in checkpoints
 
     def inverse_magnitude(self) -> tf.Tensor:
         """One over the root mean square, or 1 while everything has been zero."""
@@ -32,7 +32,7 @@ class RunningMoments(Layer):
 
     def call(self, values: tf.Tensor, clip: float = 10.0) -> tf.Tensor:
         """Standardises, and leaves the statistics as they are."""
-        return tf.clip_by_value((values - self.mean) * self.inverse_spread, -clip, clip)
+        return tf.clip_by_value((values - self.mean) * self.inverse_std, -clip, clip)
 
     def update(self, values: tf.Tensor, weight: tf.Tensor | None = None) -> None:
         """`values` are [..., *shape]; `weight` broadcasts to them."""
@@ -51,7 +51,7 @@ class RunningMoments(Layer):
         # A fixed epsilon would flatten sensors with tiny units, so only what has never varied is left unscaled.
         varies = tf.sqrt(variance) > 1e-7 * tf.abs(mean) + 1e-20
         inverse = tf.maximum(tf.math.rsqrt(variance), 1e-37)  # float32 would round less than that to zero
-        self.inverse_spread.assign(tf.cast(tf.where(varies, inverse, 1), tf.float32))
+        self.inverse_std.assign(tf.cast(tf.where(varies, inverse, 1), tf.float32))
 
 
 class RunningRange(Layer):
@@ -97,4 +97,4 @@ class RewardScaler:
         return returns
 
     def __call__(self, reward: tf.Tensor) -> tf.Tensor:
-        return tf.clip_by_value(reward * self.moments.inverse_spread, -self._clip, self._clip)
+        return tf.clip_by_value(reward * self.moments.inverse_std, -self._clip, self._clip)

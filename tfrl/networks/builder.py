@@ -76,13 +76,16 @@ class NetworkBuilder:
         if not self._definitions.keys() & {"network", "critic_network"}:
             trunk: Any = self._convolutions(whole, 0, team_shape)
         else:
-            extra = action.followed_by(privileged)
-            models = self._make_models("critic_network", whole.shapes, team_shape, extra.shapes)
-            if extra.shapes and not extra.shapes.keys() & models[0].input.keys():
-                # They join the user's output. Without hidden layers, their worth could not depend on the observation.
-                trunk = UserTrunk(team_shape, models, list(layout.shapes.items()), extra.size)
-            else:
-                trunk, hidden = UserTrunk(team_shape, models, list(whole.shapes.items()), 0), ()
+            models = self._make_models("critic_network", whole.shapes, team_shape, [*action.shapes, *privileged.shapes])
+            read = models[0].input.keys()
+            # What the user's layers ignore joins their output, and hidden layers then mix the two.
+            passed = 0
+            if action.shapes and ACTION not in read:
+                passed = action.size + privileged.size
+            elif not privileged.shapes.keys() & read:
+                passed = privileged.size
+            trunk = UserTrunk(team_shape, models, list(whole.shapes.items()), passed)
+            hidden = hidden if passed else ()
         widths = (layout.size, action_size) if action_size else (layout.size,)
         rows = tuple(Rows(layout.rows, widths, output_tables=0)) if layout.rows else None
         sizes = [trunk.output_shape[-1] if trunk else whole.size, *hidden, outputs]

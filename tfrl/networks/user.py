@@ -22,7 +22,7 @@ def run_model(model: keras.Model, inputs: Any, training: bool = False) -> Any:
 class UserTrunk(Layer):
     """Cuts a flat vector into the named inputs of the user's model, of which each member of a team has a copy.
 
-    `shapes` lists the parts at the start of the vector. The `passed` values after them join the model's output.
+    `shapes` lists the parts at the start of the vector. Its last `passed` values also join the model's output.
     """
 
     def __init__(
@@ -58,4 +58,4 @@ class UserTrunk(Layer):
             if name in model.input:
                 inputs[name] = tf.reshape(part, [-1, *shape])
         output = run_model(model, inputs, training)
-        return tf.concat([output, features[:, used:]], -1) if self._passed else output
+        return tf.concat([output, features[:, -self._passed :]], -1) if self._passed else output

@@ -123,7 +123,7 @@ class ViewEncoder(Encoder):
         """Sets the range of unbounded elements from a batch, unless it is frozen."""
         if not self.bounded.all():
             self._seen.update(self.raw(inputs), tf.cast(~self.frozen, tf.float32))
-            reach = _STANDARD_DEVIATIONS / self._seen.inverse_spread
+            reach = _STANDARD_DEVIATIONS / self._seen.inverse_std
             keep = self.frozen | self.bounded
             self.low.assign(tf.where(keep, self.low, self._seen.mean - reach))
             self.span.assign(tf.where(keep, self.span, 2 * reach))

@@ -166,7 +166,7 @@ class PPOLearner(Layer):
     def value(self, output: tf.Tensor) -> tf.Tensor:
         """From the critic's output, in scaled rewards. [..., 1] -> [...]."""
         value, returns = tf.squeeze(output, -1), self.return_moments
-        return value + returns.mean * returns.inverse_spread if self.settings.center_values else value
+        return value + returns.mean * returns.inverse_std if self.settings.center_values else value
 
     def estimate(
         self, features: tf.Tensor, next_features: tf.Tensor, streams: Streams, state: tf.Tensor | None

@@ -166,7 +166,7 @@ class QMIX(Agent):
     def scaled(self, reward: tf.Tensor) -> tf.Tensor:
         """Subtracting a constant changes no best policy as long as only time limits end episodes."""
         moments, centers = self.reward_moments, ~self.has_seen_ending & self.settings.center_rewards
-        scale = tf.where(centers, moments.inverse_spread, moments.inverse_magnitude())
+        scale = tf.where(centers, moments.inverse_std, moments.inverse_magnitude())
         return (reward - tf.where(centers, moments.mean, 0.0)) * (scale if self.settings.normalize_rewards else 1.0)
 
     def _record(self, rollout: Rollout) -> None:
