@@ -1,6 +1,7 @@
 """tfrl's own agents under the contract. A new agent joins by adding a class."""
 
 import numpy as np
+import pytest
 import tensorflow as tf
 
 from tests.support import SMALL
@@ -119,6 +120,7 @@ class TestFrap(AgentContract):
         return np.max(agent.network(agent.encoder(inputs)), -1)
 
 
+@pytest.mark.optimized
 class TestMetaLight(TestFrap):
     algo, settings, steps = "metalight", META, 24_000
 

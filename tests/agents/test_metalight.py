@@ -172,6 +172,7 @@ def trained(tmp_path_factory):
     return tfrl.fit("frap", env_args={"seconds": 900}, steps=14_400, seed=1, out=out, eval_episodes=8)
 
 
+@pytest.mark.optimized
 def test_frap_beats_fixed_time_and_sotl_on_fresh_demand(trained):
     baselines = [trained.result["baselines"][name]["metrics"]["trip_time"] for name in ("fixed_time", "sotl")]
     assert trained.result["metrics"]["trip_time"] < min(baselines)

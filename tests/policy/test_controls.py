@@ -228,6 +228,7 @@ def test_a_compiled_plant_resumes_exactly():
     assert all(np.array_equal(whole[name], parts[name]) for name in whole)
 
 
+@pytest.mark.optimized
 def test_the_preset_learns_a_small_plant_better_than_its_proportional_rule():
     run = tfrl.fit("ppo", Lag, preset="control", track=[[0, 1]], steps=100_000, seed=5, eval_episodes=1)
     assert run.evaluate(50, seed=9, baselines=[Proportional])["baselines"]["Proportional"]["interval"][0] > 0

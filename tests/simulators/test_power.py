@@ -167,6 +167,7 @@ def test_rules_that_act_a_slot_late_match_the_reference():
 
 
 @pytest.mark.parametrize("learns", [True, pytest.param(False, marks=pytest.mark.slow)])
+@pytest.mark.optimized
 def test_the_shared_recipe_beats_the_quietest_block_if_it_learns(learns, monkeypatch):
     monkeypatch.setattr(Power, "baselines", ())  # each would be compiled for the report
     ablation = {} if learns else {"learning_rate": 0}

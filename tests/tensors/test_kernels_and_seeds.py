@@ -9,6 +9,8 @@ from tfrl.tensors import seeds
 from tfrl.tensors.calls import compiled
 from tfrl.tensors.kernels import convolution, cos_pi
 
+pytestmark = pytest.mark.optimized  # a fault may lie in one of the compiler's optimisations
+
 
 def test_compiled_draws_have_the_right_distributions():
     @tf.function(jit_compile=True, autograph=False)

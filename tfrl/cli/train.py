@@ -59,11 +59,13 @@ def run(options: Namespace) -> Report:
             return groups.start(make_plan(request), options.seeds, options.device)
         trained = load_run(start(request), options.env)
 
+    if not cluster.is_chief:  # which may still be evaluating
+        return {"run": str(trained.path)}, f"{trained.path}: this worker has finished, and the chief has the result."
     result = {"run": str(trained.path), **trained.result}
     has_played = "mean_return" in result
     outcome = describe_evaluation(result) if has_played else "cloned from the logs. No episode has been played."
     text = f"{trained.path}: {result['env_steps']:,} steps, {outcome}"
-    if options.export is not None and cluster.is_chief:
+    if options.export is not None:
         try:
             result["version"] = str(trained.export(options.export, offline=not has_played))
         except TfrlError as error:

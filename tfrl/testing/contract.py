@@ -100,7 +100,9 @@ class AgentContract:
         assert differing(final_arrays(load_run(tmp_path).resume().path), whole) == []
 
     def test_equal_seeds_give_equal_weights(self, trained: _Trained, tmp_path: Path) -> None:
-        backend = self.backends[-1]  # on the compiled driver, the test of resuming shows this too
+        backend = self.backends[-1]
+        if backend == "compiled":
+            pytest.skip("on the compiled driver, the test of resuming shows this")
         again = self.fit("Match", tmp_path, backend=backend)
         assert differing(final_arrays(again.path), final_arrays(trained(backend)[0].path)) == []
 

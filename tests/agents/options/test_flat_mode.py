@@ -110,6 +110,7 @@ def test_so_does_searching_one(cli):
     assert not Config.load(Path("study/config.yaml")).settings.is_flat
 
 
+@pytest.mark.optimized
 def test_options_solve_nine_rooms_and_the_export_is_the_flat_learner_alone(tmp_path):
     run, first_reward = exploration.nine_rooms_run("options", 5, tmp_path / "run", pictures=True)
     assert first_reward < math.inf and run.mean_return == 1

@@ -71,6 +71,7 @@ def solved(tmp_path_factory):
     return tfrl.fit("options", mode="hierarchy", seed=1, out=tmp_path_factory.mktemp("rooms"))
 
 
+@pytest.mark.optimized
 def test_the_hierarchy_reaches_the_goal_and_reports_on_its_options(solved):
     assert solved.mean_return == 1
     usage = solved.result["options"]
