@@ -55,13 +55,14 @@ def compiled_ahead(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _precompile(traced: Any) -> None:
-    """XLA compiles only what it is asked to run. So this runs it once, on zeros and on copies of its variables."""
+    """Runs the function once, on zeros and on copies of its variables, since XLA compiles only what it runs."""
     captured = traced.captured_inputs
-    with suppress(Exception):  # the real call reports what is wrong, or compiles for itself
+    with suppress(Exception):  # after a failure, the real call compiles the function and reports any error
         copies = {id(variable.handle): tf.Variable(variable) for variable in traced.variables}
-        inputs = [tf.zeros(one.shape, one.dtype) for one in traced.inputs[: len(traced.inputs) - len(captured)]]
+        arguments = traced.inputs[: len(traced.inputs) - len(captured)]
+        inputs = [tf.zeros(argument.shape, argument.dtype) for argument in arguments]
         inputs += [copies[id(one)].handle if one.dtype == tf.resource else one for one in captured]
-        # From inside a graph, as the real call is, or XLA would file the result under another name.
+        # The real call comes from inside a graph. This one must too, or XLA would cache it under another key.
         with tf.experimental.function_executor_type(_INLINE):  # TensorFlow's own threads stay free for the real call
             compiled(lambda: traced.inference_fn.call_flat(*inputs), with_xla=False)()
 
@@ -78,7 +79,7 @@ def _has_private_api() -> bool:
     try:
         with tf.init_scope():
             return bool(_FastCall(compiled(tf.negative, with_xla=False), True)(np.float32(2)) == -2)
-    except Exception:  # there is no telling how it would break
+    except Exception:  # a changed private function could raise anything
         return False
 
 

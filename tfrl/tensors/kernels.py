@@ -41,7 +41,7 @@ def convolution(images: tf.Tensor, kernel: tf.Tensor, side: int, stride: int) ->
     batch, height, width, depth = images.shape
     if not is_compiling_for_cpu():
         return tf.nn.conv2d(images, tf.reshape(kernel, [side, side, depth, -1]), stride, "VALID")
-    # XLA's own gradient of a convolution is a hundred times slower. In blocks of one stride, a patch is a few slices.
+    # XLA's own gradient of a convolution is ten times slower. In blocks of one stride, a patch is a few slices.
     reach, rows, columns = side // stride, height // stride, width // stride
     blocks = tf.reshape(images[:, : rows * stride, : columns * stride], [batch, rows, stride, columns, stride * depth])
     blocks = materialized(tf.reshape(tf.transpose(blocks, [0, 1, 3, 2, 4]), [batch, rows, columns, -1]))

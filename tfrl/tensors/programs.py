@@ -1,5 +1,7 @@
 """Decides when to free XLA's programs, which TensorFlow would keep until the process ends. It loads no TensorFlow."""
 
+import ctypes
+import platform
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -43,3 +45,10 @@ def releasing_programs() -> Iterator[None]:
 
                 if clear_xla_cache():
                     _runs.ended_since_release = 0
+                    _return_freed_memory()
+
+
+def _return_freed_memory() -> None:
+    """glibc keeps what the compiler's threads have freed, unless it is asked to hand that back to the system."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
