@@ -55,7 +55,7 @@ class Adam(_ForWeights, keras.optimizers.Adam):
 
     @property
     def _steps(self) -> Variable:
-        return self._iterations
+        return self.iterations
 
 
 class StackedAdam(Adam):
