@@ -16,6 +16,7 @@ from tfrl import seeds
 
 Tensors = dict[str, tf.Tensor]
 SECONDS, MOST_WATTS, HEAT_CAPACITY = 2.0, 12_000.0, 4186.0  # a step; the element's limit; water's, in J/(kg K)
+UNITS = {"outlet": "K", "set_point": "K", "flow": "m3/s", "previous_command": "W", "command": "W"}
 LONGEST_DELAY = 5  # steps
 # What each episode draws, uniformly. Flows are in kg/s, and the two changes come at these steps.
 RANGES = {
@@ -35,9 +36,11 @@ RANGES = {
 
 
 class Heater(tfrl.CompiledEnv):
-    # The outlet and the set point in K, the flow in m3/s, and the previous command in W.
     observation_space = Box(np.float32([273, 273, 0, 0]), np.float32([400, 373, 1e-4, MOST_WATTS]))
     action_space = Box(0, MOST_WATTS, (1,))
+    observation_names, action_names = ("outlet", "set_point", "flow", "previous_command"), ("command",)
+    units, step_seconds = UNITS, SECONDS
+    safe_action = 0  # a failed sensor turns the element off
     step_limit = 200
 
     def __init__(self, move_penalty: float = 0.5) -> None:

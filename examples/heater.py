@@ -10,12 +10,15 @@ from gymnasium.spaces import Box
 
 SECONDS, STEPS = 2.0, 200  # of a step, and in an episode
 MOST_WATTS, HEAT_CAPACITY = 12_000.0, 4186.0  # the element's limit; water's, in J/(kg K)
+UNITS = {"outlet": "K", "set_point": "K", "flow": "m3/s", "previous_command": "W", "command": "W"}
 
 
 class Heater(gymnasium.Env):
-    # The outlet and the set point in K, the flow in m3/s, and the previous command in W.
     observation_space = Box(np.float32([273, 273, 0, 0]), np.float32([400, 373, 1e-4, MOST_WATTS]))
     action_space = Box(0, MOST_WATTS, (1,))
+    observation_names, action_names = ("outlet", "set_point", "flow", "previous_command"), ("command",)
+    units, step_seconds = UNITS, SECONDS
+    safe_action = 0  # a failed sensor turns the element off
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)

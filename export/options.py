@@ -10,11 +10,13 @@ from typing import Any
 
 from tfrl.export.formats.job import DEFAULT_PREFIX
 from tfrl.export.formats.table import FORMATS, TARGETS, format_for
+from tfrl.specs.safeguards import TRAINED
 from tfrl.support.errors import InputError, unknown
 
 DEFAULT_FORMATS = ("onnx", "savedmodel")
 DEFAULT_TOLERANCE = 0.05
 QUANTIZATIONS = ("int8", "float16")
+_FOR_READY_CLIENTS = ("signature", "safeguards", "meaning", "environment")  # what `force` allows without a name
 _TAKEN_PREFIXES = ("selftest", "math", "string", "stdint")  # they would name the same files
 
 
@@ -25,10 +27,11 @@ class ExportOptions:
     batch_size: int | None = None
     against: Path | None = None
     tolerance: float = DEFAULT_TOLERANCE  # the share of the return that may be lost
-    force: bool = False
+    force: frozenset[str] = frozenset()  # the checks of the gate that may fail
     episodes: int | None = None  # that each check plays, in place of its own number
-    fallback: Any = None  # "hold", or the action's values
-    check_bounds: bool = False
+    fallback: Any = None  # this and the next two override the run's settings
+    check_bounds: bool | str | None = None
+    hold_steps: int | None = None
     offline: bool = False
     prefix: str = DEFAULT_PREFIX
     target: str | None = None
@@ -38,6 +41,7 @@ class ExportOptions:
         formats: Sequence[str] | None = None,
         against: str | os.PathLike[str] | None = None,
         usual: Sequence[str] = (),
+        force: bool | str | Sequence[bool | str] = False,
         **others: Any,
     ) -> "ExportOptions":
         """From the values as users give them. Without `formats` or a target, the `usual` ones are written."""
@@ -50,7 +54,12 @@ class ExportOptions:
             base = FORMATS[name].extends if name in FORMATS else None
             names += [base, name] if base else [name]
         previous = None if against is None else Path(against)
-        return ExportOptions(tuple(dict.fromkeys(names)), against=previous, **others)
+        checks = [force] if isinstance(force, bool | str) else force
+        forced = {name for check in checks if check for name in (_FOR_READY_CLIENTS if check is True else [str(check)])}
+        if isinstance(others.get("check_bounds"), str):
+            word = others["check_bounds"].strip().lower()
+            others["check_bounds"] = {"true": True, "false": False}.get(word, word)
+        return ExportOptions(tuple(dict.fromkeys(names)), against=previous, force=frozenset(forced), **others)
 
     def __post_init__(self) -> None:
         for name in self.formats or ("",):
@@ -68,6 +77,10 @@ class ExportOptions:
             raise InputError(f"--offline plays no episodes. Drop it, or --{'against' if self.against else 'episodes'}.")
         if not 0 <= self.tolerance < math.inf:
             raise InputError(f"The tolerance is a share of the return, such as 0.05. It cannot be {self.tolerance}.")
+        if self.check_bounds not in (None, True, False, TRAINED):
+            raise unknown("check_bounds choice", str(self.check_bounds), ("true", "false", TRAINED))
+        if self.hold_steps is not None and not (isinstance(self.hold_steps, int) and 0 <= self.hold_steps <= 10**6):
+            raise InputError(f"hold_steps must be a whole number from 0 to 1,000,000, not {self.hold_steps!r}.")
         self._check_for_microcontrollers()
         for name in self.formats:
             format_for(name, self.target).check_installed()

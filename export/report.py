@@ -3,7 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
+from tfrl.runtime.manifest import contract_of
+from tfrl.specs import ranges
+from tfrl.specs.about import About
+from tfrl.specs.elements import element_names
+from tfrl.specs.failures import on_failure
+from tfrl.specs.safeguards import Safeguards
 from tfrl.support.text import table
+
+_MOST_READINGS = 32  # of one array, that each get a row
 
 
 def verification_table(manifest: Mapping[str, Any]) -> str:
@@ -34,6 +42,9 @@ def verification_table(manifest: Mapping[str, Any]) -> str:
         text += (
             f"\nOn a microcontroller, the LiteRT file's inputs are in the order {inputs}, and its outputs {outputs}."
         )
+    for name, finding in manifest["verification"].items():
+        if (stray := finding.get("quantized", {}).get("action_stray")) is not None:
+            text += f"\nThe quantised {name} file's actions stray by {stray:.2%} of their range, at an unknown cost."
     if manifest.get("offline"):
         text += "\nVerified offline, on inputs that the run had stored. No episodes were played."
     if against := manifest.get("against"):
@@ -55,8 +66,8 @@ def overview(manifest: Mapping[str, Any]) -> str:
         "agents": manifest["agent"] or ", ".join(agents),
         "trained for": manifest["env_steps"] and f"{manifest['env_steps']:,} steps, with seed {manifest['seed']}",
         "final return": "{mean_return:.2f} over {episodes} episodes".format_map(final) if final else None,
-        "fallback": manifest.get("fallback"),
-        "readings": manifest.get("check_bounds") and "invalid outside their bounds",
+        "step": manifest.get("step_seconds") and f"{manifest['step_seconds']:g} s",
+        "forced past": ", ".join(manifest.get("forced", [])),
         "most change a step": manifest.get("max_action_change"),
         "exported with": ", ".join(f"{name} {version}" for name, version in manifest["versions"].items()),
         "state": ", ".join(f"{part['name']} [{part['start']}:{part['stop']}]" for part in manifest["state"]),
@@ -72,12 +83,25 @@ def overview(manifest: Mapping[str, Any]) -> str:
         for name, finding in manifest["verification"].items()
         for doubt in finding.get("quantized", {}).get("warnings", [])
     ]
-    tables = [origin, table(["tensor", "side", "type", "shape"], tensors), verification_table(manifest)]
-    return "\n\n".join([*tables, *doubts])
+    failure = on_failure(contract_of(manifest).spec, Safeguards.from_json(manifest))
+    parts = [origin, table(["tensor", "side", "type", "shape"], tensors), _readings(manifest), failure]
+    return "\n\n".join(filter(None, [*parts, verification_table(manifest), *doubts]))
+
+
+def _readings(manifest: Mapping[str, Any]) -> str:
+    spec, rows = contract_of(manifest).spec, []
+    trained, valid = (ranges.from_json(spec, manifest.get(kind) or {}) for kind in ("trained_range", "valid_range"))
+    for name, leaf in ranges.boxes_of(spec).items():
+        ends = [one[name].reshape(2, -1).T if name in one else None for one in (trained, valid)]
+        for place, element in enumerate(element_names({name: leaf}) if leaf.low.size <= _MOST_READINGS else [name]):
+            own = slice(None) if element == name else slice(place, place + 1)
+            texts = ["-" if end is None else ranges.as_text(end[own, 0].min(), end[own, 1].max()) for end in ends]
+            rows.append([(spec.about or About()).label(element), *texts])
+    return table(["reading", "trained range", "valid range"], rows) if trained else ""
 
 
 def _arguments(entry: Mapping[str, Any]) -> str:
-    return ", ".join(f"{name}={value}" for name, value in entry["env_args"].items())
+    return ", ".join(f"{name}={value}" for name, value in entry.get("env_args", {}).items())
 
 
 def _environment(entry: Mapping[str, Any]) -> str:

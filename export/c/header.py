@@ -10,18 +10,23 @@ from typing import Any
 import numpy as np
 
 from tfrl.export.c.source import C_TYPES
+from tfrl.runtime.manifest import contract_of
+from tfrl.specs import ranges
+from tfrl.specs.about import About
 from tfrl.specs.contract import NEXT_STATE, SCORES, STATE, VALID, Contract
+from tfrl.specs.elements import element_names
 from tfrl.specs.env import MASK, TensorInfo
-from tfrl.specs.safeguards import HOLD
+from tfrl.specs.failures import on_failure
+from tfrl.specs.safeguards import Safeguards
 from tfrl.specs.spaces import Leaf
 
 _WIDTH = 110
-_MOST_LISTED = 24  # runs of elements with their own bounds
+_MOST_LISTED, _MOST_NAMED = 24, 256  # runs of elements with their own bounds
 _LONGEST_QUOTE = 80
 
 
-def header_text(contract: Contract, manifest: Mapping[str, Any], costs: Mapping[str, int], prefix: str) -> str:
-    guard = f"{prefix.upper()}_H"
+def header_text(manifest: Mapping[str, Any], costs: Mapping[str, int], prefix: str) -> str:
+    guard, contract = f"{prefix.upper()}_H", contract_of(manifest)
     parts = [
         _comment(list(_overview(contract, manifest, costs, prefix))) + f"\n#ifndef {guard}\n#define {guard}",
         "#include <stdint.h>",
@@ -42,7 +47,11 @@ def header_text(contract: Contract, manifest: Mapping[str, Any], costs: Mapping[
 def _quoted(text: object) -> str:
     """A user's text in printable ASCII, without what could end or nest a comment, or form a trigraph."""
     short = str(text) if len(str(text)) <= _LONGEST_QUOTE else f"{str(text)[:_LONGEST_QUOTE]}..."
-    return re.sub(r"[*\x7f]|\?(?=\?)|\\\\", lambda found: f"\\u{ord(found[0][0]):04x}", json.dumps(short))
+    return _escaped(short)
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"[*\x7f]|\?(?=\?)|\\\\", lambda found: f"\\u{ord(found[0][0]):04x}", json.dumps(text))
 
 
 def _comment(paragraphs: Sequence[str], indent: str = "") -> str:
@@ -63,7 +72,9 @@ def _overview(contract: Contract, manifest: Mapping[str, Any], costs: Mapping[st
     if contract.state_size:
         yield f"        memcpy(in.{STATE}, out.{NEXT_STATE}, sizeof in.{STATE});"
     yield from ("    }", "")
-    yield "Call it once for each step of the environment that it was trained in. Values are in that one's own units."
+    seconds = manifest.get("step_seconds")
+    period = f"every {seconds:g} s, which is a step" if seconds else "for each step"
+    yield f"Call it once {period} of the environment that it was trained in. Values are in that one's own units."
     if wrappers := manifest.get("wrappers"):
         yield f"That was wrapped in {', '.join(map(_quoted, wrappers))}, whose work is yours to repeat."
     if members := list(contract.spec.members):
@@ -85,22 +96,28 @@ def _struct(infos: Mapping[str, TensorInfo], meanings: Mapping[str, list[str]], 
     return "\n".join([*lines, f"}} {name};"])
 
 
-def _with_bounds(meaning: str, leaf: Leaf) -> list[str]:
-    pairs = np.stack([leaf.low.ravel(), leaf.high.ravel()], -1)
-    starts = [0, *np.flatnonzero((pairs[1:] != pairs[:-1]).any(-1)) + 1]
-    if len(starts) == 1:
-        return [f"{meaning}: {_range(leaf, *pairs[0])}."]
-    if len(starts) > _MOST_LISTED:
-        return [f"{meaning}: {_range(leaf, pairs.min(), pairs.max())}. manifest.json has each element's own bounds."]
-    runs = zip(starts, [*starts[1:], len(pairs)], strict=True)
-    return [f"{meaning}.", *(f"  {_places(start, stop)}: {_range(leaf, *pairs[start])}" for start, stop in runs)]
+def _with_bounds(meaning: str, name: str, leaf: Leaf, about: About, trained: np.ndarray | None = None) -> list[str]:
+    """Neighbouring elements with the same description share a line."""
+    ends = np.stack([leaf.low, leaf.high, *(() if trained is None else trained)], -1).reshape(leaf.low.size, -1)
+    is_labelled = any(element.startswith(name) for element in (*about.names, *about.units))
+    starts = [0, *np.flatnonzero((ends[1:] != ends[:-1]).any(-1) | is_labelled) + 1]
+    if len(starts) > (_MOST_NAMED if is_labelled else _MOST_LISTED):
+        widest = [column.max() if side % 2 else column.min() for side, column in enumerate(ends.T)]
+        return [f"{meaning}: {_range(leaf, *widest)}. manifest.json has each element's own figures."]
+    if len(starts) == 1 and not is_labelled:
+        return [f"{meaning}: {_range(leaf, *ends[0])}."]
+    lines, elements = [f"{meaning}."], element_names({name: leaf})
+    for start, stop in zip(starts, [*starts[1:], len(ends)], strict=True):
+        label = f" {_quoted(about.names[elements[start]])}" if elements[start] in about.names else ""
+        label += f" in {_quoted(about.units[elements[start]])}" if elements[start] in about.units else ""
+        lines.append(f"  {_places(start, stop)}{label}: {_range(leaf, *ends[start])}")
+    return lines
 
 
-def _range(leaf: Leaf, low: float, high: float) -> str:
+def _range(leaf: Leaf, low: float, high: float, lowest: float = np.inf, highest: float = np.inf) -> str:
     if leaf.discrete:
         return f"a code from {int(low)} to {int(high)}"
-    ends = [f"{word} {end:.7g}" for word, end in (("at least", low), ("at most", high)) if abs(end) < 1e30]
-    return f"{low:.7g} to {high:.7g}" if len(ends) == 2 else "".join(ends) or "any finite number"
+    return ranges.as_text(low, high) + (f", trained on {lowest:.5g} to {highest:.5g}" if np.isfinite(lowest) else "")
 
 
 def _places(start: int, stop: int) -> str:
@@ -108,10 +125,13 @@ def _places(start: int, stop: int) -> str:
 
 
 def _input_meanings(contract: Contract, manifest: Mapping[str, Any]) -> dict[str, list[str]]:
-    meanings = {}
+    meanings, about = {}, contract.spec.about or About()
+    trained = ranges.from_json(contract.spec, manifest["trained_range"])
     for name, (path, leaf) in contract.spec.observation_leaves.items():
         entry = "".join(f"[{key if isinstance(key, int) else _quoted(key)}]" for key in path)
-        meanings[name] = _with_bounds(f"The environment's observation{entry}, not normalised", leaf)
+        meanings[name] = _with_bounds(
+            f"The environment's observation{entry}, not normalised", name, leaf, about, trained.get(name)
+        )
         loops = [loop for loop in manifest.get("track", []) if len(loop) == 2 and loop[0].startswith(name)]
         meanings[name] += [f"The policy steers {reading} to the set point {target}." for reading, target in loops]
     slices = [f"  {_places(part.start, part.stop)}: {_quoted(name)}" for name, part in contract.state_slices.items()]
@@ -122,20 +142,18 @@ def _input_meanings(contract: Contract, manifest: Mapping[str, Any]) -> dict[str
 
 
 def _output_meanings(contract: Contract, manifest: Mapping[str, Any]) -> dict[str, list[str]]:
-    meanings = {name: _with_bounds("What to do", leaf) for name, leaf in contract.spec.action_leaves.items()}
+    about = contract.spec.about or About()
+    meanings = {
+        name: _with_bounds("What to do", name, leaf, about) for name, leaf in contract.spec.action_leaves.items()
+    }
     if limits := manifest.get("max_action_change"):
-        meanings[next(iter(meanings))].append(f"From one call to the next, the action changes by at most {limits}.")
-    faults = ["is not finite" + " or is outside its bounds" * bool(manifest.get("check_bounds"))]
-    faults += ["is a code outside its range"] * any(
-        leaf.discrete for _, leaf in contract.spec.observation_leaves.values()
-    )
-    faults += ["allows no choice"] * contract.spec.masked
-    fallback = manifest.get("fallback")
-    answer = (
-        "the previous one" if fallback == HOLD else fallback or "the first allowed code, or the middle of its bounds"
-    )
+        meanings[next(iter(meanings))].append(f"While valid is 1, the action changes by at most {limits} a call.")
+    valid = ["1, or 0 after a failure. Check it, and raise an alarm."]
+    valid.append(_escaped(on_failure(contract.spec, Safeguards.from_json(manifest)))[1:-1])
+    if contract.state_size:
+        valid.append(f"A damaged {STATE} gives 0 and the fallback for one call, and then starts afresh.")
     return meanings | {
-        VALID: [f"1, or 0 if an input {' or '.join(faults)}. Check it: with 0, the action is {answer}."],
+        VALID: valid,
         SCORES: ["How the policy ranks the choices. The action is the highest."],
         NEXT_STATE: [f"The {STATE} for the next call."],
     }

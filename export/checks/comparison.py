@@ -27,7 +27,7 @@ def check_contract(contract: Contract, inputs: Arrays, outputs: Arrays) -> None:
         raise VerificationError(f"its outputs are {found}, not {wanted}")
     valid = outputs[VALID] != 0
     for name, values in outputs.items():
-        if not np.isfinite(values[valid] if name == NEXT_STATE else values).all():  # a bad state is handed back
+        if not np.isfinite(values).all():
             raise VerificationError(f"{name} is not finite")
     for name, leaf in contract.spec.action_leaves.items():
         with np.errstate(over="ignore"):

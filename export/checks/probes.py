@@ -2,12 +2,15 @@
 
 import numpy as np
 
-from tfrl.export.checks.comparison import difference
+from tfrl.export.checks.comparison import compare, difference
 from tfrl.specs.contract import NEXT_STATE, STATE, Contract, PolicyFunction
 from tfrl.specs.env import MASK
 from tfrl.specs.spaces import Arrays, Leaf, copied, joined, row_count, rows_of
+from tfrl.support.errors import VerificationError
 
 _MAGNITUDES = (0.0, 1.0, 1e3, 1e6, 3e38)
+_ACROSS_MACHINES = 1e-3  # in the measure of `compare`
+_MOST_EXTREMES = 1024
 
 
 def distinct_rows(*batches: Arrays) -> np.ndarray:
@@ -27,9 +30,31 @@ def for_contract(stored: Arrays, policy: PolicyFunction, contract: Contract) -> 
     if STATE not in contract.inputs:
         return rows
     known = stored.get(STATE, np.zeros((row_count(rows), *contract.spec.team_shape, 0), np.float32))
+    known = known[..., : contract.state_size]  # this export may hold no action, where the run did
     start = np.pad(known, [(0, 0)] * (known.ndim - 1) + [(0, contract.state_size - known.shape[-1])])
     following = np.roll(policy(rows | {STATE: start})[NEXT_STATE], 1, 0)
     return rows | {STATE: np.concatenate([known, following[..., known.shape[-1] :]], -1)}
+
+
+def difference_from(
+    policy: PolicyFunction, contract: Contract, inputs: Arrays, outputs: Arrays, has_hidden_choices: bool
+) -> str | None:
+    """How the policy differs from one that gave these outputs, perhaps on another kind of processor."""
+    now = policy(inputs)
+    if has_hidden_choices:
+        now, _ = tip_close_calls(policy, inputs, now, outputs)
+    try:
+        compare(contract, now, outputs, _ACROSS_MACHINES)
+    except VerificationError as error:
+        return str(error)
+    return None
+
+
+def most_extreme(contract: Contract, real: Arrays) -> Arrays:
+    """The rows in which each element of the observation is lowest and highest, without their state."""
+    columns = np.concatenate([real[name].reshape(row_count(real), -1) for name in contract.spec.observation_leaves], 1)
+    rows = np.unique([columns.argmin(0), columns.argmax(0)])[:_MOST_EXTREMES]
+    return rows_of({name: real[name] for name in contract.spec.policy_inputs}, rows)
 
 
 def rare(contract: Contract, visited: Arrays, extremes: Arrays | None, rng: np.random.Generator) -> Arrays:

@@ -1,4 +1,4 @@
-"""Checks that a file keeps what its manifest promises: the fallback, the bounds of its readings, and the rate limit.
+"""Checks that a file keeps what its manifest promises: the fallback, its readings' valid range, and the rate limit.
 
 These checks do not ask the policy, so they would also find a fault that the policy shares with the file.
 """
@@ -6,87 +6,81 @@ These checks do not ask the policy, so they would also find a fault that the pol
 import numpy as np
 
 from tfrl.export.checks.probes import sample
-from tfrl.specs.contract import LAST_ACTION, NEXT_STATE, STATE, VALID, Contract
-from tfrl.specs.elements import as_columns, element_bounds, element_names, from_columns, observed_leaves
-from tfrl.specs.env import EnvSpec
-from tfrl.specs.safeguards import HOLD, Safeguards, action_bounds, per_element
+from tfrl.specs import ranges
+from tfrl.specs.contract import LAST_ACTION, NEXT_STATE, STATE, VALID, Contract, PolicyFunction
+from tfrl.specs.safeguards import Safeguards, action_bounds, per_element
 from tfrl.specs.spaces import Arrays, joined
 from tfrl.support.errors import VerificationError
-from tfrl.support.text import say
 
 _MOST_PROBED = 32  # elements of one array
+_MOST_FAILURES = 6  # in a row
 _SMALLEST = np.finfo(np.float32).smallest_normal
+_GARBAGE = np.float32(1e30)  # a state of this size may or may not be one that the policy left
 
 
-def at_the_bounds(spec: EnvSpec, real: Arrays, rng: np.random.Generator) -> Arrays:
-    """Real rows in which one reading lies on a bound of its Box, or just beyond it."""
+def failures(
+    policy: PolicyFunction, contract: Contract, promised: Safeguards, real: Arrays, rng: np.random.Generator
+) -> Arrays:
+    """Real rows with one reading on or just beyond an end of its range, with a lasting failure, or with garbage."""
     parts = [sample(real, 1, rng)]
-    for name, leaf in observed_leaves(spec).items():
+    for name, ends in ranges.from_json(contract.spec, promised.valid_range or {}).items():
         if real[name].dtype == np.float32:
-            low, high = element_bounds({name: leaf})
-            places = rng.permutation(len(low))[:_MOST_PROBED]
+            low, high = ends.reshape(2, -1)
             # Some runtimes read the number next to 0 as 0.
             below, above = np.nextafter(low, -np.inf) - _SMALLEST, np.nextafter(high, np.inf) + _SMALLEST
             for values in (low, below, high, above):
-                parts.append(sample(real, len(places), rng))
-                parts[-1][name].reshape(len(places), -1)[np.arange(len(places)), places] = values[places]
+                if len(places := rng.permutation(np.flatnonzero(np.abs(values) < _GARBAGE))[:_MOST_PROBED]):
+                    parts.append(sample(real, len(places), rng))
+                    parts[-1][name].reshape(len(places), -1)[np.arange(len(places)), places] = values[places]
+    if STATE in real:
+        sound = sample(real, 2, rng)
+        parts.append(sound | {STATE: np.full_like(sound[STATE], _GARBAGE)})
+        floats = [name for name in contract.spec.policy_inputs if real[name].dtype == np.float32]
+        failed = sound | {name: np.full_like(sound[name], np.nan) for name in floats[:1]}
+        for _ in range(min((promised.hold_steps or 0) + 1, _MOST_FAILURES)):
+            failed = failed | {STATE: policy(failed)[NEXT_STATE]}
+            parts += [failed, sound | {STATE: failed[STATE]}]
     return joined(parts)
 
 
-def warn_of_readings_outside(spec: EnvSpec, real: Arrays) -> None:
-    is_outside = _is_outside(spec, real) & (not spec.members)  # an absent agent's readings are zeros
-    if is_outside.any():
-        say(
-            f"warning: {element_names(observed_leaves(spec))[is_outside.sum(0).argmax()]} leaves its Box in normal "
-            f"running, so with --check-bounds {is_outside.any(1).mean():.1%} of the steps get the fallback. Widen the "
-            "Box and train again, or drop the flag."
-        )
-
-
 def check_promises(contract: Contract, promised: Safeguards, inputs: Arrays, outputs: Arrays) -> None:
-    spec, is_valid = contract.spec, outputs[VALID] != 0
-    if promised.check_bounds and (_by_agent(spec, inputs).any(-1) & is_valid).any():
-        raise VerificationError("it takes a reading outside its bounds for valid")
-    if promised.fallback:
-        _check_actions(contract, promised, inputs, outputs)
-        _check_state_holds_still(contract, inputs, outputs)
+    is_valid = outputs[VALID] != 0
+    for is_outside in ranges.is_outside(ranges.from_json(contract.spec, promised.valid_range or {}), inputs).values():
+        if (is_outside.reshape(*is_valid.shape, -1).any(-1) & is_valid).any():
+            raise VerificationError("it takes a reading outside its bounds for valid")
+    state = inputs.get(STATE, np.zeros((*is_valid.shape, 0), np.float32))
+    is_damaged = np.asarray(~np.isfinite(state).all(-1))
+    if (is_damaged & is_valid).any():
+        raise VerificationError("it takes a damaged state for valid")
+    state = np.where(is_damaged[..., None], 0, state)
+    is_known = np.asarray((np.abs(state) < _GARBAGE).all(-1))
+    _check_actions(contract, promised, state, outputs, is_known)
+    for name, part in contract.state_slices.items():
+        before, after = (values[..., part][is_known & ~is_valid] for values in (state, outputs[NEXT_STATE]))
+        if name != LAST_ACTION and not np.array_equal(before, after):
+            raise VerificationError(f"an invalid row moves the state's {name}")
+        if name == LAST_ACTION and promised.hold_steps:
+            counted = np.minimum(np.maximum(before[:, -1], 1) + 1, promised.hold_steps + 1)
+            if not np.array_equal(after[:, -1], counted):
+                raise VerificationError("it miscounts the steps for which it has held the action")
 
 
-def _check_actions(contract: Contract, promised: Safeguards, inputs: Arrays, outputs: Arrays) -> None:
+def _check_actions(
+    contract: Contract, promised: Safeguards, state: np.ndarray, outputs: Arrays, is_known: np.ndarray
+) -> None:
     spec, is_valid = contract.spec, outputs[VALID] != 0
     actions = np.concatenate([outputs[name].reshape(*is_valid.shape, -1) for name in spec.action_leaves], -1)
     (low, high), is_code = action_bounds(spec), per_element(spec, lambda leaf: leaf.discrete)
-    is_promised = ~is_valid[..., None] & ~(is_code & spec.masked)  # a mask overrules the fallback
-    last, has_last = actions, np.zeros(actions.shape, bool)
+    last, count = actions, np.zeros(actions.shape)
     if LAST_ACTION in contract.state_layout:
-        stored = inputs[STATE][..., contract.state_slices[LAST_ACTION]]
-        last = np.clip(stored[..., :-1] + np.where(is_code, low, 0), low, high)
-        has_last = (stored[..., -1:] > 0) & np.isfinite(stored[..., :-1])
-    wanted = last if promised.fallback == HOLD else np.clip(np.array(promised.fallback), low, high)
-    is_promised &= has_last | (promised.fallback != HOLD)
+        stored = state[..., contract.state_slices[LAST_ACTION]]
+        last, count = np.clip(stored[..., :-1] + np.where(is_code, low, 0), low, high), stored[..., -1:]
+    holds = (count > 0) & (count <= (np.inf if promised.hold_steps is None else promised.hold_steps))
+    wanted = np.where(holds, last, np.clip(np.array(promised.safe_action or [None], np.float64), low, high))
+    is_promised = (is_known & ~is_valid)[..., None] & ~np.isnan(wanted)
+    is_promised &= ~(is_code & spec.masked)  # a mask overrules the fallback
     if not np.isclose(actions, wanted, rtol=1e-6, atol=0)[is_promised].all():
         raise VerificationError("an invalid row does not give the fallback")
-    if (
-        promised.max_action_change
-        and ((np.abs(actions - last) > promised.max_action_change) & has_last)[is_valid].any()
-    ):
+    limit = promised.max_action_change
+    if limit and ((np.abs(actions - last) > limit) & (count > 0))[is_valid].any():
         raise VerificationError("an action changes by more than max_action_change")
-
-
-def _check_state_holds_still(contract: Contract, inputs: Arrays, outputs: Arrays) -> None:
-    for name, part in contract.state_slices.items():
-        before, after = (state[..., part][outputs[VALID] == 0] for state in (inputs[STATE], outputs[NEXT_STATE]))
-        if name != LAST_ACTION and not np.array_equal(before, after, equal_nan=True):
-            raise VerificationError(f"an invalid row moves the state's {name}")
-
-
-def _is_outside(spec: EnvSpec, inputs: Arrays) -> np.ndarray:
-    """[rows, elements]."""
-    values, (low, high) = as_columns(observed_leaves(spec), inputs), element_bounds(observed_leaves(spec))
-    return (values < low) | (values > high)
-
-
-def _by_agent(spec: EnvSpec, inputs: Arrays) -> np.ndarray:
-    """The same, as [rows, (agents,) elements]."""
-    parts = from_columns(observed_leaves(spec), _is_outside(spec, inputs))
-    return np.concatenate([part.reshape(len(part), *spec.team_shape, -1) for part in parts.values()], -1)

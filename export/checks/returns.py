@@ -1,4 +1,4 @@
-"""Decides whether a policy loses return against another, without refusing one for bad luck."""
+"""Decides whether a policy loses return against another. Doubt leads to more episodes, and never to a pass."""
 
 from collections.abc import Callable
 from functools import cache, partial
@@ -9,8 +9,8 @@ import numpy as np
 from tfrl.specs.contract import Contract, PolicyFunction
 from tfrl.specs.spaces import Arrays
 
-_EPISODES, _EPISODES_IN_DOUBT = 100, 400
-_FALSE_ALARM = 1e-4  # the chance that luck alone makes a loss count as certain
+_ROUNDS = (100, 400, 1600)  # episodes. More are played only while the result is in doubt
+_FALSE_ALARM = 1e-4  # the chance that luck alone makes a loss certain enough to stop early
 _JITTER = 0.01  # of each observation's spread, which is about one step of int8
 
 
@@ -33,54 +33,59 @@ class Comparison(NamedTuple):
 
     before: np.ndarray
     after: np.ndarray
-    exceeds_tolerance: bool
-    is_certain: bool  # that it exceeds the tolerance, and that this is no luck
+    is_worse: bool  # by more than the tolerance
 
 
 class ReturnJudge:
     def __init__(self, play: Play, visited: Arrays, contract: Contract, episodes: int | None) -> None:
         """`visited` are real inputs. Given a number of `episodes`, no more are played in doubt."""
-        self._play, self._rounds = play, (episodes,) if episodes else (_EPISODES, _EPISODES_IN_DOUBT)
+        self._play, self._rounds = play, (episodes,) if episodes else _ROUNDS
         floats = [name for name in contract.spec.observation_leaves if visited[name].dtype == np.float32]
         self._noise = {name: _JITTER * visited[name].std(0, np.float64) for name in floats}
 
-    def against(self, reference: Player) -> Callable[[Player, float], Comparison]:
+    def against(self, reference: Player, is_same_policy: bool = False) -> Callable[[Player, float], Comparison]:
         """Compares a player with `reference`, given the share of the return that it may lose."""
-        return partial(self._compare, cache(partial(self._episodes, reference)))
+        return partial(self._compare, cache(partial(self._episodes, reference)), is_same_policy)
 
-    def _compare(self, reference: Callable[[int, bool], Played], player: Player, tolerance: float) -> Comparison:
+    def _compare(
+        self, reference: Callable[[int, bool], Played], is_same_policy: bool, player: Player, tolerance: float
+    ) -> Comparison:
         def play_both(jittered: bool) -> tuple[Comparison, bool]:
             for episodes in self._rounds:
                 before, after = reference(episodes, jittered), self._episodes(player, episodes, jittered)
-                comparison = _judged(before.returns, after.returns, tolerance)
-                if comparison.is_certain or not comparison.exceeds_tolerance:
+                comparison, is_clear = _judged(before.returns, after.returns, tolerance)
+                if is_clear or (episodes > _ROUNDS[0] and not comparison.is_worse):
                     break
             return comparison, 2 * before.repeats >= len(before.returns)
 
         comparison, episodes_repeat = play_both(jittered=False)
-        if comparison.is_certain and episodes_repeat:
-            # Where every episode is the same one, chaos looks like a certain loss. Noise makes the episodes differ.
-            return comparison._replace(is_certain=play_both(jittered=True)[0].is_certain)
+        if comparison.is_worse and episodes_repeat and is_same_policy:
+            # Where every episode is the same one, a rounding error picks one path of many. Noise measures them all.
+            return play_both(jittered=True)[0]
         return comparison
 
     def _episodes(self, player: Player, episodes: int, jittered: bool) -> Played:
         (function, contract), rng = player, np.random.default_rng(0)
 
         def with_noise(inputs: Arrays) -> Arrays:
-            noisy = {name: rng.normal(inputs[name], spread).astype(np.float32) for name, spread in self._noise.items()}
+            noisy = {}
+            for name, spread in self._noise.items():
+                leaf, values = contract.spec.observation_leaves[name][1], inputs[name]
+                low, high = np.minimum(leaf.low, values), np.maximum(leaf.high, values)  # or it would be unusable
+                noisy[name] = rng.normal(values, spread).clip(low, high).astype(np.float32)
             return function(inputs | noisy)
 
         return self._play(with_noise if jittered else function, contract, episodes)
 
 
-def _judged(before: np.ndarray, after: np.ndarray, tolerance: float) -> Comparison:
-    """Student's one-sided test on the paired losses."""
+def _judged(before: np.ndarray, after: np.ndarray, tolerance: float) -> tuple[Comparison, bool]:
+    """The verdict on the mean loss, and whether Student's test on the paired losses leaves little doubt of it."""
     count = min(len(before), len(after))
     before, after = before[:count], after[:count]
     losses = before - after
-    if not losses.mean() > tolerance * abs(before.mean()):
-        return Comparison(before, after, exceeds_tolerance=False, is_certain=False)
+    excess, error = losses.mean() - tolerance * abs(before.mean()), losses.std() / np.sqrt(max(count - 1, 1))
+    if excess <= 0:
+        return Comparison(before, after, is_worse=False), excess + 2 * error <= 0
     from scipy import stats  # takes a second to load
 
-    is_certain = count > 1 and losses.mean() > stats.t.isf(_FALSE_ALARM, count - 1) * stats.sem(losses)
-    return Comparison(before, after, exceeds_tolerance=True, is_certain=bool(is_certain))
+    return Comparison(before, after, is_worse=True), count < 2 or excess > stats.t.isf(_FALSE_ALARM, count - 1) * error

@@ -8,16 +8,16 @@ import numpy as np
 
 from tfrl.export.checks import probes
 from tfrl.export.checks.comparison import TOLERANCE, Agreement, check_contract, compare, stray_of_actions
-from tfrl.export.checks.promises import at_the_bounds, check_promises, warn_of_readings_outside
+from tfrl.export.checks.promises import check_promises, failures
 from tfrl.export.checks.returns import Play, ReturnJudge
 from tfrl.export.checks.timing import latency
 from tfrl.runtime.local import in_batches_of
+from tfrl.specs import ranges
 from tfrl.specs.contract import VALID, Contract, PolicyFunction
 from tfrl.specs.recording import Recorder
 from tfrl.specs.safeguards import Safeguards
 from tfrl.specs.spaces import Arrays, copied, joined, row_count, rows_of
 from tfrl.support.errors import VerificationError
-from tfrl.support.text import say
 
 EPISODES = 16
 _REAL_ROWS, _FEWEST_REAL_ROWS, _REAL_VALUES = 512, 64, 2**22  # large images get fewer rows
@@ -42,19 +42,19 @@ class Verifier:
         """`extremes` are the most extreme inputs of training. Without `play`, the `stored` inputs are the real ones."""
         self.policy, self._contract, self._play, self._batch_size = policy, contract, play, batch_size
         self._episodes, self._hidden_choices, self._promised = episodes or EPISODES, hidden_choices, promised
-        rng, recorder = np.random.default_rng(0), Recorder(policy)
+        rng, recorder = np.random.default_rng(0), Recorder(policy, contract)
         self.returns = play(recorder, contract, self._episodes).returns if play else np.zeros(0)
-        self.visited = stored or recorder.recording()
+        self.visited, self.ranges = stored or recorder.recording(), recorder.ranges
+        if stored:
+            ranges.include(contract.spec, self.ranges, stored)
         self.rare = probes.rare(contract, self.visited, extremes, rng)
         self.judge = play and ReturnJudge(play, self.visited, contract, episodes)
-        self._against_policy = self.judge and self.judge.against((policy, contract))
+        self._against_policy = self.judge and self.judge.against((policy, contract), is_same_policy=True)
         row_size = sum(values[0].size for values in self.visited.values())
         self._rows = max(_FEWEST_REAL_ROWS, min(_REAL_ROWS, _REAL_VALUES // row_size))
         self.real = joined([probes.sample(self.visited, self._rows, rng), self.rare])
-        self._extreme = probes.extreme(contract, self.visited, rng)
-        if promised.check_bounds:
-            warn_of_readings_outside(contract.spec, self.visited)
-            self._extreme = joined([self._extreme, at_the_bounds(contract.spec, self.visited, rng)])
+        extreme = probes.extreme(contract, self.visited, rng)
+        self._extreme = joined([extreme, failures(policy, contract, promised, self.visited, rng)])
         self._slack = probes.rounding_slack(policy, contract, self._extreme, rng)
         # A batch as long as the observation exposes a graph that mixes up the two axes.
         width = min(next(iter(self.real.values()))[0].size, self._rows)
@@ -82,7 +82,7 @@ class Verifier:
             **self._report(file, returns, self.returns),
         }
 
-    def check_quantized(self, file: PolicyFunction, tolerance: float, subject: str) -> dict[str, Any]:
+    def check_quantized(self, file: PolicyFunction, tolerance: float) -> dict[str, Any]:
         """Raises unless the file keeps the contract, treats rows independently and loses little return."""
         inputs = joined([self.real, self._extreme])
         inputs = rows_of(inputs, probes.distinct_rows(inputs))
@@ -102,30 +102,30 @@ class Verifier:
         if agreeing < 0.99 * len(order) - 3:  # a last-bit difference can tip a rare value into the next int8 step
             raise VerificationError(f"{len(order) - agreeing} of {len(order)} rows depend on the rest of their batch")
         batched = in_batches_of(self._batch_size, file)
-        before, after, doubts = self._loss_of_return(batched, tolerance)
-        doubts += self._rare_differences(batched)
-        for doubt in doubts:
-            say(f"warning: with the {subject} file, {doubt}.")
-        return self._report(file, after, before) | ({"warnings": doubts} if doubts else {})
-
-    def _loss_of_return(self, file: PolicyFunction, tolerance: float) -> tuple[np.ndarray, np.ndarray, list[str]]:
-        """The policy's returns, the file's, and any doubt. With no episodes, the stored inputs' actions must do."""
-        if not self._against_policy:
-            stray = stray_of_actions(self._contract.spec, self.policy(self.visited), file(self.visited))
+        if not self._against_policy:  # with no episodes, the stored inputs' actions must do
+            stray = stray_of_actions(self._contract.spec, self.policy(self.visited), batched(self.visited))
             if stray > tolerance:
                 raise VerificationError(
                     f"its actions stray by {stray:.3g} of their range, which is more than the tolerance of "
                     f"{tolerance:g}; quantise less, or raise --tolerance"
                 )
-            return self.returns, self.returns, [f"actions stray by {stray:.2%} of their range, at an unknown cost"]
-        before, after, exceeds_tolerance, is_certain = self._against_policy((file, self._contract), tolerance)
-        loss = f"its return falls from {before.mean():.6g} to {after.mean():.6g} over {len(after)} episodes"
-        if is_certain and not self._only_breaks_ties(file):
+            return self._report(file, self.returns, self.returns) | {"action_stray": stray}
+        before, after, is_worse = self._against_policy((batched, self._contract), tolerance)
+        if is_worse and not self._only_breaks_ties(batched):
             raise VerificationError(
-                f"{loss}, by more than the tolerance of {tolerance:g} of the return; quantise less, or raise "
-                "--tolerance"
+                f"its return falls from {before.mean():.6g} to {after.mean():.6g} over {len(after)} episodes, by more "
+                f"than the tolerance of {tolerance:g} of the return; quantise less, or raise --tolerance"
             )
-        return before, after, [f"{loss}, which may be chance"] if exceeds_tolerance else []
+        return self._report(file, after, before)
+
+    def difference_on_rare_inputs(self, file: PolicyFunction) -> str | None:
+        """A mean return hides what happens once in a thousand steps."""
+        outputs = in_batches_of(self._batch_size, file)(self.rare)
+        try:
+            self._compare_actions(self.policy(self.rare), outputs, _QUANTIZED_TOLERANCE)
+        except VerificationError as error:
+            return str(error)
+        return None
 
     def _only_breaks_ties(self, file: PolicyFunction) -> bool:
         """Whether, in its own episodes, the file takes only actions that an exact file might take too."""
@@ -154,14 +154,6 @@ class Verifier:
     def _compare_actions(self, expected: Arrays, outputs: Arrays, tolerance: float) -> None:
         actions = {name: outputs[name] for name in self._contract.spec.action_leaves}
         compare(self._contract, expected, expected | actions, tolerance)
-
-    def _rare_differences(self, file: PolicyFunction) -> list[str]:
-        """A mean return hides what happens once in a thousand steps."""
-        try:
-            self._compare_actions(self.policy(self.rare), file(self.rare), _QUANTIZED_TOLERANCE)
-        except VerificationError as error:
-            return [f"on rare inputs {error}; if those matter, quantise less"]
-        return []
 
     def _agree(
         self, inputs: Arrays, expected: Arrays, outputs: Arrays, where: str, slack: Arrays | None = None

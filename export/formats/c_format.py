@@ -29,7 +29,7 @@ def write(policy: Policy, job: Job) -> dict[str, Any]:
     costs = {"flash_bytes": program.constant_bytes, "ram_bytes": program.scratch_bytes + structs}
     costs["multiply_adds"] = program.multiply_adds
     texts = {
-        f"{prefix}.h": header_text(contract, json.loads(job.description), costs, prefix),
+        f"{prefix}.h": header_text(json.loads(job.description), costs, prefix),
         f"{prefix}.c": source_text(program, prefix),
         SELFTEST: selftest_text(contract, in_batches_of(job.batch_size, OnnxFile(graph)), job.sample, prefix),
     }

@@ -33,7 +33,7 @@ class OffPolicyAgent(Agent):
         self.privileged = PrivilegedInputs(spec, settings)
         self.stack_shape = () if settings.share_weights else spec.team_shape  # of the networks' weights
         self.codec = ActionCodec(spec)
-        self.reward_moments = RunningMoments(spec.team_shape)
+        self.reward_moments = RunningMoments(spec.team_shape, pooled=settings.share_weights and bool(spec.members))
 
     def start_training(self) -> None:
         settings, extras = self.settings, dict(self.stored_extras)

@@ -1,8 +1,9 @@
 """The settings of DQN, DDPG and SAC that `OffPolicyAgent` reads."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
+from tfrl.config.defaults import Case, Situation, Unless
 from tfrl.config.settings import (
     GAMMAS,
     Activation,
@@ -15,6 +16,18 @@ from tfrl.config.settings import (
     StepCount,
     UpdateRatio,
 )
+
+
+def _quarter_of_the_run(situation: Situation) -> int:
+    """a quarter of the run"""
+    return situation.steps // 4
+
+
+def _is_short(situation: Situation) -> bool:
+    return 0 < situation.steps < 2 * situation.values["warmup_steps"]
+
+
+SHORT_WARMUP = Unless(Case("where that is over half of the run", _is_short, outranks_presets=True), _quarter_of_the_run)
 
 
 class OffPolicySettings(Settings, frozen=True, kw_only=True):
@@ -37,7 +50,7 @@ class OffPolicySettings(Settings, frozen=True, kw_only=True):
 
     buffer_size: Count = 100_000
     """Steps that replay holds."""
-    warmup_steps: CountOrZero = 1000
+    warmup_steps: Annotated[CountOrZero, SHORT_WARMUP] = 1000
     """Steps of uniformly random actions before the first update. The logged losses are 0 until then."""
     batch_size: Count = 128
     """Transitions in each update."""
@@ -65,11 +78,6 @@ class OffPolicySettings(Settings, frozen=True, kw_only=True):
     @property
     def updates_per_iteration(self) -> int:
         return round(self.updates_per_step * self.iteration_steps)
-
-    def warning_for(self, steps: int) -> str | None:
-        if not 0 < steps <= self.warmup_steps:
-            return None
-        return f"the run ends within its warmup_steps of {self.warmup_steps:,}, so it will learn next to nothing."
 
     def __post_init__(self) -> None:
         if not self.updates_per_iteration:

@@ -21,7 +21,7 @@ def add_arguments(parser: Parser) -> None:
         action="extend",
         default=[],
         metavar="NAME",
-        help="to play on the same episodes: file.py:Controller, or one of the environment's own, such as greedy",
+        help="to play on the same episodes: file.py:Controller, another run or file, or one of the environment's own",
     )
     add_env_arguments(parser, "the one that POLICY was trained on")
     parser.add_argument("--episodes", type=whole_number(1), default=100, metavar="N", help="(default: 100)")
@@ -42,7 +42,7 @@ def run(options: Namespace) -> Report:
         summary = score(options.source, *where, options.sampled, options.baseline)
     elif not options.baseline:
         raise InputError("Name a POLICY, a --baseline, or both. See tfrl evaluate --help.")
-    elif misplaced := [name for name in options.baseline if Path(name).is_dir() and ("/" in name or ":" in name)]:
+    elif not options.env and (misplaced := [name for name in options.baseline if Path(name).is_dir()]):
         raise InputError(
             f"--baseline takes every name after it. Put the policy first: tfrl evaluate {misplaced[0]} ..."
         )
@@ -61,12 +61,12 @@ def _comparison(players: dict[str, dict[str, Any]]) -> list[str]:
     first, *others = players
     metrics = list(players[first]["metrics"])
     rows = [
-        [name, f"{one['mean_return']:.2f}", f"{one['std_return']:.2f}"]
+        [name, *("-" if one[part] is None else f"{one[part]:.2f}" for part in ("mean_return", "std_return"))]
         + [f"{one['metrics'][metric]:.4g}" if metric in one["metrics"] else "-" for metric in metrics]
         for name, one in players.items()
     ]
     lines = []
-    for name in others:
+    for name in (name for name in others if players[name]["difference"] is not None):
         difference, interval = players[name]["difference"], players[name]["interval"]
         line = f"{first} - {name}: a paired difference of {difference:+.4g} over {players[name]['episodes']} episodes"
         if interval:

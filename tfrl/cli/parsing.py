@@ -79,7 +79,7 @@ def add_config_arguments(parser: Parser) -> None:
         nargs="+",
         action="extend",
         metavar="SOURCE",
-        help="first copy file.py:Controller, a baseline, CSV logs or a Minari dataset",
+        help="first copy file.py:Controller, a baseline, another policy, CSV logs or a Minari dataset",
     )
     parser.add_argument("--backend", choices=["auto", "compiled", "host"], help="(default: auto)")
 
@@ -132,6 +132,15 @@ def assignments(pairs: Sequence[str], flag: str) -> dict[str, Any]:
     return values
 
 
+def fallback_of(text: str | None) -> Any:
+    """A plain word stays text, so that 0,5 is refused as no number rather than read as a list."""
+    from tfrl.config import yamlfile
+
+    return yamlfile.parse(text, f"--fallback {text}") if text and text.strip().startswith(("[", "{")) else text
+
+
 def describe_evaluation(summary: dict[str, Any]) -> str:
+    if summary["mean_return"] is None:
+        return "no return, since its episodes do not end."
     text = "mean return {mean_return:.2f} (std {std_return:.2f}) over {episodes} episodes".format_map(summary)
     return "\n".join([text, *(f"{name} {value:.4g}" for name, value in summary["metrics"].items())])

@@ -10,6 +10,7 @@ from tfrl.cli.parsing import (
     Report,
     add_config_arguments,
     describe_evaluation,
+    fallback_of,
     refuse_beside_resume,
     request_of,
     seed_list,
@@ -27,6 +28,7 @@ def add_arguments(parser: Parser) -> None:
     parser.add_argument("--init", metavar="RUN", help="start from this run's weights and normaliser")
     parser.add_argument("--resume", metavar="RUN", help="continue this run from its newest checkpoint")
     parser.add_argument("--out", metavar="RUN", help="the run's folder (default: a new one in runs/)")
+    parser.add_argument("--fallback", metavar="VALUE", help="the safe action for a failed sensor, such as 0 or [0,5]")
     parser.add_argument("--export", metavar="MODEL_DIR", help="afterwards, export to ONNX and SavedModel here")
 
 
@@ -48,13 +50,17 @@ def run(options: Namespace) -> Report:
         raise InputError("--seeds uses the cores of one machine. Unset TF_CONFIG, or train one seed.")
     if options.resume is not None:
         hint = "start a new run; with the same algorithm and network, --init RUN keeps the weights"
-        refuse_beside_resume(options, (*CONFIG_FLAGS, "seeds", "init", "out"), hint)
+        refuse_beside_resume(
+            options, (*CONFIG_FLAGS, "seeds", "init", "out", *(() if options.export else ("fallback",))), hint
+        )
         if is_group:
             return groups.train(Path(options.resume), options.env, options.steps, options.device)
         resume(load_run(options.resume, options.env), options.steps, cluster)
         trained = load_run(options.resume, options.env)
     else:
         request = replace(request_of(options), init=options.init, out=options.out, cluster=cluster)
+        if options.fallback is not None:
+            request = replace(request, settings={**request.settings, "fallback": fallback_of(options.fallback)})
         if is_group:
             return groups.start(make_plan(request), options.seeds, options.device)
         trained = load_run(start(request), options.env)
@@ -67,8 +73,10 @@ def run(options: Namespace) -> Report:
     text = f"{trained.path}: {result['env_steps']:,} steps, {outcome}"
     if options.export is not None:
         try:
-            result["version"] = str(trained.export(options.export, offline=not has_played))
+            result["version"] = str(
+                trained.export(options.export, offline=not has_played, fallback=fallback_of(options.fallback))
+            )
         except TfrlError as error:
-            raise type(error)(f"{error} The run is safe in {trained.path}; export it with tfrl export.") from error
+            raise type(error)(f"{error}\nThe run is safe in {trained.path}; export it with tfrl export.") from error
         text += f"\nExported to {result['version']}"
     return result, text

@@ -59,15 +59,13 @@ def run(options: Namespace) -> Report:
 
 
 def _verdict(confirmed: dict[str, Any] | None) -> list[str]:
+    from tfrl.experiments.intervals import interval_text
+
     if confirmed is None:
         return ["It is not confirmed on fresh seeds. The last process of a study does that, unless --confirm is 0."]
     lines = [
         f"On fresh seeds, the {name} config "
-        + (
-            "scores {:.2f} ({:.2f} to {:.2f})".format(one["interquartile_mean"], *one["interval"])
-            if one
-            else "diverges"
-        )
+        + (f"scores {one['interquartile_mean']:.2f} ({interval_text(one)})" if one else "diverges")
         for name, one in (("starting", confirmed["start"]), ("best", confirmed["best"]))
     ]
     start, best = confirmed["start"], confirmed["best"]

@@ -78,6 +78,9 @@ class Imitation(Group, frozen=True, kw_only=True):
     """Environment steps in which a controller or a baseline shows what it would do. They do not count as the run's."""
     imitation_updates: Count = 12_000
     """Gradient steps of copying."""
+    anchor_share: Positive = 0.5
+    """The share of the run over which a penalty that keeps the policy near its copy fades. Extending a run lowers it,
+    so that the penalty ends at the same step."""
 
     @classmethod
     def completed(cls, asked: Mapping[str, Any]) -> dict[str, Any]:

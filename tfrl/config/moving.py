@@ -1,4 +1,4 @@
-"""Lets a config find the files that it names after their project has moved as a whole."""
+"""Lets a config find the files that it names after their project has been moved or copied as a whole."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -24,12 +24,15 @@ def relative_paths(content: Any, folder: Path) -> dict[str, str]:
 
 
 def after_move(content: Any, ways: Mapping[str, str], folder: Path) -> Any:
-    """`content` with each file that is gone replaced by the one that the same way leads to now."""
+    """`content` with each file replaced by the one that the same way leads to now, if there is one.
+
+    So a copied project uses its own files, even while the original is still there.
+    """
 
     def find(path: str) -> str:
-        if path not in ways or Path(path).exists() or not (found := (folder / ways[path]).resolve()).exists():
+        if path not in ways or not (found := (folder / ways[path]).resolve()).exists() or found == Path(path).resolve():
             return path
-        say_once(f"note: {path} is gone, so {found} is used, which moved with {folder}.")
+        say_once(f"note: {found} is used in place of {path}, since it moved with {folder}.")
         return str(found)
 
     return _with_paths(content, find)

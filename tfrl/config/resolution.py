@@ -8,8 +8,8 @@ import msgspec
 
 from tfrl.config import registry, yamlfile
 from tfrl.config.conversion import by_lower_case, convert, convert_values
-from tfrl.config.defaults import Situation, Task, defaults_in, plain_defaults
-from tfrl.config.groups import Imitation
+from tfrl.config.defaults import ALWAYS, Situation, Task, defaults_in, exceptions_of, plain_defaults
+from tfrl.config.groups import Imitation, Logs
 from tfrl.config.moving import after_move, relative_paths
 from tfrl.config.settings import Preset, Settings
 from tfrl.config.values import as_given, plain
@@ -104,16 +104,21 @@ class Selection(NamedTuple):
     preset: str
     given: dict[str, Any]  # the settings that the user gave, or that follow from those, in their fields' types
     asked: Choices
+    inherited: Preset | None = None  # the settings of the run that `--init` names, which take the preset's place
 
 
 def select(asked: Choices, preset: str | None = None, parent: Config | None = None) -> Selection:
-    """`parent` is the run that `--init` names, whose algorithm, environment and architecture are the defaults."""
+    """`parent` is the run that `--init` names, whose algorithm, environment and settings are the defaults.
+
+    Under another algorithm or a named `preset`, only its architecture and what it says of the plant are.
+    """
     chosen = _inherited(parent, asked).under(asked) if parent else asked
     algo = "ppo" if chosen.algo is None else chosen.algo
     algorithm = registry.find(algo)
     env = algorithm.default_env if chosen.env is None else chosen.env
     if preset is not None and preset not in algorithm.presets:
         raise unknown(f"{algo} preset", preset, algorithm.presets)
+    inherited = _as_preset(parent) if parent and parent.algo == algo and preset is None else None
     suited, env_args = env, chosen.env_args
     if algorithm.choose_preset:
         suited, env_args = algorithm.choose_preset(env, env_args)
@@ -121,7 +126,7 @@ def select(asked: Choices, preset: str | None = None, parent: Config | None = No
     for name in chosen.settings:
         _check_is_setting(name, algo)
     given = convert_values(algorithm.settings.completed(chosen.settings), algorithm.settings, f"{algo} setting")
-    return Selection(algo, env, env_args, preset, given, asked)
+    return Selection(algo, env, env_args, preset, given, asked, inherited)
 
 
 def configure(selection: Selection, task: Task | None = None) -> Config:
@@ -129,7 +134,7 @@ def configure(selection: Selection, task: Task | None = None) -> Config:
 
     Without `task`, no default follows the spaces or the episodes' length.
     """
-    algo, env, env_args, _, given, asked = selection
+    algo, env, env_args, _, given, asked, _ = selection
     kind, preset = registry.find(algo).settings, _preset(selection, task)
     steps = preset.steps if asked.steps is None else asked.steps
     situation = Situation(task, steps, {**plain_defaults(kind), **preset.settings, **given})
@@ -156,8 +161,20 @@ def _inherited(parent: Config, asked: Choices) -> Choices:
     family = registry.find(parent.algo).family
     if asked.algo not in (None, parent.algo) and not (family and family == registry.find(str(asked.algo)).family):
         raise InputError(f"--init names a {parent.algo} run, which cannot start a {asked.algo} run. Drop one.")
-    architecture = {name: getattr(parent.settings, name) for name in parent.settings.ARCHITECTURE}
-    return Choices(algo=parent.algo, env=parent.env, env_args=parent.env_args, settings=architecture)
+    kept = {name: getattr(parent.settings, name) for name in (*parent.settings.ARCHITECTURE, *parent.settings.PLANT)}
+    return Choices(algo=parent.algo, env=parent.env, env_args=parent.env_args, settings=kept)
+
+
+def _as_preset(parent: Config) -> Preset:
+    """Without what only starts or watches a run, and without defaults that follow from other settings."""
+    kind, values = type(parent.settings), plain(parent.settings)
+    left_out = {*kind.OF_ONE_RUN, *Imitation.__struct_fields__, *Logs.__struct_fields__}
+    situation = Situation(None, parent.steps, values)
+    for field in msgspec.structs.fields(kind):
+        if values[field.name] in (value(situation) for case, value in exceptions_of(field) if case is ALWAYS):
+            left_out.add(field.name)
+    steps = parent.steps or registry.find(parent.algo).presets["default"].steps
+    return Preset(steps, {name: value for name, value in values.items() if name not in left_out})
 
 
 def _check_is_setting(name: str, algo: str) -> None:
@@ -172,6 +189,8 @@ def _check_is_setting(name: str, algo: str) -> None:
 
 def _preset(selection: Selection, task: Task | None) -> Preset:
     algorithm = registry.find(selection.algo)
+    if selection.inherited:
+        return selection.inherited
     if algorithm.vary_preset and (varied := algorithm.vary_preset(selection.preset, selection.given)):
         return varied
     if task and algorithm.defaults_for and selection.preset == "default":

@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar
 
 import msgspec
 
-from tfrl.config.defaults import IMITATING, Unless, plain_defaults
+from tfrl.config.defaults import plain_defaults
 from tfrl.specs.env import EnvSpec
 
 Count = Annotated[int, msgspec.Meta(ge=1, le=10**9)]
@@ -57,6 +57,10 @@ class Settings(msgspec.Struct, metaclass=_WithGroups, frozen=True, kw_only=True)
     GROUPS: ClassVar[tuple[type[Group], ...]] = ()  # the features of `tfrl.config.groups` that the algorithm has
     # Settings that give stored weights their meaning. A run started with `--init` inherits them.
     ARCHITECTURE: ClassVar[tuple[str, ...]] = ("frame_stack",)
+    # What the user knows about the plant. Such a run inherits these too, even under another preset.
+    PLANT: ClassVar[tuple[str, ...]] = ("fallback", "check_bounds", "hold_steps")
+    # Those that it does not inherit.
+    OF_ONE_RUN: ClassVar[tuple[str, ...]] = ("keep_best", "target_return", "eval_every", "log_every", "workers")
     SEARCH: ClassVar[Mapping[str, Any]] = {}  # what `tfrl tune` varies: a range LOW..HIGH, or a list of choices
 
     num_envs: Count = 16
@@ -72,7 +76,8 @@ class Settings(msgspec.Struct, metaclass=_WithGroups, frozen=True, kw_only=True)
     checkpoint_seconds: NonNegative = 60.0
     """Time between checkpoints."""
     eval_every: CountOrZero = 0
-    """Environment steps between periodic evaluations. 0 means none, or about ten with target_return or keep_best."""
+    """Environment steps between periodic evaluations. With 0, keep_best makes up to ten that together take at most a
+    tenth of the steps, and target_return makes about ten."""
     eval_episodes: Count = 100
     """Episodes in each evaluation, the final one included."""
     eval_sampled: bool = False
@@ -80,9 +85,18 @@ class Settings(msgspec.Struct, metaclass=_WithGroups, frozen=True, kw_only=True)
     target_return: Finite | None = None
     """Stop when a periodic evaluation reaches this. One also runs at any log row where the last ten training episodes
     average the target."""
-    keep_best: Annotated[bool, Unless(IMITATING, True)] = False
+    keep_best: bool = True
     """The run's policy is the one that did best in periodic evaluations, and not the last. The reported score comes
     from other episodes."""
+    fallback: Any = None
+    """The safe action, which the policy gives when a sensor fails: one number, a list with one for each element, or a
+    dict by name. Unless set, it is the environment's safe_action, or else zero. hold repeats the last action."""
+    check_bounds: bool | Literal["trained"] = True
+    """A reading outside its Box counts as a failed sensor. With trained, so does one outside the range that training
+    saw."""
+    hold_steps: Annotated[int, msgspec.Meta(ge=0, le=10**6)] | None = None
+    """For how many steps a failed sensor leaves the action as it was, before the fallback applies. Unless set, 3 with
+    max_action_change and otherwise 0."""
 
     @property
     def iteration_steps(self) -> int:
@@ -96,6 +110,11 @@ class Settings(msgspec.Struct, metaclass=_WithGroups, frozen=True, kw_only=True)
     @property
     def has_one_policy_for_all(self) -> bool:
         """Whether a team's members act alike, so that one's file can serve for any."""
+        return False
+
+    @property
+    def sums_rewards(self) -> bool:
+        """Whether a team's members learn from the sum of their rewards."""
         return False
 
     @property

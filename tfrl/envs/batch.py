@@ -10,7 +10,7 @@ from tfrl.specs.env import EnvSpec
 from tfrl.specs.spaces import Arrays
 
 NO_SEED = -1
-EpisodeMetrics: TypeAlias = list[Mapping[str, float]]  # the environment's own, of episodes that have just ended
+EpisodeMetrics: TypeAlias = list[Mapping[str, float]]  # the environment's own, of each episode that just ended
 
 
 class Buffers(NamedTuple):

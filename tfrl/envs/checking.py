@@ -11,6 +11,7 @@ import numpy as np
 from tfrl.envs import catalog
 from tfrl.envs.adapters.vector import VectorBatch
 from tfrl.envs.host import HostEnv
+from tfrl.envs.probes import ONE_COPY
 from tfrl.envs.random_play import Walk, choose_at_random, play_at_random
 from tfrl.envs.source import EnvSource
 from tfrl.specs.env import ALIVE, GLOBAL_STATE, MASK, EnvSpec, flat_size
@@ -59,10 +60,7 @@ def _try_repeating(trial: Trial, source: EnvSource, used: HostEnv) -> None:
         try:
             other = source.make()
         except Exception as error:  # a licence, a port or a lock that the first copy holds
-            trial.warnings.append(
-                f"A second copy cannot start while one is open ({gist(error)}). Train with --set num_envs=1, and "
-                "without keep_best, eval_every or target_return, which open another."
-            )
+            trial.warnings.append(f"A second copy cannot start while one is open ({gist(error)}). {ONE_COPY}")
             return
         with closing(other):
             fresh.append(_fingerprints(play_at_random(other), steps))
@@ -154,8 +152,8 @@ def _widen_channels(trial: Trial, spec: EnvSpec, inputs: Arrays) -> None:
 def _findings(spec: EnvSpec, inputs: Arrays, last: bool) -> Iterator[tuple[str, str]]:
     present = inputs.get(ALIVE, np.array(not last)) > 0
     for name, (_, leaf) in spec.observation_leaves.items():
-        values = inputs[name]
         with np.errstate(over="ignore"):
+            values = inputs[name] if leaf.discrete else inputs[name].astype(np.float32)  # as the policy sees it
             outside = (values < leaf.low.astype(np.float32)) | (values > leaf.high.astype(np.float32))
         if outside[present].any():
             at = tuple(np.argwhere(outside & present.reshape(-1, *[1] * (values.ndim - 1)))[0]) if values.ndim else ()

@@ -50,6 +50,10 @@ class HostEnv(Scoring, ABC):
         """The action that is nearest to what `baseline_step` is about to do, if the controller has one."""
         return None
 
+    def unwrapped(self) -> "HostEnv | None":
+        """The same copy without the user's wrappers, where those can be passed by."""
+        return None
+
     def render(self) -> np.ndarray:
         raise InputError(NO_PICTURE)
 

@@ -15,7 +15,8 @@ from tfrl.envs import catalog
 from tfrl.envs.adapters import native_vectors, vector
 from tfrl.envs.adapters.from_gymnasium import GymnasiumEnv
 from tfrl.envs.adapters.from_pettingzoo import PettingZooEnv
-from tfrl.envs.adapters.wrappers import changing_wrappers
+from tfrl.envs.adapters.wrappers import changing_wrappers, is_normalized
+from tfrl.envs.declarations import read_about
 from tfrl.envs.gymnasium_spaces import agent_spec
 from tfrl.envs.host import MOST_COPIES, HostEnv, InFolder, SpacesOnly
 from tfrl.specs.env import EnvSpec
@@ -91,14 +92,20 @@ class EnvSource:
             self.make_vector = native_vectors.CartPoles
         self._compiled: CompiledEnv | None = None
         self._latest: object = None
-        trial = self.make()
-        self.spec: EnvSpec = trial.spec
+        with self._in_own_folder():
+            made = self._build()
+            trial = self._adapt(made)
+            self._read_facts(made, trial)
+            trial.close()
+
+    def _read_facts(self, made: Any, trial: HostEnv) -> None:
+        self.spec: EnvSpec = trial.spec.described(read_about(made, trial.spec))
+        self.is_normalized = is_normalized(made)
         self.step_limit, self.wrappers, self.stacked_frames = trial.step_limit, trial.wrappers, trial.stacked_frames
         scoring = self._compiled or trial
         self.baselines = scoring.baselines
         self.cost_metric = scoring.cost_metric
         self.write_report = scoring.write_report
-        trial.close()
 
     def make(self) -> HostEnv:
         with self._in_own_folder():
@@ -164,6 +171,13 @@ class EnvSource:
     def copies_for_evaluation(self, trained_with: int) -> int:
         """A simulator may have few licences or ports, so no more are opened than training had. Ours cost nothing."""
         return MOST_COPIES if self.is_compiled or self.name in catalog.TWINS else min(trained_with, MOST_COPIES)
+
+    @property
+    def is_users(self) -> bool:
+        """Whether it may be a simulator with faults or few licences, as tfrl's own and Gymnasium's are not."""
+        registered = gym.registry.get(self.name)
+        packages = ("gymnasium.", "gymnasium_robotics.", "ale_py.")
+        return self.name not in catalog.OWN and not (registered and str(registered.entry_point).startswith(packages))
 
     @property
     def is_compiled(self) -> bool:

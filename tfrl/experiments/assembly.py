@@ -1,6 +1,7 @@
 """Builds the agent and the driver that a config asks for."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -38,7 +39,7 @@ def assemble(
     spec: EnvSpec | None = None,
     networks: Mapping[str, "Definition"] | None = None,
 ) -> tuple["StagedAgent", "Driver"]:
-    """`spec` is a stored run's, whose bounds its weights presume."""
+    """`spec` is a stored run's, whose bounds its weights presume. The driver is not yet open."""
     settings, spec = config.settings, spec or source.spec
     check_room_to_compile()
     step_size = settings.frame_stack * byte_size(source.spec.training_inputs) + 64
@@ -87,5 +88,5 @@ def _assemble_one(
     if choose_backend(config.backend, source) == "compiled":
         assert source.compiled
         return staged, CompiledDriver(staged, settings, driver_seed, source.compiled)
-    envs = make_batch(source, settings.num_envs, config.steps, settings.workers)
-    return staged, HostDriver(staged, settings, driver_seed, envs)
+    make_envs = partial(make_batch, source, settings.num_envs, config.steps, settings.workers)
+    return staged, HostDriver(staged, settings, driver_seed, make_envs)

@@ -9,6 +9,8 @@ import numpy as np
 
 from tfrl.envs.host import HostEnv
 from tfrl.envs.source import EnvSource
+from tfrl.experiments.policies import is_policy, open_for
+from tfrl.experiments.stored import StoredRun
 from tfrl.support.errors import InputError, unknown
 from tfrl.support.text import say
 from tfrl.training.controllers import make_controller
@@ -39,7 +41,11 @@ class Player(NamedTuple):
 
 
 def rival(given: Any, source: EnvSource, seed: int) -> Player:
-    """One of the environment's baselines by name, or a `Controller`."""
+    """One of the environment's baselines by name, a `Controller`, or another run or exported policy."""
+    given = given.path if isinstance(given, StoredRun) else given
+    if is_policy(given) and given not in source.baselines:
+        other, copies = open_for(str(given), source.spec), source.copies_for_evaluation(1)
+        return Player(str(given), partial(evaluate, *other, seed=seed, copies=copies))
     if not isinstance(given, str) or ":" in given:
         own = make_controller(given, source.spec)
         return Player(own.name, partial(evaluate, own, own.contract, seed=seed, copies=1, with_presence=True))
@@ -93,6 +99,8 @@ def _paired(ours: Evaluation, theirs: Evaluation) -> dict[str, Any]:
     """How much more the first earns in an episode, with Student's 95% interval."""
     from scipy import stats  # takes a second to load
 
+    if ours.capped or theirs.capped:
+        return {"difference": None, "interval": None}
     count = min(len(ours.returns), len(theirs.returns))
     gains = ours.returns[:count] - theirs.returns[:count]
     interval = None

@@ -9,6 +9,7 @@ from tfrl.experiments.folder import is_run
 from tfrl.experiments.origin import describe_env, note_wrappers
 from tfrl.export.options import ExportOptions
 from tfrl.runtime.manifest import FILES, MANIFEST
+from tfrl.specs.about import About
 from tfrl.specs.contract import Contract, PolicyFunction
 from tfrl.support.errors import InputError
 from tfrl.training.evaluation import Evaluation, evaluate
@@ -29,7 +30,7 @@ def convert(path: Path, env: str | None, env_args: Mapping[str, Any], out: Path 
         raise InputError(f"{source.name} is a team, and a TF-Agents policy is one agent. Name another with --env.")
     from tfrl.export.importers.saver_folder import SaverFolder
     from tfrl.export.importers.saver_policy import ConvertedPolicy
-    from tfrl.export.pipeline import export_policy
+    from tfrl.export.pipeline import Subject, export_policy
 
     def play(function: PolicyFunction, contract: Contract, episodes: int) -> Evaluation:
         # Nothing says how many copies its training had.
@@ -40,4 +41,5 @@ def convert(path: Path, env: str | None, env_args: Mapping[str, Any], out: Path 
     origin = {"algo": "tf-agents", **describe_env(source.name, source.args), **note_wrappers(source.wrappers)}
     origin |= {"agent": None, "seed": None, "env_steps": None}
     origin["conversion"] = {"train_step": folder.train_step, **policy.check_acts_as_original(play, options.episodes)}
-    return export_policy(policy, play, out or Path("saved_models", path.resolve().name), origin, options)
+    subject = Subject(policy, source.spec.about or About(), origin)
+    return export_policy(subject, play, out or Path("saved_models", path.resolve().name), options)

@@ -1,4 +1,4 @@
-"""The evaluation that ends a run, and what explains a score that differs from those seen in training."""
+"""The evaluation that ends a run."""
 
 import pkgutil
 from collections.abc import Iterator
@@ -10,10 +10,11 @@ from tfrl.config import registry
 from tfrl.config.resolution import Config
 from tfrl.envs.source import EnvSource
 from tfrl.experiments import folder, stored_inputs
+from tfrl.specs import ranges
 from tfrl.specs.recording import Recorder
 from tfrl.specs.spaces import Arrays
-from tfrl.support.scores import Score
-from tfrl.support.text import say, shell_line
+from tfrl.support.scores import Score, gap_to_training
+from tfrl.support.text import say
 from tfrl.training.evaluation import FINAL_SEED, Evaluation, evaluate
 
 if TYPE_CHECKING:
@@ -22,14 +23,18 @@ if TYPE_CHECKING:
     from tfrl.training.loop import RunLoop
 
 
-def report(path: Path, config: Config, loop: "RunLoop", staged: "StagedAgent", source: EnvSource) -> None:
-    from tfrl.policy.tracing import TracedPolicy
-
-    agent, policy, settings = staged.agent, TracedPolicy(staged.policy), config.settings
+def report(
+    path: Path, config: Config, loop: "RunLoop", staged: "StagedAgent", source: EnvSource, seen: ranges.Ranges
+) -> None:
+    """`seen` are the ranges of training's readings."""
+    agent, policy, settings = staged.agent, loop.policy, config.settings
     copies = source.copies_for_evaluation(settings.num_envs)
 
     def play() -> tuple[Evaluation, Recorder]:
-        recorder = Recorder(policy, stored_inputs.room_for(policy.contract))
+        """No bounds are checked here. They will be wide enough for these episodes, which comes to the same."""
+        if staged.pipeline.spec.about:
+            staged.policy.encoder.ignore_constants()
+        recorder = Recorder(policy, policy.contract, stored_inputs.room_for(policy.contract))
         return evaluate(recorder, policy.contract, source.make, settings.eval_episodes, FINAL_SEED, copies), recorder
 
     loop.use_best_model()
@@ -44,11 +49,13 @@ def report(path: Path, config: Config, loop: "RunLoop", staged: "StagedAgent", s
         if start_is_better:
             say(f"The trained policy's is {evaluation.metrics[cost]:.4g}, so the run keeps the starting weights")
             loop.use_starting_model()
+            staged.policy.encoder.ignore_constants()
             evaluation, recorder = before, recorder_before
-    stored_inputs.write(path, policy.contract, recorder.recording())
+    seen = ranges.union(policy.contract.spec, seen, recorder.ranges)
+    stored_inputs.write(path, policy, policy.contract, recorder.recording(), seen)
     result |= evaluation.summary()
-    if loop.best:
-        result["best_step"] = loop.best.step
+    if settings.keep_best:
+        result["best_step"] = loop.best.step if loop.best else loop.env_steps
     if source.baselines:
         from tfrl.training.baselines import compare_with_baselines
 
@@ -56,11 +63,9 @@ def report(path: Path, config: Config, loop: "RunLoop", staged: "StagedAgent", s
     if own_report := registry.find(config.algo).report:
         result |= pkgutil.resolve_name(own_report)(agent, source, path)
     folder.write_result(path, result)
-    final = Score.of(evaluation.returns)
-    if loop.recent_returns:
-        _explain_training_gap(Score.of(loop.recent_returns), final, path)
-    if periodic := loop.latest_evaluation:
-        _explain_periodic_gap(loop.best.mean_return if loop.best else float(periodic.returns.mean()), final, config)
+    final, statistics = Score.stored_in(result), loop.statistics
+    if final and (gap := gap_to_training(final, statistics.first_returns, statistics.recent_returns)):
+        say(f"note: This run cannot be exported as it is. {gap}")
 
 
 @contextmanager
@@ -72,32 +77,3 @@ def _weights(agent: "Agent", arrays: Arrays) -> Iterator[None]:
     assign(agent.model_state(), arrays)
     yield
     assign(agent.model_state(), own)
-
-
-def _explain_training_gap(training: Score, final: Score, path: Path) -> None:
-    if not training.is_far_from(final):
-        return
-    gap = (
-        f"note: The last training episodes scored {training.mean_return:.4g}, and the final policy scores "
-        f"{final.mean_return:.4g}. Training explores and averages over earlier policies, while the final policy, "
-        "which is the one exported, always takes its best action."
-    )
-    if final.mean_return < training.mean_return:
-        gap += (
-            f" To tell the two causes apart, run: {shell_line('tfrl', 'evaluate', path, '--sampled')}\n"
-            "If that scores as training did, the policy leans on its randomness: train for longer, or let it "
-            "see what it lacks, such as its last action or earlier frames. If not, it got worse late in the run: "
-            "train again with --set keep_best=true."
-        )
-    say(gap)
-
-
-def _explain_periodic_gap(periodic: float, final: Score, config: Config) -> None:
-    if abs(periodic - final.mean_return) <= 0.1 * abs(final.mean_return):
-        return
-    causes = "played other episodes, and explored" if config.settings.eval_sampled else "played other episodes"
-    say(
-        f"note: The {'best' if config.settings.keep_best else 'last'} periodic evaluation scored {periodic:.4g}, and "
-        f"the final one {final.mean_return:.4g}. The periodic one {causes}, so that choosing a policy by it cannot "
-        "flatter the final score. More eval_episodes leave less to chance."
-    )

@@ -15,12 +15,14 @@ from filelock import FileLock, Timeout
 import tfrl
 from tfrl.config.resolution import Config
 from tfrl.migrations.run_record import upgrade
+from tfrl.specs.about import About
 from tfrl.specs.env import EnvSpec
 from tfrl.support.errors import InputError
 from tfrl.support.files import parse_versioned_json, read_text, write_json
 from tfrl.support.text import resume_command
+from tfrl.training.evaluation import NO_ENDING
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 CONFIG, RECORD, RESULT = "config.yaml", "run.json", "result.json"
 LOCK, _BEGINNING = ".lock", ".beginning"
 
@@ -88,7 +90,8 @@ def write_record(path: Path, spec: EnvSpec, init: Path | None, wrappers: Sequenc
     versions = {"python": platform.python_version(), "tfrl": tfrl.__version__}
     versions |= {name: metadata.version(name) for name in ("tensorflow", "keras", "numpy", "gymnasium")}
     record = {"versions": versions, "init": init and str(init), "spaces": spec.to_json(), "wrappers": list(wrappers)}
-    write_json(path / RECORD, {"format_version": FORMAT_VERSION, **record})
+    about = (spec.about or About()).to_json()
+    write_json(path / RECORD, {"format_version": FORMAT_VERSION, **record, "about": about})
 
 
 def read_spec(path: Path) -> EnvSpec:
@@ -100,7 +103,8 @@ def read_spec(path: Path) -> EnvSpec:
         reason = f"it has no {RECORD}" if path.exists() else "it does not exist"
         raise InputError(f"{path} is not a run: {reason}. Name a folder that training printed, such as one in runs/.")
     try:
-        return EnvSpec.from_json(_read(path / RECORD)["spaces"])
+        record = upgrade(_read(path / RECORD))
+        return EnvSpec.from_json(record["spaces"]).described(record["about"] and About.from_json(record["about"]))
     except InputError:
         raise
     except (KeyError, TypeError, ValueError, AttributeError) as error:
@@ -117,10 +121,6 @@ def read_wrappers(path: Path) -> list[str] | None:
     return upgrade(_read(path / RECORD))["wrappers"]
 
 
-def write_wrappers(path: Path, wrappers: Sequence[str]) -> None:
-    write_json(path / RECORD, _read(path / RECORD) | {"format_version": FORMAT_VERSION, "wrappers": list(wrappers)})
-
-
 def write_result(path: Path, result: dict[str, Any]) -> None:
     write_json(path / RESULT, {"format_version": FORMAT_VERSION, **result})
 
@@ -128,6 +128,13 @@ def write_result(path: Path, result: dict[str, Any]) -> None:
 def read_result(path: Path) -> dict[str, Any]:
     """The final evaluation, or nothing for a run that has not finished."""
     return _read(path / RESULT) if (path / RESULT).exists() else {}
+
+
+def read_score(path: Path) -> float:
+    """A finished run's mean return, for a comparison that cannot do without it."""
+    if (score := read_result(path)["mean_return"]) is None:
+        raise InputError(f"{path} has no return to compare, since its episodes do not end. {NO_ENDING}")
+    return score
 
 
 def _read(path: Path) -> dict[str, Any]:

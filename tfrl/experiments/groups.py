@@ -10,7 +10,7 @@ from typing import Any
 from tfrl.config.resolution import Config
 from tfrl.experiments import folder
 from tfrl.experiments.children import Child, check_has_steps, config_flags
-from tfrl.experiments.intervals import summarize
+from tfrl.experiments.intervals import interval_text, summarize
 from tfrl.experiments.planning import Plan
 from tfrl.experiments.stored import StoredRun
 from tfrl.support.errors import InputError, Interrupted, TfrlError, TrainingError, is_divergence
@@ -75,13 +75,12 @@ def train(path: Path, env: str | None, steps: int | None, device: str | None) ->
         if commands:
             say(f"Training {len(commands)} seeds of {config.algo} on {config.env}, into {path}")
         _Trainers(path, commands).run()
-        returns = {seed: folder.read_result(run)["mean_return"] for seed, run in runs.items()}
+        returns = {seed: folder.read_score(run) for seed, run in runs.items()}
         summary = summarize(list(returns.values()))
         summary["runs"] = [{"seed": seed, "run": str(runs[seed]), "mean_return": one} for seed, one in returns.items()]
         write_json(path / RECORD, record | summary)
     listed = table(["run", "mean return"], [[runs[seed], f"{score:.2f}"] for seed, score in returns.items()])
-    low, high = summary["interval"]
-    verdict = f"Interquartile mean {summary['interquartile_mean']:.2f} (95% bootstrap interval {low:.2f} to {high:.2f})"
+    verdict = f"Interquartile mean {summary['interquartile_mean']:.2f} ({interval_text(summary)})"
     return {"run": str(path), **summary}, f"{listed}\n{verdict} over {len(runs)} seeds"
 
 

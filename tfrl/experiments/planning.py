@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from tfrl.config.conflicts import check_conflicts
 from tfrl.config.groups import NETWORK_SETTINGS
 from tfrl.config.resolution import Choices, Config, Selection, checked_choices, configure, read_choices, select
+from tfrl.envs.probes import check_before_training
 from tfrl.envs.source import NO_ENV, EnvSource, Factory, env_flag, name_of, runs_code
 from tfrl.experiments import folder, teachers, user_networks
 from tfrl.experiments.stored import StoredRun, reads_global_state
@@ -68,6 +69,8 @@ def make_plan(request: Request) -> Plan:
     source = _open_environment(selection, request.env, is_named=bool(asked.env or parent))
     config = configure(selection, source)._replace(env=source.name, env_args=source.args)
     check_conflicts(config.algo, config.settings, source.spec, request.cluster.is_replicated)
+    sums_rewards = config.settings.sums_rewards and "team_reward" not in asked.settings
+    check_before_training(source, config.settings.num_envs, sums_rewards)
     return Plan(request, config, source, parent, asked.settings.keys(), networks, controller)
 
 
@@ -104,7 +107,7 @@ def _check_chooses_no_code(config_file: Path, asked: Choices, has_env_flag: bool
             chosen[f"the {setting} {name}"] = shell_line("--set", f"{setting}={name}")
     if teachers.SETTING not in set_by_flag:
         for name in teachers.listed(asked.settings.get(teachers.SETTING)):
-            if teachers.kind_of(name) == "controller":
+            if teachers.kind_of(name) in ("controller", "policy"):  # a run may have layers of its own
                 chosen[f"the controller {name}"] = shell_line("--imitate", name)
     if chosen:
         raise InputError(

@@ -9,11 +9,9 @@ from tfrl.envs.source import EnvSource, env_flag, public_name, runs_code
 from tfrl.experiments.comparing import NO_OUTPUTS, POLICY, Outputs, Player, compare, rival
 from tfrl.experiments.folder import is_run
 from tfrl.experiments.origin import env_args_of, wrapper_mismatch
+from tfrl.experiments.policies import load_exported
 from tfrl.experiments.run import load_run
-from tfrl.export.formats.table import open_format
-from tfrl.runtime.integrity import check_version
-from tfrl.runtime.loading import is_address, load_policy
-from tfrl.runtime.manifest import Manifest, find_version
+from tfrl.runtime.loading import is_address
 from tfrl.runtime.policy import DeployedPolicy
 from tfrl.specs import teams
 from tfrl.specs.entries import without_entries
@@ -37,7 +35,7 @@ def score(
     if not is_address(source) and is_run(Path(source)):
         run = load_run(source, env, env_args)
         return run.evaluate(episodes, seed, sampled=sampled, baselines=baselines, **outputs._asdict())
-    policy = _load(source)
+    policy = load_exported(source)
     if sampled:
         raise InputError(f"{source} is an exported policy, which never explores. Name its run, or drop --sampled.")
     env_source, manifest = _environment_for(policy, source, env, env_args), policy.manifest
@@ -85,16 +83,6 @@ def score_baseline(
     return compare([rival(one, source, seed) for one in (name, *others)], source, episodes, outputs)[1]
 
 
-def _load(source: str) -> DeployedPolicy:
-    if not is_address(source) and Path(source).is_dir():
-        version = find_version(Path(source))
-        manifest = Manifest.of_version(version)
-        if manifest.formats == ["savedmodel"]:  # the runtime cannot run this, but the exporter's loader can
-            check_version(version, manifest)
-            return DeployedPolicy(open_format(version, "savedmodel"), manifest)
-    return load_policy(source)
-
-
 def _environment_of(manifest: dict[str, Any], env: str | None, env_args: dict[str, Any]) -> EnvSource:
     recorded = manifest.get("env")
     if env is None:
@@ -106,5 +94,11 @@ def _environment_of(manifest: dict[str, Any], env: str | None, env_args: dict[st
                 f"the environment yourself, as in {env_flag(recorded)}, with the path to any file."
             )
     name = recorded if env is None else env
-    recorded_args = env_args_of(manifest) if public_name(str(name)) == recorded else {}
+    is_own = public_name(str(name)) == recorded
+    if is_own and manifest.get("has_env_args") and not env_args:
+        raise InputError(
+            f"This policy was trained with arguments of {recorded}, which only its version's manifest.json holds. Name "
+            "the version's folder, or give them with --env-arg."
+        )
+    recorded_args = env_args_of(manifest) if is_own else {}
     return EnvSource(str(name), recorded_args | env_args, with_global_state=False)

@@ -14,6 +14,7 @@ from tfrl.envs.source import EnvSource
 from tfrl.experiments import teachers
 from tfrl.experiments.comparing import check_baseline
 from tfrl.experiments.planning import Plan
+from tfrl.experiments.policies import open_for
 from tfrl.logs.episodes import LogOptions
 from tfrl.logs.reading import read_logs
 from tfrl.policy.model import Policy
@@ -24,7 +25,7 @@ from tfrl.specs.spaces import Arrays
 from tfrl.support.errors import InputError
 from tfrl.support.limits import check_memory
 from tfrl.support.text import say
-from tfrl.training.controllers import make_controller
+from tfrl.training.controllers import PolicyController, make_controller
 from tfrl.training.imitation.cloning import Cloner
 from tfrl.training.imitation.demonstrations import (
     BaselineTeacher,
@@ -84,6 +85,8 @@ def _teacher(names: tuple[str, ...], source: EnvSource, controller: Any) -> Teac
     if teachers.kind_of(name := names[0]) == "baseline":
         check_baseline(name, source, "For logs, check the path. ")
         return BaselineTeacher(name)
+    if teachers.kind_of(name) == "policy":
+        return ControllerTeacher(PolicyController(name, source.spec, *open_for(name, source.spec, rescaled=True)))
     if controller is None and name == teachers.UNNAMED:
         raise InputError("The controller to imitate was given from Python. Name it: --imitate file.py:Controller")
     return ControllerTeacher(make_controller(name if controller is None else controller, source.spec))

@@ -13,6 +13,7 @@ from tfrl.envs.source import NO_ENV, EnvSource, Factory, name_of, runs_code
 from tfrl.experiments import folder, user_networks
 from tfrl.experiments.origin import wrapper_mismatch
 from tfrl.specs.env import check_same_interface
+from tfrl.specs.meaning import changes_of_description
 from tfrl.support.errors import InputError
 from tfrl.support.text import say
 
@@ -69,23 +70,26 @@ class StoredRun:
         check_same_interface(self.spec, source.spec, str(self.path), "Use the environment that it was trained on.")
         return source
 
-    def warn_of_other_wrappers(self, source: EnvSource) -> None:
-        if mismatch := wrapper_mismatch(folder.read_wrappers(self.path), source.wrappers):
-            say(f"warning: {mismatch}")
+    def change_of_meaning(self, source: EnvSource) -> str | None:
+        """Why this environment's readings or actions may not be those that the policy was trained on."""
+        mismatch = wrapper_mismatch(folder.read_wrappers(self.path), source.wrappers)
+        if not mismatch and (changes := changes_of_description(self.spec, source.spec)):
+            return f"Since training, the environment has changed {'; '.join(changes)}."
+        return mismatch
 
     def networks(self) -> dict[str, "Definition"]:
         """The user's own, by their settings' names."""
         return user_networks.read(self.path, self.config.settings)
 
-    def load_weights_into(self, staged: "StagedAgent", others: Mapping[str, Any] | None = None) -> int:
-        """Loads the run's weights and normalisers into `staged`, and returns the step that they are from.
+    def load_weights_into(self, staged: "StagedAgent", others: Mapping[str, Any] | None = None) -> tuple[int, bytes]:
+        """Loads the run's weights and normalisers into `staged`. Returns their step, and the run loop's state.
 
         `others` are further groups of variables, which are loaded where the checkpoint has them.
         """
         from tfrl.training.checkpoints import Checkpoints
 
         state = {**staged.policy_state(), **(others or {})}
-        step, _, best = Checkpoints(self.path, self.config.algo).restore(state, others or (), prefer_best=True)
+        step, loop_state, best = Checkpoints(self.path, self.config.algo).restore(state, others or (), prefer_best=True)
         final_step = self.result.get("env_steps")
         if not (step or self.config.settings.group(Imitation).imitate) or step < (final_step or 0):
             loss = (
@@ -94,4 +98,4 @@ class StoredRun:
             raise InputError(f"{self.path} {loss}. Train it on with --resume, or restore it from a copy.")
         if final_step is None:
             say(f"{self.path} is unfinished: using its checkpoint at step {step:,} of {self.config.steps:,}.")
-        return best.step if best else step
+        return best.step if best else step, loop_state

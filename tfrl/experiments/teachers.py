@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
+from tfrl.experiments.policies import is_policy
 from tfrl.logs.reading import is_minari
 from tfrl.support.importing import absolute_name, importable_name
 
@@ -12,8 +13,10 @@ SETTING = "imitate"
 UNNAMED = "<python controller>"  # what a config records for one that no other process could import
 
 
-def kind_of(name: str) -> Literal["controller", "csv", "minari", "baseline"]:
+def kind_of(name: str) -> Literal["controller", "policy", "csv", "minari", "baseline"]:
     path = Path(name)
+    if is_policy(name):
+        return "policy"
     if os.path.isdir(path):  # noqa: PTH112 - this one is false for a name that no file could have
         return "minari" if is_minari(name) else "csv"
     if name == UNNAMED or (":" in name and name.rpartition(":")[2].isidentifier()):
@@ -29,7 +32,9 @@ def listed(given: Any) -> list[str]:
     """The names in the setting as a user gives it, as any later process finds them."""
     names = [one for one in (given if isinstance(given, list | tuple) else [given]) if isinstance(one, str)]
     return [
-        str(Path(name).resolve()) if are_logs((name,)) and Path(name).exists() else absolute_name(name)
+        str(Path(name).resolve())
+        if kind_of(name) in ("policy", "csv", "minari") and Path(name).exists()
+        else absolute_name(name)
         for name in names
     ]
 

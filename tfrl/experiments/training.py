@@ -5,9 +5,11 @@ from contextlib import ExitStack, closing, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import msgspec
+
 from tfrl.config import registry
 from tfrl.config.conflicts import check_conflicts
-from tfrl.config.groups import Networks, network_names
+from tfrl.config.groups import Imitation, Networks, network_names
 from tfrl.config.resolution import Config, checked_choices
 from tfrl.envs.adapters.wrappers import wrapper_notice
 from tfrl.envs.source import EnvSource
@@ -17,9 +19,11 @@ from tfrl.experiments.final_report import report
 from tfrl.experiments.planning import Plan, Request, make_plan
 from tfrl.experiments.stored import StoredRun
 from tfrl.specs.env import check_same_interface
+from tfrl.specs.failures import missing_safe_action, on_failure
+from tfrl.specs.spaces import bounds_text
 from tfrl.support.errors import InputError, TrainingError
 from tfrl.support.startup import load_tensorflow
-from tfrl.support.text import resume_command, say
+from tfrl.support.text import resume_command, say, shell_line
 from tfrl.support.user_code import user_traceback
 from tfrl.tensors.programs import releasing_programs
 from tfrl.training.callbacks import Callback
@@ -47,6 +51,7 @@ def start(request: Request) -> Path:
 def train(plan: Plan) -> Path:
     load_tensorflow()
     from tfrl.experiments.starting import start_policy
+    from tfrl.training.checkpoints import weights_digest
     from tfrl.training.loop import RunLoop
 
     source, parent, out, cluster = plan.source, plan.parent, plan.request.out, plan.request.cluster
@@ -57,15 +62,17 @@ def train(plan: Plan) -> Path:
             from tfrl.experiments.network_checks import check_networks
 
             check_networks(user_models, config.settings.group(Networks).network_formats)
+        untrained = weights_digest(staged.policy)
         if parent:
             _take_weights(parent, staged, plan)
         imitated = start_policy(staged, plan)
         if imitated:
             driver.extremes.update({name: values[None] for name, values in imitated.items()})
         staged.agent.prepare()
+        driver.open()
 
         path = folder.create(None if out is None else Path(out), config)
-        loop = RunLoop(path, config, staged, driver, source, plan.request.callbacks)
+        loop = RunLoop(path, config, staged, driver, source, plan.request.callbacks, untrained)
         if cluster.is_chief:
             stack.enter_context(folder.locked(path))
             folder.check_unused(path)  # again, now that nobody else can take it
@@ -73,20 +80,27 @@ def train(plan: Plan) -> Path:
                 config.save(path / folder.CONFIG)
                 if user_models:
                     user_networks.write(path, user_models)
-                if imitated:
-                    stored_inputs.write(path, staged.policy.contract, imitated)
                 loop.save()
+                if imitated and source.spaces_only:  # it learns no further
+                    staged.policy.encoder.ignore_constants()
+                if imitated:
+                    stored_inputs.write(path, loop.policy, loop.policy.contract, imitated, driver.extremes.ranges())
                 folder.write_record(path, source.spec, parent.path if parent else None, source.wrappers)
+            _say_safeguards(staged)
         if source.spaces_only:
             folder.write_result(path, {"env_steps": 0, "steps_per_second": None})
             return path
 
         if config.steps:
             say(f"Training {config.algo} on {config.env} with the {config.backend} driver, into {path}")
-        if parent and config.settings.keep_best and cluster.is_chief and not imitated:
-            loop.offer_start()
         _finish(path, config, loop, staged, driver, source, past_target=False)
     return path
+
+
+def _say_safeguards(staged: "StagedAgent") -> None:
+    spec, promised = staged.pipeline.policy_spec, staged.pipeline.safeguards
+    missing = missing_safe_action(spec, promised)
+    say(f"note: This run cannot be exported as it is. {missing}" if missing else on_failure(spec, promised))
 
 
 def _networks(plan: Plan) -> dict[str, "Definition"]:
@@ -101,8 +115,22 @@ def _take_weights(parent: StoredRun, staged: "StagedAgent", plan: Plan) -> None:
     if not registry.find(plan.config.algo).family:
         hint = "Start from a run with the same spaces."
         check_same_interface(parent.spec, plan.source.spec, str(parent.path), hint, rescaled=True)
-    parent.warn_of_other_wrappers(plan.source)
+        _check_actions_keep_their_units(parent, plan)
+    if change := parent.change_of_meaning(plan.source):
+        say(f"note: {change} Training must make up for that.")
     parent.load_weights_into(staged)
+
+
+def _check_actions_keep_their_units(parent: StoredRun, plan: Plan) -> None:
+    """A network's output is a share of the bounds, so under other bounds the same weights ask for other amounts."""
+    for name, before in parent.spec.action_leaves.items():
+        old, new = bounds_text(before), bounds_text(plan.source.spec.action_leaves[name])
+        if old != new and not before.discrete:
+            raise InputError(
+                f"{parent.path} has {name} from {old}, and this environment from {new}, so its weights would ask for "
+                "other amounts here. To start from the same amounts, name the environment, and replace --init with "
+                f"{shell_line('--imitate', parent.path)}"
+            )
 
 
 @releasing_programs()
@@ -115,19 +143,25 @@ def resume(run: StoredRun, steps: int | None, cluster: Cluster, callbacks: Seque
     check_conflicts(run.config.algo, run.config.settings, run.spec, cluster.is_replicated)
     with folder.locked(run.path) if cluster.is_chief else nullcontext(), cluster.entered():
         source = run.env_source
+        if change := run.change_of_meaning(source):
+            raise InputError(f"{change} Resume on the environment of training, or start a new run with --init.")
         load_tensorflow()
         from tfrl.training.loop import RunLoop
 
         config = run.config._replace(env=source.name, env_args=source.args, steps=steps)
+        if (imitation := config.settings.group(Imitation)).imitate and run.config.steps not in (0, steps):
+            share = imitation.anchor_share * run.config.steps / steps
+            config = config._replace(settings=msgspec.structs.replace(config.settings, anchor_share=share))
         staged, driver = assemble(config, source, cluster, run.spec, run.networks())
         with closing(driver):
             loop = RunLoop(run.path, config, staged, driver, source, callbacks)
             loop.restore()
             if steps != run.config.steps and steps < loop.env_steps:
                 raise InputError(f"--steps is the run's total, and {run.path} has done {loop.env_steps:,}. Raise it.")
+            driver.open()
             if cluster.is_chief:
-                run.warn_of_other_wrappers(source)
-                folder.write_wrappers(run.path, source.wrappers)
+                if config.settings.keep_best and run.result and not loop.best and 0 < loop.env_steps < steps:
+                    loop.offer_start()  # the finished policy, before its result goes
                 config.save(run.path / folder.CONFIG)
                 (run.path / folder.RESULT).unlink(missing_ok=True)
             say(f"Resuming {run.path} from the checkpoint at step {loop.env_steps:,}")
@@ -149,11 +183,15 @@ def _finish(
         say(f"note: {wrapper_notice(source.wrappers, source.stacked_frames)}")
     kept = f"The last good checkpoint is kept in {path}."
     try:
+        if driver.is_chief and config.settings.keep_best and _starts_from_a_run(path, config, loop):
+            if not loop.best:
+                loop.offer_start()
+            loop.start = loop.best
         loop.train(config.steps, past_target)
         driver.finish()
         driver.close()  # a simulator may have no licences beyond those of training
         if driver.is_chief:
-            report(path, config, loop, staged, source)
+            report(path, config, loop, staged, source, driver.extremes.ranges())
     except TrainingError as error:
         raise TrainingError(f"{error} {kept}") from error
     except Exception as error:
@@ -162,3 +200,8 @@ def _finish(
             raise TrainingError(f"Cannot write the run: {error}. {kept} {hint}") from error
         error.add_note(kept)
         raise
+
+
+def _starts_from_a_run(path: Path, config: Config, loop: "RunLoop") -> bool:
+    """Also where the run was killed before its first step, and is now resumed."""
+    return not loop.env_steps and bool(folder.read_init(path)) and not config.settings.group(Imitation).imitate

@@ -135,7 +135,7 @@ class Study:
         try:
             config = self._config_for(settings | watched)._replace(seed=(self._start.seed + trial.number) % 2**63)
             if self._train(config, place, trial, stop):
-                state, score = self._states.COMPLETE, folder.read_result(place / "run")["mean_return"]
+                state, score = self._states.COMPLETE, folder.read_score(place / "run")
                 outcome = f"return {score:.2f}"
         except (InputError, TrainingError) as error:
             is_these_settings_fault = is_divergence(error) or (settings and isinstance(error, InputError))

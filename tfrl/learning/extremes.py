@@ -1,11 +1,12 @@
-"""The most extreme inputs of a run, which an export calibrates its int8 scales on and checks its files on."""
+"""The most extreme inputs of a run, which give its trained ranges, and on which an export is calibrated and checked."""
 
 import math
 
 import numpy as np
 import tensorflow as tf
 
-from tfrl.specs.env import EnvSpec, byte_size
+from tfrl.specs.env import ALIVE, EnvSpec, byte_size
+from tfrl.specs.ranges import Ranges, nothing_seen
 from tfrl.specs.spaces import Arrays
 from tfrl.tensors.loops import assign, join_leading, take_rows, when, where_rows
 from tfrl.tensors.rollout import Tensors
@@ -23,6 +24,7 @@ class InputExtremes:
 
     def __init__(self, spec: EnvSpec) -> None:
         most = max(1, _MOST_BYTES // byte_size(spec.policy_inputs))
+        self._spec = spec
         self._watched = {name: leaf.shape for name, (_, leaf) in spec.observation_leaves.items()}
         for name, shape in self._watched.items():
             self._watched[name] = next(shape[:n] for n in range(len(shape), -1, -1) if math.prod(shape[:n]) <= most)
@@ -41,7 +43,11 @@ class InputExtremes:
         rows, ends = join_leading({name: inputs[name] for name in self._rows}), []
         for name, shape in self._watched.items():
             values = tf.reshape(rows[name], [rows[name].shape[0], math.prod(shape), -1])
-            ends += [tf.cast(tf.reduce_max(values, -1), tf.float32), -tf.cast(tf.reduce_min(values, -1), tf.float32)]
+            own = [tf.cast(tf.reduce_max(values, -1), tf.float32), -tf.cast(tf.reduce_min(values, -1), tf.float32)]
+            if ALIVE in inputs and shape:  # an absent member shows zeros, which are no readings
+                is_present = tf.repeat(join_leading(inputs[ALIVE]) > 0, math.prod(shape[1:]), -1)
+                own = [tf.where(is_present, end, tf.float32.min) for end in own]
+            ends += own
         reached = tf.concat(ends, -1)
         furthest = tf.reduce_max(reached, 0)
         is_record = furthest > self._records
@@ -56,3 +62,13 @@ class InputExtremes:
         """The rows, or None for a run that has recorded none."""
         is_filled = self._records.numpy() > np.finfo(np.float32).min
         return {name: rows.numpy()[is_filled] for name, rows in self._rows.items()} if is_filled.any() else None
+
+    def ranges(self) -> Ranges:
+        seen, records = nothing_seen(self._spec), self._records.numpy()
+        records = np.where(records > np.finfo(np.float32).min, records, -np.inf)
+        for name, shape in self._watched.items():
+            own, records = np.split(records, [2 * math.prod(shape)])
+            if name in seen:
+                highest, negated_lowest = own.reshape(2, *shape, *[1] * (seen[name].ndim - 1 - len(shape)))
+                seen[name][0], seen[name][1] = -negated_lowest, highest
+        return seen

@@ -9,10 +9,14 @@ from tfrl.networks.base import Layer
 
 
 class RunningMoments(Layer):
-    """The mean and standard deviation of all values so far, element by element (Chan et al.'s parallel update)."""
+    """The mean and standard deviation of all values so far, element by element (Chan et al.'s parallel update).
 
-    def __init__(self, shape: tuple[int, ...], name: str = "moments") -> None:
+    With `pooled`, the first axis of `shape` is a team's, and every member gets the statistics of all.
+    """
+
+    def __init__(self, shape: tuple[int, ...], name: str = "moments", pooled: bool = False) -> None:
         super().__init__(name)
+        self._pooled = pooled
         self.output_shape = (None, *shape)
         self._count, self._mean, self._variance = (
             self.add_state(exact, np.zeros(shape), "float64") for exact in ("count", "exact_mean", "variance")
@@ -34,9 +38,17 @@ class RunningMoments(Layer):
         """Standardises, and leaves the statistics as they are."""
         return tf.clip_by_value((values - self.mean) * self.inverse_std, -clip, clip)
 
+    def ignore_constants(self) -> None:
+        """Until the next update, an element that has never varied is 0 whatever its value.
+
+        It was 0 throughout training, so the weights that it feeds are still their random first ones.
+        """
+        is_constant = (self._count > 0) & ~_varies(self._mean, self._variance)
+        self.inverse_std.assign(tf.where(is_constant, 0.0, self.inverse_std))
+
     def update(self, values: tf.Tensor, weight: tf.Tensor | None = None) -> None:
         """`values` are [..., *shape]; `weight` broadcasts to them."""
-        axes = list(range(values.shape.rank - self.mean.shape.rank))
+        axes = list(range(values.shape.rank - self.mean.shape.rank + self._pooled))
         values = tf.cast(values, tf.float64)
         weight = tf.broadcast_to(tf.cast(1.0 if weight is None else weight, tf.float64), values.shape)
         count = self._count + tf.reduce_sum(weight, axes)
@@ -48,10 +60,13 @@ class RunningMoments(Layer):
         self._mean.assign(mean)
         self._variance.assign(variance)
         self.mean.assign(tf.cast(mean, tf.float32))
-        # A fixed epsilon would flatten sensors with tiny units, so only what has never varied is left unscaled.
-        varies = tf.sqrt(variance) > 1e-7 * tf.abs(mean) + 1e-20
         inverse = tf.maximum(tf.math.rsqrt(variance), 1e-37)  # float32 would round less than that to zero
-        self.inverse_std.assign(tf.cast(tf.where(varies, inverse, 1), tf.float32))
+        self.inverse_std.assign(tf.cast(tf.where(_varies(mean, variance), inverse, 1), tf.float32))
+
+
+def _varies(mean: tf.Tensor, variance: tf.Tensor) -> tf.Tensor:
+    """A fixed epsilon would flatten sensors with tiny units."""
+    return tf.sqrt(variance) > 1e-7 * tf.abs(mean) + 1e-20
 
 
 class RunningRange(Layer):

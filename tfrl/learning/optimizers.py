@@ -124,11 +124,10 @@ class StaggeredAdam(StackedAdam):
 
 
 class RMSprop(_ForWeights, keras.optimizers.RMSprop):
-    """With PyMARL's constants, after clipping the gradients' joint norm."""
+    """With a decay of 0.99, after clipping the gradients' joint norm. `epsilon` is added under the square root."""
 
-    def __init__(self, weights: Any, max_grad_norm: float | None = None) -> None:
-        # Keras adds its epsilon under the square root, so PyMARL's 1e-5 is squared.
-        super().__init__(rho=0.99, epsilon=1e-10, global_clipnorm=max_grad_norm)
+    def __init__(self, weights: Any, max_grad_norm: float | None = None, epsilon: float = 1e-10) -> None:
+        super().__init__(rho=0.99, epsilon=epsilon, global_clipnorm=max_grad_norm)
         self._build_for(weights)
 
     def named_variables(self) -> State:

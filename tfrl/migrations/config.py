@@ -1,5 +1,6 @@
 """`config.yaml`. A setting that an older file lacks gets the value that its release used, and not today's default."""
 
+import math
 from typing import Any
 
 _WITH_NETWORKS = ("ppo", "sac", "dqn", "ddpg", "td3", "qmix", "vdn")
@@ -21,4 +22,11 @@ def upgrade(content: dict[str, Any], version: int) -> dict[str, Any]:
         # A user's own file of format 2 left the rest to the presets, and still does. Format 1 had no convolutions.
         if version <= last_version and (content.get("algo") or "ppo") in algorithms and (is_whole or last_version == 1):
             implied |= values
-    return content | {"settings": implied | content["settings"]}
+    settings, env_args = implied | content["settings"], content["env_args"]
+    if is_whole and version <= 3:
+        settings = {"keep_best": False} | settings
+        if settings["keep_best"] is True and not settings.get("eval_every"):  # it always made ten whole evaluations
+            settings["eval_every"] = math.ceil((content["steps"] or 0) / 10)
+        if content.get("env") == "tfrl/SMAX-v0":
+            env_args = {"scale_positions": False} | env_args
+    return content | {"settings": settings, "env_args": env_args}

@@ -20,7 +20,6 @@ from tfrl.policy.stages.stacking import FrameStack
 from tfrl.policy.stages.tracking import Tracking
 from tfrl.specs.env import EnvSpec
 from tfrl.specs.frames import unstacked_spec
-from tfrl.specs.safeguards import HOLD
 
 
 def upgrade(config: Mapping[str, Any]) -> Policy:
@@ -58,16 +57,15 @@ class PolicyOfFormat1(Policy):
         encoder: Encoder,
         head: Head,
         controls: Controls | None = None,
-        fallback: str | list[float] | None = None,
+        fallback: None = None,
         check_bounds: bool = False,
     ) -> None:
+        """Only an export ever gave the last two a value, and it saved no such file."""
         plant = controls.spec if controls else unstacked_spec(spec)
         stages = controls.stages() if controls else []
         if spec.frames > 1:
             stages.append(FrameStack(unstacked_spec(spec), spec.frames))
         if controls and controls.max_action_change:
-            fallback = fallback or HOLD
-        if fallback or check_bounds:
-            stages.insert(0, Safeguard(plant, fallback, check_bounds))
+            stages.insert(0, Safeguard(plant, hold_steps=None))
         super().__init__(spec, encoder, head, Pipeline(plant, stages))
         self.controls = controls

@@ -156,8 +156,8 @@ def _rescale(unit: tf.Tensor, leaf: Leaf) -> tf.Tensor:
     """Maps [-1, 1] onto the bounds and clips. An element that lacks a bound keeps its scale."""
     low, high = np.maximum(leaf.low, -UNBOUNDED), np.minimum(leaf.high, UNBOUNDED)
     centre, half_range = _centre_and_half_range(low, high)
-    value = unit * _constant(half_range) + _constant(centre)
-    value = tf.maximum(tf.minimum(value, _constant(_inwards(high, low))), _constant(_inwards(low, high)))
+    value = unit * as_constant(half_range) + as_constant(centre)
+    value = tf.maximum(tf.minimum(value, as_constant(_inwards(high, low))), as_constant(_inwards(low, high)))
     return value if leaf.dtype.kind == "f" else tf.cast(tf.floor(value + 0.5), tf.int64)
 
 
@@ -173,6 +173,6 @@ def _inwards(bound: np.ndarray, other: np.ndarray) -> np.ndarray:
     return np.where(outside, np.nextafter(rounded, other.astype(np.float32)), rounded)
 
 
-def _constant(values: np.ndarray) -> tf.Tensor:
+def as_constant(values: np.ndarray) -> tf.Tensor:
     """A scalar where possible, which lets converters fuse or drop the operation."""
     return tf.constant(values.flat[0] if (values == values.flat[0]).all() else values, tf.float32)

@@ -24,7 +24,7 @@ class Encoder(Layer):
 
     `layout` tells networks where each lies. Without `convolutions`, an image is a Box like any other. With
     `track_images`, 0 to 1 spans the values that training has seen in an image, and not its bounds. With `rows`, the
-    observation is a table of so many, which share their statistics.
+    observation is a table of so many, which share their statistics. With `pooled`, so do a team's members.
     """
 
     def __init__(
@@ -35,9 +35,11 @@ class Encoder(Layer):
         clip: float = 10.0,
         track_images: bool = False,
         rows: int = 0,
+        pooled: bool = False,
     ) -> None:
         super().__init__("encoder")
         self._spec, self._convolutions, self._clip, self._rows = spec, convolutions, clip, rows
+        self._pooled = pooled and bool(spec.members)
         leaves = {name: leaf for name, (_, leaf) in spec.observation_leaves.items()}
         self._discretes = {name: leaf for name, leaf in leaves.items() if leaf.discrete}
         self._images: dict[str, Image] = {}
@@ -60,7 +62,7 @@ class Encoder(Layer):
             self.image_range = RunningRange(low, high, "image_range")
         box_size = sum(flat_size(spec, leaf) for leaf in self._boxes.values())
         measured = (*spec.team_shape, 1, box_size // rows) if rows else (*spec.team_shape, box_size)
-        self.moments = RunningMoments(measured, "normalizer") if normalize and box_size else None
+        self.moments = RunningMoments(measured, "normalizer", self._pooled) if normalize and box_size else None
         shapes = {name: self._encoded_shape(leaves[name]) for name in (*self._images, *self._boxes, *self._discretes)}
         self.layout = FeatureLayout(shapes, tuple(self._images.values()), tuple(convolutions))
         self.output_shape = (None, *spec.team_shape, self.layout.size)
@@ -69,11 +71,13 @@ class Encoder(Layer):
 
     @staticmethod
     def of(spec: EnvSpec, settings: Settings, per_row: bool = False) -> "Encoder":
-        networks = settings.group(Networks)
+        networks, pooled = settings.group(Networks), settings.has_one_policy_for_all
         if per_row:
-            return Encoder(spec, networks.normalize_observations, rows=count_rows(spec))
+            return Encoder(spec, networks.normalize_observations, rows=count_rows(spec), pooled=pooled)
         track_images = networks.image_range == "seen"
-        return Encoder(spec, networks.normalize_observations, networks.convolutions, track_images=track_images)
+        return Encoder(
+            spec, networks.normalize_observations, networks.convolutions, track_images=track_images, pooled=pooled
+        )
 
     def call(self, inputs: Tensors) -> tf.Tensor:
         """[..., *leaf shape] for each leaf -> [..., (agents,) size]."""
@@ -113,7 +117,15 @@ class Encoder(Layer):
                 weight = None if weight is None else weight[..., None]
             self.moments.update(values, weight)
         if self.image_range:
-            self.image_range.update(tf.stack([measured["lowest"], measured["highest"]]))
+            ends = tf.stack([measured["lowest"], measured["highest"]])
+            self.image_range.update(
+                tf.repeat(ends[..., None, :], len(self._spec.members), -2) if self._pooled else ends
+            )
+
+    def ignore_constants(self) -> None:
+        """For a policy that learns no further."""
+        if self.moments:
+            self.moments.ignore_constants()
 
     def validity_checks(self, inputs: Tensors) -> list[tf.Tensor]:
         """Bool tensors [..., (agents,) n] that are false for a non-finite number or a code outside its space."""

@@ -27,3 +27,8 @@ def with_valid_flag(values: tf.Tensor) -> tf.Tensor:
 def remembered(part: tf.Tensor, otherwise: tf.Tensor) -> tf.Tensor:
     """What `with_valid_flag` stored, or `otherwise` at the start of an episode."""
     return tf.where(part[..., -1:] > 0, part[..., :-1], otherwise)
+
+
+def is_plausible(part: tf.Tensor, largest: float) -> tf.Tensor:
+    """False for what lies far beyond the `largest` size that a part can reach, as in memory that was never cleared."""
+    return tf.abs(part) < 10 * largest

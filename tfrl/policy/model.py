@@ -10,11 +10,12 @@ import tensorflow as tf
 from tfrl.networks.base import Layer, SavedByArguments, all_layers
 from tfrl.policy.actions import ActionCodec, mask_scores
 from tfrl.policy.encoding import Encoder, is_finite
-from tfrl.policy.memory import join_state, split_state
+from tfrl.policy.memory import is_plausible, join_state, split_state
 from tfrl.policy.pipeline import Pipeline
 from tfrl.specs import teams
 from tfrl.specs.contract import NEXT_STATE, SCORES, STATE, VALID, Contract
 from tfrl.specs.env import MASK, EnvSpec, describe
+from tfrl.specs.safeguards import Safeguards
 from tfrl.support.errors import InputError, check_format_version
 from tfrl.tensors.rollout import Tensors
 
@@ -33,6 +34,7 @@ class Head(Layer):
     """The part of a policy that an algorithm supplies."""
 
     state_layout: Mapping[str, int] = {}  # the named slices of `state`, and their widths
+    largest_state: float | None = None  # where its elements stay within plus and minus this, as a GRU's do
     has_hidden_choices = False  # it branches on comparisons that no output shows, which rounding may tip
     unexportable: str | None = None  # why no file could be this head, and what to do
 
@@ -77,12 +79,16 @@ class Policy(SavedByArguments, keras.Model):
         readings = self._as_contract_says(inputs)
         head_width = sum(self.head.state_layout.values())
         layout = ({STATE: head_width} if head_width else {}) | self.pipeline.state_layout
-        before = split_state(readings.pop(STATE), layout) if layout else {}
+        before, checks = {}, self.pipeline.checks(readings)
+        if layout:
+            is_sound = self._is_sound(state := readings.pop(STATE), layout)
+            before = split_state(tf.where(is_sound, state, 0.0), layout)
+            checks.append(is_sound)
 
         seen, memory = self.pipeline.observe(readings, before)
         if head_width:
             seen[STATE] = before[STATE]
-        outputs = self._decide(seen, self.pipeline.checks(readings, before))
+        outputs = self._decide(seen, checks)
         outputs = self.pipeline.apply(outputs, memory)
         memory = self.pipeline.remember(outputs, memory, before)
 
@@ -93,6 +99,10 @@ class Policy(SavedByArguments, keras.Model):
     def behind(self, pipeline: Pipeline) -> "Policy":
         """The same layers and weights, behind these stages."""
         return Policy(self.spec, self.encoder, self.head, pipeline) if pipeline.stages else self
+
+    def guarded(self, promised: Safeguards) -> "Policy":
+        """The same layers and weights, with this answer to unusable input."""
+        return self.behind(self.pipeline.with_safeguards(promised))
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"format_version": FORMAT_VERSION}
@@ -124,6 +134,14 @@ class Policy(SavedByArguments, keras.Model):
             raise InputError(f"The policy takes a dict of {describe(infos)}, each with a batch axis first.")
         return {name: tf.cast(inputs[name], info.dtype) for name, info in infos.items()}
 
+    def _is_sound(self, state: tf.Tensor, layout: Mapping[str, int]) -> tf.Tensor:
+        """Bool [batch, (agents,) 1]: false for a damaged state."""
+        parts = split_state(state, layout)
+        checks = [is_finite(state), *self.pipeline.memory_checks(parts)]
+        if STATE in parts and self.head.largest_state:
+            checks.append(is_plausible(parts[STATE], self.head.largest_state))
+        return tf.reduce_min(tf.concat([tf.cast(check, tf.float32) for check in checks], -1), -1, keepdims=True) > 0
+
     def _decide(self, inputs: Tensors, checks: Sequence[tf.Tensor]) -> Tensors:
         """A row is also invalid where `checks` are false.
 
@@ -148,7 +166,7 @@ class Policy(SavedByArguments, keras.Model):
     def _validity(self, inputs: Tensors, legal: tf.Tensor | None, given: Sequence[tf.Tensor]) -> tf.Tensor:
         """1 or 0, as [batch, (agents,) 1]."""
         checks = self.encoder.validity_checks(inputs)
-        checks += [is_finite(inputs[name]) for name in (MASK, STATE) if name in inputs]
+        checks += [is_finite(inputs[MASK])] if MASK in inputs else []
         passed = [tf.cast(check, tf.float32) for check in (*checks, *given)]
         if MASK in inputs:
             parts = self.codec.split(tf.cast(legal, tf.float32), padding=0)

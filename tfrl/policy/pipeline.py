@@ -9,7 +9,6 @@ import tensorflow as tf
 from tfrl.config.settings import Settings
 from tfrl.networks.base import Layer
 from tfrl.networks.builder import NetworkBuilder
-from tfrl.policy.encoding import is_finite
 from tfrl.policy.memory import join_state, split_state
 from tfrl.policy.stages.base import RAW, Stage
 from tfrl.policy.stages.critic_only import HideFromPolicy
@@ -69,12 +68,14 @@ class Pipeline(Layer):
         for stage in self.stages:
             stage.calibrate(sample_once)
 
-    def checks(self, readings: Tensors, memory: Tensors) -> list[tf.Tensor]:
-        """Bool tensors [batch, (agents,) n] that are false for an unusable reading or a damaged memory."""
-        checks = [is_finite(memory[name]) for name in self.state_layout]
-        if self.output_spec is not self.policy_spec:  # the encoder checks only what it is shown
-            checks += reading_checks(self.policy_spec, readings)
+    def checks(self, readings: Tensors) -> list[tf.Tensor]:
+        """Bool tensors [batch, (agents,) n] that are false for an unusable reading."""
+        # The encoder checks only what it is shown.
+        checks = [] if self.output_spec is self.policy_spec else reading_checks(self.policy_spec, readings)
         return checks + [check for stage in self.stages for check in stage.checks(readings)]
+
+    def memory_checks(self, memory: Tensors) -> list[tf.Tensor]:
+        return [check for stage in self.stages for check in stage.memory_checks(memory)]
 
     def observe(self, inputs: Tensors, memory: Tensors) -> tuple[Tensors, Tensors]:
         """The inputs as the agent sees them, and the memory after them."""
@@ -122,12 +123,12 @@ class Pipeline(Layer):
     def safeguards(self) -> Safeguards:
         """What a manifest promises."""
         guard, limit = self.find(Safeguard), self.find(RateLimit)
-        promised = Safeguards(guard.fallback, guard.check_bounds) if guard else Safeguards()
+        promised = guard.promised if guard else Safeguards()
         return promised._replace(max_action_change=list(limit.max_action_change) if limit else None)
 
-    def with_safeguards(self, fallback: str | Sequence[float] | None, check_bounds: bool) -> "Pipeline":
+    def with_safeguards(self, promised: Safeguards) -> "Pipeline":
         """The same stages and weights, with another answer to unusable input."""
-        guard = Safeguard(self.policy_spec, fallback or self.safeguards.fallback, check_bounds)
+        guard = Safeguard(self.policy_spec, *promised[:-1])
         others = [stage for stage in self.stages if not isinstance(stage, Safeguard)]
         place = 1 if self.find(HideFromPolicy) else 0
         return Pipeline(self.spec, [*others[:place], guard, *others[place:]])

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from tfrl.runtime.integrity import check_file
+from tfrl.runtime.integrity import check_file, hash_beside
 from tfrl.runtime.local import LiteRTFile, OnnxFile
 from tfrl.runtime.manifest import FILES, RUNTIMES, Manifest, find_version
 from tfrl.runtime.policy import DeployedPolicy, OnInvalid
@@ -23,11 +23,13 @@ def load_policy(
     on_invalid: OnInvalid = "warn",
     timeout: float = 5.0,
     retries: int = 2,
+    any_thread: bool = False,
 ) -> DeployedPolicy:
     """Loads a version, a model folder's newest version, a lone .onnx or .tflite file, or a TF Serving address.
 
     `format` picks "onnx" or "litert" within a version, and `providers` are ONNX Runtime's. `on_invalid` says what
     `act` does when a row's `valid` is 0. `timeout` (seconds) and `retries` apply to each request to a server.
+    With `any_thread`, the calls of one episode may come from different threads, as from a pool.
     """
     if is_address(source):
         if providers:
@@ -35,11 +37,11 @@ def load_policy(
         from tfrl.runtime.remote import ServedModel
 
         model = ServedModel(str(source), timeout, retries)
-        return DeployedPolicy(model, model.manifest, on_invalid, on_reset=model.release_version)
+        return DeployedPolicy(model, model.manifest, on_invalid, model.release_version, any_thread)
     path = Path(source)
     if not path.is_file():
         path = _file_in(find_version(path), format)
-    return DeployedPolicy(*open_checked(path, providers), on_invalid)
+    return DeployedPolicy(*open_checked(path, providers), on_invalid, any_thread=any_thread)
 
 
 def is_address(source: object) -> bool:
@@ -51,7 +53,7 @@ def open_checked(path: Path, providers: Sequence[Any] | None = None) -> tuple[On
     file = open_file(path, providers)
     manifest = file.manifest()  # first, since a newer format may have another checksum
     check_file(path)
-    return file, manifest
+    return file, Manifest.of_version(path.parent) if hash_beside(path) else manifest  # which has the private part too
 
 
 def open_file(path: Path, providers: Sequence[Any] | None = None) -> OnnxFile | LiteRTFile:

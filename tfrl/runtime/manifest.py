@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from tfrl.migrations.manifest import upgrade
+from tfrl.specs.about import About
 from tfrl.specs.contract import Contract
 from tfrl.support.errors import InputError
 from tfrl.support.files import levels, parse_versioned_json, read_bytes
 from tfrl.support.text import shell_line
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
 TEST_VECTORS = "test_vectors.npz"
 FILES = {"onnx": "model.onnx", "savedmodel": "saved_model.pb", "litert": "model.tflite"}
@@ -30,7 +31,7 @@ class Manifest:
         self.content = upgrade(parse_versioned_json(text, FORMAT_VERSION, origin))
         try:
             _check_spaces(self.content["spaces"])
-            self.contract = Contract.from_json(self.content)
+            self.contract = contract_of(self.content)
             self.formats = [name for name in FILES if name in self.content["formats"]]
             self.batch_size: int | None = self.content["batch_size"]
             if self.batch_size is not None:
@@ -47,6 +48,19 @@ class Manifest:
     @staticmethod
     def of_version(version: Path) -> "Manifest":
         return Manifest(read_bytes(version / MANIFEST), version / MANIFEST)
+
+
+def contract_of(manifest: Mapping[str, Any]) -> Contract:
+    """With the names, the units and the length of a step."""
+    contract = Contract.from_json(manifest)
+    return Contract(contract.spec.described(About.from_json(manifest)), contract.state_layout)
+
+
+def public_part(manifest: Mapping[str, Any]) -> dict[str, Any]:
+    """The copy inside each file. Those go to devices and clients, and an argument may be a key or a path."""
+    kept = {name: value for name, value in manifest.items() if name not in ("env_args", "env_args_yaml")}
+    kept |= {"verified_on": public_part(kept["verified_on"])} if "verified_on" in kept else {}
+    return kept | {"has_env_args": bool(manifest.get("env_args"))}
 
 
 def _check_spaces(stored: Mapping[str, Any]) -> None:
@@ -79,11 +93,15 @@ def describe(contract: Contract, batch_size: int | None, origin: Mapping[str, An
         side: {name: {"shape": [batch_size, *info.shape], "dtype": info.dtype} for name, info in infos.items()}
         for side, infos in (("inputs", contract.inputs), ("outputs", contract.outputs))
     }
+    about = contract.spec.about or About()
     return {
         "format_version": FORMAT_VERSION,
         **origin,
         "batch_size": batch_size,
         "tensors": tensors,
+        "step_seconds": about.step_seconds,
+        "names": dict(about.names),
+        "units": dict(about.units),
         **contract.to_json(),
     }
 
@@ -94,12 +112,16 @@ def versions(model_folder: Path) -> dict[int, Path]:
     return dict(sorted((int(entry.name), entry) for entry in entries if entry.name.isascii() and entry.name.isdigit()))
 
 
+def newest_version(model_folder: Path) -> Path | None:
+    return next(reversed(versions(model_folder).values()), None)
+
+
 def find_version(path: Path) -> Path:
     """`path` if it is a version, and its newest version if it is a model folder."""
     if (path / MANIFEST).is_file():
         return path
-    if found := versions(path):
-        return found[max(found)]
+    if newest := newest_version(path):
+        return newest
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")
     if path.is_file():

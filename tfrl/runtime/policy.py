@@ -21,7 +21,7 @@ _ONE_EPISODE = "This policy has state, so threads cannot share it. Call load_pol
 
 
 class InvalidInputWarning(RuntimeWarning):
-    """A row's input was not finite, or nothing was legal, so its action is the fallback."""
+    """A row's input was not finite or lay outside its bounds, or nothing was legal, so its action is the fallback."""
 
 
 class _Answer(NamedTuple):
@@ -105,6 +105,7 @@ class DeployedPolicy:
         manifest: Manifest,
         on_invalid: OnInvalid = "warn",
         on_reset: Callable[[], None] = lambda: None,
+        any_thread: bool = False,
     ) -> None:
         if on_invalid not in get_args(OnInvalid):
             raise unknown("on_invalid choice", on_invalid, get_args(OnInvalid))
@@ -112,10 +113,10 @@ class DeployedPolicy:
         self.contract = manifest.contract
         self.function = in_batches_of(manifest.batch_size, function)  # the bare tensors, with no state kept
         self._spec = manifest.contract.spec
-        self._on_invalid, self._on_reset = on_invalid, on_reset
+        self._on_invalid, self._on_reset, self._any_thread = on_invalid, on_reset, any_thread
         self._state: np.ndarray | None = None
         self._one_caller = _OneCaller()
-        self._state_thread: int | None = None  # the one that last moved the state
+        self._state_thread: threading.Thread | None = None  # the one that began the episode
         self._thread = _PerThread(function, manifest)
         self._newest: _Answer | None = None  # of any thread
 
@@ -126,7 +127,7 @@ class DeployedPolicy:
         if row and row.takes(observation, action_mask):
             if STATE in row.inputs:
                 with self._one_caller:
-                    row.inputs[STATE][...] = self._state_for(1, stacklevel=3)
+                    row.inputs[STATE][...] = self._state_for(1)
                     row.run()
                     self._state = row.outputs[NEXT_STATE].copy()
             else:
@@ -160,10 +161,12 @@ class DeployedPolicy:
             self._on_reset()
         elif self.contract.state_size and np.size(streams):
             chosen = np.asarray(streams)
-            if chosen.dtype.kind != "b" and np.isin(chosen, (0, 1)).all() and len(np.unique(chosen)) < chosen.size:
+            one_for_each = chosen.ndim and self._state is not None and len(chosen) == len(self._state)
+            repeats = len(np.unique(chosen)) < chosen.size
+            if chosen.dtype.kind != "b" and np.isin(chosen, (0, 1)).all() and (one_for_each or repeats):
                 raise InputError(
                     f"reset() reads the numbers {chosen.tolist()} as indices of streams, but they look like a mask. "
-                    "Give a mask as booleans, as in reset(np.asarray(dones, bool))."
+                    "Give a mask as booleans, as in reset(np.asarray(dones, bool)). reset() resets them all."
                 )
             if self._state is not None:
                 try:
@@ -224,12 +227,15 @@ class DeployedPolicy:
             self._report_invalid(outputs[VALID] == 0 if present is None else (outputs[VALID] == 0) & present)
         return outputs
 
-    def _state_for(self, rows: int, stacklevel: int = 4) -> np.ndarray:
-        earlier_thread, self._state_thread = self._state_thread, threading.get_ident()
+    def _state_for(self, rows: int) -> np.ndarray:
         if self._state is None:
+            self._state_thread = threading.current_thread()
             return np.zeros((rows, *self.contract.inputs[STATE].shape), np.float32)
-        if earlier_thread != self._state_thread:  # right if a pool runs one episode, so not an error
-            warnings.warn(f"This call goes on from another thread's state. {_ONE_EPISODE}", RuntimeWarning, stacklevel)
+        if self._state_thread is not threading.current_thread() and not self._any_thread:
+            raise InputError(
+                f"This call would go on from another thread's state. {_ONE_EPISODE} If a pool of threads runs one "
+                "episode, load it with any_thread=True."
+            )
         if len(self._state) != rows:
             raise InputError(
                 f"The policy holds state for {len(self._state)} streams but got {rows}. Call reset() first."

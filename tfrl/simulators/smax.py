@@ -23,6 +23,7 @@ from tfrl.tensors.rollout import Tensors
 class Arguments(msgspec.Struct, frozen=True, kw_only=True):
     map: str = "3m"
     max_episode_steps: Count = 100
+    scale_positions: bool = True  # in the global state, to shares of the map, as StarCraft's are
 
 
 class Smax(CompiledEnv):
@@ -35,12 +36,17 @@ class Smax(CompiledEnv):
         seen = spaces.box(-np.inf, np.inf, game.observation_space(first).shape)
         member = EnvSpec(seen, spaces.discrete(game.action_space(first).n), masked=True)
         self.spec = teams.team_spec(dict.fromkeys(game.agents, member), game.state_size)
+        self._state_scale = np.ones(game.state_size, np.float32)
+        if given.scale_positions:  # the state starts with each unit's features, which start with its health, x and y
+            units = self._state_scale[: (game.num_allies + game.num_enemies) * len(game.own_features)]
+            units.reshape(-1, len(game.own_features))[:, 1:3] = 1 / game.map_width, 1 / game.map_height
 
     def reset(self, seed: tf.Tensor, batch: int) -> dict[str, Any]:
         return self._battle.reset(_keys(seed, batch))
 
     def observe(self, state: dict[str, Any]) -> Tensors:
-        return state["inputs"] | {ALIVE: tf.ones(state["inputs"][MASK].shape[:2])}
+        inputs = state["inputs"]
+        return inputs | {ALIVE: tf.ones(inputs[MASK].shape[:2]), GLOBAL_STATE: inputs[GLOBAL_STATE] * self._state_scale}
 
     def step(self, state: dict[str, Any], action: Tensors, seed: tf.Tensor) -> tuple[Any, tf.Tensor, tf.Tensor]:
         chosen, agents = tf.cast(action["action"], tf.int32), len(self.spec.members)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfrl.specs import spaces
+from tfrl.specs.about import About
 from tfrl.specs.spaces import Arrays, KeyPath, Leaf, Space
 from tfrl.support.errors import InputError
 
@@ -36,6 +37,11 @@ class EnvSpec:
     frames: int = 1  # above 1, each observation leaf's own axes start with one of stacked frames
     # In an agent's spec, the entries that the setting `critic_only` took out of `observation`. They are never stacked.
     critic_only: "EnvSpec | None" = None
+    about: About | None = field(default=None, compare=False)  # None in a run that was stored before tfrl asked for it
+
+    def described(self, about: About | None) -> "EnvSpec":
+        members = {name: replace(member, about=about) for name, member in self.members.items()}
+        return replace(self, about=about, members=members)
 
     @cached_property
     def observation_leaves(self) -> dict[str, tuple[KeyPath, Leaf]]:

@@ -134,16 +134,16 @@ def split_mask(observation: Any) -> tuple[Any, Any]:
     return rest["observation"] if set(rest) == {"observation"} else rest, observation["action_mask"]
 
 
-def _bound_to_json(bound: np.ndarray) -> Any:
+def bound_to_json(bound: np.ndarray) -> Any:
     values = [None if math.isinf(value) else value for value in bound.ravel().tolist()]
     return values[0] if len(set(values)) == 1 else values
 
 
 def bounds_text(leaf: Leaf) -> str:
-    return f"{_bound_to_json(leaf.low)} to {_bound_to_json(leaf.high)}"
+    return f"{bound_to_json(leaf.low)} to {bound_to_json(leaf.high)}"
 
 
-def _bound_from_json(stored: Any, shape: tuple[int, ...], unbounded: float) -> np.ndarray:
+def bound_from_json(stored: Any, shape: tuple[int, ...], unbounded: float) -> np.ndarray:
     values = np.array(stored, np.float64)  # null becomes NaN
     values = np.where(np.isnan(values), unbounded, values)
     return values.reshape(shape) if values.ndim else np.broadcast_to(values, shape)
@@ -159,8 +159,8 @@ def to_json(space: Space) -> dict[str, Any]:
         "type": "discrete" if space.discrete else "box",
         "shape": list(space.shape),
         "dtype": space.dtype.name,
-        "low": _bound_to_json(space.low),
-        "high": _bound_to_json(space.high),
+        "low": bound_to_json(space.low),
+        "high": bound_to_json(space.high),
     }
 
 
@@ -170,5 +170,5 @@ def from_json(stored: Mapping[str, Any]) -> Space:
     if stored["type"] == "tuple":
         return tuple(from_json(child) for child in stored["spaces"])
     shape = tuple(stored["shape"])
-    low, high = _bound_from_json(stored["low"], shape, -np.inf), _bound_from_json(stored["high"], shape, np.inf)
+    low, high = bound_from_json(stored["low"], shape, -np.inf), bound_from_json(stored["high"], shape, np.inf)
     return Leaf(low, high, np.dtype(stored["dtype"]), stored["type"] == "discrete")

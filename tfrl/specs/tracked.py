@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tfrl.specs import teams
+from tfrl.specs.about import About
 from tfrl.specs.elements import element_names, observed_leaves
 from tfrl.specs.env import EnvSpec
 from tfrl.specs.spaces import Leaf, tensor_name
@@ -18,7 +19,7 @@ def tracked_elements(spec: EnvSpec, track: Sequence[Sequence[int | str]]) -> lis
     """
     loops = []
     for pair in track:
-        places = [_places(spec, item) for item in pair]
+        places = [places_of(spec, item, "track") for item in pair]
         if len(places) == 2 and (len(places[0]) != len(places[1]) or places[0] == places[1]):
             raise InputError(
                 f"track pairs {pair[0]} with {pair[1]}. Name a reading and its set point, which must be two different "
@@ -35,16 +36,22 @@ def tracked_names(spec: EnvSpec, track: Sequence[Sequence[int | str]]) -> list[l
     return [names[loop].tolist() for names in np.atleast_2d(np.concatenate(by_agent, -1)) for loop in loops]
 
 
-def _places(spec: EnvSpec, item: int | str) -> list[int]:
+def places_of(spec: EnvSpec, item: int | str, role: str) -> list[int]:
+    """Where an index, a name or an entry lies in the flattened observation."""
     leaves = observed_leaves(spec)
-    names = element_names(leaves)
+    names, about = element_names(leaves), spec.about or About()
+    if (element := about.element(str(item))) in names:
+        return [names.index(element)]
     if isinstance(spec.observation, Leaf):
         if not (str(item).isdecimal() and int(item) < len(names)):
-            raise InputError(f"track names {item!r}, but the observation's elements are 0 to {len(names) - 1}.")
+            own = "".join(f", {about.names[one]}" for one in names if one in about.names)
+            raise InputError(f"{role} names {item!r}, but the observation's elements are 0 to {len(names) - 1}{own}.")
         return [int(item)]
     name = tensor_name("observation", (item,))
     if name in leaves:
         return [names.index(element) for element in element_names({name: leaves[name]})]
     if name not in names:
-        raise unknown("entry in track:", item, {one.removeprefix("observation_") for one in (*leaves, *names)})
+        raise unknown(
+            f"entry in {role}:", item, {about.name(one).removeprefix("observation_") for one in (*leaves, *names)}
+        )
     return [names.index(name)]

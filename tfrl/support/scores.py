@@ -8,6 +8,9 @@ import numpy as np
 
 from tfrl.support.text import say
 
+_GROSS = 3  # standard deviations of an episode's return
+_FEWEST_EPISODES = 10  # from which that is known well enough
+
 
 class Score(NamedTuple):
     mean_return: float
@@ -20,13 +23,37 @@ class Score(NamedTuple):
 
     @staticmethod
     def stored_in(summary: Mapping[str, Any] | None) -> "Score | None":
-        return Score(*(summary[name] for name in Score._fields)) if summary and "mean_return" in summary else None
+        return (
+            Score(*(summary[name] for name in Score._fields))
+            if summary and summary.get("mean_return") is not None
+            else None
+        )
 
     def is_far_from(self, other: "Score") -> bool:
         """By more than a tenth of the return plus three standard errors."""
         error = max(self.std_return, other.std_return) * math.sqrt(1 / self.episodes + 1 / other.episodes)
         size = max(abs(self.mean_return), abs(other.mean_return))
         return abs(self.mean_return - other.mean_return) > 0.1 * size + 3 * error
+
+    def is_far_below(self, other: "Score") -> bool:
+        return self.mean_return < other.mean_return and self.is_far_from(other)
+
+
+def gap_to_training(final: Score, first_returns: Sequence[float], last_returns: Sequence[float]) -> str | None:
+    """Says so if the policy is far worse without exploration than in training's last episodes.
+
+    A trial run that has learned nothing yet acts at random in training. There, only a gross gap counts.
+    """
+    if len(last_returns) < _FEWEST_EPISODES or not final.is_far_below(training := Score.of(last_returns)):
+        return None
+    has_learned = bool(first_returns) and Score.of(first_returns).is_far_below(training)
+    if not has_learned and training.mean_return - final.mean_return <= _GROSS * training.std_return:
+        return None
+    return (
+        f"The last training episodes scored {training.mean_return:.4g}, but without exploration, as it is exported, "
+        f"the policy scores {final.mean_return:.4g}. If `tfrl evaluate RUN --sampled` scores as training did, it leans "
+        "on its randomness: train for longer, or let it see what it lacks, as with frame_stack or recurrent."
+    )
 
 
 def warn_if_far(trained: Score | None, returns: np.ndarray) -> None:

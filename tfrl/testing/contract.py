@@ -124,7 +124,7 @@ class AgentContract:
         sensor = inputs[self.sensor]
         sensor[..., 1] += np.random.default_rng(0).normal(0, 1e-4, sensor.shape[:-1])
         sensor[0], sensor[1], sensor[2] = 1e6, -1e6, 0
-        files = {name: open_format(version, name) for name in formats}
+        files = {name: open_format(version, name, run.policy.contract) for name in formats}
         for name, file in (files | {"keras": keras.saving.load_model(tmp_path / "policy.keras")}).items():
             outputs = file(inputs)
             for tensor, values in run.policy(inputs).items():

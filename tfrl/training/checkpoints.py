@@ -10,13 +10,14 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.migrations.checkpoint import upgrade
+from tfrl.policy.model import Policy
 from tfrl.specs.spaces import Arrays
 from tfrl.support.errors import InputError, check_format_version, diverged
 from tfrl.support.files import atomic_file
 from tfrl.support.text import say
 from tfrl.tensors.variables import State, named_variables
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _BEST = "best"  # the group that holds a `Best`
 _KEPT = 2  # the one before the newest is the fallback if that is damaged
 
@@ -27,6 +28,10 @@ class Best(NamedTuple):
     step: int
     mean_return: float
     arrays: Arrays
+    is_beaten: bool = False  # by the checkpoint's own weights, at which a signal stopped the run
+
+
+_FACTS = [name for name in Best._fields if name != "arrays"]
 
 
 class Checkpoint(NamedTuple):
@@ -42,6 +47,12 @@ def snapshot(state: State) -> Arrays:
 def assign(state: State, arrays: Arrays) -> None:
     for name, variable in named_variables(state).items():
         variable.assign(arrays[name])
+
+
+def weights_digest(policy: Policy) -> int:
+    """Tells whether the policy's own layers have changed."""
+    weights = policy.head.trainable_weights or policy.head.weights
+    return zlib.crc32(b"".join(weight.numpy().tobytes() for weight in weights))
 
 
 def _group(name: str) -> str:
@@ -62,7 +73,7 @@ class Checkpoints:
     def save(self, step: int, state: State, loop_state: bytes, best: Best | None = None) -> Path:
         extras = {"format_version": np.array(FORMAT_VERSION), "loop": np.frombuffer(loop_state, np.uint8)}
         if best:
-            copy = best.arrays | {"step": np.array(best.step), "mean_return": np.array(best.mean_return)}
+            copy = best.arrays | {name: np.array(getattr(best, name)) for name in _FACTS}
             extras |= {f"{_BEST}/{name}": array for name, array in copy.items()}
         self._folder.mkdir(exist_ok=True)
         with atomic_file(self._folder / f"{step}.npz") as file, zipfile.ZipFile(file, "w") as archive:
@@ -97,8 +108,11 @@ class Checkpoints:
         check_format_version(version := archive["format_version"].item(), FORMAT_VERSION, path)
         keys = upgrade([key for key in archive if _group(key) in state], version, self._algo, named_variables(state))
         copy = {key.partition("/")[2]: archive[key] for key in archive if _group(key) == _BEST}
-        best = Best(int(copy.pop("step")), float(copy.pop("mean_return")), copy) if copy else None
-        keys |= {name: f"{_BEST}/{name}" for name in copy if prefer_best}
+        facts = {name: copy.pop(name).item() for name in _FACTS if name in copy}
+        best = Best(arrays=copy, **facts) if copy else None
+        if prefer_best and best and best.is_beaten:
+            best = None
+        keys |= {name: f"{_BEST}/{name}" for name in copy if prefer_best and best}
         absent = set(optional) - set(map(_group, keys))
         variables = named_variables({group: members for group, members in state.items() if group not in absent})
         for name in sorted(keys.keys() | variables.keys()):

@@ -9,8 +9,8 @@ import numpy as np
 
 from tfrl.envs.source import public_name
 from tfrl.specs import spaces, teams
-from tfrl.specs.contract import NEXT_STATE, STATE, Contract
-from tfrl.specs.env import ALIVE, MASK, EnvSpec, with_shape
+from tfrl.specs.contract import NEXT_STATE, STATE, Contract, PolicyFunction
+from tfrl.specs.env import ALIVE, MASK, EnvSpec, with_shape, zeros
 from tfrl.specs.spaces import Arrays, Leaf
 from tfrl.support.errors import InputError
 from tfrl.support.importing import import_attribute
@@ -44,6 +44,27 @@ def make_controller(given: Any, spec: EnvSpec) -> Controller:
     name = public_name(given) if isinstance(given, str) else getattr(given, "__name__", type(given).__name__)
     found = import_attribute(given, "controller") if isinstance(given, str) else given
     return (_ForTeam if spec.members else _ForOneAgent)(name, spec, found)
+
+
+class PolicyController(Controller):
+    """Another run's or file's policy, held to this environment's bounds."""
+
+    def __init__(self, name: str, spec: EnvSpec, function: PolicyFunction, contract: Contract) -> None:
+        super().__init__(name, spec)
+        self._function, self._infos = function, contract.inputs
+        self.reset()
+
+    def reset(self) -> None:
+        self._inputs = zeros(self._infos, (1,))
+
+    def act(self, inputs: Arrays) -> Arrays:
+        for name in self._infos.keys() - {STATE}:
+            self._inputs[name][0] = inputs[name]
+        outputs = self._function(self._inputs)
+        if STATE in self._inputs:
+            self._inputs[STATE][...] = outputs[NEXT_STATE]
+        leaves = self._spec.action_leaves.items()
+        return {name: outputs[name][0].clip(leaf.low, leaf.high).astype(outputs[name].dtype) for name, leaf in leaves}
 
 
 class _ForTeam(Controller):

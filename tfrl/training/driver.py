@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfrl.agents.building import StagedAgent
 from tfrl.config.settings import Settings
-from tfrl.envs.batch import EpisodeMetrics
+from tfrl.envs.batch import EnvBatch, EpisodeMetrics
 from tfrl.learning.extremes import EXTREMES, InputExtremes
 from tfrl.specs.spaces import Arrays
 from tfrl.support.errors import TrainingError
@@ -38,6 +38,7 @@ class Driver(ABC):
 
     most_iterations: int  # in one call of `advance`
     resumes_episodes: bool  # whether a checkpoint holds the episodes in progress
+    can_lend = False  # whether it has copies of a Python environment, in which an evaluation may play
     is_chief = True  # of several workers, only the chief evaluates and writes
 
     def __init__(self, staged: StagedAgent, settings: Settings, seed: int) -> None:
@@ -53,6 +54,13 @@ class Driver(ABC):
 
     def collect(self, number: int) -> tuple[Rollout, EpisodeMetrics]:
         """Iteration `number`'s experience alone, for a caller that does the learning."""
+        raise NotImplementedError
+
+    def open(self) -> None:  # noqa: B027 - only a host driver holds anything
+        """Starts the environments. Until then, the run may use a simulator's only licence for something else."""
+
+    def lend(self) -> EnvBatch:
+        """Its copies. The episodes in progress are dropped, and the next iteration starts new ones."""
         raise NotImplementedError
 
     def agree(self, reason: int) -> int:

@@ -13,26 +13,49 @@ from tfrl.support.errors import TrainingError
 from tfrl.support.text import Reminder, say, say_once
 
 FINAL_SEED = 0  # of the evaluation that ends a run
-STEP_CAP = 10_000  # for environments that declare no time limit
-_LONGEST_LIMIT = 200_000  # a declared limit beyond this is a way to write "none"
-_MOST_CAPPED = 8  # after so many capped episodes, no more start
+# Without a declared time limit, episodes wait here while one goes on alone, to learn whether they ever end.
+STEP_CAP = 10_000
+LONGEST_EPISODE = 200_000  # a declared limit beyond this is a way to write "none"
+NO_ENDING = (
+    "Give the environment a time limit: --env-arg max_episode_steps=N for a Gymnasium id, or else truncated=True, "
+    f"within {LONGEST_EPISODE:,} steps."
+)
 
 
 class Evaluation(NamedTuple):
-    returns: np.ndarray  # one for each episode, summed over a team
+    returns: np.ndarray  # one for each episode, summed over a team. Of one that was cut off, up to there
     metrics: Mapping[str, float]  # the environment's own, averaged over episodes
     capped: int  # episodes that were cut off
     repeats: int = 0  # episodes that began, ended and paid exactly as an earlier one did
     records: Sequence[Any] = ()  # of the episodes, where the environment keeps any
+    lengths: Sequence[int] = ()
 
-    def summary(self) -> dict[str, object]:
+    def summary(self) -> dict[str, Any]:
+        """An episode that was cut off has no return, since its bill may come at its end."""
         return {
-            "mean_return": float(self.returns.mean()),
-            "std_return": float(self.returns.std()),
+            "mean_return": None if self.capped else float(self.returns.mean()),
+            "std_return": None if self.capped else float(self.returns.std()),
             "episodes": len(self.returns),
             "capped_episodes": self.capped,
             "metrics": dict(self.metrics),
         }
+
+
+def time_limit(declared: int | None) -> int | None:
+    return declared if declared and declared <= LONGEST_EPISODE else None
+
+
+def mean_metrics(episodes: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    names = dict.fromkeys(name for episode in episodes for name in episode)
+    return {name: float(np.mean([episode[name] for episode in episodes if name in episode])) for name in names}
+
+
+def check_returns(evaluation: Evaluation) -> Evaluation:
+    if not np.isfinite(evaluation.returns).all():
+        raise TrainingError(
+            "The environment returned a non-finite reward in evaluation. Make it return finite numbers."
+        )
+    return evaluation
 
 
 def episode_seeds(seed: int, episodes: int) -> list[int]:
@@ -48,28 +71,23 @@ def evaluate(
     seed: int,
     copies: int = MOST_COPIES,
     with_presence: bool = False,
+    longest: int | None = None,
 ) -> Evaluation:
-    """Up to `copies` episodes are played side by side. `with_presence` adds `alive` to the policy's inputs."""
+    """Up to `copies` episodes are played side by side. `with_presence` adds `alive` to the policy's inputs.
+
+    Where the environment declares no time limit, an episode is cut off after `longest` steps.
+    """
     envs, reminder = list[HostEnv](), Reminder()
     with ExitStack() as stack:
         while len(envs) < min(episodes, copies):
             envs.append(stack.enter_context(closing(make_env())))
             if reminder.is_due():
                 say(f"Evaluating: {len(envs)} of {min(episodes, copies)} copies of the environment have started")
-        evaluation = _play(policy, contract, envs, episode_seeds(seed, episodes), reminder, with_presence)
-    if evaluation.capped:
-        played = len(evaluation.returns)
-        say(
-            f"{evaluation.capped} of {played} episodes had not ended after {STEP_CAP:,} steps and were capped"
-            f"{'' if played == episodes else ', so no more were started'}. To choose the limit, give the "
-            "environment one: --env-arg max_episode_steps=N for a Gymnasium id, or a TimeLimit wrapper in a factory, "
-            f"of at most {_LONGEST_LIMIT:,} steps."
-        )
-    if not np.isfinite(evaluation.returns).all():
-        raise TrainingError(
-            "The environment returned a non-finite reward in evaluation. Make it return finite numbers."
-        )
-    return evaluation
+        cap = time_limit(envs[0].step_limit) or longest or LONGEST_EPISODE
+        evaluation = _play(policy, contract, envs, episode_seeds(seed, episodes), reminder, with_presence, cap)
+    if evaluation.capped and not longest:
+        say(f"An episode had not ended after {cap:,} steps, so there is no return to report. {NO_ENDING}")
+    return check_returns(evaluation)
 
 
 def _play(
@@ -79,18 +97,17 @@ def _play(
     seeds: list[int],
     reminder: Reminder,
     with_presence: bool,
+    cap: int,
 ) -> Evaluation:
     inputs = zeros(contract.inputs, (len(envs),))
-    limit = envs[0].step_limit
-    cap = limit if limit and limit <= _LONGEST_LIMIT else STEP_CAP
     returns: list[float] = []
     lengths: list[int] = []
     fingerprints: list[int] = []
-    metrics: dict[str, list[float]] = {}
+    metrics: list[Mapping[str, float]] = []
     records: list[Any] = []
     playing: dict[int, int] = {}  # the episode in each busy row
     present = np.ones((len(envs), *contract.spec.team_shape), bool)  # an absent agent's state waits for it
-    capped = 0
+    long_ones_end, capped = bool(time_limit(envs[0].step_limit)), 0
 
     def show(row: int, values: Mapping[str, np.ndarray]) -> None:
         if ALIVE in values:
@@ -115,33 +132,33 @@ def _play(
 
     for row in range(len(envs)):
         start(row)
-    while playing:
+    while playing and not capped:
         outputs = policy(inputs | {ALIVE: present} if with_presence else inputs)
         if VALID in outputs and not outputs[VALID][present].all():
-            say_once(
-                "warning: an observation was not finite or was a code outside its space, or no action was legal, so a "
-                "fallback action was taken."
-            )
+            say_once("In some steps the input was unusable, so the score includes the fallback's actions.")
+        oldest = min(playing.values())
         for row, episode in list(playing.items()):
+            if lengths[episode] >= STEP_CAP and not (long_ones_end or episode == oldest):
+                continue
             outcome = envs[row].step({name: outputs[name][row] for name in contract.spec.action_leaves})
             returns[episode] += float(np.sum(outcome.reward) if contract.spec.members else outcome.reward)
             lengths[episode] += 1
             remind(episode)
-            if not outcome.last and lengths[episode] < cap:
+            if not outcome.last:
                 if STATE in inputs:
                     np.copyto(inputs[STATE][row], outputs[NEXT_STATE][row], where=present[row, ..., None])
                 show(row, outcome.inputs)
+                capped = len(playing) if lengths[episode] >= cap else capped
                 continue
-            capped += not outcome.last
+            long_ones_end |= lengths[episode] > STEP_CAP
             fingerprints[episode] = _fingerprint(outcome.inputs, fingerprints[episode], returns[episode])
-            for name, value in outcome.metrics.items():
-                metrics.setdefault(name, []).append(value)
+            metrics.append(outcome.metrics)
             records += [outcome.record] if outcome.record else []
             del playing[row]
-            if len(returns) < len(seeds) and capped < _MOST_CAPPED:
+            if len(returns) < len(seeds):
                 start(row)
-    means = {name: float(np.mean(values)) for name, values in metrics.items()}
-    return Evaluation(np.array(returns), means, capped, len(fingerprints) - len(set(fingerprints)), records)
+    repeats = len(fingerprints) - len(set(fingerprints))
+    return Evaluation(np.array(returns), mean_metrics(metrics), capped, repeats, records, lengths)
 
 
 def _fingerprint(inputs: Mapping[str, np.ndarray], *numbers: float) -> int:

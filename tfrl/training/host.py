@@ -1,5 +1,7 @@
 """The host driver: steps Python environments, and calls the agent's compiled `act` and `learn`."""
 
+from collections.abc import Callable
+
 import numpy as np
 import tensorflow as tf
 
@@ -19,16 +21,24 @@ _EXTRA = "extra/"
 
 class HostDriver(Driver):
     most_iterations = 64
+    can_lend = True
     resumes_episodes = False  # a Python environment's insides cannot be saved without pickling it
 
-    def __init__(self, staged: StagedAgent, settings: Settings, seed: int, envs: EnvBatch) -> None:
+    def __init__(self, staged: StagedAgent, settings: Settings, seed: int, make_envs: Callable[[], EnvBatch]) -> None:
         super().__init__(staged, settings, seed)
-        self._seed, self._envs, self._started, self._is_closed = seed, envs, False, False
+        self._seed, self._make_envs, self._started, self._is_open = seed, make_envs, False, False
         self._states = [self._fresh_state] if staged.state_size else []  # even an empty tensor costs each call time
         self._moment = np.ones(1 + settings.num_envs, np.int64)  # the step's number, then each copy's `first`
         self.compiled_functions = [compiled(self._act), compiled(self._learn, with_xla=not self._agent.compiles_itself)]
         self._call_act = fast_call(self.compiled_functions[0])
         self._call_learn = fast_call(self.compiled_functions[1], is_small=not self._agent.compiles_itself)
+
+    def open(self) -> None:
+        self._envs, self._is_open = self._make_envs(), True
+
+    def lend(self) -> EnvBatch:
+        self._started, self._moment[1:] = False, 1
+        return self._envs
 
     def advance(self, done: int, count: int, total: int) -> Experience:
         rewards, lasts, metrics, ended = [], [], [], []
@@ -73,8 +83,8 @@ class HostDriver(Driver):
         return rollout, ended
 
     def close(self) -> None:
-        if not self._is_closed:
-            self._is_closed = True
+        if self._is_open:
+            self._is_open = False
             self._envs.close()
 
     def _start(self, number: int) -> None:

@@ -19,26 +19,26 @@ from tfrl.support.errors import Interrupted, diverged
 from tfrl.support.text import resume_command, say
 from tfrl.tensors import seeds
 from tfrl.training.callbacks import Callback, notify
-from tfrl.training.checkpoints import Best, Checkpoints, assign, snapshot
+from tfrl.training.checkpoints import Best, Checkpoints, assign, snapshot, weights_digest
 from tfrl.training.driver import EPISODES, Driver
-from tfrl.training.evaluation import Evaluation, evaluate
+from tfrl.training.evaluation import Evaluation
 from tfrl.training.logs import MetricLog
+from tfrl.training.periodic import EVALUATIONS, Account, PeriodicEvaluator
 from tfrl.training.progress import ProgressDisplay
-from tfrl.training.sampling import SampledPolicy
 from tfrl.training.signals import StopRequest
 from tfrl.training.statistics import Statistics
 
 _SECONDS_PER_CALL = 0.25  # how long a signal or the progress bar may have to wait
 _FINISHED = 1  # a reason to stop that is below the number of any signal that is caught
-# Not the final evaluation's episodes, which must choose neither when to stop nor what to keep.
-_PERIODIC_SEED = 1_000_003
 
 
-class _State(msgspec.Struct):
+class LoopState(msgspec.Struct):
     statistics: Statistics
     reached_target: bool = False
     timed_steps: int = 0
     timed_seconds: float = 0.0
+    account: Account = msgspec.field(default_factory=Account)
+    untrained: int | None = None  # the `weights_digest` of the random first weights
 
 
 class RunLoop:
@@ -50,21 +50,24 @@ class RunLoop:
         driver: Driver,
         source: EnvSource,
         callbacks: Sequence[Callback] = (),
+        untrained: int | None = None,
     ) -> None:
         settings = config.settings
         self._folder, self._agent, self._driver, self._settings = folder, staged.agent, driver, settings
-        self._source, self._seed = source, config.seed
+        self._seed, self._total_steps = config.seed, config.steps
+        self._model, self.policy = staged.policy, TracedPolicy(staged.policy)
         self._checkpoints = Checkpoints(folder, config.algo)
         self._groups = driver.checkpointed
         self._iteration_steps = settings.iteration_steps
-        self._policy = SampledPolicy(staged) if settings.eval_sampled else TracedPolicy(staged.policy)
-        self._state = _State(Statistics([0.0] * settings.num_envs))
+        self._evaluator = PeriodicEvaluator(staged, driver, source, settings, self.policy)
+        self._state = LoopState(Statistics([0.0] * settings.num_envs), untrained=untrained)
+        self._evaluated_at: int | None = None
+        self._seconds_to_save = 0.0
         self._done = 0
         self._callbacks, self._callback_stopped = callbacks, False
         self._checkpointed_at: int | None = None
         self.best: Best | None = None
         self.start: Best | None = None  # the weights that came from another run, under `keep_best`
-        self.latest_evaluation: Evaluation | None = None
 
     @property
     def env_steps(self) -> int:
@@ -76,29 +79,30 @@ class RunLoop:
         return self._state.timed_steps / self._state.timed_seconds if self._state.timed_steps else None
 
     @property
-    def recent_returns(self) -> list[float]:
-        """Of the latest training episodes."""
-        return self._state.statistics.recent_returns
+    def statistics(self) -> Statistics:
+        return self._state.statistics
 
     def restore(self) -> None:
         optional = [EPISODES, EXTREMES, *self._agent.episodic]
-        step, state, self.best = self._checkpoints.restore(self._groups, optional)
-        self._done, self._state = step // self._iteration_steps, msgspec.json.decode(state, type=_State)
+        step, state, best = self._checkpoints.restore(self._groups, optional)
+        self.best = best and best._replace(is_beaten=False)
+        self._done, self._state = step // self._iteration_steps, msgspec.json.decode(state, type=LoopState)
         if not self._driver.resumes_episodes:
-            self._state.statistics.open_returns = [0.0] * self._settings.num_envs
+            self._state.statistics.drop_open_episodes()
 
     def save(self) -> Path | None:
         """Of several workers, only the chief writes."""
-        path, state = None, msgspec.json.encode(self._state)
+        path, state, started = None, msgspec.json.encode(self._state), time.perf_counter()
         if self._driver.is_chief:
             path = self._checkpoints.save(self.env_steps, self._groups, state, self.best)
         self._saved_at = time.perf_counter()
+        self._seconds_to_save = self._saved_at - started
         return path
 
     def use_best_model(self) -> None:
         """For after the last checkpoint, since training cannot go on from it."""
-        if self.best:
-            self._last_model = snapshot(self._agent.model_state())
+        self._last_model = snapshot(self._agent.model_state()) if self.start else {}
+        if self.best and self.best.step != self.env_steps:
             assign(self._agent.model_state(), self.best.arrays)
             say(f"Keeping the policy of step {self.best.step:,}, which did best in the periodic evaluations")
 
@@ -111,9 +115,10 @@ class RunLoop:
         assign(self._agent.model_state(), self.best.arrays)
 
     def offer_start(self) -> None:
-        """Makes weights that came from another run the first candidate of `keep_best`."""
+        """Makes the weights that training is about to change a candidate of `keep_best`."""
         self._evaluate()
-        self.start, self._state.reached_target = self.best, False  # a run that has taken no step cannot be opened
+        self._state.reached_target = False  # a run that has taken no step cannot be opened
+        self.save()
 
     def train(self, steps: int, past_target: bool = False) -> None:
         """Runs whole iterations until `steps` are reached. Signals raise `Interrupted`, after a checkpoint."""
@@ -131,19 +136,31 @@ class RunLoop:
             elif self._callback_stopped and self._done < total:
                 say(f"A callback stopped the run at step {self.env_steps:,}")
             self._checkpoint()
+            if log and self.best and self._evaluated_at != self._done and self.best.step != self.env_steps:
+                self._offer_last(is_paused=bool(signal_number))
         if signal_number := signal_number or self._driver.agree(stop.received or 0):
             command = resume_command(self._folder)
             raise Interrupted(
                 f"Stopped with a checkpoint at step {self.env_steps:,}. Continue with: {command}", signal_number
             )
 
+    def _offer_last(self, is_paused: bool) -> None:
+        """For a run that stops early. A pause leaves no trace, so that the run goes on as an unbroken one would."""
+        best, state = self.best, msgspec.json.encode(self._state)
+        self._evaluate()
+        if best and self.best is not best:
+            if is_paused:
+                self.best, self._state = best._replace(is_beaten=True), msgspec.json.decode(state, type=LoopState)
+            self.save()
+
     def _run(self, total: int, stop: StopRequest, log: MetricLog | None, display: ProgressDisplay) -> int:
         """Returns the signal that stopped it, on this worker or another, or 0."""
         settings, state = self._settings, self._state
         log_period, eval_period = self._periods(total)
-        affordable, compiled = 1, False
+        affordable, compiled, is_due = 1, False, False
         if log and total and not self._done and settings.group(Imitation).imitate:  # the score to improve on
             self._log(log, state.statistics.take_row(), self._evaluate())
+            self.save()
         while not (reason := self._reason_to_stop(stop)) and self._done < total:
             started = time.perf_counter()
             until_due = [period - self._done % period for period in (log_period, eval_period)]
@@ -162,13 +179,27 @@ class RunLoop:
             if count in until_due or self._done == total:
                 row = state.statistics.take_row()
                 if log:
-                    is_last_chance = settings.keep_best and self._done == total
-                    is_due = self._done % eval_period == 0 or self._looks_solved(row["rew"] is not None)
-                    self._log(log, row, self._evaluate() if is_due or is_last_chance else None)
+                    is_due |= self._done % eval_period == 0 or self._looks_solved(row["rew"] is not None)
+                    evaluation = self._evaluate() if self._should_evaluate(is_due, total) else None
+                    is_due &= self._evaluator.is_asked_for and not evaluation  # it waits for an episode to end
+                    self._log(log, row, evaluation)
             display.update(self.env_steps, self.steps_per_second, state.statistics)
-            if time.perf_counter() - self._saved_at >= settings.checkpoint_seconds:
+            waited = time.perf_counter() - self._saved_at
+            has_new_best = self.best and self.best.step == self.env_steps and waited > 20 * self._seconds_to_save
+            if has_new_best or waited >= settings.checkpoint_seconds:
                 self._checkpoint()
         return 0 if reason == _FINISHED else reason
+
+    def _should_evaluate(self, is_due: bool, total: int) -> bool:
+        is_last, evaluator, state = self._done == total, self._evaluator, self._state
+        if is_last and self.best:  # the last step is always a candidate
+            return True
+        if not is_due or not (evaluator.is_asked_for or (not is_last and self._has_learned())):
+            return False
+        return evaluator.is_possible(state.account, state.statistics, self.env_steps, total * self._iteration_steps)
+
+    def _has_learned(self) -> bool:
+        return weights_digest(self._model) != self._state.untrained
 
     def _reason_to_stop(self, stop: StopRequest) -> int:
         return self._driver.agree(stop.received or _FINISHED * (self._state.reached_target or self._callback_stopped))
@@ -204,7 +235,7 @@ class RunLoop:
         if settings.eval_every:
             return log_period, math.ceil(settings.eval_every / self._iteration_steps)
         if settings.keep_best:
-            return log_period, math.ceil(total / 10)
+            return log_period, log_period * math.ceil(total / EVALUATIONS / log_period)
         return log_period, total + 1 if settings.target_return is None else 10 * log_period
 
     def _advance(self, count: int, total: int) -> None:
@@ -221,16 +252,14 @@ class RunLoop:
         return has_new_episodes and target is not None and statistics.episodes >= 10 and (recent or 0) >= target
 
     def _evaluate(self) -> Evaluation:
-        policy = self._policy
-        if isinstance(policy, SampledPolicy):
-            policy.reseed(self._seed, self._done)
-        episodes, copies = self._settings.eval_episodes, self._source.copies_for_evaluation(self._settings.num_envs)
-        evaluation = evaluate(policy, policy.contract, self._source.make, episodes, _PERIODIC_SEED, copies)
-        self.latest_evaluation = evaluation
-        score, target = float(evaluation.returns.mean()), self._settings.target_return
-        self._state.reached_target = target is not None and score >= target
-        verdict = f", which reaches the target of {target:g}" if self._state.reached_target else ""
+        state, target = self._state, self._settings.target_return
+        evaluation = self._evaluator.evaluate(
+            state.account, state.statistics, self._seed, self.env_steps, self._total_steps
+        )
+        score, self._evaluated_at = float(evaluation.returns.mean()), self._done
+        state.reached_target = target is not None and score >= target
+        verdict = f", which reaches the target of {target:g}" if state.reached_target else ""
         say(f"Evaluation at step {self.env_steps:,}: {score:.1f}{verdict}.")
-        if self._settings.keep_best and (not self.best or score >= self.best.mean_return):
+        if self._settings.keep_best and (not self.best or score >= self.best.mean_return) and self._has_learned():
             self.best = Best(self.env_steps, score, snapshot(self._agent.model_state()))
         return evaluation

@@ -127,6 +127,10 @@ class ReplicatedDriver(Driver):
             )
         return digests[0]
 
+    def open(self) -> None:
+        for replica in self._replicas:
+            replica.driver.open()
+
     def close(self) -> None:
         for replica in self._replicas:
             replica.driver.close()

@@ -20,15 +20,25 @@ class Statistics(Struct):
     row_returns: list[float] = field(default_factory=list)
     row_metrics: dict[str, list[float]] = field(default_factory=dict)
     row_episode_metrics: dict[str, list[float]] = field(default_factory=dict)
+    first_returns: list[float] = field(default_factory=list)
+    open_lengths: list[int] = field(default_factory=list)
+    longest_episode: int = 0
+
+    def drop_open_episodes(self) -> None:
+        self.open_returns, self.open_lengths = [0.0] * len(self.open_returns), []
 
     def add(self, experience: Experience) -> None:
         totals = np.cumsum(np.vstack([self.open_returns, experience.reward]), axis=0, dtype=np.float64)[1:]
         spent, returns = np.zeros(len(self.open_returns)), []
+        starts = [-length for length in self.open_lengths or [0] * len(spent)]
         for time, env in np.argwhere(experience.last).tolist():
+            self.longest_episode, starts[env] = max(self.longest_episode, time + 1 - starts[env]), time + 1
             returns.append(float(totals[time, env] - spent[env]))
             spent[env] = totals[time, env]
         self.open_returns = (totals[-1] - spent).tolist()
+        self.open_lengths = [len(totals) - start for start in starts]
         if returns:
+            self.first_returns += returns[: max(_WINDOW - self.episodes, 0)]
             self.episodes += len(returns)
             self.best_return = max(returns if self.best_return is None else [self.best_return, *returns])
             self.recent_returns = (self.recent_returns + returns)[-_WINDOW:]

@@ -61,7 +61,7 @@ class ActorCritic(Layer):
         optimizer = StaggeredAdam if staggered else Adam
         self.actor_optimizer = optimizer(self.actor)
         self.critics.start_training(optimizer)
-        self.anchor = Anchor(self.actor, bool(self.settings.group(Imitation).imitate))
+        self.anchor = Anchor(self.actor, self.settings.group(Imitation))
         self.actor_loss = tf.Variable(0.0, trainable=False)  # the latest, since not every update has one
 
     def model_state(self) -> State:

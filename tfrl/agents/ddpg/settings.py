@@ -3,9 +3,9 @@
 import math
 from collections.abc import Mapping
 from itertools import chain, pairwise
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
-from tfrl.agents.off_policy_settings import OffPolicySettings
+from tfrl.agents.off_policy_settings import SHORT_WARMUP, OffPolicySettings
 from tfrl.config.groups import Controls, Critic, Imitation, Logs, Networks, Rows, network_names
 from tfrl.config.registry import Algorithm
 from tfrl.config.settings import Count, CountOrZero, Fraction, NonNegative, Positive, Preset
@@ -27,7 +27,7 @@ class DDPGSettings(OffPolicySettings, frozen=True, kw_only=True):
 
     hidden: tuple[Count, ...] = (256, 256)
     buffer_size: Count = 500_000
-    warmup_steps: CountOrZero = 10_000
+    warmup_steps: Annotated[CountOrZero, SHORT_WARMUP] = 10_000
     batch_size: Count = 256
     critic_hidden: tuple[Count, ...] | None = None
     """The critic's hidden layers, if they differ from hidden. They also follow a user's layers that do not read the

@@ -30,7 +30,7 @@ class QLearner(Layer):
         )
         # Imitation says how the actions rank, and nothing of their common value.
         self.anchor = Anchor(
-            network, bool(self.settings.group(Imitation).imitate), lambda q: q - tf.reduce_mean(q, -1, keepdims=True)
+            network, self.settings.group(Imitation), lambda q: q - tf.reduce_mean(q, -1, keepdims=True)
         )
 
     def model_state(self) -> State:

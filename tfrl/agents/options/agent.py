@@ -41,7 +41,7 @@ class Options(Agent):
         super().__init__(spec, settings, builder)
         if spec.members:
             raise team_refusal("options", spec)
-        self.policy = OptionsPolicy(spec, settings, builder)
+        self.policy = OptionsPolicy.of(spec, settings, builder)
         self.encoder, self.hierarchy, self.codec = self.policy.encoder, self.policy.head, self.policy.codec
         self.settings, self.slots = self.hierarchy.settings, self.hierarchy.slots  # with each `auto` resolved
         noise_size = exploration.STATE_SIZE if settings.exploration == "ez" else self.codec.continuous_size

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
+import keras
 import msgspec
 import numpy as np
 import tensorflow as tf
@@ -18,9 +19,10 @@ from tfrl.config.values import plain
 from tfrl.migrations.options import upgrade_policy
 from tfrl.networks.builder import NetworkBuilder
 from tfrl.policy.actions import ActionCodec, mask_scores
-from tfrl.policy.model import Decision, Head, Policy
+from tfrl.policy.model import FORMAT_VERSION, Decision, Head, Policy
+from tfrl.policy.pipeline import Pipeline
 from tfrl.specs.env import EnvSpec, zeros
-from tfrl.support.errors import InputError
+from tfrl.support.errors import InputError, check_format_version
 
 _TIE = 1e-5  # a later slot must lead by this share of the values, so every runtime breaks a tie the same way
 
@@ -74,19 +76,33 @@ class Hierarchy(Head):
 class OptionsPolicy(Policy):
     """Its encoder and head take their shapes from each other, so it is saved as the settings that build both."""
 
-    def __init__(self, spec: EnvSpec, settings: OptionsSettings, builder: NetworkBuilder) -> None:
+    @classmethod
+    def of(
+        cls, spec: EnvSpec, settings: OptionsSettings, builder: NetworkBuilder, pipeline: Pipeline | None = None
+    ) -> Self:
         encoder = ViewEncoder(spec, settings)
-        super().__init__(spec, encoder, Hierarchy(spec, encoder, settings, builder))
+        return cls(spec, encoder, Hierarchy(spec, encoder, settings, builder), pipeline=pipeline)
+
+    def behind(self, pipeline: Pipeline) -> Policy:
+        return self.with_arguments(pipeline=pipeline)
 
     def get_config(self) -> dict[str, Any]:
         names = (*OptionsSettings.ARCHITECTURE, "observation_low", "observation_high")
         settings = {name: plain(getattr(self.head.settings, name)) for name in names}
-        return {"spec": self.spec.get_config(), "settings": settings}
+        pipeline = keras.saving.serialize_keras_object(self.pipeline)
+        return {
+            "spec": self.spec.get_config(),
+            "settings": settings,
+            "pipeline": pipeline,
+            "format_version": FORMAT_VERSION,
+        }
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> Self:
+        check_format_version(config.get("format_version", 1), FORMAT_VERSION, "This .keras policy")
         settings = convert(upgrade_policy(config["settings"]), OptionsSettings, "setting")
-        return cls(EnvSpec.from_config(config["spec"]), settings, NetworkBuilder(seed=0))
+        pipeline = keras.saving.deserialize_keras_object(config.get("pipeline"))
+        return cls.of(EnvSpec.from_config(config["spec"]), settings, NetworkBuilder(seed=0), pipeline)
 
 
 def _best(values: tf.Tensor, available: tf.Tensor) -> tf.Tensor:

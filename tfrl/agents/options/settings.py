@@ -40,6 +40,7 @@ class OptionsSettings(Settings, frozen=True, kw_only=True):
         *("mode", "num_options", "high_method", "normalize_rewards"),
     )
 
+    OF_ONE_RUN = (*Settings.OF_ONE_RUN, "load_options", "freeze_options")
     SEARCH: ClassVar[Mapping[str, Any]] = {
         "term_dist": "0.02..0.3",
         "max_duration": [20, 50, 100],

@@ -16,6 +16,8 @@ class GaussianOrLogitsHead(Head):
     In a team of `agents`, it acts for `members`, and with `tells_identity` tells the actor which of them each row is.
     """
 
+    largest_state = 1.0
+
     def __init__(
         self,
         actor: Network | RecurrentNetwork,

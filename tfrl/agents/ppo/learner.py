@@ -105,7 +105,7 @@ class PPOLearner(Layer):
     def start_training(self) -> None:
         limit = self.settings.max_grad_norm
         self.optimizers = {part: Adam(weights, limit) for part, weights in self.model_state().items()}
-        self.anchor = Anchor(self.actor, bool(self.settings.group(Imitation).imitate))
+        self.anchor = Anchor(self.actor, self.settings.group(Imitation))
 
     def model_state(self) -> State:
         actor = {"network": self.actor, "log_std": self.exploration.log_std, "spread": self.exploration.std_network}

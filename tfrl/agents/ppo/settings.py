@@ -141,6 +141,10 @@ class PPOSettings(Settings, frozen=True, kw_only=True):
         return not self.agent_identity
 
     @property
+    def sums_rewards(self) -> bool:
+        return self.team_reward == "sum"
+
+    @property
     def minibatch_size(self) -> int:
         return self.batch_size or self.iteration_steps // self.minibatches
 

@@ -33,6 +33,8 @@ _METRICS = ("loss", "td_error", "q_total")
 class TeamHead(Head):
     """`members` are the agents that it acts for, among all `agents` of the team."""
 
+    largest_state = 1.0
+
     def __init__(self, network: AgentNetwork, agents: int, members: Sequence[int]) -> None:
         super().__init__()
         self.network, self.identity = network, np.eye(agents, dtype=np.float32)[list(members)]
@@ -79,7 +81,10 @@ class QMIX(Agent):
         settings = self.settings
         self.replay = EpisodeReplay(self.spec, self.state_size, settings)
         trained = {"network": None if settings.freeze_agent else self.network, "mixer": self.mixer}
-        self.optimizer = (Adam if settings.optimizer == "adam" else RMSprop)(trained, settings.max_grad_norm)
+        if settings.optimizer == "adam":
+            self.optimizer = Adam(trained, settings.max_grad_norm)
+        else:
+            self.optimizer = RMSprop(trained, settings.max_grad_norm, settings.rmsprop_epsilon)
         self.updates = tf.Variable(0, dtype=tf.int64, trainable=False)
         self._latest = tf.Variable(tf.zeros([len(_METRICS)]), trainable=False)  # some iterations make no update
 

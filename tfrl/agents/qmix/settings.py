@@ -69,7 +69,9 @@ class QMIXSettings(Settings, frozen=True, kw_only=True):
     """Updates between hard copies to the target networks."""
 
     optimizer: Literal["adam", "rmsprop"] = "adam"
-    """rmsprop has PyMARL's constants."""
+    """rmsprop has a decay of 0.99."""
+    rmsprop_epsilon: Positive = 1e-10
+    """Added under the square root in RMSprop's step. This is the square of the 1e-5 that PyMARL adds outside it."""
     learning_rate: NonNegative = 1e-3
     """The optimiser's rate."""
     learning_rate_schedule: Schedule = "linear"
@@ -92,6 +94,10 @@ class QMIXSettings(Settings, frozen=True, kw_only=True):
     center_rewards: bool = True
     """Subtract the running mean reward. This stops for good once an episode terminates, since it could then change the
     best policy."""
+
+    @property
+    def sums_rewards(self) -> bool:
+        return True
 
     def __post_init__(self) -> None:
         if self.buffer_episodes < self.batch_size:
@@ -143,6 +149,7 @@ PRESETS = {
         _RAW_RMSPROP
         | {
             "num_envs": 1,
+            "rmsprop_epsilon": 1e-5,  # Paddle adds it under the root
             "buffer_episodes": 5000,
             "episode_steps": 120,
             "batch_size": 16,

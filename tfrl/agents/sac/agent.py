@@ -81,9 +81,7 @@ class SAC(OffPolicyAgent):
         super().start_training()
         self.actor_optimizer = Adam({"network": self.actor, "log_temperature": self.log_temperature})
         self.critics.start_training()
-        self.anchor = Anchor(
-            self.actor, bool(self.settings.group(Imitation).imitate), lambda output: tf.split(output, 2, -1)[0]
-        )
+        self.anchor = Anchor(self.actor, self.settings.group(Imitation), lambda output: tf.split(output, 2, -1)[0])
         self.actor_loss = tf.Variable(0.0, trainable=False)  # the latest, since not every update has one
 
     def model_state(self) -> State:

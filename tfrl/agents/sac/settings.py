@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar
 
-from tfrl.agents.off_policy_settings import OffPolicySettings
+from tfrl.agents.off_policy_settings import SHORT_WARMUP, OffPolicySettings
 from tfrl.config.defaults import ALWAYS, Situation, Unless
 from tfrl.config.groups import Controls, Critic, Imitation, Logs, Networks, Rows
 from tfrl.config.registry import Algorithm
@@ -46,7 +46,7 @@ class SACSettings(OffPolicySettings, frozen=True, kw_only=True):
     batch_size: Count = 256
     updates_per_step: UpdateRatio = 1.0
     buffer_size: Annotated[Count, Unless(ALWAYS, _room_for_the_run)] = _STEPS
-    warmup_steps: Annotated[CountOrZero, Unless(ALWAYS, _share_of_the_run)] = 5000
+    warmup_steps: Annotated[CountOrZero, SHORT_WARMUP, Unless(ALWAYS, _share_of_the_run)] = 5000
     critic_hidden: tuple[Count, ...] | None = None
     """The critics' hidden layers, if they differ from hidden. They also follow a user's layers that do not read the
     action."""

@@ -3,6 +3,7 @@
 import inspect
 import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import gymnasium as gym
@@ -73,6 +74,11 @@ class GymnasiumEnv(HostEnv):
         inputs = readings.agent_inputs(self.spec, observation, self._mask(info), last)
         metrics = readings.episode_metrics(info) if last else {}
         return Outcome(inputs, readings.number(reward, "the reward"), terminated, last, metrics)
+
+    def unwrapped(self) -> HostEnv | None:
+        with suppress(InputError):  # its own spaces may be of a kind that only a wrapper makes usable
+            return GymnasiumEnv(self._env.unwrapped)
+        return None
 
     def render(self) -> np.ndarray:
         return picture_of(self._env)

@@ -92,7 +92,7 @@ class VectorBatch(EnvBatch):
 
     def _reset_ended(self) -> None:
         buffers = self.buffers
-        with _allowing_partial_resets(self._env):
+        with _allowing_partial_resets(self._env, buffers.last):
             observation, info = self._env.reset(options={"reset_mask": buffers.last.copy()})
         self._show(buffers.inputs, observation, info, buffers.last)
         name, (path, _) = next(iter(self.spec.observation_leaves.items()))
@@ -105,12 +105,14 @@ class VectorBatch(EnvBatch):
 
 
 @contextmanager
-def _allowing_partial_resets(env: Any) -> Iterator[None]:
-    """Gymnasium's NormalizeObservation refuses them, since it would count the other copies' observations twice."""
-    normalizers = []
+def _allowing_partial_resets(env: Any, ended: np.ndarray) -> Iterator[None]:
+    """Gymnasium's NormalizeObservation refuses them, and its NormalizeReward forgets every copy's return."""
+    normalizers, scalers = [], []
     while isinstance(env, gym.vector.VectorWrapper):
         if isinstance(env, gym.wrappers.vector.NormalizeObservation):
             normalizers.append((env, env.update_running_mean))
+        if isinstance(env, gym.wrappers.vector.NormalizeReward):
+            scalers.append((env, np.where(ended, 0, env.accumulated_reward)))
         env = env.env
     for wrapper, _ in normalizers:
         wrapper.update_running_mean = False
@@ -121,6 +123,8 @@ def _allowing_partial_resets(env: Any) -> Iterator[None]:
         for wrapper, was_updating in normalizers:
             wrapper.update_running_mean = was_updating
             del vars(wrapper)["reset"]
+        for scaler, returns in scalers:
+            scaler.accumulated_reward = returns
 
 
 def _own_info(info: Mapping[str, Any], row: int) -> dict[str, Any]:

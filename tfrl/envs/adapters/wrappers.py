@@ -14,7 +14,7 @@ _CHANGING = (
 _NORMALIZES = "--set normalize_observations=true, which is the default, standardises readings inside the export"
 _BOUNDS = "no setting is needed, since the exported action is scaled and clipped to the environment's own Box"
 _REPLACEMENTS = {
-    "NormalizeObservation": f"its statistics are not saved, and {_NORMALIZES}",
+    "NormalizeObservation": _NORMALIZES,
     "RescaleObservation": _NORMALIZES,
     "FrameStackObservation": "--set frame_stack={frames} stacks the frames inside the export",
     "FlattenObservation": "no setting is needed for a Dict or a Tuple, and --set convolutions=[] flattens an image",
@@ -44,6 +44,16 @@ def changing_wrappers(env: Any) -> tuple[str, ...]:
             names.append(kind.__name__)
         env = inner
     return tuple(names)
+
+
+def is_normalized(env: Any) -> bool:
+    """Whether Gymnasium's NormalizeObservation is at work, on the whole or on a vector environment's copies."""
+    normalizers = gym.wrappers.NormalizeObservation, gym.wrappers.vector.NormalizeObservation
+    if isinstance(env, normalizers) and env.update_running_mean:
+        return True
+    if isinstance(env, gym.Wrapper | gym.vector.VectorWrapper):
+        return is_normalized(env.env)
+    return isinstance(env, gym.vector.SyncVectorEnv) and is_normalized(env.envs[0])
 
 
 def wrapper_notice(names: tuple[str, ...], frames: int | None = None) -> str:

@@ -26,7 +26,7 @@ class LocalBatch(EnvBatch):
         rewards, endings, lasts = buffers.reward, buffers.terminated, buffers.last
         for row, (env, action) in enumerate(zip(self._envs, self._actions, strict=True)):
             shown, rewards[row], endings[row], lasts[row], metrics, _ = env.step(action)
-            if metrics:
+            if lasts[row]:
                 ended.append(metrics)
             for name, values in successors:
                 values[row] = shown[name]

@@ -47,6 +47,10 @@ class Stage(Layer):
         """Bool tensors [batch, (agents,) n]. A row is invalid if any of its elements is false."""
         return []
 
+    def memory_checks(self, memory: Tensors) -> list[tf.Tensor]:
+        """Likewise, false where a finite memory cannot be one that this stage left. The episode then starts afresh."""
+        return []
+
     def observe(self, inputs: Tensors, memory: Tensors) -> tuple[Tensors, Tensors]:
         """The inputs for the next stage, and the memory after them."""
         return inputs, memory

@@ -10,7 +10,6 @@ from tfrl.config.groups import Controls
 from tfrl.config.settings import Settings
 from tfrl.networks.builder import NetworkBuilder
 from tfrl.policy.actions import ActionVector
-from tfrl.policy.encoding import is_finite
 from tfrl.policy.memory import remembered, with_valid_flag
 from tfrl.policy.stages.base import Stage
 from tfrl.policy.stages.features import Features
@@ -41,7 +40,7 @@ class RateLimit(Stage):
     def apply(self, action: Tensors, memory: Tensors) -> Tensors:
         wanted, limit = self._actions.join(action), np.array(self.max_action_change, np.float32)
         last = remembered(memory[LAST_ACTION], wanted)
-        last = self._actions.clipped(tf.where(is_finite(last), last, wanted))  # a damaged state limits nothing
+        last = self._actions.clipped(last)
         reach = tf.maximum(limit - _ROUNDING * (tf.abs(last) + limit), 0.0)  # so that no sum rounds beyond the limit
         return action | self._actions.split(tf.maximum(tf.minimum(wanted, last + reach), last - reach))
 

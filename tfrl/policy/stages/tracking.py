@@ -10,7 +10,7 @@ from tfrl.config.groups import Controls
 from tfrl.config.settings import Settings
 from tfrl.networks.builder import NetworkBuilder
 from tfrl.policy.actions import UNBOUNDED, ActionVector
-from tfrl.policy.memory import remembered, with_valid_flag
+from tfrl.policy.memory import is_plausible, remembered, with_valid_flag
 from tfrl.policy.stages.base import RAW, Stage
 from tfrl.policy.stages.features import Features, flattened
 from tfrl.specs import teams
@@ -35,9 +35,10 @@ _SLOPE_RATES, _ACTION_RATES = (0.5, 0.15), (1.0, 0.4, 0.15, 0.05)
 class Tracking(Stage):
     """`loops` are as `tracked_elements` gives them, in one agent's share of the `plant`'s own observation."""
 
-    def __init__(self, spec: EnvSpec, plant: EnvSpec, loops: Sequence[Sequence[int]]) -> None:
+    def __init__(self, spec: EnvSpec, plant: EnvSpec, loops: Sequence[Sequence[int]], pooled: bool = False) -> None:
         super().__init__(spec, "tracking")
         self._plant, self._actions, count = plant, ActionVector(spec), len(loops)
+        self._pooled = pooled and bool(spec.members)
         observed = sum(flat_size(plant, leaf) for _, leaf in plant.observation_leaves.values())
         self._readings = np.array([loop[0] for loop in loops], np.int32)
         # A loop without a set point reads the zero that follows the observation.
@@ -58,16 +59,24 @@ class Tracking(Stage):
     def of(cls, earlier: "Pipeline", settings: Settings, builder: NetworkBuilder) -> Self | None:
         plant = earlier.policy_spec
         loops = tracked_elements(teams.any_member(plant), settings.group(Controls).track)
-        return cls(earlier.output_spec, plant, loops) if loops else None
+        return cls(earlier.output_spec, plant, loops, settings.has_one_policy_for_all) if loops else None
 
     def calibrate(self, sample_readings: Callable[[], Arrays]) -> None:
-        """Each loop's scale is the root mean square of its error. Each member of a team has its own."""
+        """Each loop's scale is the root mean square of its error. A team has one for each member, unless `pooled`."""
         readings = sample_readings()
         reading, target = self._loops(flattened(self._plant, readings))
         squares = np.square(np.float64(target) - np.float64(reading))
         present = np.broadcast_to(readings[ALIVE][..., None] if ALIVE in readings else 1.0, squares.shape)
-        scale = np.sqrt((present * squares).sum(0) / np.maximum(present.sum(0), 1))
+        axes = (0, 1) if self._pooled else 0
+        scale = np.sqrt((present * squares).sum(axes) / np.maximum(present.sum(axes), 1))
+        scale = np.broadcast_to(scale, squares.shape[1:])
         self.inverse_scale.assign(1 / np.where(scale > 1e-20, scale, 1).astype(np.float32))
+
+    def memory_checks(self, memory: Tensors) -> list[tf.Tensor]:
+        largest = {_INTEGRAL: 1.0, _SLOPE: _LARGEST} | (
+            {_RECENT_ACTIONS: 1.0} if self._actions.is_bounded.all() else {}
+        )
+        return [is_plausible(memory[name], size) for name, size in largest.items()]
 
     def observe(self, inputs: Tensors, memory: Tensors) -> tuple[Tensors, Tensors]:
         reading, target = self._loops(flattened(self._plant, inputs, RAW))

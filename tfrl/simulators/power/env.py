@@ -30,6 +30,7 @@ class Power(CompiledEnv):
     """The state holds the layout, the coming slot's fading, and what the slot just played gave."""
 
     baselines = (*RULES, *LATE_RULES)
+    safe_action = 0  # the least power, which disturbs nobody
 
     def __init__(self, **arguments: Any) -> None:
         self.network = network = convert(arguments, Network, "tfrl/Power-v0 argument")

@@ -1,0 +1,94 @@
+"""The evaluations during training: how many episodes they can afford, and in which copies those are played."""
+
+import math
+
+import msgspec
+
+from tfrl.agents.building import StagedAgent
+from tfrl.config.settings import Settings
+from tfrl.envs.source import EnvSource
+from tfrl.envs.stepping.compiled_batch import CompiledBatch
+from tfrl.policy.tracing import TracedPolicy
+from tfrl.training.batch_evaluation import evaluate_together
+from tfrl.training.driver import Driver
+from tfrl.training.evaluation import STEP_CAP, Evaluation, evaluate, time_limit
+from tfrl.training.sampling import SampledPolicy
+from tfrl.training.statistics import Statistics
+
+EVALUATIONS = 10  # that `keep_best` makes of itself, at most
+_SHARE = 0.1  # of the run's steps, which those may take together
+_FEWEST_EPISODES = 5
+# Not the final evaluation's episodes, which must choose neither when to stop nor what to keep.
+_SEED = 1_000_003
+
+
+class Account(msgspec.Struct):
+    """Plain data, which checkpoints hold."""
+
+    episodes: int = 0  # in each evaluation. Once set it stays, so that all candidates play the same ones
+    spent: int = 0  # steps
+    longest: int = 0  # of those episodes
+    episodes_at_loan: int = 0  # that training had finished when it last lent its copies
+
+
+class PeriodicEvaluator:
+    def __init__(
+        self, staged: StagedAgent, driver: Driver, source: EnvSource, settings: Settings, policy: TracedPolicy
+    ) -> None:
+        self._driver, self._source, self._settings = driver, source, settings
+        self._policy = SampledPolicy(staged) if settings.eval_sampled else policy
+        self._batches: dict[int, CompiledBatch] = {}
+        self.is_asked_for = bool(settings.eval_every) or settings.target_return is not None
+        # A simulator may have no licence to spare. But a loan ends training's episodes, so it must not come too often.
+        self._borrows = driver.can_lend and source.is_users and not source.is_compiled
+        self._borrows &= settings.num_envs == 1 or not self.is_asked_for
+
+    def is_possible(self, account: Account, statistics: Statistics, done: int, total: int) -> bool:
+        """Whether an evaluation that is due after `done` of the `total` steps can take place."""
+        if self.is_asked_for:
+            return not self._borrows or statistics.episodes > account.episodes_at_loan or done == total
+        if not (length := self._length(account, statistics)):
+            return False
+        cost = self._in_whole_rounds(account.episodes or self._affordable(total, length)) * length
+        return account.spent + cost <= _SHARE * done and account.spent + 2 * cost <= _SHARE * total  # one for the last
+
+    def evaluate(self, account: Account, statistics: Statistics, seed: int, done: int, total: int) -> Evaluation:
+        if isinstance(self._policy, SampledPolicy):
+            self._policy.reseed(seed, done // self._settings.iteration_steps)
+        if not (account.episodes or self.is_asked_for):
+            if not self._length(account, statistics):
+                self._play(1, account, statistics)  # to learn how long an episode is
+            account.episodes = self._affordable(total, self._length(account, statistics))
+        return self._play(account.episodes or self._settings.eval_episodes, account, statistics)
+
+    def _length(self, account: Account, statistics: Statistics) -> int:
+        """The most steps that an episode is expected to take, or 0 while that is unknown."""
+        return time_limit(self._source.step_limit) or max(account.longest, statistics.longest_episode)
+
+    def _affordable(self, total: int, length: int) -> int:
+        copies = self._in_whole_rounds(1)
+        episodes = int(_SHARE * total / EVALUATIONS / length) // copies * copies
+        return min(max(episodes, self._in_whole_rounds(_FEWEST_EPISODES)), self._settings.eval_episodes)
+
+    def _in_whole_rounds(self, episodes: int) -> int:
+        """Borrowed copies all step, however few have an episode to play."""
+        copies = self._settings.num_envs if self._borrows else 1
+        return math.ceil(episodes / copies) * copies
+
+    def _play(self, episodes: int, account: Account, statistics: Statistics) -> Evaluation:
+        policy, source = self._policy, self._source
+        longest = time_limit(source.step_limit) or max(STEP_CAP, 2 * statistics.longest_episode)
+        if self._borrows:
+            evaluation = evaluate_together(policy, policy.contract, self._driver.lend(), episodes, _SEED, longest)
+            statistics.drop_open_episodes()
+            account.episodes_at_loan = statistics.episodes
+        elif source.compiled and not self.is_asked_for and (source.is_compiled or not self._driver.can_lend):
+            if episodes not in self._batches:
+                self._batches[episodes] = CompiledBatch(source.compiled, episodes)
+            evaluation = evaluate_together(policy, policy.contract, self._batches[episodes], episodes, _SEED, longest)
+        else:
+            copies = source.copies_for_evaluation(self._settings.num_envs)
+            evaluation = evaluate(policy, policy.contract, source.make, episodes, _SEED, copies, longest=longest)
+        account.spent += sum(evaluation.lengths) * self._in_whole_rounds(episodes) // episodes
+        account.longest = max(account.longest, *evaluation.lengths)
+        return evaluation
