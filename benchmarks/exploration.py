@@ -17,6 +17,7 @@ import numpy as np
 import tfrl
 from benchmarks.rooms import replay_of
 from tfrl.agents.options import covering
+from tfrl.experiments.comparing import Asked
 from tfrl.experiments.run import Run
 from tfrl.experiments.scoring import score
 
@@ -65,7 +66,7 @@ def nine_rooms_run(arm: str, seed: int, out: Path, **settings) -> tuple[Run, flo
 
 def exported_score(run: Run, episodes: int) -> dict:
     version = run.export(run.path / "model", formats=["onnx"], episodes=2)
-    return score(str(version), None, {}, episodes, seed=1)
+    return score(str(version), None, {}, Asked(episodes, seed=1))
 
 
 def nine_rooms(arm: str, seeds: list[int], out: Path) -> None:
@@ -93,7 +94,7 @@ def task(name: str, arm: str, seeds: list[int], out: Path) -> None:
         reached = summary.get("metrics", {}).get("success_rate")
         if name == "maze":  # each step at the goal pays 1, so an episode that ends there shows it
             version = str(run.path / "model")
-            reached = score(version, None, {"continuing_task": False}, episodes, seed=1)["mean_return"]
+            reached = score(version, None, {"continuing_task": False}, Asked(episodes, seed=1))["mean_return"]
         print(f"{name}, {arm}, seed {seed}: return {summary['mean_return']:.2f}, goals {reached}", flush=True)
 
 

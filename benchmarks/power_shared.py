@@ -9,6 +9,7 @@ from pathlib import Path
 
 import tfrl
 from tfrl.config.resolution import read_choices
+from tfrl.experiments.comparing import Asked
 from tfrl.experiments.scoring import score, score_baseline
 from tfrl.support.text import table
 
@@ -43,8 +44,10 @@ def main() -> None:
     }
     for pairs in PAIRS:
         cell = CELL | {"pairs": pairs}
-        found = {name: score_baseline(name, "tfrl/Power-v0", cell, EPISODES, EPISODE_SEED) for name in RULES}
-        found |= {name: score(file, None, {"pairs": pairs}, EPISODES, EPISODE_SEED) for name, file in files.items()}
+        found = {name: score_baseline("tfrl/Power-v0", cell, Asked(EPISODES, EPISODE_SEED, [name])) for name in RULES}
+        found |= {
+            name: score(file, None, {"pairs": pairs}, Asked(EPISODES, EPISODE_SEED)) for name, file in files.items()
+        }
         fp, greedy = (found[name]["metrics"]["rate"] for name in ("fp", "greedy"))
         rows = []
         for name, summary in found.items():

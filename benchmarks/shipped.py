@@ -8,6 +8,7 @@ from typing import Any
 
 import tfrl
 from tfrl.config.resolution import read_choices
+from tfrl.experiments.comparing import Asked
 from tfrl.experiments.folder import CONFIG, RECORD, write_result
 from tfrl.experiments.scoring import score
 from tfrl.runtime.manifest import versions
@@ -56,7 +57,7 @@ def keep_in_package(run: tfrl.Run) -> None:
 
 
 def score_version(version: Path, env: str) -> dict[str, Any]:
-    summary = score(str(version / "model.onnx"), env, {}, EPISODES, EPISODE_SEED, baselines=RULES[env])
+    summary = score(str(version / "model.onnx"), env, {}, Asked(EPISODES, EPISODE_SEED, RULES[env]))
     name, theirs = max(summary["baselines"].items(), key=lambda pair: pair[1]["mean_return"])
     ours = {key: summary[key] for key in ("mean_return", "std_return", "episodes", "metrics")}
     return ours | {"baseline": {"name": name} | {key: theirs[key] for key in ("mean_return", "metrics", "interval")}}

@@ -17,6 +17,7 @@ import tfrl
 from benchmarks.adaptation import HOUR, TRAFFIC
 from benchmarks.shipped import MODELS, PRETRAINED_MODEL
 from tfrl.envs.source import EnvSource
+from tfrl.experiments.comparing import Asked
 from tfrl.experiments.scoring import score
 from tfrl.simulators.traffic.env import Traffic
 from tfrl.simulators.traffic.sumo.junction import Sumo
@@ -46,13 +47,13 @@ def sumo(folder: Path, options: argparse.Namespace) -> None:
         source = EnvSource(NETWORK, project)
         played = {rule: evaluate_baseline(source, rule, FRESH_EPISODES, FRESH_SEED) for rule in source.baselines}
         baselines = {rule: round(one.metrics["time_loss"], 1) for rule, one in played.items()}
-        pretrained = score(str(MODELS / PRETRAINED_MODEL), NETWORK, project, FRESH_EPISODES, FRESH_SEED)
+        pretrained = score(str(MODELS / PRETRAINED_MODEL), NETWORK, project, Asked(FRESH_EPISODES, FRESH_SEED))
         print(f"{name}: {baselines}, and the pretrained weights {pretrained['metrics']['time_loss']:.1f}", flush=True)
         for seed in options.seeds:
             started = time.perf_counter()
             run = tfrl.adapt(project, seed=seed, out=folder / f"{name}-{seed}")
             seconds, file = time.perf_counter() - started, run.export(folder / name, formats=["onnx"], episodes=1)
-            delay = score(str(file), None, {}, FRESH_EPISODES, FRESH_SEED)["metrics"]["time_loss"]
+            delay = score(str(file), None, {}, Asked(FRESH_EPISODES, FRESH_SEED))["metrics"]["time_loss"]
             ratios.append(delay / min(baselines.values()))
             print(verdict(run.result))
             print(

@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from tfrl.export import succession
+from tfrl.export.checks.returns import Play, Player, ReturnJudge
 from tfrl.export.checks.verification import Verifier
 from tfrl.export.options import ExportOptions
+from tfrl.runtime.local import in_batches_of
 from tfrl.specs.contract import Contract, PolicyFunction
 from tfrl.specs.failures import missing_safe_action
 from tfrl.specs.safeguards import Safeguards
@@ -33,6 +35,16 @@ class History(NamedTuple):
     difference_from_scored: str | None = None
     change_of_meaning: str | None = None  # in the environment that it is verified on
     wrappers: Sequence[str] = ()
+    judged: Score | None = None  # like `final`, on the plants that it trained on
+    violations: str | None = None  # if it passed its limits too often there
+
+
+class Trial(NamedTuple):
+    """The plants that the run trained on, on which a new version is compared with an older one."""
+
+    play: Play
+    # Says how often a policy passed the limits, if that was too often, and the share of the episodes.
+    violations_of: Callable[[Player], tuple[str | None, float]] = lambda _: (None, 0.0)
 
 
 @dataclass
@@ -44,6 +56,7 @@ class Candidate:
     contract: Contract
     manifest: dict[str, Any]
     newest: Path | None  # the model folder's newest version
+    trial: Trial | None  # None for an export that plays nothing
     previous: succession.PreviousVersion | None = None
     verifier: Verifier | None = None
     deployed: PolicyFunction | None = None  # the quantised file, where there is one
@@ -80,7 +93,21 @@ def _is_the_scored_policy(candidate: Candidate) -> str | None:
 
 def _does_without_exploration(candidate: Candidate) -> str | None:
     history = candidate.history
-    return gap_to_training(history.final, history.first_returns, history.last_returns) if history.final else None
+    return gap_to_training(history.judged, history.first_returns, history.last_returns) if history.judged else None
+
+
+def _keeps_limits(candidate: Candidate) -> str | None:
+    violations = candidate.history.violations
+    return violations and f"{violations} Train for longer, or raise limit_rate if the plant allows that."
+
+
+def _quantized_keeps_limits(candidate: Candidate) -> str | None:
+    for name, file in candidate.quantized.items() if candidate.trial else ():
+        assert candidate.trial
+        batched = in_batches_of(candidate.options.batch_size, file)
+        if violations := candidate.trial.violations_of((batched, candidate.contract))[0]:
+            return f"With the {candidate.options.quantize} {name} file, {violations} Drop --quantize."
+    return None
 
 
 def _has_its_environment(candidate: Candidate) -> str | None:
@@ -132,11 +159,19 @@ def _is_right_on_rare_inputs(candidate: Candidate) -> str | None:
 
 
 def _is_no_worse(candidate: Candidate) -> str | None:
-    previous, verifier = candidate.previous, candidate.verifier
-    if not (previous and verifier and verifier.judge and candidate.deployed):
+    """Limits come before the return, so a version that passes them too often need not be outscored."""
+    previous, trial, options = candidate.previous, candidate.trial, candidate.options
+    if not (previous and trial and candidate.verifier and candidate.deployed):
         return None
     player = candidate.deployed, candidate.contract
-    candidate.manifest["against"], problem = previous.compare(verifier.judge, player, candidate.options.tolerance)
+    judge = ReturnJudge(trial.play, candidate.verifier.visited, candidate.contract, options.episodes)
+    candidate.manifest["against"], problem = previous.compare(judge, player, options.tolerance)
+    (their_violations, their_rate), (violations, rate) = (trial.violations_of(one) for one in (previous.player, player))
+    if rate > their_rate:
+        return f"This policy passes its limits more often than the version before it: {violations} Train it further."
+    if problem and rate < their_rate:
+        say(f"The version before it scores more, but there {their_violations}")
+        return None
     return problem
 
 
@@ -153,6 +188,7 @@ GATE = [
     Check("untrained", "first", _made_updates),
     Check("edited", "first", _is_the_scored_policy),
     Check("exploration", "first", _does_without_exploration),
+    Check("limits", "first", _keeps_limits),
     Check("environment", "first", _has_its_environment),
     Check("normalizer", "first", _takes_raw_readings),
     Check("signature", "first", _keeps_signature),
@@ -160,6 +196,7 @@ GATE = [
     Check("meaning", "first", _keeps_meaning),
     Check("return", "played", _scores_as_the_run_did),
     Check("rare", "written", _is_right_on_rare_inputs),
+    Check("limits", "written", _quantized_keeps_limits),
     Check("worse", "written", _is_no_worse),
 ]
 SUCCESSION = ("signature", "safeguards", "meaning")  # these run again if another exporter publishes first

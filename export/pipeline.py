@@ -13,7 +13,7 @@ from tfrl.export.checks import probes
 from tfrl.export.checks.returns import Play
 from tfrl.export.checks.verification import Verifier
 from tfrl.export.formats.table import FORMATS, format_for
-from tfrl.export.gate import SUCCESSION, Candidate, History, check_forced_names, pass_gate
+from tfrl.export.gate import SUCCESSION, Candidate, History, Trial, check_forced_names, pass_gate
 from tfrl.export.options import ExportOptions
 from tfrl.export.precision import full_float32
 from tfrl.export.publishing import check_model_folder, publish, staging
@@ -46,6 +46,7 @@ class Subject(NamedTuple):
     history: History = History()
     extremes: Arrays | None = None  # the most extreme inputs of training
     seen: Ranges | None = None  # the ranges of its readings
+    trial: Trial | None = None  # where that differs from the plain environment
     stored: Arrays | None = None  # inputs from the run's episodes, for an export that plays none
 
 
@@ -58,7 +59,8 @@ def export_policy(subject: Subject, play: Play | None, model_folder: Path, optio
     policy, contract, description = _guarded(subject, seen, options)
     for name in options.formats:
         format_for(name, options.target).check_contract(contract)
-    candidate = Candidate(subject.history, options, contract, description, newest_version(model_folder))
+    trial = (subject.trial or Trial(play)) if play else None
+    candidate = Candidate(subject.history, options, contract, description, newest_version(model_folder), trial)
     pass_gate(candidate, "first")
     candidate.previous = _previous(candidate, subject.origin.get("critic_only", ()))
 

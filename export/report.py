@@ -67,6 +67,10 @@ def overview(manifest: Mapping[str, Any]) -> str:
         "trained for": manifest["env_steps"] and f"{manifest['env_steps']:,} steps, with seed {manifest['seed']}",
         "final return": "{mean_return:.2f} over {episodes} episodes".format_map(final) if final else None,
         "step": manifest.get("step_seconds") and f"{manifest['step_seconds']:g} s",
+        "limits": (passed := manifest.get("violations"))
+        and "{}; passed in {violations} of {episodes} episodes".format(
+            ", ".join(one["limit"] for one in passed["each"]), **passed
+        ),
         "forced past": ", ".join(manifest.get("forced", [])),
         "most change a step": manifest.get("max_action_change"),
         "exported with": ", ".join(f"{name} {version}" for name, version in manifest["versions"].items()),

@@ -109,14 +109,13 @@ class PreviousVersion:
         theirs, ours = (without_entries(one.spec, hidden) for one in (manifest.contract, contract))
         check_same_interface(theirs, ours, str(self._version), "Name a version for this task.")
         check_version(self._version, manifest)
-        self._contract = manifest.contract
         name = next((name for name in manifest.formats if find_spec(RUNTIMES[name])), manifest.formats[0])
-        self._function = in_batches_of(manifest.batch_size, open_format(self._version, name))
+        self.player = in_batches_of(manifest.batch_size, open_format(self._version, name)), manifest.contract
 
     def compare(self, judge: ReturnJudge, player: Player, tolerance: float) -> tuple[dict[str, Any], str | None]:
         """The finding for the manifest, and a refusal if `player` loses more than the tolerance."""
         say(f"Comparing with {self._version}")
-        theirs, ours, is_worse = judge.against((self._function, self._contract))(player, tolerance)
+        theirs, ours, is_worse = judge.against(self.player)(player, tolerance)
         means = {"mean_return": float(ours.mean()), "its_mean_return": float(theirs.mean())}
         refusal = (
             f"This policy scores {ours.mean():.6g} where {self._version} scores {theirs.mean():.6g} on the same "

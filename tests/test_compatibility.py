@@ -44,7 +44,9 @@ def test_a_stored_run_gives_the_same_outputs_and_resumes_as_its_release_did(name
     assert_close(run.policy(inputs), recorded(name, "outputs"), 1e-5)
     if name.startswith("sumo") and not find_spec("sumo"):
         pytest.skip("resuming it needs the sumo extra")
-    resumed = run.resume(resumed_steps(name))
+    if name.endswith("imitation"):  # extending a run switched its anchor back on, so this one is not extended
+        run.config._replace(steps=resumed_steps(name)).save(run.path / "config.yaml")
+    resumed = tfrl.load_run("run").resume(resumed_steps(name))
     assert_close(resumed.policy(inputs), recorded(name, "resumed"), 5e-4)
     assert_close(last_row(resumed.path), recorded(name, "log"), 5e-4)
 
@@ -76,6 +78,18 @@ def test_a_stored_keras_file_gives_its_runs_outputs_also_when_it_is_saved_again(
     stored.save("again.keras")
     for policy in (stored, keras.saving.load_model("again.keras", USERS_LAYERS)):
         assert_close(policy(recorded(path.stem, "inputs")), recorded(path.stem, "outputs"), 1e-5)
+
+
+@pytest.mark.parametrize("name", ["ppo-track-limit", "dqn"])
+def test_a_stored_run_gains_the_safe_defaults_when_it_is_exported_again(name):
+    run, inputs = tfrl.load_run(shutil.copytree(FIXTURES / "runs" / name, "run")), recorded(name, "inputs")
+    policy = tfrl.load_policy(run.export("model", formats=["onnx"], episodes=2), on_invalid="ignore")
+    usable = {key: values[:12] for key, values in inputs.items()}
+    assert_close(policy.function(usable), {key: values[:12] for key, values in recorded(name, "outputs").items()}, 1e-5)
+    policy.act(inputs["observation"][0])
+    actions = [policy.act(np.full_like(inputs["observation"][0], 999)) for _ in range(4)]
+    assert not policy.valid and actions[-1] == 0 and (actions[2] != 0) == (name == "ppo-track-limit")
+    assert_close(run.policy(inputs), recorded(name, "outputs"), 1e-5)
 
 
 def test_a_stored_run_scores_as_it_did_and_trains_on():

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tfrl.export.c.source import C_TYPES
+from tfrl.export.c.takeover import reset_declaration
 from tfrl.runtime.manifest import contract_of
 from tfrl.specs import ranges
 from tfrl.specs.about import About
@@ -19,6 +20,7 @@ from tfrl.specs.env import MASK, TensorInfo
 from tfrl.specs.failures import on_failure
 from tfrl.specs.safeguards import Safeguards
 from tfrl.specs.spaces import Leaf
+from tfrl.specs.takeover import can_take_over
 
 _WIDTH = 110
 _MOST_LISTED, _MOST_NAMED = 24, 256  # runs of elements with their own bounds
@@ -35,6 +37,11 @@ def header_text(manifest: Mapping[str, Any], costs: Mapping[str, int], prefix: s
         _struct(contract.outputs, _output_meanings(contract, manifest), f"{prefix}_outputs"),
         "/* Takes one decision. It keeps nothing between calls, so any thread or interrupt may call it. */\n"
         f"void {prefix}_act(const {prefix}_inputs *in, {prefix}_outputs *out);",
+        *(
+            [reset_declaration(contract, prefix)]
+            if can_take_over(contract, bool(manifest["max_action_change"]))
+            else []
+        ),
         "/* In selftest.c. Replays recorded decisions, and returns how many differ here: it must be 0.\n"
         f" * That file has a main() of its own, unless you define {prefix.upper()}_SELFTEST_NO_MAIN. */\n"
         f"int {prefix}_selftest(void);",
@@ -133,7 +140,10 @@ def _input_meanings(contract: Contract, manifest: Mapping[str, Any]) -> dict[str
             f"The environment's observation{entry}, not normalised", name, leaf, about, trained.get(name)
         )
         loops = [loop for loop in manifest.get("track", []) if len(loop) == 2 and loop[0].startswith(name)]
-        meanings[name] += [f"The policy steers {reading} to the set point {target}." for reading, target in loops]
+        for reading, target in (
+            (_quoted(about.names[one]) if one in about.names else one for one in loop) for loop in loops
+        ):
+            meanings[name].append(f"The policy steers {reading} to the set point {target}.")
     slices = [f"  {_places(part.start, part.stop)}: {_quoted(name)}" for name, part in contract.state_slices.items()]
     return meanings | {
         MASK: ["1 for each choice that is allowed now, and 0 for the others. At least one must be allowed."],

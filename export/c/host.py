@@ -9,13 +9,16 @@ import tempfile
 import weakref
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from tfrl.runtime.local import converted
-from tfrl.specs.contract import Contract
+from tfrl.specs.contract import STATE, Contract
 from tfrl.specs.env import TensorInfo
+from tfrl.specs.safeguards import action_bounds
 from tfrl.specs.spaces import Arrays, row_count
+from tfrl.specs.takeover import takeover_terms
 from tfrl.support.errors import InputError, VerificationError
 
 SELFTEST = "selftest.c"
@@ -60,6 +63,16 @@ class CompiledC:
         self._act, self._contract = functions[f"{header.stem}_act"], contract
         self._act.argtypes, self._act.restype = [ctypes.c_void_p] * 2, None
         self._types = struct_type(contract.inputs), struct_type(contract.outputs)
+        if reset := getattr(functions, f"{header.stem}_reset", None):
+            self._check_reset(reset)
+
+    def _check_reset(self, reset: Any) -> None:
+        low, high = (bound.clip(-1e6, 1e6) for bound in action_bounds(self._contract.spec))
+        action, given = np.random.default_rng(0).uniform(low, high).astype(np.float32), np.ones(1, self._types[0])
+        reset(ctypes.c_void_p(given.ctypes.data), ctypes.c_void_p(action.ctypes.data))
+        place, factor, constant = takeover_terms(self._contract)
+        if not np.allclose(given[STATE][0], action[..., place] * factor + constant, rtol=1e-5, atol=1e-5):
+            raise VerificationError("its reset gives another state")
 
     def __call__(self, inputs: Arrays) -> Arrays:
         given, answers = (np.zeros(row_count(inputs), struct) for struct in self._types)

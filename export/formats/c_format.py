@@ -10,11 +10,13 @@ from tfrl.export.c.header import header_text
 from tfrl.export.c.host import SELFTEST, CompiledC, struct_type
 from tfrl.export.c.selftest import selftest_text
 from tfrl.export.c.source import source_text, translate
+from tfrl.export.c.takeover import reset_text
 from tfrl.export.formats.job import Job
 from tfrl.policy.model import Policy
 from tfrl.runtime.local import OnnxFile, in_batches_of
 from tfrl.runtime.manifest import FILES
 from tfrl.specs.contract import Contract
+from tfrl.specs.takeover import can_take_over
 from tfrl.support.errors import VerificationError
 
 _MOST_STACK = 2**21  # bytes. More could overflow the stack of the process that verifies it
@@ -28,9 +30,10 @@ def write(policy: Policy, job: Job) -> dict[str, Any]:
     structs = sum(struct_type(side).itemsize for side in (contract.inputs, contract.outputs))
     costs = {"flash_bytes": program.constant_bytes, "ram_bytes": program.scratch_bytes + structs}
     costs["multiply_adds"] = program.multiply_adds
+    takes_over = can_take_over(contract, bool(policy.pipeline.safeguards.max_action_change))
     texts = {
         f"{prefix}.h": header_text(json.loads(job.description), costs, prefix),
-        f"{prefix}.c": source_text(program, prefix),
+        f"{prefix}.c": source_text(program, prefix) + (reset_text(contract, prefix) if takes_over else ""),
         SELFTEST: selftest_text(contract, in_batches_of(job.batch_size, OnnxFile(graph)), job.sample, prefix),
     }
     (job.folder / "c").mkdir()

@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from tests.support import SMALL
 from tfrl.agents.critics import lowest_value, value_of
+from tfrl.agents.options.settings import OptionsSettings
 from tfrl.config import registry
 from tfrl.tensors import seeds
 from tfrl.testing import AgentContract
@@ -18,6 +19,8 @@ PPO = SMALL | {"learning_rate": 0.01}
 OPTIONS = REPLAY | {"high_method": "dqn", "low_method": "dqn", "num_envs": 4, "rollout_steps": 8, "pictures": False}
 OPTIONS |= {"primitive_learning_rate": 0.01, "option_min_steps": 600, "option_freq": 800, "pretrain_updates": 20}
 OPTIONS |= {"f_key": "sensor", "f_order": 1, "updates_per_step": 0.5, "epsilon": 0.2}
+_OF_THE_HIERARCHY = OptionsSettings(mode="flat").unused
+FLAT_OPTIONS = {name: value for name, value in OPTIONS.items() if name not in _OF_THE_HIERARCHY} | {"num_options": 3}
 TEAM = {"width": 16, "learning_rate": 0.01, "buffer_episodes": 200, "episode_steps": 2, "epsilon_steps": 500}
 TEAM |= {"target_period": 5, "center_rewards": False, "final_epsilon": 0.2, "eval_episodes": 16}
 FRAP = {"buffer_size": 300, "warmup_steps": 10, "batch_size": 16, "final_epsilon": 0.5, "gamma": 0.99}
@@ -81,7 +84,7 @@ class TestTD3Team(TestDDPG):
 
 
 class TestOptions(AgentContract):
-    algo, settings, steps = "options", OPTIONS, 2000
+    algo, settings, steps = "options", OPTIONS | {"mode": "hierarchy"}, 2000
 
     def value(self, agent, inputs):
         high = agent.hierarchy.high
@@ -90,7 +93,7 @@ class TestOptions(AgentContract):
 
 class TestFlatOptions(AgentContract):
     algo, steps, backends = "options", 2000, ("compiled",)
-    settings = OPTIONS | {"mode": "flat", "num_options": 3, "updates_per_step": 0.5}
+    settings = FLAT_OPTIONS
 
     def value(self, agent, inputs):
         primitive = agent.hierarchy.primitive

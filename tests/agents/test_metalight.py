@@ -133,7 +133,7 @@ def driven(host=False, **settings):
     env, settings = Traffic(), MetaLightSettings(**{"warmup_steps": 4, "round_steps": 12, "batch_size": 4} | settings)
     agent = ready_agent("metalight", env.spec, settings)
     return agent, HostDriver(
-        without_stages(agent), settings, 0, LocalBatch([CompiledHostEnv(env) for _ in range(settings.num_envs)])
+        without_stages(agent), settings, 0, lambda: LocalBatch([CompiledHostEnv(env) for _ in range(settings.num_envs)])
     ) if host else CompiledDriver(without_stages(agent), settings, 0, env)
 
 

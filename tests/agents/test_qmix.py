@@ -34,7 +34,7 @@ def collected(rollouts=1, **settings):
     """An untrained agent with `Relay`'s episodes in its replay, and the last rollout."""
     settings = QMIXSettings(**{"width": 8, "num_envs": 2, "rollout_steps": 8, "episode_steps": 6} | settings)
     agent = ready_agent("qmix", RELAY.spec, settings)
-    driver = HostDriver(without_stages(agent), settings, 0, make_batch(RELAY, settings.num_envs, 0, 0))
+    driver = HostDriver(without_stages(agent), settings, 0, lambda: make_batch(RELAY, settings.num_envs, 0, 0))
     taken = [driver.collect(number)[0] for number in range(rollouts)]
     for rollout in taken:
         agent._record(Rollout(*tf.nest.map_structure(tf.constant, tuple(rollout))))

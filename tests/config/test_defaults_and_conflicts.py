@@ -7,7 +7,7 @@ import pytest
 
 import tfrl
 from tfrl.config import registry
-from tfrl.config.conflicts import CONFLICTS
+from tfrl.config.conflicts import CONFLICTS, check_conflicts
 from tfrl.config.defaults import plain_defaults
 from tfrl.config.groups import Controls, Imitation, Networks
 from tfrl.config.meanings import describe_settings
@@ -78,17 +78,24 @@ REFUSED = [
     ("frap", "tfrl/Traffic-v0", {"frame_stack": 2}, "frame_stack with frap"),
     ("ppo", "tests.python_envs:Relay", {"track": [["z"]]}, "track with a team whose members' spaces differ"),
     ("ppo", "CartPole-v1", {"max_action_change": 1}, "max_action_change with an action that is not a Box"),
+    ("ppo", "tfrl/Spread-v0", {"vary": {"delay": 1}}, "vary with a team"),
+    ("options", "CartPole-v1", {"limits": {0: [-1, 1]}}, "limits with options"),
     ("dqn", "CartPole-v1", {"device": "cpu:0,cpu:1"}, "several devices or workers with"),
 ]
 
 
 @pytest.mark.parametrize(("algo", "env", "asked", "message"), REFUSED)
 def test_each_conflict_is_refused_before_anything_is_built(algo, env, asked, message, monkeypatch):
-    assert len(REFUSED) == len(CONFLICTS)
+    assert len(REFUSED) + 1 == len(CONFLICTS)  # the other is tested below
     monkeypatch.setattr(training, "assemble", None)
     with pytest.raises(tfrl.InputError, match=f"Cannot combine {message}"):
         tfrl.fit(algo, env, **asked)
     assert not list(Path().iterdir())
+
+
+def test_limits_are_refused_on_several_replicas():
+    with pytest.raises(tfrl.InputError, match="Cannot combine limits with several devices"):
+        check_conflicts("ppo", settings_of("ppo", limits={0: [-1, 1]}), is_replicated=True)
 
 
 def test_a_feature_that_an_algorithm_lacks_is_refused_with_those_that_have_it():

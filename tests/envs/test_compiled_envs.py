@@ -74,7 +74,7 @@ def test_a_compiled_environment_learns_and_its_metrics_become_curves(backend):
         ("unbatched", 2, "with the batch first"),
         ("bare", 2, "must return a dict of observation float32[1]"),
         ("flat", 2, "as float32[batch], and it must be float32[batch, 1]"),
-        ("python_if", 2, "test_extending.py, line"),
+        ("python_if", 2, "test_compiled_envs.py, line"),
         ("python", 2, "calls Python"),
         ("no_xla", 2, "XLA cannot compile Walk"),
         ("drifts", 2, "but step() gives float64[batch]"),

@@ -23,7 +23,7 @@ def test_every_default_space_gives_usable_settings(algo):
     space = search.space_for(resolve(Choices(algo=algo)).settings, {}, [])
     study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
     drawn = [resolve(Choices(algo=algo, settings=search.draw(space, study.ask()))).settings for _ in range(5)]
-    assert len(set(drawn)) == 5
+    assert len(set(map(repr, drawn))) == 5
 
 
 @pytest.mark.parametrize(

@@ -16,10 +16,12 @@ from hypothesis import strategies as st
 
 import tfrl
 from tests.python_envs import AnyTeam, Anything, Catch, Recall
-from tests.support import ALL_FORMATS, SMALL, WITH_C, ready_agent
+from tests.support import ALL_FORMATS, SMALL, WITH_C
+from tfrl.agents.building import build_agent
 from tfrl.config.resolution import Choices, resolve
 from tfrl.envs.gymnasium_spaces import agent_spec
 from tfrl.envs.source import EnvSource
+from tfrl.networks.builder import NetworkBuilder
 from tfrl.networks.vision import image_shape
 from tfrl.policy.encoding import Encoder
 from tfrl.specs import teams
@@ -298,7 +300,7 @@ def test_stacked_frames_recall_a_cue_and_one_frame_does_not(algo):
 
 def test_stacked_frames_start_as_copies_shift_and_skip_an_invalid_row():
     spec = EnvSource(lambda: Anything(spaces.Box(0, 9, (1,)), CHOICE), {}).spec
-    policy = ready_agent("ppo", spec, resolve(Choices(settings={"frame_stack": 3})).settings).policy
+    policy = build_agent("ppo", spec, resolve(Choices(settings={"frame_stack": 3})).settings, NetworkBuilder(0)).policy
     state, seen = np.zeros((1, 3), np.float32), []
     for value in (4, 5, np.nan, 6):
         state = policy({"observation": np.float32([[value]]), "state": state})["next_state"]

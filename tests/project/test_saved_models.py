@@ -8,6 +8,7 @@ import pytest
 import tfrl
 from tests.support import ROOT
 from tfrl.config.resolution import Config
+from tfrl.experiments.comparing import Asked
 from tfrl.experiments.scoring import score
 from tfrl.export.checks.audit import audit_version
 from tfrl.runtime.manifest import versions
@@ -41,6 +42,6 @@ def test_it_reproduces_its_test_vectors_and_on_other_episodes_its_score(version)
     config = Config.load(version.with_name("config.yaml"))
     manifest = tfrl.load_policy(version).manifest
     assert (manifest["env"], manifest["env_args"], manifest["seed"]) == (config.env, config.env_args, config.seed)
-    stated, found = SCORES[version], score(str(version), config.env, {}, EPISODES, seed=2)
+    stated, found = SCORES[version], score(str(version), config.env, {}, Asked(EPISODES, seed=2))
     noise = stated["std_return"] * (1 / EPISODES + 1 / stated["episodes"]) ** 0.5
     assert found["mean_return"] == pytest.approx(stated["mean_return"], abs=3 * noise + 1e-6)

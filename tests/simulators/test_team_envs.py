@@ -9,6 +9,7 @@ from tests.support import ALL_FORMATS
 from tfrl import InputError
 from tfrl.envs import parallel_env
 from tfrl.envs.source import EnvSource
+from tfrl.experiments.comparing import Asked
 from tfrl.experiments.scoring import score_baseline
 
 
@@ -95,7 +96,7 @@ def test_smax_trains_and_exports():
 
 
 def test_spreads_rules_cover_the_landmarks_and_the_nearest_are_covered_sooner():
-    nearest = score_baseline("nearest_free", "tfrl/Spread-v0", {}, 100, 0, others=["own_landmark"])
+    nearest = score_baseline("tfrl/Spread-v0", {}, Asked(100, 0, ["nearest_free", "own_landmark"]))
     own = nearest["baselines"]["own_landmark"]
     assert max(one["metrics"]["final_distance"] for one in (nearest, own)) < 0.15
     assert own["interval"][0] > 0

@@ -1,7 +1,6 @@
-"""Callbacks, `keep_best`, and the environment's metrics as curves."""
+"""Callbacks, and the environment's metrics as curves."""
 
 import csv
-import json
 from pathlib import Path
 
 import gymnasium as gym
@@ -12,9 +11,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import tfrl
 from tests.python_envs import Counter
-from tests.support import SMALL, checkpoint_paths, interrupted
+from tests.support import SMALL, checkpoint_paths
 from tfrl.testing.contract import differing, final_arrays
-from tfrl.training import loop
 from tfrl.training.logs import MetricLog, read_metric
 
 TEN_ITERATIONS = SMALL | {"steps": 1280, "eval_episodes": 4}
@@ -55,7 +53,7 @@ def test_a_callback_hears_what_the_run_writes(watched):
         assert row == pytest.approx({name: float(cell) if cell else None for name, cell in written.items()})
     steps, returns = read_metric(run.path, "eval_return")
     assert [(one["step"], one["mean_return"]) for one in heard["evaluation"]] == list(zip(steps, returns, strict=True))
-    assert list(steps) == [384, 768, 1152] and heard["checkpoint"] == [1280]
+    assert list(steps) == [384, 768, 1152, 1280] and heard["checkpoint"][-1] == 1280
 
 
 @pytest.mark.parametrize(("event", "step"), [("log", 256), ("evaluation", 768), ("checkpoint", 256)])
@@ -88,51 +86,6 @@ def test_a_callbacks_own_error_reaches_its_author_and_loses_no_training():
 def test_what_is_no_callback_is_refused(callback, message):
     with pytest.raises(tfrl.InputError, match=message):
         tfrl.fit(callbacks=[callback])
-
-
-def test_keep_best_is_the_runs_policy_everywhere_and_survives_an_interruption(monkeypatch):
-    """Periodic evaluations are rigged to peak at step 512."""
-    evaluate, peak = loop.RunLoop._evaluate, {}
-
-    def rigged(run_loop):
-        with monkeypatch.context() as patch:
-            scores = np.array([-abs(run_loop.env_steps - 512.0)])
-            patch.setattr(loop, "evaluate", lambda *_: loop.Evaluation(scores, {}, 0))
-            if run_loop.env_steps == 512:
-                peak.update(run_loop._policy(inputs))
-            return evaluate(run_loop)
-
-    inputs = {"observation": np.float32([[0.1, 0.2, -0.1, 0.3]])}
-    monkeypatch.setattr(loop.RunLoop, "_evaluate", rigged)
-    settings = TEN_ITERATIONS | {"keep_best": True, "learning_rate": 0.01}
-    run = tfrl.fit(out="whole", **settings)
-    assert (run.result["best_step"], run.result["env_steps"]) == (512, 1280)
-    assert len(read_metric(run.path, "eval_return")[0]) == 10
-    np.testing.assert_array_equal(run.policy(inputs)["scores"], peak["scores"])
-    assert run.mean_return == run.evaluate(4)["mean_return"] > 0  # of real episodes, and not the rigged ones
-    arrays = final_arrays("whole")
-    assert not np.array_equal(*(arrays[f"{at}actor/network/dense_0/kernel"] for at in ("", "best/")))
-    version = run.export("model", formats=["onnx"])
-    assert json.loads((version / "manifest.json").read_text())["env_steps"] == 512
-    interrupted(lambda: tfrl.fit(out="broken", **settings), at_step=768)
-    assert differing(final_arrays(tfrl.load_run("broken").resume().path), arrays) == []
-
-
-def test_periodic_evaluations_play_other_episodes_than_the_final_one():
-    class Noting(Counter):
-        def reset(self, *, seed=None, options=None):
-            noted.append(seed)
-            return super().reset()
-
-    class AtEnd(tfrl.Callback):
-        def on_checkpoint(self, path):
-            chosen_on.extend(noted)
-            noted.clear()
-
-    noted, chosen_on = [], []
-    tfrl.fit("ppo", Noting, keep_best=True, callbacks=[AtEnd()], **TEN_ITERATIONS)
-    scored_on = set(noted) - {0, None}  # making a copy resets it with 0
-    assert len(scored_on) == 4 and scored_on.isdisjoint(chosen_on)
 
 
 class Reporting(Counter):

@@ -35,8 +35,8 @@ slow = pytest.mark.slow
         (["--seeds", "0-1", "--export", "model"], None, "takes one run"),
         (["--device", "tpu"], None, "Write cpu, gpu"),
         (["--device", "gpu:7"], None, "no device gpu:7"),
-        (["--algo", "dqn", "--device", "cpu:0,cpu:1"], None, "only ppo does"),
-        (["--algo", "qmix"], {"cluster": {"worker": ["a", "b"]}, "task": {"type": "worker", "index": 1}}, "only ppo"),
+        (["--algo", "dqn", "--device", "cpu:0,cpu:1"], None, "Only ppo supports"),
+        (["--algo", "qmix"], {"cluster": {"worker": ["a", "b"]}, "task": {"type": "worker", "index": 1}}, "Only ppo"),
         ([], {"cluster": {"worker": ["a", "b"]}, "task": {"type": "worker", "index": 2}}, "Cannot use TF_CONFIG"),
     ],
 )

@@ -47,7 +47,9 @@ def watch(driver):
 def test_no_transition_runs_from_a_last_observation_to_a_first():
     envs = [GymnasiumEnv(Counter(3)), GymnasiumEnv(Counter(5, terminates=False))]
     seen = watch(
-        HostDriver(without_stages(Spy(GymnasiumEnv(Counter()).spec, "observation")), SETTINGS, 0, LocalBatch(envs))
+        HostDriver(
+            without_stages(Spy(GymnasiumEnv(Counter()).spec, "observation")), SETTINGS, 0, lambda: LocalBatch(envs)
+        )
     )
     counts = np.arange(12) % [[3], [5]]
     assert seen["seen"] == seen["age"] == counts.tolist()
@@ -62,7 +64,7 @@ def test_both_drivers_tell_the_same_story(env):
     spy = Spy(env.spec, "observation_stage")
     compiled = watch(CompiledDriver(without_stages(spy), SETTINGS, 0, env))
     assert compiled == watch(
-        HostDriver(without_stages(spy), SETTINGS, 0, LocalBatch([CompiledHostEnv(env), CompiledHostEnv(env)]))
+        HostDriver(without_stages(spy), SETTINGS, 0, lambda: LocalBatch([CompiledHostEnv(env), CompiledHostEnv(env)]))
     )
     assert compiled["age"][0] == (np.arange(12) % env.step_limit).tolist()
     assert any(compiled["terminated"][0]) == isinstance(env, Patience)

@@ -150,7 +150,6 @@ def test_the_environment_that_a_dataset_names_is_never_built(dataset, cli):
         (["--imitate", "lab/none-v0"], "minari download"),
         (["--imitate", "rule.py"], "rule.py:PID"),
         (["--imitate", "rule.py:a", "rule.py:b"], "Name one controller"),
-        (["--imitate", "rule.py:a", "--set", "recurrent=true"], "track or frame_stack"),
         (["--imitate", "rule.py:a", "--steps", 0, "--seeds", "1-2"], "single run"),
         (["--config", "mine.yaml"], "may not choose code"),
     ],

@@ -17,7 +17,7 @@ from tfrl.policy.encoding import Encoder
 from tfrl.specs.env import ALIVE, EnvSpec, TensorInfo
 from tfrl.tensors import seeds
 from tfrl.tensors.loops import scan
-from tfrl.tensors.rollout import Rollout, Tensors
+from tfrl.tensors.rollout import COST_WEIGHT, Rollout, Tensors
 from tfrl.tensors.variables import State
 
 
@@ -37,7 +37,9 @@ class OffPolicyAgent(Agent):
 
     def start_training(self) -> None:
         settings, extras = self.settings, dict(self.stored_extras)
-        self.replay = Replay(self.spec, extras, settings.buffer_size, settings.num_envs, settings.rollout_steps)
+        self.replay = Replay(
+            self.spec, extras, settings.buffer_size, settings.num_envs, settings.rollout_steps, bool(settings.limits)
+        )
         self.progress = tf.Variable(0.0, trainable=False)  # for the schedules that `act` follows
         self.updates = tf.Variable(0, dtype=tf.int64, trainable=False)
 
@@ -72,10 +74,13 @@ class OffPolicyAgent(Agent):
         self.encoder.update(rollout.inputs)
         self.privileged.update(rollout.inputs)
         self.reward_moments.update(rollout.reward, rollout.inputs.get(ALIVE))
+        cost_weight = rollout.extras[COST_WEIGHT][0, 0] if COST_WEIGHT in rollout.extras else 0.0
 
         def update(_: tuple[()], index: tf.Tensor) -> tuple[tuple[()], Tensors]:
             sample_seed, update_seed = (seeds.fold(seeds.fold(seed, index), use) for use in range(2))
-            batch = self.replay.sample(settings.batch_size, sample_seed, settings.gamma, settings.n_step, self.scaled)
+            batch = self.replay.sample(
+                settings.batch_size, sample_seed, settings.gamma, settings.n_step, self.scaled, cost_weight
+            )
             self.updates.assign_add(1)
             return (), self.update(batch, update_seed)
 

@@ -140,7 +140,17 @@ def fallback_of(text: str | None) -> Any:
 
 
 def describe_evaluation(summary: dict[str, Any]) -> str:
+    from tfrl.experiments.evidence.tables import metric_text, own_metrics
+    from tfrl.experiments.evidence.violations import violations_text
+
     if summary["mean_return"] is None:
         return "no return, since its episodes do not end."
-    text = "mean return {mean_return:.2f} (std {std_return:.2f}) over {episodes} episodes".format_map(summary)
-    return "\n".join([text, *(f"{name} {value:.4g}" for name, value in summary["metrics"].items())])
+    line = "mean return {mean_return:.2f} (std {std_return:.2f}) over {episodes} episodes"
+    worst = ", and at worst {lowest_return:.2f}" if "lowest_return" in summary else ""
+    lines = [(line + worst).format_map(summary)]
+    lines += [f"{name} {metric_text(summary, name)}" for name in own_metrics(summary)]
+    if (varied := summary.get("varied")) and varied["mean_return"] is not None:
+        lines.append("On the varied plants: " + (line + worst).format_map(varied))
+    if limits := summary.get("limits"):
+        lines.append(violations_text(limits))
+    return "\n".join(lines)

@@ -69,6 +69,13 @@ def _verdict(confirmed: dict[str, Any] | None) -> list[str]:
         for name, one in (("starting", confirmed["start"]), ("best", confirmed["best"]))
     ]
     start, best = confirmed["start"], confirmed["best"]
+    if start and best and "seeds_within_limits" in best:
+        before, after = start["seeds_within_limits"], best["seeds_within_limits"]
+        lines.append(
+            f"Of {len(best['returns'])} seeds, {before} keep their limits with the first, and {after} with the second."
+        )
+        if before != after:
+            return [*lines, f"Limits come first, so it is {'better' if after > before else 'worse'}."]
     if best and len(best["returns"]) < 2:
         return [*lines, "One seed cannot tell which is better. Raise --confirm."]
     is_better = best and (not start or best["interval"][0] > start["interval"][1])

@@ -12,6 +12,7 @@ from tfrl.support.errors import InputError
 _UNLIKE_TEAM = "a team whose members' spaces differ in shape"
 _OTHER_ACTIONS = "an action that is not a Box of floats"
 _REPLICAS, _ONE_REPLICA = "several devices or workers", "an algorithm other than ppo"
+_TEAM = "a team"
 _CONTROLS = ("track", "preprocess", "max_action_change")
 
 # Any feature in the first column rules out any in the second.
@@ -30,6 +31,9 @@ CONFLICTS: list[tuple[tuple[str, ...], tuple[str, ...], str]] = [
         "The setting describes one agent, and must fit each. Pad the members' spaces to one shape, or leave it out.",
     ),
     (("max_action_change",), (_OTHER_ACTIONS,), "It limits a Box of floats. Leave the setting out."),
+    (("vary", "limits"), (_TEAM,), "The setting describes one plant. Build it into the environment instead."),
+    (("limits",), ("options", "frap", "metalight"), "Its replay would keep an old penalty. Use ppo, sac or dqn."),
+    (("limits",), (_REPLICAS,), "One process must steer the penalty. Name one --device and unset TF_CONFIG."),
     (
         (_REPLICAS,),
         (_ONE_REPLICA,),
@@ -39,7 +43,14 @@ CONFLICTS: list[tuple[tuple[str, ...], tuple[str, ...], str]] = [
 
 
 def check_conflicts(algo: str, settings: Settings, spec: EnvSpec | None = None, is_replicated: bool = False) -> None:
-    used = _features(algo, settings, spec, is_replicated)
+    _refuse_among(_features(algo, settings, spec, is_replicated))
+
+
+def check_replicable(algo: str) -> None:
+    _refuse_among({_REPLICAS} if registry.find(algo).replicable else {_REPLICAS, _ONE_REPLICA})
+
+
+def _refuse_among(used: set[str]) -> None:
     for firsts, seconds, reason in CONFLICTS:
         first, second = used.intersection(firsts), used.intersection(seconds)
         if first and second:
@@ -52,11 +63,14 @@ def _features(algo: str, settings: Settings, spec: EnvSpec | None, is_replicated
         **plain(settings.group(Controls)),
         **plain(settings.group(Rows)),
         "recurrent": plain(settings).get("recurrent"),
+        "vary": settings.vary,
+        "limits": settings.limits,
         "frame_stack": settings.frame_stack > 1,
         _REPLICAS: is_replicated,
         _ONE_REPLICA: not registry.find(algo).replicable,
     }
     if spec:
+        is_used[_TEAM] = bool(spec.members)
         is_used[_UNLIKE_TEAM] = teams.has_unlike_shapes(spec)
         is_used[_OTHER_ACTIONS] = any(leaf.dtype.kind != "f" for leaf in spec.action_leaves.values())
     return {name for name, value in is_used.items() if value}

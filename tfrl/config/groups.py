@@ -7,6 +7,8 @@ import msgspec
 
 from tfrl.config.settings import CONVOLUTIONS, Convolutions, Count, Group, Positive, Settings
 
+Track = tuple[Annotated[tuple[int | str, ...], msgspec.Meta(min_length=1, max_length=2)], ...]
+
 
 class Networks(Group, frozen=True, kw_only=True):
     """Networks"""
@@ -48,8 +50,8 @@ class Controls(Group, frozen=True, kw_only=True):
 
     ARCHITECTURE = ("track", "preprocess", "max_action_change")
 
-    track: tuple[Annotated[tuple[int | str, ...], msgspec.Meta(min_length=1, max_length=2)], ...] = ()
-    """Pairs of a reading and its set point, as indices of the observation or entries of a Dict: [[0, 1]]. The policy
+    track: Track = ()
+    """Pairs of a reading and its set point, as indices or names in the observation: [[0, 1]]. The policy
     also sees each pair's error, its integral and its slope, and its own recent actions. A single index, as in [[0]],
     names a reading that should be zero."""
     preprocess: str | None = None

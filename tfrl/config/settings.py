@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar
 
 import msgspec
 
-from tfrl.config.defaults import plain_defaults
+from tfrl.config.defaults import Case, Situation, Unless, plain_defaults
 from tfrl.specs.env import EnvSpec
 
 Count = Annotated[int, msgspec.Meta(ge=1, le=10**9)]
@@ -16,11 +16,24 @@ Positive = Annotated[float, msgspec.Meta(gt=0, le=1e30)]
 NonNegative = Annotated[float, msgspec.Meta(ge=0, le=1e30)]
 Finite = Annotated[float, msgspec.Meta(ge=-1e30, le=1e30)]
 UpdateRatio = Annotated[float, msgspec.Meta(gt=0, le=1000)]
+LimitRate = Annotated[float, msgspec.Meta(ge=1e-4, lt=1)]
 Activation = Literal["tanh", "relu", "elu", "silu"]
 Schedule = Literal["constant", "linear", "cosine"]
 Convolutions = Annotated[tuple[Count, ...], msgspec.Meta(max_length=16)]  # each layer's channels
 CONVOLUTIONS = (16, 32, 32)
 GAMMAS = [0.9, 0.95, 0.98, 0.99, 0.995]  # for search spaces
+
+
+def _lacks_actuators(situation: Situation) -> bool:
+    if not (task := situation.task):
+        return False
+    leaves = task.spec.action_leaves.values()
+    return bool(task.spec.members) or any(one.dtype.kind != "f" or (one.high - one.low > 1e18).any() for one in leaves)
+
+
+_NO_ACTUATORS = Case("for a team, or an action that is no bounded Box", _lacks_actuators, outranks_presets=True)
+# What the preset `control` varies. The offset is what teaches integral action.
+MISMATCH = {"gain": [0.7, 1.3], "delay": [0, 2], "offset": 0.15}
 
 
 class Group(msgspec.Struct, frozen=True, kw_only=True):
@@ -58,7 +71,7 @@ class Settings(msgspec.Struct, metaclass=_WithGroups, frozen=True, kw_only=True)
     # Settings that give stored weights their meaning. A run started with `--init` inherits them.
     ARCHITECTURE: ClassVar[tuple[str, ...]] = ("frame_stack",)
     # What the user knows about the plant. Such a run inherits these too, even under another preset.
-    PLANT: ClassVar[tuple[str, ...]] = ("fallback", "check_bounds", "hold_steps")
+    PLANT: ClassVar[tuple[str, ...]] = ("fallback", "check_bounds", "hold_steps", "limits", "limit_rate")
     # Those that it does not inherit.
     OF_ONE_RUN: ClassVar[tuple[str, ...]] = ("keep_best", "target_return", "eval_every", "log_every", "workers")
     SEARCH: ClassVar[Mapping[str, Any]] = {}  # what `tfrl tune` varies: a range LOW..HIGH, or a list of choices
@@ -97,6 +110,14 @@ class Settings(msgspec.Struct, metaclass=_WithGroups, frozen=True, kw_only=True)
     hold_steps: Annotated[int, msgspec.Meta(ge=0, le=10**6)] | None = None
     """For how many steps a failed sensor leaves the action as it was, before the fallback applies. Unless set, 3 with
     max_action_change and otherwise 0."""
+    vary: Annotated[dict[str, Any] | None, Unless(_NO_ACTUATORS, None)] = None
+    """How a real plant may differ from its simulator, drawn for each episode, as in {gain: [0.7, 1.3], delay: [0, 2],
+    offset: 0.15, noise: {1: 0.3}, bias: {1: 1.0}, args: {mass: [0.9, 1.1]}}."""
+    limits: dict[str | int, tuple[Finite | None, Finite | None]] | None = None
+    """The lowest and highest allowed value of a reading, or of a number in each step's info, as in {kelvin: [null,
+    330]}. tfrl finds the penalty that keeps them."""
+    limit_rate: LimitRate = 0.01
+    """The share of episodes that may pass a limit."""
 
     @property
     def iteration_steps(self) -> int:

@@ -56,7 +56,7 @@ class CompiledEnv(Scoring, ABC):
         return {}
 
     def info(self, state: Any) -> Tensors:
-        """Facts [batch] about the latest step, for other libraries' `info`."""
+        """Facts [batch] about the latest step, for `limits` and for other libraries' `info`."""
         return {}
 
     def render(self, state: Any) -> np.ndarray:

@@ -24,6 +24,7 @@ class Outcome(NamedTuple):
     last: bool
     metrics: Mapping[str, float]  # the environment's own summary of an episode, on its last step
     record: Any = ()  # likewise, what `write_report` needs of it
+    info: Mapping[str, Any] = {}  # of this step, where the environment gives any
 
 
 class HostEnv(Scoring, ABC):

@@ -67,6 +67,8 @@ def public_name(name: str) -> str:
 class EnvSource:
     """Makes copies of one environment. Building it makes a first copy, so that mistakes show at once."""
 
+    conditions: Mapping[str, Any] = {}  # the settings by which a subclass varies and watches its copies
+
     def __init__(
         self, env: str | Factory, args: Mapping[str, Any], with_global_state: bool = True, spaces_only: bool = False
     ) -> None:
@@ -93,7 +95,7 @@ class EnvSource:
         self._compiled: CompiledEnv | None = None
         self._latest: object = None
         with self._in_own_folder():
-            made = self._build()
+            made = self.build()
             trial = self._adapt(made)
             self._read_facts(made, trial)
             trial.close()
@@ -107,9 +109,18 @@ class EnvSource:
         self.cost_metric = scoring.cost_metric
         self.write_report = scoring.write_report
 
-    def make(self) -> HostEnv:
+    def arguments(self) -> dict[str, Any]:
+        """Those that were given, and the defaults of the others."""
+        return {name: one.default for name, one in inspect.signature(self._factory).parameters.items()} | self.args
+
+    def check_arguments(self, names: Mapping[str, Any]) -> None:
+        creator = self.name in gym.registry and _creator(self.name)
+        _check_arguments(creator or self._factory, names, self.name, complete=False)
+
+    def make(self, changes: Mapping[str, Any] = {}) -> HostEnv:
+        """`changes` replace arguments of an environment that is not compiled."""
         with self._in_own_folder():
-            env = self._adapt(self._compiled or self._build())
+            env = self._adapt(self._compiled or self.build(changes))
         return InFolder(env, self._folder) if self._folder else env
 
     @contextmanager
@@ -120,8 +131,9 @@ class EnvSource:
             self._folder = None if Path.cwd() == home else Path.cwd()
 
     @calls_user_code
-    def _build(self, **count: int) -> Any:
-        made = self._factory(**as_given(self.args) | self._count | count)  # a copy, which it may change
+    def build(self, changes: Mapping[str, Any] = {}) -> Any:
+        """The user's own object."""
+        made = self._factory(**as_given(self.args) | self._count | dict(changes))  # a copy, which it may change
         earlier, self._latest = self._latest, getattr(made, "unwrapped", made)
         if earlier is self._latest is not None:
             raise InputError(f"{self.name} returns the same environment each time. Make it build a new one.")
@@ -146,7 +158,7 @@ class EnvSource:
                     f"{self.name} returned a vector environment of its own size. Let it take its size as num_envs, "
                     "and leave that argument to tfrl, which has a setting of the same name."
                 )
-            self.make_vector = lambda count: self._build(num_envs=count)
+            self.make_vector = lambda count: self.build({"num_envs": count})
             return vector.VectorOfOne(made)
         if callable(getattr(made, "observation_space", None)) and not hasattr(made, "possible_agents"):
             raise InputError(f"{self.name} looks like a PettingZoo team, but has no possible_agents. List them there.")
@@ -227,13 +239,17 @@ def _find_factory(name: str, args: Mapping[str, Any]) -> Factory:
     return found
 
 
-def _registered_factory(env_id: str, args: Mapping[str, Any]) -> Factory:
+def _creator(env_id: str) -> Factory | None:
     entry_point = gym.registry[env_id].entry_point
     try:
-        creator = gym.envs.registration.load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
+        return gym.envs.registration.load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
     except (gym.error.DependencyNotInstalled, ImportError) as error:
         raise not_installed(env_id, str(entry_point), error, isinstance(error, _MISSING)) from error
-    if creator is not None:
+
+
+def _registered_factory(env_id: str, args: Mapping[str, Any]) -> Factory:
+    entry_point = gym.registry[env_id].entry_point
+    if (creator := _creator(env_id)) is not None:
         _check_arguments(
             creator, {key: args[key] for key in args if key != "max_episode_steps"}, env_id, complete=False
         )

@@ -10,7 +10,7 @@ from tfrl.config.conversion import convert
 from tfrl.config.resolution import Config
 from tfrl.config.settings import Settings
 from tfrl.config.values import plain
-from tfrl.envs.source import EnvSource
+from tfrl.envs.conditions.source import Conditioned
 from tfrl.envs.stepping.choosing import make_batch
 from tfrl.specs.env import EnvSpec, byte_size
 from tfrl.support.errors import InputError
@@ -23,24 +23,24 @@ if TYPE_CHECKING:
     from tfrl.training.driver import Driver
 
 
-def choose_backend(asked: str, source: EnvSource) -> str:
+def choose_backend(asked: str, source: Conditioned) -> str:
     if asked == "host":
         return asked
     if asked == "compiled" and source.compiled is None:
-        changed = " with changed arguments" if source.args else ""
+        changed = " with changed arguments" if source.args or source.plain.compiled else ""
         raise InputError(f"{source.name}{changed} has no compiled form. Use --backend auto or host.")
     return "compiled" if source.compiled else "host"
 
 
 def assemble(
     config: Config,
-    source: EnvSource,
+    source: Conditioned,
     cluster: Cluster,
     spec: EnvSpec | None = None,
     networks: Mapping[str, "Definition"] | None = None,
 ) -> tuple["StagedAgent", "Driver"]:
     """`spec` is a stored run's, whose bounds its weights presume. The driver is not yet open."""
-    settings, spec = config.settings, spec or source.spec
+    settings, spec = config.settings, spec or source.plain.spec
     check_room_to_compile()
     step_size = settings.frame_stack * byte_size(source.spec.training_inputs) + 64
     step_size += 4 * source.spec.global_state_size * len(source.spec.members)  # a critic may copy it for each agent
@@ -75,7 +75,7 @@ def _share_of(settings: Settings, replicas: int) -> Settings:
 
 
 def _assemble_one(
-    config: Config, source: EnvSource, spec: EnvSpec, networks: Mapping[str, "Definition"] | None, driver_seed: int
+    config: Config, source: Conditioned, spec: EnvSpec, networks: Mapping[str, "Definition"] | None, driver_seed: int
 ) -> tuple["StagedAgent", "Driver"]:
     from tfrl.agents.building import build_agent
     from tfrl.networks.builder import NetworkBuilder
@@ -87,6 +87,6 @@ def _assemble_one(
     staged.agent.start_training()
     if choose_backend(config.backend, source) == "compiled":
         assert source.compiled
-        return staged, CompiledDriver(staged, settings, driver_seed, source.compiled)
+        return staged, CompiledDriver(staged, settings, driver_seed, source.compiled, source.limits)
     make_envs = partial(make_batch, source, settings.num_envs, config.steps, settings.workers)
-    return staged, HostDriver(staged, settings, driver_seed, make_envs)
+    return staged, HostDriver(staged, settings, driver_seed, make_envs, source.limits)

@@ -1,25 +1,29 @@
 """Plays a policy and its rivals on the same episodes, and reports how they differ."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
-import numpy as np
+import msgspec
 
-from tfrl.envs.host import HostEnv
-from tfrl.envs.source import EnvSource
+from tfrl.config.conversion import convert_values
+from tfrl.config.groups import Controls, Track
+from tfrl.config.settings import Finite, LimitRate
+from tfrl.envs.conditions.source import under_conditions
+from tfrl.envs.source import EnvSource, public_name
+from tfrl.experiments.evidence.stress import stress
+from tfrl.experiments.evidence.trials import Loops, Player, against, play
 from tfrl.experiments.policies import is_policy, open_for
 from tfrl.experiments.stored import StoredRun
+from tfrl.specs.elements import about_elements
+from tfrl.specs.tracked import tracked_names
 from tfrl.support.errors import InputError, unknown
 from tfrl.support.text import say
 from tfrl.training.controllers import make_controller
 from tfrl.training.evaluation import Evaluation, evaluate
-from tfrl.training.traces import Trace, write_csv
+from tfrl.training.traces import write_csv
 from tfrl.training.video import record
-
-# Plays so many episodes, in environments that the first argument makes.
-Play: TypeAlias = Callable[[Callable[[], HostEnv], int], Evaluation]
 
 
 class Outputs(NamedTuple):
@@ -28,16 +32,33 @@ class Outputs(NamedTuple):
     trace: Path | None = None
     plot: Path | None = None
     video: Path | None = None
+    report: Path | None = None
 
 
 NO_OUTPUTS = Outputs()
 POLICY = "policy"  # its name beside the others
 
 
-class Player(NamedTuple):
-    name: str
-    play: Play
-    untraced: Callable[[int], Evaluation] | None = None  # a faster way, for when no step is wanted
+class Asked(NamedTuple):
+    """What an evaluation is to do, beside playing its policy."""
+
+    episodes: int = 100
+    seed: int = 0
+    baselines: Sequence[Any] = ()
+    outputs: Outputs = NO_OUTPUTS
+    stress: bool = False
+    settings: Mapping[str, Any] = {}  # that replace the policy's own `vary`, `limits`, `limit_rate` or `track`
+
+
+class _Changeable(msgspec.Struct, kw_only=True):
+    vary: dict[str, Any] | None = None
+    limits: dict[str | int, tuple[Finite | None, Finite | None]] | None = None
+    limit_rate: LimitRate = 0.01
+    track: Track = ()
+
+
+def check_changeable(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return convert_values(Controls.completed(settings), _Changeable, "setting of an evaluation")
 
 
 def rival(given: Any, source: EnvSource, seed: int) -> Player:
@@ -64,47 +85,67 @@ def check_baseline(name: str, source: EnvSource, hint: str = "") -> None:
 
 
 def compare(
-    players: Sequence[Player], source: EnvSource, episodes: int, outputs: Outputs, loops: Sequence[Sequence[str]] = ()
+    first: Player,
+    plain: EnvSource,
+    asked: Asked,
+    own: Mapping[str, Any] = {},
+    loops: Loops = (),
+    facts: Sequence[str] = (),
 ) -> tuple[Evaluation, dict[str, Any]]:
-    """The first player's evaluation, and the summary, in which the others are its `baselines`."""
+    """The first player's evaluation on the nominal plant, and the summary, in which the others are its `baselines`.
+
+    `own` holds its `vary` and `limits`, and `facts` are what a report says about it.
+    """
+    if asked.episodes < 1 or asked.seed < 0:
+        raise InputError(f"episodes must be at least 1 and seed at least 0, not {asked.episodes} and {asked.seed}.")
+    outputs = asked.outputs
+    _check_paths(outputs)
+    given = check_changeable(asked.settings)
+    if "vary" in given and not asked.stress:
+        raise InputError("vary is played only by the stress trials. Add --stress.")
+    source = under_conditions(plain, {**own, **given})
+    loops = tracked_names(plain.spec, given["track"]) if "track" in given else loops
+    players: list[Player] = []
+    for player in (first, *(rival(one, plain, asked.seed) for one in asked.baselines)):
+        repeats = sum(other.name.rstrip("'") == player.name for other in players)
+        players.append(player._replace(name=player.name + "'" * repeats))
+
+    if outputs.video:
+        record(outputs.video, plain.make, lambda make_env: first.play(make_env, 1))
+    is_drawn = bool(outputs.trace or outputs.plot or outputs.report)
+    played = {one.name: play(one, source.nominal, asked.episodes, loops, is_drawn) for one in players}
+    ours, *others = played.values()
+    about = about_elements(plain.spec)
+    summary = ours.summary | {"name": first.name, "step_seconds": plain.spec.about and plain.spec.about.step_seconds}
+    summary["labels"] = {element: about.label(element) for element in ours.summary["actions"]}
+    if others:
+        summary["baselines"] = {
+            name: one.summary | against(ours, one) for name, one in played.items() if one is not ours
+        }
+    stressed = stress(players, played, source, asked.episodes, loops) if asked.stress else None
+    if stressed:
+        summary["stress"] = stressed.summary
+
+    if outputs.trace:
+        watched = [one.name for one in source.limits.each] if source.limits else []
+        write_csv(outputs.trace, {name: one.trace for name, one in played.items()}, watched)
+        say(f"Wrote every step to {outputs.trace}")
+    if outputs.plot or outputs.report:
+        from tfrl.experiments.evidence.drawing import write_pictures  # Matplotlib is slow to load
+
+        played_on = (
+            f"Each controller played the same {asked.episodes} episodes of the simulator, those of seed {asked.seed}."
+        )
+        facts = [public_name(plain.name), played_on, "No real plant was run.", *facts]
+        write_pictures(outputs.plot, outputs.report, summary, played, stressed, source.nominal, loops, facts)
+    return ours.evaluation, summary
+
+
+def _check_paths(outputs: Outputs) -> None:
     if outputs.plot:
-        from tfrl.support.pictures import check_picture_path  # Matplotlib is slow to load
+        from tfrl.support.pictures import check_picture_path
 
         check_picture_path(outputs.plot)
-    if outputs.trace and (outputs.trace.suffix.lower() != ".csv" or outputs.trace.is_dir()):
-        raise InputError(f"Cannot write the trace into {outputs.trace}. Name a file that ends in .csv.")
-    if outputs.video:
-        record(outputs.video, source.make, lambda make_env: players[0].play(make_env, 1))
-    traces, evaluations = dict[str, Trace](), dict[str, Evaluation]()
-    for player in players:
-        name = next(name for count in range(len(players)) if (name := player.name + "'" * count) not in traces)
-        traces[name] = trace = Trace(source.make, source.spec, with_readings=bool(outputs.trace or outputs.plot))
-        untraced = None if trace.read else player.untraced
-        evaluations[name] = untraced(episodes) if untraced else player.play(trace.make, episodes)
-    if outputs.trace:
-        write_csv(outputs.trace, traces)
-        say(f"Wrote every step to {outputs.trace}")
-    if outputs.plot:
-        from tfrl.experiments.trace_plot import draw
-
-        draw(outputs.plot, traces, loops)
-        say(f"Drew the first episode in {outputs.plot}")
-    summaries = {name: one.summary() | {"actions": traces[name].action_report()} for name, one in evaluations.items()}
-    first, *others = evaluations
-    baselines = {name: summaries[name] | _paired(evaluations[first], evaluations[name]) for name in others}
-    return evaluations[first], summaries[first] | ({"name": first, "baselines": baselines} if baselines else {})
-
-
-def _paired(ours: Evaluation, theirs: Evaluation) -> dict[str, Any]:
-    """How much more the first earns in an episode, with Student's 95% interval."""
-    from scipy import stats  # takes a second to load
-
-    if ours.capped or theirs.capped:
-        return {"difference": None, "interval": None}
-    count = min(len(ours.returns), len(theirs.returns))
-    gains = ours.returns[:count] - theirs.returns[:count]
-    interval = None
-    if count > 1:
-        margin = stats.t.isf(0.025, count - 1) * gains.std(ddof=1) / np.sqrt(count)
-        interval = [float(gains.mean() - margin), float(gains.mean() + margin)]
-    return {"difference": float(gains.mean()), "interval": interval}
+    for kind, path, endings in (("trace", outputs.trace, (".csv",)), ("report", outputs.report, (".html", ".htm"))):
+        if path and (path.suffix.lower() not in endings or path.is_dir()):
+            raise InputError(f"Cannot write the {kind} into {path}. Name a file that ends in {endings[0]}.")

@@ -1,10 +1,14 @@
 """Hands a run's policy to the exporter, with all that the run knows about it."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tfrl.config.values import plain
+from tfrl.envs.conditions.source import CONDITIONS
 from tfrl.experiments import folder, stored_inputs
+from tfrl.experiments.evidence.violations import excess_rate, judged_in, violations_text
 from tfrl.experiments.origin import describe_env, note_wrappers
 from tfrl.experiments.trained import Loaded, TrainedRun
 from tfrl.export.options import ExportOptions
@@ -28,15 +32,23 @@ def export_run(run: TrainedRun, out: Path | None, agent: str | None, options: Ex
     loaded, result, settings = run.loaded if run.spec.about else Loaded(run), run.result, run.config.settings
     if loaded.model.head.unexportable:
         raise InputError(loaded.model.head.unexportable)
-    from tfrl.export.gate import History
+    from tfrl.export.gate import History, Trial
     from tfrl.export.pipeline import Subject, export_policy
 
-    def play(function: PolicyFunction, contract: Contract, episodes: int) -> Evaluation:
+    def play(function: PolicyFunction, contract: Contract, episodes: int, is_judged: bool = False) -> Evaluation:
         if agent is not None:
             function, contract = teams.substitute(loaded.policy, loaded.model.contract, agent, function, contract)
         copies = run.env_source.copies_for_evaluation(settings.num_envs)
         longest = STEP_CAP if result.get("capped_episodes") else None  # they are known not to end
-        return evaluate(function, contract, run.env_source.make, episodes, FINAL_SEED, copies, longest=longest)
+        source = run.conditioned_source if is_judged else run.env_source
+        return evaluate(function, contract, source.make, episodes, FINAL_SEED, copies, longest=longest)
+
+    def violations_of(player: tuple[PolicyFunction, Contract]) -> tuple[str | None, float]:
+        if not (limits := run.conditioned_source.limits):
+            return None, 0.0
+        episodes = options.episodes or result.get("limits", {}).get("episodes") or settings.eval_episodes
+        summary = limits.summary(play(*player, episodes, is_judged=True).episode_metrics)
+        return None if summary["met"] else violations_text(summary), excess_rate(summary)
 
     if options.offline and not loaded.sample:
         raise InputError(
@@ -53,6 +65,8 @@ def export_run(run: TrainedRun, out: Path | None, agent: str | None, options: Ex
         last_returns=loaded.statistics.recent_returns,
         difference_from_scored=_difference_from_scored(loaded) if result and run.spec.about else None,
         change_of_meaning=None if options.offline else run.change_of_meaning(run.env_source),
+        judged=Score.stored_in(judged_in(result)),
+        violations=violations_text(result["limits"]) if excess_rate(result.get("limits")) else None,
         wrappers=origin.get("wrappers", ()),
     )
     extremes, seen = loaded.extremes, loaded.seen
@@ -69,9 +83,12 @@ def export_run(run: TrainedRun, out: Path | None, agent: str | None, options: Ex
     origin |= {"track": loops} if (loops := run.loops(policy.contract.spec)) else {}
     if agent and settings.has_one_policy_for_all and _members_act_alike(loaded.model):
         origin["for_any_agent"] = True
+    origin |= {name: plain(getattr(settings, name)) for name in CONDITIONS} if settings.vary or settings.limits else {}
+    origin |= {"violations": result["limits"]} if "limits" in result else {}
     asked = {name: getattr(settings, name) for name in ("fallback", "check_bounds", "hold_steps")}
     options = replace(options, **{name: value for name, value in asked.items() if getattr(options, name) is None})
-    subject = Subject(policy, _about(run, options), origin, history, extremes, seen, stored)
+    trial = Trial(partial(play, is_judged=True), violations_of)
+    subject = Subject(policy, _about(run, options), origin, history, extremes, seen, trial, stored)
     name = "-".join(filter(None, [run.path.resolve().name, agent]))
     return export_policy(subject, None if options.offline else play, out or Path("saved_models", name), options)
 

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from tfrl.config import registry
 from tfrl.config.resolution import Config
-from tfrl.envs.source import EnvSource
+from tfrl.envs.conditions.source import Conditioned
 from tfrl.experiments import folder, stored_inputs
+from tfrl.experiments.evidence.violations import episodes_for, judged_in, violations_text
 from tfrl.specs import ranges
 from tfrl.specs.recording import Recorder
 from tfrl.specs.spaces import Arrays
@@ -24,18 +25,19 @@ if TYPE_CHECKING:
 
 
 def report(
-    path: Path, config: Config, loop: "RunLoop", staged: "StagedAgent", source: EnvSource, seen: ranges.Ranges
+    path: Path, config: Config, loop: "RunLoop", staged: "StagedAgent", conditioned: Conditioned, seen: ranges.Ranges
 ) -> None:
     """`seen` are the ranges of training's readings."""
     agent, policy, settings = staged.agent, loop.policy, config.settings
+    source, limits = conditioned.nominal, conditioned.limits
     copies = source.copies_for_evaluation(settings.num_envs)
 
-    def play() -> tuple[Evaluation, Recorder]:
+    def play(plants: Conditioned = source, episodes: int = settings.eval_episodes) -> tuple[Evaluation, Recorder]:
         """No bounds are checked here. They will be wide enough for these episodes, which comes to the same."""
         if staged.pipeline.spec.about:
             staged.policy.encoder.ignore_constants()
         recorder = Recorder(policy, policy.contract, stored_inputs.room_for(policy.contract))
-        return evaluate(recorder, policy.contract, source.make, settings.eval_episodes, FINAL_SEED, copies), recorder
+        return evaluate(recorder, policy.contract, plants.make, episodes, FINAL_SEED, copies), recorder
 
     loop.use_best_model()
     evaluation, recorder = play()
@@ -52,8 +54,15 @@ def report(
             staged.policy.encoder.ignore_constants()
             evaluation, recorder = before, recorder_before
     seen = ranges.union(policy.contract.spec, seen, recorder.ranges)
-    stored_inputs.write(path, policy, policy.contract, recorder.recording(), seen)
     result |= evaluation.summary()
+    if conditioned.mismatch or limits:
+        judged, their_recorder = play(
+            conditioned, episodes_for(limits, settings.eval_episodes, loop.statistics.episodes)
+        )
+        seen = ranges.union(policy.contract.spec, seen, their_recorder.ranges)
+        result |= {"varied": judged.summary()} if conditioned.mismatch else {}
+        result |= {"limits": limits.summary(judged.episode_metrics)} if limits else {}
+    stored_inputs.write(path, policy, policy.contract, recorder.recording(), seen)
     if settings.keep_best:
         result["best_step"] = loop.best.step if loop.best else loop.env_steps
     if source.baselines:
@@ -63,7 +72,9 @@ def report(
     if own_report := registry.find(config.algo).report:
         result |= pkgutil.resolve_name(own_report)(agent, source, path)
     folder.write_result(path, result)
-    final, statistics = Score.stored_in(result), loop.statistics
+    if limits and not result["limits"]["met"]:
+        say(f"note: This run cannot be exported as it is. {violations_text(result['limits'])}")
+    final, statistics = Score.stored_in(judged_in(result)), loop.statistics
     if final and (gap := gap_to_training(final, statistics.first_returns, statistics.recent_returns)):
         say(f"note: This run cannot be exported as it is. {gap}")
 

@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 
 import tfrl
 from tfrl.config.resolution import Config
+from tfrl.experiments.evidence.violations import judged_in
 from tfrl.migrations.run_record import upgrade
 from tfrl.specs.about import About
 from tfrl.specs.env import EnvSpec
@@ -131,8 +132,8 @@ def read_result(path: Path) -> dict[str, Any]:
 
 
 def read_score(path: Path) -> float:
-    """A finished run's mean return, for a comparison that cannot do without it."""
-    if (score := read_result(path)["mean_return"]) is None:
+    """A finished run's mean return on the plants that it trained on, for a comparison that cannot do without it."""
+    if (score := judged_in(read_result(path))["mean_return"]) is None:
         raise InputError(f"{path} has no return to compare, since its episodes do not end. {NO_ENDING}")
     return score
 

@@ -10,6 +10,7 @@ from typing import Any
 from tfrl.config.resolution import Config
 from tfrl.experiments import folder
 from tfrl.experiments.children import Child, check_has_steps, config_flags
+from tfrl.experiments.evidence.violations import count_text
 from tfrl.experiments.intervals import interval_text, summarize
 from tfrl.experiments.planning import Plan
 from tfrl.experiments.stored import StoredRun
@@ -78,8 +79,16 @@ def train(path: Path, env: str | None, steps: int | None, device: str | None) ->
         returns = {seed: folder.read_score(run) for seed, run in runs.items()}
         summary = summarize(list(returns.values()))
         summary["runs"] = [{"seed": seed, "run": str(runs[seed]), "mean_return": one} for seed, one in returns.items()]
+        limits = [folder.read_result(run).get("limits") for run in runs.values()]
+        for entry, own in zip(summary["runs"], limits, strict=True):
+            entry |= {"limits": own} if own else {}
         write_json(path / RECORD, record | summary)
-    listed = table(["run", "mean return"], [[runs[seed], f"{score:.2f}"] for seed, score in returns.items()])
+    rows = [
+        [one["run"], f"{one['mean_return']:.2f}", *([count_text(one["limits"])] if all(limits) else [])]
+        for one in summary["runs"]
+    ]
+    score = "mean return, varied" if config.settings.vary else "mean return"
+    listed = table(["run", score, *(["passed a limit"] if all(limits) else [])], rows)
     verdict = f"Interquartile mean {summary['interquartile_mean']:.2f} ({interval_text(summary)})"
     return {"run": str(path), **summary}, f"{listed}\n{verdict} over {len(runs)} seeds"
 

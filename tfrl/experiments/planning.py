@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from tfrl.config.conflicts import check_conflicts
 from tfrl.config.groups import NETWORK_SETTINGS
 from tfrl.config.resolution import Choices, Config, Selection, checked_choices, configure, read_choices, select
+from tfrl.config.values import plain
+from tfrl.envs.conditions.source import Conditioned, under_conditions
 from tfrl.envs.probes import check_before_training
 from tfrl.envs.source import NO_ENV, EnvSource, Factory, env_flag, name_of, runs_code
 from tfrl.experiments import folder, teachers, user_networks
@@ -52,7 +54,7 @@ class Plan:
 
     request: Request
     config: Config
-    source: EnvSource
+    source: Conditioned
     parent: StoredRun | None  # the run whose weights it starts from
     given_settings: Collection[str]  # those that the user named
     networks: Mapping[str, "Definition"]  # those that were given as objects, and not by name
@@ -71,7 +73,15 @@ def make_plan(request: Request) -> Plan:
     check_conflicts(config.algo, config.settings, source.spec, request.cluster.is_replicated)
     sums_rewards = config.settings.sums_rewards and "team_reward" not in asked.settings
     check_before_training(source, config.settings.num_envs, sums_rewards)
-    return Plan(request, config, source, parent, asked.settings.keys(), networks, controller)
+    return Plan(
+        request,
+        config,
+        under_conditions(source, plain(config.settings)),
+        parent,
+        asked.settings.keys(),
+        networks,
+        controller,
+    )
 
 
 def _choices(request: Request, settings: Mapping[str, Any]) -> Choices:

@@ -7,17 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from tfrl.config.groups import default_formats
+from tfrl.config.values import plain
 from tfrl.envs.host import HostEnv
 from tfrl.envs.source import Factory
 from tfrl.experiments import training
-from tfrl.experiments.comparing import POLICY, Outputs, Player, compare, rival
+from tfrl.experiments.comparing import POLICY, Asked, Outputs, compare
+from tfrl.experiments.evidence.trials import Player
 from tfrl.experiments.exporting import export_run
 from tfrl.experiments.planning import Request
 from tfrl.experiments.stored import StoredRun
 from tfrl.experiments.trained import TrainedRun
 from tfrl.export.formats.job import DEFAULT_PREFIX
 from tfrl.export.options import DEFAULT_TOLERANCE, ExportOptions
-from tfrl.support.errors import InputError
+from tfrl.specs.failures import missing_safe_action, on_failure
 from tfrl.support.importing import check_not_being_imported
 from tfrl.support.scores import Score, warn_if_far
 from tfrl.support.text import say
@@ -82,11 +84,18 @@ class Run(TrainedRun):
         trace: str | os.PathLike[str] | None = None,
         plot: str | os.PathLike[str] | None = None,
         video: str | os.PathLike[str] | None = None,
+        stress: bool = False,
+        report: str | os.PathLike[str] | None = None,
+        **settings: Any,
     ) -> dict[str, Any]:
-        """Returns what `tfrl evaluate --json` prints. `baselines` are names, or controllers of your own."""
-        if episodes < 1 or seed < 0:
-            raise InputError(f"episodes must be at least 1 and seed at least 0, not {episodes} and {seed}.")
-        source = self.env_source
+        """Returns what `tfrl evaluate --json` prints.
+
+        `baselines` are names, controllers of your own, or other runs and files. Further keywords replace the run's
+        `vary`, `limits`, `limit_rate` or `track`.
+        """
+        outputs = Outputs(*(None if path is None else Path(path) for path in (trace, plot, video, report)))
+        others = baselines if isinstance(baselines, list | tuple) else [baselines]
+        source, model = self.env_source, self.model
         if change := self.change_of_meaning(source):
             say(f"warning: {change}")
         copies = source.copies_for_evaluation(self.config.settings.num_envs)
@@ -95,12 +104,16 @@ class Run(TrainedRun):
             policy = self.sampled_policy(seed) if sampled else self.policy
             return evaluate(policy, policy.contract, make_env, count, seed, copies)
 
-        rivals = [
-            rival(one, source, seed) for one in (baselines if isinstance(baselines, list | tuple) else [baselines])
+        spec = model.contract.spec
+        facts = [
+            f"The policy is that of step {self.loaded.step:,} of the {self.config.algo} run {self.path.resolve().name}."
         ]
-        outputs = Outputs(*(None if path is None else Path(path) for path in (trace, plot, video)))
+        facts.append(
+            missing_safe_action(spec, model.pipeline.safeguards) or on_failure(spec, model.pipeline.safeguards)
+        )
+        asked = Asked(episodes, seed, others, outputs, stress, settings)
         evaluation, summary = compare(
-            [Player(POLICY, play), *rivals], source, episodes, outputs, self.loops(self.model.contract.spec)
+            Player(POLICY, play), source, asked, plain(self.config.settings), self.loops(spec), facts
         )
         warn_if_far(None if sampled else Score.stored_in(self.result), evaluation.returns)
         return summary

@@ -1,12 +1,12 @@
 """Evaluates whatever a user names: a run, an exported policy, a served one, or a baseline."""
 
-from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tfrl.envs.source import EnvSource, env_flag, public_name, runs_code
-from tfrl.experiments.comparing import NO_OUTPUTS, POLICY, Outputs, Player, compare, rival
+from tfrl.experiments.comparing import POLICY, Asked, check_changeable, compare, rival
+from tfrl.experiments.evidence.trials import Player
 from tfrl.experiments.folder import is_run
 from tfrl.experiments.origin import env_args_of, wrapper_mismatch
 from tfrl.experiments.policies import load_exported
@@ -16,6 +16,8 @@ from tfrl.runtime.policy import DeployedPolicy
 from tfrl.specs import teams
 from tfrl.specs.entries import without_entries
 from tfrl.specs.env import EnvSpec, check_same_interface
+from tfrl.specs.failures import on_failure
+from tfrl.specs.safeguards import Safeguards
 from tfrl.support.errors import InputError
 from tfrl.support.scores import Score, warn_if_far
 from tfrl.support.text import say
@@ -23,18 +25,12 @@ from tfrl.training.evaluation import evaluate
 
 
 def score(
-    source: str,
-    env: str | None,
-    env_args: dict[str, Any],
-    episodes: int,
-    seed: int,
-    outputs: Outputs = NO_OUTPUTS,
-    sampled: bool = False,
-    baselines: Sequence[str] = (),
+    source: str, env: str | None, env_args: dict[str, Any], asked: Asked, sampled: bool = False
 ) -> dict[str, Any]:
     if not is_address(source) and is_run(Path(source)):
-        run = load_run(source, env, env_args)
-        return run.evaluate(episodes, seed, sampled=sampled, baselines=baselines, **outputs._asdict())
+        options = {"sampled": sampled, "baselines": asked.baselines, "stress": asked.stress, **asked.outputs._asdict()}
+        check_changeable(asked.settings)
+        return load_run(source, env, env_args).evaluate(asked.episodes, asked.seed, **options, **asked.settings)
     policy = load_exported(source)
     if sampled:
         raise InputError(f"{source} is an exported policy, which never explores. Name its run, or drop --sampled.")
@@ -43,9 +39,10 @@ def score(
     if env_source.spec.members and not contract.spec.members:
         function, contract = teams.copy_for_each(_shown_spec(env_source, manifest), function, contract)
     copies = env_source.copies_for_evaluation(manifest.get("num_envs", 1))
-    ours = Player(POLICY, partial(evaluate, function, contract, seed=seed, copies=copies))
-    players = [ours, *(rival(name, env_source, seed) for name in baselines)]
-    evaluation, summary = compare(players, env_source, episodes, outputs, manifest.get("track", ()))
+    ours = Player(POLICY, partial(evaluate, function, contract, seed=asked.seed, copies=copies))
+    name = "a served model" if is_address(source) else "/".join(Path(source).resolve().parts[-2:])
+    facts = [f"The policy is the exported {name}.", on_failure(policy.contract.spec, Safeguards.from_json(manifest))]
+    evaluation, summary = compare(ours, env_source, asked, manifest, manifest.get("track", ()), facts)
     warn_if_far(Score.stored_in(manifest.get("final_evaluation")), evaluation.returns)
     return summary
 
@@ -70,17 +67,12 @@ def _shown_spec(env_source: EnvSource, manifest: dict[str, Any]) -> EnvSpec:
     return without_entries(env_source.spec, manifest.get("critic_only", ()))
 
 
-def score_baseline(
-    name: str,
-    env: str,
-    env_args: dict[str, Any],
-    episodes: int,
-    seed: int,
-    outputs: Outputs = NO_OUTPUTS,
-    others: Sequence[str] = (),
-) -> dict[str, Any]:
+def score_baseline(env: str, env_args: dict[str, Any], asked: Asked) -> dict[str, Any]:
+    """The first of the baselines takes the policy's place."""
     source = EnvSource(env, env_args)
-    return compare([rival(one, source, seed) for one in (name, *others)], source, episodes, outputs)[1]
+    return compare(
+        rival(asked.baselines[0], source, asked.seed), source, asked._replace(baselines=asked.baselines[1:])
+    )[1]
 
 
 def _environment_of(manifest: dict[str, Any], env: str | None, env_args: dict[str, Any]) -> EnvSource:

@@ -43,7 +43,7 @@ _SEED_STREAM = 25  # keeps these episodes apart from those of training and of ev
 
 def start_policy(staged: StagedAgent, plan: Plan) -> Arrays | None:
     """Returns the inputs on which the policy imitated, if it did. Weights from another run keep their scales."""
-    policy, source, settings, seed = staged.policy, plan.source, plan.config.settings, plan.config.seed
+    policy, source, settings, seed = staged.policy, plan.source.plain, plan.config.settings, plan.config.seed
     imitation, logs, teacher = settings.group(Imitation), None, None
     if teachers.are_logs(imitation.imitate):
         logs = _read(imitation.imitate, policy.contract.spec, settings.group(Logs))

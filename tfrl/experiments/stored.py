@@ -9,6 +9,7 @@ from tfrl.config import registry
 from tfrl.config.groups import Critic, Imitation
 from tfrl.config.resolution import Config
 from tfrl.config.values import plain
+from tfrl.envs.conditions.source import Conditioned, under_conditions
 from tfrl.envs.source import NO_ENV, EnvSource, Factory, name_of, runs_code
 from tfrl.experiments import folder, user_networks
 from tfrl.experiments.origin import wrapper_mismatch
@@ -69,6 +70,11 @@ class StoredRun:
             raise InputError(f"{error} {hint}") from error
         check_same_interface(self.spec, source.spec, str(self.path), "Use the environment that it was trained on.")
         return source
+
+    @cached_property
+    def conditioned_source(self) -> Conditioned:
+        """The environment under the run's `vary` and `limits`."""
+        return under_conditions(self.env_source, plain(self.config.settings))
 
     def change_of_meaning(self, source: EnvSource) -> str | None:
         """Why this environment's readings or actions may not be those that the policy was trained on."""

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from tfrl.config import registry
-from tfrl.config.conflicts import check_conflicts
+from tfrl.config.conflicts import check_conflicts, check_replicable
 from tfrl.config.groups import Imitation, Networks, network_names
 from tfrl.config.resolution import Config, checked_choices
 from tfrl.envs.adapters.wrappers import wrapper_notice
-from tfrl.envs.source import EnvSource
+from tfrl.envs.conditions.source import Conditioned
 from tfrl.experiments import folder, stored_inputs, user_networks
 from tfrl.experiments.assembly import assemble, choose_backend
 from tfrl.experiments.final_report import report
@@ -39,6 +39,8 @@ if TYPE_CHECKING:
 def start(request: Request) -> Path:
     """Trains a new run, and returns its folder."""
     cluster = request.cluster
+    if cluster.is_replicated and request.algo:  # before TensorFlow sets devices up, or waits for other workers
+        check_replicable(request.algo.lower())
     if cluster.workers > 1 and request.out is None:
         raise InputError("Under TF_CONFIG, give every worker the same --out, in a folder that they all see.")
     if request.out is not None and cluster.is_chief:
@@ -142,7 +144,7 @@ def resume(run: StoredRun, steps: int | None, cluster: Cluster, callbacks: Seque
         raise InputError("--steps is the run's total, which cannot become 0. Raise it.")
     check_conflicts(run.config.algo, run.config.settings, run.spec, cluster.is_replicated)
     with folder.locked(run.path) if cluster.is_chief else nullcontext(), cluster.entered():
-        source = run.env_source
+        source = run.conditioned_source
         if change := run.change_of_meaning(source):
             raise InputError(f"{change} Resume on the environment of training, or start a new run with --init.")
         load_tensorflow()
@@ -174,7 +176,7 @@ def _finish(
     loop: "RunLoop",
     staged: "StagedAgent",
     driver: "Driver",
-    source: EnvSource,
+    source: Conditioned,
     past_target: bool,
 ) -> None:
     if warning := config.settings.warning_for(config.steps):

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,14 @@ from tfrl.config.resolution import Config, is_of_older_format
 from tfrl.config.values import plain
 from tfrl.experiments import folder, groups, search
 from tfrl.experiments.children import Child, config_flags
+from tfrl.experiments.evidence.trials import Player, play
+from tfrl.experiments.evidence.violations import count_text, excess_rate
 from tfrl.experiments.intervals import summarize
 from tfrl.experiments.run import Run
 from tfrl.support.errors import InputError, Interrupted, TrainingError, import_extra, is_divergence
 from tfrl.support.files import parse_versioned_json, read_text, write_json
 from tfrl.support.text import say, shell_line
+from tfrl.training.evaluation import evaluate
 from tfrl.training.logs import read_metric
 from tfrl.training.signals import StopRequest
 
@@ -80,7 +84,7 @@ class Study:
                 raise TrainingError(
                     "No trial has reached its end. Run more --trials, or start a study with lower rates."
                 )
-            best = max(complete, key=lambda trial: trial.value)
+            best = max(complete, key=lambda trial: (-_excess_rate(trial)[0], trial.value))
             config = self._config_for(best.user_attrs["settings"])
             config.save(self._path / BEST)
             result = {"study": str(self._path), "config": str(self._path / BEST), "best_trial": best.number}
@@ -111,7 +115,11 @@ class Study:
                 trial = None
                 if len(counted) < trials:
                     seed = (self._start.seed + len(self._study.trials)) % 2**32
-                    self._study.sampler = self._optuna.samplers.TPESampler(seed=seed, n_startup_trials=6)
+                    self._study.sampler = self._optuna.samplers.TPESampler(
+                        seed=seed,
+                        n_startup_trials=6,
+                        constraints_func=_excess_rate if self._start.settings.limits else None,
+                    )
                     trial = self._study.ask()
                     stack.enter_context(self._workplace(trial.number))
                     trial.set_user_attr("settings", search.draw(self._record["space"], trial) if counted else {})
@@ -137,6 +145,9 @@ class Study:
             if self._train(config, place, trial, stop):
                 state, score = self._states.COMPLETE, folder.read_score(place / "run")
                 outcome = f"return {score:.2f}"
+                if limits := folder.read_result(place / "run").get("limits"):
+                    trial.set_user_attr("excess_rate", excess_rate(limits))
+                    outcome += f", and {count_text(limits)} episodes passed a limit"
         except (InputError, TrainingError) as error:
             is_these_settings_fault = is_divergence(error) or (settings and isinstance(error, InputError))
             if not is_these_settings_fault:
@@ -164,7 +175,8 @@ class Study:
                 scores = read_metric(place / "run", "eval_return")[1] if folder.is_run(place / "run") else ()
                 for score in scores[reported : _CHECKS - 1]:
                     trial.report(float(score), reported := reported + 1)
-                    if process.poll() is None and trial.should_prune():
+                    # A trial that keeps its limits may well score less than those that do not.
+                    if process.poll() is None and not config.settings.limits and trial.should_prune():
                         return False
                 if process.returncode is not None:
                     if error := child.finish():
@@ -187,9 +199,25 @@ class Study:
             if not is_divergence(error):
                 raise
             return None
-        episodes, runs = config.settings.eval_episodes, groups.members(path).values()
-        scores = [Run(run).evaluate(episodes, _CONFIRMING_SEED)["mean_return"] for run in runs]
-        return {"run": str(path), "returns": scores, **summarize(scores)}
+        played = [_play_afresh(Run(run)) for run in groups.members(path).values()]
+        scores = [one["mean_return"] for one in played]
+        confirmed = {"run": str(path), "returns": scores, **summarize(scores)}
+        if config.settings.limits:
+            confirmed["seeds_within_limits"] = sum(one["limits"]["met"] for one in played)
+        return confirmed
+
+
+def _play_afresh(run: Run) -> dict[str, Any]:
+    """On the plants that it trained on, in episodes that chose no trial."""
+    source, settings = run.conditioned_source, run.config.settings
+    episodes = run.result.get("limits", {}).get("episodes", settings.eval_episodes)
+    copies = source.copies_for_evaluation(settings.num_envs)
+    player = Player("", partial(evaluate, run.policy, run.model.contract, seed=_CONFIRMING_SEED, copies=copies))
+    return play(player, source, episodes, loops=()).summary
+
+
+def _excess_rate(trial: Any) -> list[float]:
+    return [trial.user_attrs.get("excess_rate", 0.0)]
 
 
 def _is_same(path: Path, config: Config, given: Collection[str]) -> bool:

@@ -18,7 +18,7 @@ from tfrl.support.errors import InputError
 from tfrl.support.limits import check_memory
 from tfrl.tensors import seeds
 from tfrl.tensors.loops import where_rows
-from tfrl.tensors.rollout import Rollout, Tensors
+from tfrl.tensors.rollout import COST, COST_WEIGHT, Rollout, Tensors
 from tfrl.tensors.variables import State
 
 Records: TypeAlias = dict[str, Tensors]
@@ -167,13 +167,20 @@ class Replay:
     """The latest `capacity` steps, in a ring with one record for each rollout. Each team member samples on its own."""
 
     def __init__(
-        self, spec: EnvSpec, extras: Mapping[str, TensorInfo], capacity: int, num_envs: int, rollout_steps: int
+        self,
+        spec: EnvSpec,
+        extras: Mapping[str, TensorInfo],
+        capacity: int,
+        num_envs: int,
+        rollout_steps: int,
+        has_costs: bool = False,
     ) -> None:
         self._team_shape, self._envs, self._rollout_steps = spec.team_shape, num_envs, rollout_steps
         self._agents = math.prod(spec.team_shape)
         inputs = spec.policy_inputs | (spec.critic_only.policy_inputs if spec.critic_only else {})
         flag = TensorInfo(spec.team_shape, "bool")
         step = {"reward": flag._replace(dtype="float32"), "terminated": flag, "alive": flag, "first": flag}
+        step |= {COST: step["reward"]} if has_costs else {}
         entries = rollout_steps * num_envs * self._agents  # of a record: by time, then environment, then agent
         fields = {
             group: {
@@ -198,6 +205,11 @@ class Replay:
         alive = rollout.inputs[ALIVE] > 0 if ALIVE in rollout.inputs else tf.ones_like(rollout.last)
         first = tf.broadcast_to(rollout.first[..., None], rollout.reward.shape) if self._team_shape else rollout.first
         step = {"reward": rollout.reward, "terminated": rollout.terminated, "alive": alive, "first": first}
+        if COST in rollout.extras:  # its weight will have changed by the time that it is sampled
+            step |= {
+                COST: rollout.extras[COST],
+                "reward": rollout.reward + rollout.extras[COST_WEIGHT] * rollout.extras[COST],
+            }
         given = {"inputs": rollout.inputs, "next_inputs": rollout.next_inputs, "extras": rollout.extras, "step": step}
         record = {
             group: {name: tf.reshape(given[group][name], [1, *held.shape[1:]]) for name, held in variables.items()}
@@ -212,6 +224,7 @@ class Replay:
         gamma: float,
         n_step: int = 1,
         scale: Callable[[tf.Tensor], tf.Tensor] = tf.identity,
+        cost_weight: tf.Tensor | float = 0.0,
     ) -> Transitions:
         """Uniform draws, each followed for up to `n_step` steps of its episode. `scale` is applied to every reward."""
         shape, rows = [size, *self._team_shape], self._ring.capacity * self._rollout_steps
@@ -231,7 +244,9 @@ class Replay:
         steps = [read("step", later) for later in range(n_step)]
         # `first` marks truncations, and also the episodes that a resumed host run had to drop.
         follows = [(later <= age) & steps[later]["alive"] & ~steps[later]["first"] for later in range(1, n_step)]
-        rewards = [scale(step["reward"]) for step in steps]
+        rewards = [
+            scale(step["reward"] - cost_weight * step[COST] if COST in step else step["reward"]) for step in steps
+        ]
         reward, discount, last_step = n_step_return(rewards, [step["terminated"] for step in steps], follows, gamma)
         weight = tf.cast(steps[0]["alive"], tf.float32) if self._team_shape else tf.ones(shape)
         return Transitions(

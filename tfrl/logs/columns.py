@@ -23,6 +23,11 @@ class Column(NamedTuple):
     is_padding: bool  # its member is smaller than the team's largest, so it is always zero
 
 
+def as_cell(text: str) -> str:
+    """A spreadsheet would take some text for a formula."""
+    return f"'{text}" if text[:1] in "=+-@" else text
+
+
 def shown_leaves(spec: EnvSpec) -> dict[str, Leaf]:
     """All that a controller is shown."""
     leaves = observed_leaves(spec)

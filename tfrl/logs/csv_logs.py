@@ -7,34 +7,59 @@ import numpy as np
 
 from tfrl.logs.cells import decimal_mark, read_values
 from tfrl.logs.clock import SPLIT, Interval, timeline
-from tfrl.logs.columns import Column, columns_of, logged_leaves, shown_leaves
+from tfrl.logs.columns import Column, as_cell, columns_of, logged_leaves, shown_leaves
 from tfrl.logs.episodes import Episode, LogOptions, as_actions, is_near_bounds
 from tfrl.logs.sheets import Sheet, read_sheet
-from tfrl.specs.elements import from_columns
+from tfrl.specs.elements import about_elements, from_columns
 from tfrl.specs.env import ALIVE, EnvSpec
 from tfrl.support.errors import InputError
+from tfrl.support.tables import MissingColumns
 from tfrl.support.text import say, with_progress
 
 
 def read_csv(path: Path, spec: EnvSpec, options: LogOptions) -> tuple[list[Episode], Interval | None]:
     columns, splits = columns_of(spec), options.gaps == "split"
-    sheet = read_sheet(path, [column for column in columns if not column.is_padding], options.columns)
+    sheet = _read_by_any_name(path, spec, [column for column in columns if not column.is_padding], options)
     order, follows, interval = timeline(sheet.table, sheet.clock, sheet.follows, splits)
     values, is_usable = _values(sheet, columns)
     if spec.members:
         is_idle = _is_idle(spec, columns, values)
         values[is_idle], is_usable[is_idle] = 0, True
     values, is_usable = values[order], is_usable[order]
-    if not (splits or is_usable.all()):
-        step, index = np.argwhere(~is_usable)[0]
+    # An episode of a trace ends with readings that no action answered.
+    actions = [sheet.cells[one.name].texts for one in columns if one.is_action and one.name in sheet.cells]
+    is_ending = (
+        np.array([not any(texts) for texts in zip(*actions, strict=True)])[order]
+        & follows
+        & ~np.append(follows[1:], False)
+    )
+    if not (splits or is_usable[~is_ending].all()):
+        step, index = np.argwhere(~is_usable & ~is_ending[:, None])[0]
         raise _unusable(sheet, columns[index], order[step], values[step, index], options)
-    is_kept = is_usable.all(1)
+    is_kept = is_usable.all(1) & ~is_ending
     episodes = _episodes(spec, values, follows, is_kept)
     if not episodes:
         raise InputError(f"{path} has no row in which every column is usable. Run without log_gaps=split, to see why.")
     if splits:
-        say(f"{path}: {np.sum(~is_kept):,} unusable rows were left out, and {len(episodes):,} episodes remain")
+        left_out = np.sum(~is_kept & ~is_ending)
+        say(f"{path}: {left_out:,} unusable rows were left out, and {len(episodes):,} episodes remain")
     return episodes, interval
+
+
+def _read_by_any_name(path: Path, spec: EnvSpec, columns: Sequence[Column], options: LogOptions) -> Sheet:
+    """A heading is tfrl's name for its element, or the environment's, with or without the unit."""
+    about = about_elements(spec)
+    given = {about.element(key) or key: heading for key, heading in options.columns.items()}
+    namings = [
+        {one.name: as_cell(naming(one.name)) for one in columns if not one.is_optional}
+        for naming in (about.label, about.name)
+    ]
+    for headings in namings if about.names or about.units else ():
+        try:
+            return read_sheet(path, columns, headings | given, by_step_only=True)
+        except MissingColumns:
+            continue
+    return read_sheet(path, columns, given)
 
 
 def _values(sheet: Sheet, columns: Sequence[Column]) -> tuple[np.ndarray, np.ndarray]:

@@ -43,7 +43,7 @@ class Sheet(NamedTuple):
     clock: Clock | None
 
 
-def read_sheet(path: Path, columns: Sequence[Column], given: Mapping[str, str]) -> Sheet:
+def read_sheet(path: Path, columns: Sequence[Column], given: Mapping[str, str], by_step_only: bool = False) -> Sheet:
     """`given` has the file's own headings, for the columns that tfrl names otherwise."""
     keys = {*(column.name for column in columns), *_ROLES}
     for key in given:
@@ -56,6 +56,8 @@ def read_sheet(path: Path, columns: Sequence[Column], given: Mapping[str, str]) 
     try:
         table = open_table(path, list(dict.fromkeys(needed + others)), room=_ROOM)
     except MissingColumns as error:
+        if by_step_only:
+            raise
         for tag in [named[_TAG]] if _TAG in named else _TAG_HEADINGS:
             with suppress(MissingColumns):
                 table = open_table(path, [tag, named.get(_VALUE, _VALUE), *others], room=_ROOM)

@@ -24,7 +24,7 @@ def upgrade(content: dict[str, Any], version: int) -> dict[str, Any]:
             implied |= values
     settings, env_args = implied | content["settings"], content["env_args"]
     if is_whole and version <= 3:
-        settings = {"keep_best": False} | settings
+        settings = {"keep_best": False, "vary": None} | settings
         if settings["keep_best"] is True and not settings.get("eval_every"):  # it always made ten whole evaluations
             settings["eval_every"] = math.ceil((content["steps"] or 0) / 10)
         if content.get("env") == "tfrl/SMAX-v0":

@@ -4,7 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.specs.env import MASK, EnvSpec, flat_size
-from tfrl.specs.safeguards import action_bounds, per_element
+from tfrl.specs.safeguards import action_bounds, centre_and_half_range, per_element
 from tfrl.specs.spaces import Leaf
 from tfrl.tensors import seeds
 from tfrl.tensors.rollout import Tensors
@@ -102,7 +102,7 @@ class ActionVector:
         low, high = np.maximum(low - self._start, -UNBOUNDED), np.minimum(high - self._start, UNBOUNDED)
         self.is_bounded = (low > -UNBOUNDED) & (high < UNBOUNDED)
         self._bounds = _inwards(low, high), _inwards(high, low)
-        self.middle, self._half_range = (np.float32(part) for part in _centre_and_half_range(low, high))
+        self.middle, self._half_range = (np.float32(part) for part in centre_and_half_range(low, high))
 
     def join(self, action: Tensors) -> tf.Tensor:
         """Named actions -> [batch, (agents,) size]."""
@@ -127,6 +127,9 @@ class ActionVector:
 
     def clipped(self, vector: tf.Tensor) -> tf.Tensor:
         return tf.maximum(tf.minimum(vector, self._bounds[1]), self._bounds[0])
+
+    def from_unit(self, unit: tf.Tensor) -> tf.Tensor:
+        return self.clipped(unit * self._half_range + self.middle)
 
     def to_unit(self, vector: tf.Tensor) -> tf.Tensor:
         """On the scale where -1 to 1 spans the bounds."""
@@ -155,15 +158,10 @@ def _shaped(values: tf.Tensor, leaf: Leaf) -> tf.Tensor:
 def _rescale(unit: tf.Tensor, leaf: Leaf) -> tf.Tensor:
     """Maps [-1, 1] onto the bounds and clips. An element that lacks a bound keeps its scale."""
     low, high = np.maximum(leaf.low, -UNBOUNDED), np.minimum(leaf.high, UNBOUNDED)
-    centre, half_range = _centre_and_half_range(low, high)
+    centre, half_range = centre_and_half_range(low, high)
     value = unit * as_constant(half_range) + as_constant(centre)
     value = tf.maximum(tf.minimum(value, as_constant(_inwards(high, low))), as_constant(_inwards(low, high)))
     return value if leaf.dtype.kind == "f" else tf.cast(tf.floor(value + 0.5), tf.int64)
-
-
-def _centre_and_half_range(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    bounded = (low > -UNBOUNDED) & (high < UNBOUNDED)
-    return np.where(bounded, (low + high) / 2, np.clip(0, low + 1, high - 1)), np.where(bounded, (high - low) / 2, 1)
 
 
 def _inwards(bound: np.ndarray, other: np.ndarray) -> np.ndarray:

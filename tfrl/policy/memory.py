@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Mapping
 
+import numpy as np
 import tensorflow as tf
 
 from tfrl.tensors.rollout import Tensors
@@ -29,6 +30,6 @@ def remembered(part: tf.Tensor, otherwise: tf.Tensor) -> tf.Tensor:
     return tf.where(part[..., -1:] > 0, part[..., :-1], otherwise)
 
 
-def is_plausible(part: tf.Tensor, largest: float) -> tf.Tensor:
+def is_plausible(part: tf.Tensor, largest: float | np.ndarray) -> tf.Tensor:
     """False for what lies far beyond the `largest` size that a part can reach, as in memory that was never cleared."""
     return tf.abs(part) < 10 * largest

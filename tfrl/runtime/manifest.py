@@ -59,6 +59,7 @@ def contract_of(manifest: Mapping[str, Any]) -> Contract:
 def public_part(manifest: Mapping[str, Any]) -> dict[str, Any]:
     """The copy inside each file. Those go to devices and clients, and an argument may be a key or a path."""
     kept = {name: value for name, value in manifest.items() if name not in ("env_args", "env_args_yaml")}
+    kept |= {"vary": {kind: one for kind, one in kept["vary"].items() if kind != "args"}} if kept.get("vary") else {}
     kept |= {"verified_on": public_part(kept["verified_on"])} if "verified_on" in kept else {}
     return kept | {"has_env_args": bool(manifest.get("env_args"))}
 

@@ -10,10 +10,13 @@ import numpy as np
 
 from tfrl.runtime.local import OnnxFile, in_batches_of
 from tfrl.runtime.manifest import Manifest
-from tfrl.specs import teams
+from tfrl.specs import ranges, spaces, teams
 from tfrl.specs.contract import NEXT_STATE, SCORES, STATE, VALID, Contract, PolicyFunction
+from tfrl.specs.elements import about_elements
 from tfrl.specs.env import ALIVE, MASK, EnvSpec, with_shape, zeros
+from tfrl.specs.safeguards import action_bounds
 from tfrl.specs.spaces import Arrays, row_count
+from tfrl.specs.takeover import can_take_over, takeover_terms
 from tfrl.support.errors import InputError, unknown
 
 OnInvalid = Literal["warn", "raise", "ignore"]
@@ -22,6 +25,10 @@ _ONE_EPISODE = "This policy has state, so threads cannot share it. Call load_pol
 
 class InvalidInputWarning(RuntimeWarning):
     """A row's input was not finite or lay outside its bounds, or nothing was legal, so its action is the fallback."""
+
+
+class UntrainedInputWarning(RuntimeWarning):
+    """A reading lay outside the range that training saw, where nothing is known about the policy."""
 
 
 class _Answer(NamedTuple):
@@ -68,6 +75,10 @@ class _BoundRow:
         if fits := _is_like(self._mask, mask, "biuf"):
             self._mask[...] = mask
         return fits
+
+
+def _is_beyond(values: np.ndarray, low: np.ndarray, high: np.ndarray) -> bool:
+    return bool(np.count_nonzero(values < low) or np.count_nonzero(values > high))
 
 
 def _is_like(buffer: np.ndarray, given: Any, kinds: str) -> bool:
@@ -119,6 +130,9 @@ class DeployedPolicy:
         self._state_thread: threading.Thread | None = None  # the one that began the episode
         self._thread = _PerThread(function, manifest)
         self._newest: _Answer | None = None  # of any thread
+        self._takeover: np.ndarray | None = None  # the state to start from, in place of zeros
+        self._trained = ranges.from_json(self._spec, self.manifest.get("trained_range") or {})
+        self._familiar = ranges.around(self._spec, self._trained) if self._trained else {}  # until it has been left
 
     def act(self, observation: Any, action_mask: Any = None) -> Any:
         """The action for one observation, or actions for a batch. A team also takes and gives dicts by agent name."""
@@ -135,6 +149,8 @@ class DeployedPolicy:
             self._newest = thread.answer = row.answer
             if not row.valid.item():
                 self._report_invalid(row.valid == 0, stacklevel=3)
+            elif self._familiar and _is_beyond(observation, *self._familiar["observation"]):
+                self._report_unfamiliar(row.inputs, row.valid != 0, stacklevel=3)
             return row.action()
         if not self._is_by_agent(observation):
             inputs, batch = _read(self._spec, observation, action_mask)
@@ -154,10 +170,16 @@ class DeployedPolicy:
         outputs = self._step(inputs, bool(batch), present if batch else present[None])
         return {agent: teams.member_action(self._spec, outputs, str(agent), batch) for agent in observation}
 
-    def reset(self, streams: int | Sequence[int] | np.ndarray | None = None) -> None:
-        """Starts a new episode: for all rows of the batch, or for `streams`, given as indices or a boolean mask."""
+    def reset(self, streams: int | Sequence[int] | np.ndarray | None = None, *, action: Any = None) -> None:
+        """Starts a new episode: for all rows of the batch, or for `streams`, given as indices or a boolean mask.
+
+        `action` is where another controller has left the actuator. The policy goes on from there, without a bump.
+        """
+        start = None if action is None else self._state_after(action)
+        if start is not None and streams is not None and self._state is None:
+            raise InputError("No stream has begun yet. Leave out streams, and give an action for each.")
         if streams is None:
-            self._state = None
+            self._state, self._takeover = None, start
             self._on_reset()
         elif self.contract.state_size and np.size(streams):
             chosen = np.asarray(streams)
@@ -170,8 +192,8 @@ class DeployedPolicy:
                 )
             if self._state is not None:
                 try:
-                    self._state[chosen] = 0
-                except IndexError as error:
+                    self._state[chosen] = 0 if start is None else start
+                except (IndexError, ValueError) as error:
                     raise InputError(
                         f"Cannot reset streams {streams} of a batch of {len(self._state)}. Give indices below that "
                         "size, or a boolean for each stream."
@@ -201,6 +223,31 @@ class DeployedPolicy:
         """A thread that leaves its calls to a pool has none of its own."""
         return self._thread.answer or self._newest
 
+    def _state_after(self, action: Any) -> np.ndarray:
+        """[streams, (agents,) state size]."""
+        spec, can_blend = self._spec, self.manifest["format_version"] > 2
+        if not can_take_over(self.contract, bool(self.manifest.get("max_action_change")), can_blend):
+            raise InputError(
+                "This policy does not go on from its last action, so it cannot take one over. Export one whose action "
+                "is a Box, and that was trained with track or max_action_change."
+            )
+        low, high = action_bounds(spec)
+        try:
+            leaves = spaces.named_leaves(spec.action, "action").values()
+            parts = [
+                np.asarray(spaces.pick(action, path), np.float64).reshape(-1, *spec.per_agent(leaf.low).shape)
+                for path, leaf in leaves
+            ]
+            values = np.concatenate(parts, -1)
+        except (TypeError, ValueError):
+            values = np.array(np.nan)
+        if not (values.size and (np.abs(values - values.clip(low, high)) <= ranges.MARGIN * (high - low)).all()):
+            raise InputError(
+                f"reset() cannot take over from {action!r}. Give an action of the environment, within its bounds."
+            )
+        place, factor, constant = takeover_terms(self.contract, can_blend)
+        return values.clip(low, high).astype(np.float32)[..., place] * factor + constant
+
     def _is_by_agent(self, observation: Any) -> bool:
         if not self._spec.members or not isinstance(observation, Mapping) or MASK in observation:
             return False
@@ -225,12 +272,34 @@ class DeployedPolicy:
         usable = outputs[VALID] if present is None else outputs[VALID][present]
         if np.count_nonzero(usable) < usable.size:
             self._report_invalid(outputs[VALID] == 0 if present is None else (outputs[VALID] == 0) & present)
+        if self._familiar:
+            self._report_unfamiliar(inputs, (outputs[VALID] != 0) & (True if present is None else present))
         return outputs
+
+    def _report_unfamiliar(self, inputs: Arrays, counts: np.ndarray, stacklevel: int = 5) -> None:
+        for name, is_outside in ranges.is_outside(self._familiar, inputs).items():
+            if (is_outside := is_outside & counts.reshape(counts.shape + (1,) * (is_outside.ndim - counts.ndim))).any():
+                row, *at = np.argwhere(is_outside)[0]
+                label = about_elements(self._spec).label("_".join([name, *map(str, at)]))
+                self._familiar = {}
+                warnings.warn(
+                    f"{label} is {inputs[name][row, *at]:.6g}, but the policy was trained only on "
+                    f"{ranges.as_text(*self._trained[name][:, *at])}. Train it on this range too, or export it with "
+                    "--check-bounds trained. This is said only once.",
+                    UntrainedInputWarning,
+                    stacklevel,
+                )
+                return
 
     def _state_for(self, rows: int) -> np.ndarray:
         if self._state is None:
             self._state_thread = threading.current_thread()
-            return np.zeros((rows, *self.contract.inputs[STATE].shape), np.float32)
+            start = np.zeros((rows, *self.contract.inputs[STATE].shape), np.float32)
+            if self._takeover is not None and len(self._takeover) not in (1, rows):
+                raise InputError(
+                    f"reset() got {len(self._takeover)} actions, but there are {rows} streams. Give one for each."
+                )
+            return start if self._takeover is None else start + self._takeover
         if self._state_thread is not threading.current_thread() and not self._any_thread:
             raise InputError(
                 f"This call would go on from another thread's state. {_ONE_EPISODE} If a pool of threads runs one "

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from tfrl.specs.about import About
 from tfrl.specs.env import EnvSpec
 from tfrl.specs.spaces import Arrays, Leaf
 
@@ -38,3 +39,8 @@ def from_columns(leaves: Mapping[str, Leaf], columns: np.ndarray) -> Arrays:
     """The reverse of `as_columns`, but for the types."""
     parts = np.split(columns, np.cumsum([math.prod(leaf.shape) for leaf in leaves.values()])[:-1], 1)
     return {name: part.reshape(-1, *leaf.shape) for (name, leaf), part in zip(leaves.items(), parts, strict=True)}
+
+
+def about_elements(spec: EnvSpec) -> About:
+    """The names and units of the spec's own elements. A team's are those of one member, and so fit none of them."""
+    return About() if spec.members else spec.about or About()

@@ -17,6 +17,7 @@ from tfrl.support.errors import InputError
 MASK = "action_mask"
 ALIVE = "alive"  # teams only, and never exported: 1 for each agent that is still in the episode
 GLOBAL_STATE = "global_state"  # teams only, and never exported
+WATCHED = "watched"  # with `limits`, and never shown to an agent: the true value of each limited quantity
 MOST_DISCRETE_VALUES = 1_000_000
 
 
@@ -37,6 +38,7 @@ class EnvSpec:
     frames: int = 1  # above 1, each observation leaf's own axes start with one of stacked frames
     # In an agent's spec, the entries that the setting `critic_only` took out of `observation`. They are never stacked.
     critic_only: "EnvSpec | None" = None
+    watched_size: int = 0
     about: About | None = field(default=None, compare=False)  # None in a run that was stored before tfrl asked for it
 
     def described(self, about: About | None) -> "EnvSpec":
@@ -88,6 +90,8 @@ class EnvSpec:
             inputs[ALIVE] = TensorInfo(self.team_shape, "float32")
         if self.global_state_size:
             inputs[GLOBAL_STATE] = TensorInfo((self.global_state_size,), "float32")
+        if self.watched_size:
+            inputs[WATCHED] = TensorInfo((self.watched_size,), "float32")
         return inputs
 
     @cached_property

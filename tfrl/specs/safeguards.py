@@ -70,6 +70,13 @@ def action_bounds(spec: EnvSpec) -> tuple[np.ndarray, np.ndarray]:
     return low, high
 
 
+def centre_and_half_range(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """What maps -1 to 1 onto the bounds. An element that lacks a bound keeps its scale."""
+    low, high = np.maximum(low, -1e18), np.minimum(high, 1e18)
+    bounded = (low > -1e18) & (high < 1e18)
+    return np.where(bounded, (low + high) / 2, np.clip(0, low + 1, high - 1)), np.where(bounded, (high - low) / 2, 1)
+
+
 def per_element(spec: EnvSpec, of_leaf: Callable[[Leaf], bool]) -> np.ndarray:
     """Something of each action leaf, repeated for each of one agent's elements."""
     leaves = spec.action_leaves.values()

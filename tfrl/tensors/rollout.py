@@ -5,6 +5,8 @@ from typing import NamedTuple, TypeAlias
 import tensorflow as tf
 
 Tensors: TypeAlias = dict[str, tf.Tensor]
+# Under `limits`, a rollout's reward already lacks the product of these two extras. Replay needs them apart.
+COST, COST_WEIGHT = "limit_cost", "limit_cost_weight"
 
 
 class TimeStep(NamedTuple):

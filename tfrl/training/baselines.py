@@ -40,8 +40,8 @@ def _evaluation(play: _Player, name: str, episodes: int, seed: int) -> Evaluatio
         if reminder.is_due():
             say(f"Playing {name}: {len(played)} of {episodes} episodes done")
     returns, metrics, records = zip(*played, strict=True)
-    means = {name: float(np.mean([float(one[name]) for one in metrics])) for name in metrics[0]}
-    return Evaluation(np.array([float(total) for total in returns]), means, 0, records=list(filter(None, records)))
+    each = [{name: float(value) for name, value in own.items()} for own in metrics]
+    return Evaluation(np.array([float(total) for total in returns]), each, 0, records=list(filter(None, records)))
 
 
 def compare_with_baselines(source: EnvSource, label: str, final: Evaluation, run: Path) -> dict[str, Any]:

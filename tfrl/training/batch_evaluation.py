@@ -7,7 +7,7 @@ import numpy as np
 from tfrl.envs.batch import EnvBatch
 from tfrl.specs.contract import NEXT_STATE, STATE, Contract, PolicyFunction
 from tfrl.specs.env import ALIVE, zeros
-from tfrl.training.evaluation import Evaluation, check_returns, episode_seeds, mean_metrics
+from tfrl.training.evaluation import Evaluation, check_returns, episode_seeds
 
 
 def evaluate_together(
@@ -40,6 +40,4 @@ def evaluate_together(
             if state:
                 state[STATE][buffers.last] = 0
     begun = lengths > 0
-    return check_returns(
-        Evaluation(returns[begun], mean_metrics(metrics), int(counts.sum()), lengths=lengths[begun].tolist())
-    )
+    return check_returns(Evaluation(returns[begun], metrics, int(counts.sum()), lengths=lengths[begun].tolist()))

@@ -28,6 +28,7 @@ class Best(NamedTuple):
     step: int
     mean_return: float
     arrays: Arrays
+    excess_rate: float = 0.0  # of violations, over what is allowed. It counts before the return
     is_beaten: bool = False  # by the checkpoint's own weights, at which a signal stopped the run
 
 

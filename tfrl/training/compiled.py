@@ -9,6 +9,7 @@ from tfrl.agents.building import StagedAgent
 from tfrl.config.settings import Settings
 from tfrl.envs.batch import EpisodeMetrics
 from tfrl.envs.compiled import CompiledEnv, finite_metrics
+from tfrl.envs.conditions.limits import Limits
 from tfrl.tensors import seeds
 from tfrl.tensors.calls import compiled, fast_call
 from tfrl.tensors.kernels import has_gpu
@@ -34,8 +35,10 @@ class _Episodes(NamedTuple):
 class CompiledDriver(Driver):
     resumes_episodes = True
 
-    def __init__(self, staged: StagedAgent, settings: Settings, seed: int, env: CompiledEnv) -> None:
-        super().__init__(staged, settings, seed)
+    def __init__(
+        self, staged: StagedAgent, settings: Settings, seed: int, env: CompiledEnv, limits: Limits | None = None
+    ) -> None:
+        super().__init__(staged, settings, seed, limits)
         self._env = env
         self._iteration_steps = settings.iteration_steps
         self.most_iterations = max(1, min(_MOST_STEPS_PER_CALL // self._iteration_steps, 4096))

@@ -10,6 +10,7 @@ import tensorflow as tf
 from tfrl.agents.building import StagedAgent
 from tfrl.config.settings import Settings
 from tfrl.envs.batch import EnvBatch, EpisodeMetrics
+from tfrl.envs.conditions.limits import Limits
 from tfrl.learning.extremes import EXTREMES, InputExtremes
 from tfrl.specs.spaces import Arrays
 from tfrl.support.errors import TrainingError
@@ -17,6 +18,7 @@ from tfrl.tensors import seeds
 from tfrl.tensors.calls import compiled
 from tfrl.tensors.rollout import Rollout, Tensors
 from tfrl.tensors.variables import State
+from tfrl.training.penalty import PENALTY, Penalty
 
 EPISODES = "driver"  # the group of a checkpoint that holds the episodes in progress
 
@@ -41,7 +43,8 @@ class Driver(ABC):
     can_lend = False  # whether it has copies of a Python environment, in which an evaluation may play
     is_chief = True  # of several workers, only the chief evaluates and writes
 
-    def __init__(self, staged: StagedAgent, settings: Settings, seed: int) -> None:
+    def __init__(self, staged: StagedAgent, settings: Settings, seed: int, limits: Limits | None = None) -> None:
+        self.penalty = limits and Penalty(limits, settings)
         self._staged, self._agent = staged, staged.agent
         self._settings = settings
         self._act_seed, self._env_seed, self._learn_seed, self._start_seed = (seeds.root(seed, use) for use in range(4))
@@ -69,7 +72,11 @@ class Driver(ABC):
 
     @property
     def checkpointed(self) -> State:
-        return self._staged.policy_state() | self._agent.training_state() | {EXTREMES: self.extremes}
+        return (
+            self._staged.policy_state()
+            | self._agent.training_state()
+            | {EXTREMES: self.extremes, PENALTY: self.penalty}
+        )
 
     def finish(self) -> None:  # noqa: B027 - optional
         """Called on every worker once the run is complete."""
@@ -80,6 +87,7 @@ class Driver(ABC):
     def _learn_from(self, rollout: Rollout, number: tf.Tensor, total: tf.Tensor) -> Tensors:
         (compiled(self.extremes.update) if self._agent.compiles_itself else self.extremes.update)(rollout.inputs)
         progress = tf.cast(number / total, tf.float32)
+        rollout = self.penalty.applied_to(rollout) if self.penalty else rollout
         rollout = self._staged.pipeline.seen_by_agent(rollout)
         return self._agent.learn(rollout, progress, seeds.fold(self._learn_seed, number))
 

@@ -24,11 +24,21 @@ NO_ENDING = (
 
 class Evaluation(NamedTuple):
     returns: np.ndarray  # one for each episode, summed over a team. Of one that was cut off, up to there
-    metrics: Mapping[str, float]  # the environment's own, averaged over episodes
+    episode_metrics: Sequence[Mapping[str, float]]  # the environment's own, for each
     capped: int  # episodes that were cut off
     repeats: int = 0  # episodes that began, ended and paid exactly as an earlier one did
     records: Sequence[Any] = ()  # of the episodes, where the environment keeps any
     lengths: Sequence[int] = ()
+    terminated: int = 0  # episodes that ended before their time ran out
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """Averaged over the episodes."""
+        return {name: float(np.mean(values)) for name, values in self._by_metric().items()}
+
+    def _by_metric(self) -> dict[str, list[float]]:
+        names = dict.fromkeys(name for episode in self.episode_metrics for name in episode)
+        return {name: [episode[name] for episode in self.episode_metrics if name in episode] for name in names}
 
     def summary(self) -> dict[str, Any]:
         """An episode that was cut off has no return, since its bill may come at its end."""
@@ -37,17 +47,15 @@ class Evaluation(NamedTuple):
             "std_return": None if self.capped else float(self.returns.std()),
             "episodes": len(self.returns),
             "capped_episodes": self.capped,
-            "metrics": dict(self.metrics),
+            "lowest_return": None if self.capped else float(self.returns.min()),
+            "terminated_episodes": self.terminated,
+            "metrics": self.metrics,
+            "metric_ranges": {name: [min(values), max(values)] for name, values in self._by_metric().items()},
         }
 
 
 def time_limit(declared: int | None) -> int | None:
     return declared if declared and declared <= LONGEST_EPISODE else None
-
-
-def mean_metrics(episodes: Sequence[Mapping[str, float]]) -> dict[str, float]:
-    names = dict.fromkeys(name for episode in episodes for name in episode)
-    return {name: float(np.mean([episode[name] for episode in episodes if name in episode])) for name in names}
 
 
 def check_returns(evaluation: Evaluation) -> Evaluation:
@@ -107,7 +115,7 @@ def _play(
     records: list[Any] = []
     playing: dict[int, int] = {}  # the episode in each busy row
     present = np.ones((len(envs), *contract.spec.team_shape), bool)  # an absent agent's state waits for it
-    long_ones_end, capped = bool(time_limit(envs[0].step_limit)), 0
+    long_ones_end, capped, terminated = bool(time_limit(envs[0].step_limit)), 0, 0
 
     def show(row: int, values: Mapping[str, np.ndarray]) -> None:
         if ALIVE in values:
@@ -121,6 +129,7 @@ def _play(
         fingerprints.append(_fingerprint(first))
         returns.append(0.0)
         lengths.append(0)
+        metrics.append({})
         if STATE in inputs:
             inputs[STATE][row] = 0
         remind(playing[row])
@@ -152,13 +161,13 @@ def _play(
                 continue
             long_ones_end |= lengths[episode] > STEP_CAP
             fingerprints[episode] = _fingerprint(outcome.inputs, fingerprints[episode], returns[episode])
-            metrics.append(outcome.metrics)
+            metrics[episode], terminated = outcome.metrics, terminated + bool(np.all(outcome.terminated))
             records += [outcome.record] if outcome.record else []
             del playing[row]
             if len(returns) < len(seeds):
                 start(row)
     repeats = len(fingerprints) - len(set(fingerprints))
-    return Evaluation(np.array(returns), mean_metrics(metrics), capped, repeats, records, lengths)
+    return Evaluation(np.array(returns), metrics, capped, repeats, records, lengths, terminated)
 
 
 def _fingerprint(inputs: Mapping[str, np.ndarray], *numbers: float) -> int:

@@ -8,6 +8,7 @@ import tensorflow as tf
 from tfrl.agents.building import StagedAgent
 from tfrl.config.settings import Settings
 from tfrl.envs.batch import NO_SEED, EnvBatch, EpisodeMetrics
+from tfrl.envs.conditions.limits import Limits
 from tfrl.specs.contract import NEXT_STATE
 from tfrl.specs.spaces import Arrays
 from tfrl.tensors import seeds
@@ -24,8 +25,15 @@ class HostDriver(Driver):
     can_lend = True
     resumes_episodes = False  # a Python environment's insides cannot be saved without pickling it
 
-    def __init__(self, staged: StagedAgent, settings: Settings, seed: int, make_envs: Callable[[], EnvBatch]) -> None:
-        super().__init__(staged, settings, seed)
+    def __init__(
+        self,
+        staged: StagedAgent,
+        settings: Settings,
+        seed: int,
+        make_envs: Callable[[], EnvBatch],
+        limits: Limits | None = None,
+    ) -> None:
+        super().__init__(staged, settings, seed, limits)
         self._seed, self._make_envs, self._started, self._is_open = seed, make_envs, False, False
         self._states = [self._fresh_state] if staged.state_size else []  # even an empty tensor costs each call time
         self._moment = np.ones(1 + settings.num_envs, np.int64)  # the step's number, then each copy's `first`
@@ -34,7 +42,8 @@ class HostDriver(Driver):
         self._call_learn = fast_call(self.compiled_functions[1], is_small=not self._agent.compiles_itself)
 
     def open(self) -> None:
-        self._envs, self._is_open = self._make_envs(), True
+        if not self._is_open:
+            self._envs, self._is_open = self._make_envs(), True
 
     def lend(self) -> EnvBatch:
         self._started, self._moment[1:] = False, 1
@@ -52,6 +61,7 @@ class HostDriver(Driver):
         return Experience(np.concatenate(rewards), np.concatenate(lasts), stacked, ended)
 
     def collect(self, number: int) -> tuple[Rollout, EpisodeMetrics]:
+        self.open()
         steps, buffers, sharing = self._settings.rollout_steps, self._envs.buffers, self._settings.task_sharing
         if not self._started:
             self._start(number)

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing, nullcontext
 from pathlib import Path
 
@@ -12,7 +12,7 @@ import numpy as np
 from tfrl.agents.building import StagedAgent
 from tfrl.config.groups import Imitation
 from tfrl.config.resolution import Config
-from tfrl.envs.source import EnvSource
+from tfrl.envs.conditions.source import Conditioned
 from tfrl.learning.extremes import EXTREMES
 from tfrl.policy.tracing import TracedPolicy
 from tfrl.support.errors import Interrupted, diverged
@@ -23,12 +23,13 @@ from tfrl.training.checkpoints import Best, Checkpoints, assign, snapshot, weigh
 from tfrl.training.driver import EPISODES, Driver
 from tfrl.training.evaluation import Evaluation
 from tfrl.training.logs import MetricLog
-from tfrl.training.periodic import EVALUATIONS, Account, PeriodicEvaluator
+from tfrl.training.periodic import EVALUATIONS, MEASUREMENTS, Account, PeriodicEvaluator
 from tfrl.training.progress import ProgressDisplay
 from tfrl.training.signals import StopRequest
 from tfrl.training.statistics import Statistics
 
 _SECONDS_PER_CALL = 0.25  # how long a signal or the progress bar may have to wait
+_SAFE_SHARE = 0.8  # of the allowed rate of violations, below which a candidate is taken to keep its limits
 _FINISHED = 1  # a reason to stop that is below the number of any signal that is caught
 
 
@@ -48,7 +49,7 @@ class RunLoop:
         config: Config,
         staged: StagedAgent,
         driver: Driver,
-        source: EnvSource,
+        source: Conditioned,
         callbacks: Sequence[Callback] = (),
         untrained: int | None = None,
     ) -> None:
@@ -62,7 +63,8 @@ class RunLoop:
         self._evaluator = PeriodicEvaluator(staged, driver, source, settings, self.policy)
         self._state = LoopState(Statistics([0.0] * settings.num_envs), untrained=untrained)
         self._evaluated_at: int | None = None
-        self._seconds_to_save = 0.0
+        self._seconds_to_save, self._limits = 0.0, source.limits
+        self._measured: tuple[int, Sequence[Mapping[str, float]]] = 0, []  # the iteration, and its episodes' metrics
         self._done = 0
         self._callbacks, self._callback_stopped = callbacks, False
         self._checkpointed_at: int | None = None
@@ -179,6 +181,7 @@ class RunLoop:
             if count in until_due or self._done == total:
                 row = state.statistics.take_row()
                 if log:
+                    row |= self._steer_penalty(total, log_period)
                     is_due |= self._done % eval_period == 0 or self._looks_solved(row["rew"] is not None)
                     evaluation = self._evaluate() if self._should_evaluate(is_due, total) else None
                     is_due &= self._evaluator.is_asked_for and not evaluation  # it waits for an episode to end
@@ -189,6 +192,16 @@ class RunLoop:
             if has_new_best or waited >= settings.checkpoint_seconds:
                 self._checkpoint()
         return 0 if reason == _FINISHED else reason
+
+    def _steer_penalty(self, total: int, log_period: int) -> dict[str, float | None]:
+        """Returns its columns of the log."""
+        if not (self._limits and self._driver.penalty):
+            return {}
+        rate, state = None, self._state
+        if self._done == total or self._done % (log_period * max(total // MEASUREMENTS // log_period, 1)) == 0:
+            episodes = self._evaluator.steer_penalty(state.account, state.statistics, self.env_steps, self._total_steps)
+            self._measured, rate = (self._done, episodes), self._limits.estimated_rate(episodes) if episodes else None
+        return {"violation_rate": rate, "penalty_weight": math.exp(self._driver.penalty.log_weight.numpy())}
 
     def _should_evaluate(self, is_due: bool, total: int) -> bool:
         is_last, evaluator, state = self._done == total, self._evaluator, self._state
@@ -257,9 +270,15 @@ class RunLoop:
             state.account, state.statistics, self._seed, self.env_steps, self._total_steps
         )
         score, self._evaluated_at = float(evaluation.returns.mean()), self._done
-        state.reached_target = target is not None and score >= target
+        excess_rate, violations = 0.0, ""
+        if limits := self._limits:
+            episodes = [*evaluation.episode_metrics, *(self._measured[1] if self._measured[0] == self._done else ())]
+            excess_rate = max(limits.estimated_rate(episodes) - _SAFE_SHARE * limits.rate, 0)
+            violations = ", and {violations} of {episodes} episodes passed a limit".format_map(limits.summary(episodes))
+        state.reached_target = target is not None and score >= target and not excess_rate
         verdict = f", which reaches the target of {target:g}" if state.reached_target else ""
-        say(f"Evaluation at step {self.env_steps:,}: {score:.1f}{verdict}.")
-        if self._settings.keep_best and (not self.best or score >= self.best.mean_return) and self._has_learned():
-            self.best = Best(self.env_steps, score, snapshot(self._agent.model_state()))
+        say(f"Evaluation at step {self.env_steps:,}: {score:.1f}{verdict}{violations}.")
+        is_best = not self.best or (-excess_rate, score) >= (-self.best.excess_rate, self.best.mean_return)
+        if self._settings.keep_best and is_best and self._has_learned():
+            self.best = Best(self.env_steps, score, snapshot(self._agent.model_state()), excess_rate)
         return evaluation

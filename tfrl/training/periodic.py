@@ -1,23 +1,29 @@
 """The evaluations during training: how many episodes they can afford, and in which copies those are played."""
 
 import math
+from collections.abc import Mapping, Sequence
 
 import msgspec
 
 from tfrl.agents.building import StagedAgent
 from tfrl.config.settings import Settings
-from tfrl.envs.source import EnvSource
+from tfrl.envs.conditions.source import Conditioned
 from tfrl.envs.stepping.compiled_batch import CompiledBatch
 from tfrl.policy.tracing import TracedPolicy
 from tfrl.training.batch_evaluation import evaluate_together
 from tfrl.training.driver import Driver
 from tfrl.training.evaluation import STEP_CAP, Evaluation, evaluate, time_limit
+from tfrl.training.penalty import AIM
 from tfrl.training.sampling import SampledPolicy
 from tfrl.training.statistics import Statistics
 
 EVALUATIONS = 10  # that `keep_best` makes of itself, at most
 _SHARE = 0.1  # of the run's steps, which those may take together
 _FEWEST_EPISODES = 5
+MEASUREMENTS = 40  # of the rate of violations, at most
+_MEASURING_SHARE = 0.25  # of the run's steps
+_FEWEST_MEASURED, _MOST_VIOLATIONS = 16, 2.5  # episodes; and how many of them should pass a limit at the rate aimed at
+_STEERING_GAIN = 12  # shared out over a run's measurements
 # Not the final evaluation's episodes, which must choose neither when to stop nor what to keep.
 _SEED = 1_000_003
 
@@ -29,14 +35,15 @@ class Account(msgspec.Struct):
     spent: int = 0  # steps
     longest: int = 0  # of those episodes
     episodes_at_loan: int = 0  # that training had finished when it last lent its copies
+    measured: int = 0  # steps that measuring the rate of violations has taken
 
 
 class PeriodicEvaluator:
     def __init__(
-        self, staged: StagedAgent, driver: Driver, source: EnvSource, settings: Settings, policy: TracedPolicy
+        self, staged: StagedAgent, driver: Driver, source: Conditioned, settings: Settings, policy: TracedPolicy
     ) -> None:
         self._driver, self._source, self._settings = driver, source, settings
-        self._policy = SampledPolicy(staged) if settings.eval_sampled else policy
+        self._exported, self._policy = policy, SampledPolicy(staged) if settings.eval_sampled else policy
         self._batches: dict[int, CompiledBatch] = {}
         self.is_asked_for = bool(settings.eval_every) or settings.target_return is not None
         # A simulator may have no licence to spare. But a loan ends training's episodes, so it must not come too often.
@@ -57,9 +64,32 @@ class PeriodicEvaluator:
             self._policy.reseed(seed, done // self._settings.iteration_steps)
         if not (account.episodes or self.is_asked_for):
             if not self._length(account, statistics):
-                self._play(1, account, statistics)  # to learn how long an episode is
+                self._judge(1, account, statistics)  # to learn how long an episode is
             account.episodes = self._affordable(total, self._length(account, statistics))
-        return self._play(account.episodes or self._settings.eval_episodes, account, statistics)
+        return self._judge(account.episodes or self._settings.eval_episodes, account, statistics)
+
+    def steer_penalty(
+        self, account: Account, statistics: Statistics, done: int, total: int
+    ) -> Sequence[Mapping[str, float]]:
+        """Measures the rate of violations on fresh episodes, if that can be afforded now, and returns their metrics."""
+        limits, penalty, length = self._source.limits, self._driver.penalty, self._length(account, statistics)
+        if not (limits and penalty and length) or (self._borrows and statistics.episodes == account.episodes_at_loan):
+            return []
+        affordable = min(_MEASURING_SHARE * total / MEASUREMENTS / length, _MOST_VIOLATIONS / (AIM * limits.rate))
+        copies = self._in_whole_rounds(1)
+        episodes = self._in_whole_rounds(max(_FEWEST_MEASURED, int(affordable) // copies * copies))
+        if account.measured + episodes * length > _MEASURING_SHARE * done:
+            return []
+        evaluation = self._play(self._exported, episodes, _SEED + 1 + done, account, statistics, is_automatic=True)
+        account.measured += sum(evaluation.lengths)
+        measurements = min(_MEASURING_SHARE * total / (episodes * length), MEASUREMENTS)
+        penalty.steer(limits.estimated_rate(evaluation.episode_metrics), gain=min(_STEERING_GAIN / measurements, 1))
+        return evaluation.episode_metrics
+
+    def _judge(self, episodes: int, account: Account, statistics: Statistics) -> Evaluation:
+        evaluation = self._play(self._policy, episodes, _SEED, account, statistics, not self.is_asked_for)
+        account.spent += sum(evaluation.lengths) * self._in_whole_rounds(episodes) // episodes
+        return evaluation
 
     def _length(self, account: Account, statistics: Statistics) -> int:
         """The most steps that an episode is expected to take, or 0 while that is unknown."""
@@ -75,20 +105,27 @@ class PeriodicEvaluator:
         copies = self._settings.num_envs if self._borrows else 1
         return math.ceil(episodes / copies) * copies
 
-    def _play(self, episodes: int, account: Account, statistics: Statistics) -> Evaluation:
-        policy, source = self._policy, self._source
+    def _play(
+        self,
+        policy: TracedPolicy | SampledPolicy,
+        episodes: int,
+        seed: int,
+        account: Account,
+        statistics: Statistics,
+        is_automatic: bool,
+    ) -> Evaluation:
+        source = self._source
         longest = time_limit(source.step_limit) or max(STEP_CAP, 2 * statistics.longest_episode)
         if self._borrows:
-            evaluation = evaluate_together(policy, policy.contract, self._driver.lend(), episodes, _SEED, longest)
+            evaluation = evaluate_together(policy, policy.contract, self._driver.lend(), episodes, seed, longest)
             statistics.drop_open_episodes()
             account.episodes_at_loan = statistics.episodes
-        elif source.compiled and not self.is_asked_for and (source.is_compiled or not self._driver.can_lend):
+        elif source.compiled and is_automatic and (source.is_compiled or not self._driver.can_lend):
             if episodes not in self._batches:
                 self._batches[episodes] = CompiledBatch(source.compiled, episodes)
-            evaluation = evaluate_together(policy, policy.contract, self._batches[episodes], episodes, _SEED, longest)
+            evaluation = evaluate_together(policy, policy.contract, self._batches[episodes], episodes, seed, longest)
         else:
             copies = source.copies_for_evaluation(self._settings.num_envs)
-            evaluation = evaluate(policy, policy.contract, source.make, episodes, _SEED, copies, longest=longest)
-        account.spent += sum(evaluation.lengths) * self._in_whole_rounds(episodes) // episodes
+            evaluation = evaluate(policy, policy.contract, source.make, episodes, seed, copies, longest=longest)
         account.longest = max(account.longest, *evaluation.lengths)
         return evaluation

@@ -6,7 +6,7 @@ from msgspec import Struct, field
 from tfrl.training.driver import Experience
 
 _WINDOW = 100
-_OWN_COLUMNS = ("step", "episodes", "rew", "100rew", "return", "steps_per_second")
+_OWN_COLUMNS = ("step", "episodes", "rew", "100rew", "return", "steps_per_second", "violation_rate", "penalty_weight")
 
 
 class Statistics(Struct):

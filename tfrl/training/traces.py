@@ -2,17 +2,17 @@
 
 import csv
 import io
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from tfrl.envs.host import HostEnv, Outcome
-from tfrl.logs.columns import CONTROLLER, EPISODE, STEP, shown_leaves
+from tfrl.logs.columns import CONTROLLER, EPISODE, STEP, as_cell, shown_leaves
 from tfrl.specs import spaces
-from tfrl.specs.elements import as_columns, element_bounds, element_names
-from tfrl.specs.env import EnvSpec
+from tfrl.specs.elements import about_elements, as_columns, element_bounds, element_names
+from tfrl.specs.env import WATCHED, EnvSpec
 from tfrl.specs.spaces import Arrays
 from tfrl.support.files import atomic_file
 
@@ -22,9 +22,10 @@ _NEAR_BOUND = 0.01  # of the range: a squashed action never quite reaches its bo
 class Steps(NamedTuple):
     """One episode, with a row for each step."""
 
-    readings: np.ndarray  # what the action was chosen on; no columns unless they were asked for
+    readings: np.ndarray  # what the action was chosen on, and then the last. No columns unless they were asked for
     actions: np.ndarray  # NaN where a baseline has none
     rewards: np.ndarray
+    watched: np.ndarray  # the true value of each limited quantity, after the step
 
 
 class Trace:
@@ -62,12 +63,12 @@ class Trace:
 class _Traced(HostEnv):
     def __init__(self, env: HostEnv, trace: Trace) -> None:
         self._env, self._trace, self.spec, self.step_limit = env, trace, env.spec, env.step_limit
-        self._rows: list[tuple[Arrays, Arrays, float]] = []
+        self._rows: list[tuple[Arrays, Arrays, float, np.ndarray]] = []
 
     def reset(self, seed: int | None) -> Arrays:
         self._finish()
         self._number = len(self._trace.episodes)
-        self._trace.episodes.append(Steps(*[np.zeros(0)] * 3))  # it holds the place, since copies end in any order
+        self._trace.episodes.append(Steps(*[np.zeros(0)] * 4))  # it holds the place, since copies end in any order
         self._see(inputs := self._env.reset(seed))
         return inputs
 
@@ -86,28 +87,42 @@ class _Traced(HostEnv):
         self._shown = {name: np.array(inputs[name]) for name in self._trace.read}
 
     def _after(self, action: Arrays, outcome: Outcome) -> Outcome:
-        self._rows.append((self._shown, action, float(np.sum(outcome.reward))))
+        self._rows.append(
+            (self._shown, action, float(np.sum(outcome.reward)), np.array(outcome.inputs.get(WATCHED, ())))
+        )
         self._see(outcome.inputs)
         return outcome
 
     def _finish(self) -> None:
         if self._rows:
-            shown, actions, rewards = zip(*self._rows, strict=True)
-            readings = as_columns(self._trace.read, spaces.stacked(shown)) if shown[0] else np.zeros((len(shown), 0))
+            shown, actions, rewards, watched = zip(*self._rows, strict=True)
+            rows = [*shown, self._shown]
+            readings = as_columns(self._trace.read, spaces.stacked(rows)) if shown[0] else np.zeros((len(rows), 0))
             taken = as_columns(self.spec.action_leaves, spaces.stacked(actions))
-            self._trace.episodes[self._number], self._rows = Steps(readings, taken, np.array(rewards)), []
+            self._trace.episodes[self._number] = Steps(readings, taken, np.array(rewards), np.array(watched))
+            self._rows = []
 
 
-def write_csv(path: Path, traces: Mapping[str, Trace]) -> None:
-    """`--imitate` reads this, if it holds one controller."""
+def write_csv(path: Path, traces: Mapping[str, Trace], watched: Sequence[str] = ()) -> None:
+    """An episode's last row holds only the readings that ended it. `--imitate` reads this, if it has one controller."""
     first = next(iter(traces.values()))
+    about = about_elements(first.spec)
+    seconds = first.spec.about and first.spec.about.step_seconds
+    headings = [CONTROLLER, EPISODE, STEP, *(["time (s)"] if seconds else [])]
+    headings += [*map(about.label, element_names(first.read | first.spec.action_leaves)), "reward"]
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_file(path) as file:
         writer = csv.writer(text := io.TextIOWrapper(file, "utf-8", newline=""), lineterminator="\n")
-        writer.writerow([CONTROLLER, EPISODE, STEP, *element_names(first.read | first.spec.action_leaves), "reward"])
+        writer.writerow([*map(as_cell, headings), *(f"true {name}" for name in watched)])
         for name, trace in traces.items():
-            label = f"'{name}" if name[:1] in "=+-@" else name  # which a spreadsheet would take for a formula
-            for number, episode in enumerate(trace.episodes):
-                for step, row in enumerate(np.column_stack(episode).tolist()):
-                    writer.writerow([label, number, step, *("" if np.isnan(one) else f"{one:.9g}" for one in row)])
+            for number, (readings, actions, rewards, values) in enumerate(trace.episodes):
+                times = [seconds * np.arange(len(readings))] if seconds else []
+                decided = np.pad(np.column_stack([actions, rewards]), [(0, 1), (0, 0)], constant_values=np.nan)
+                rows = np.column_stack(
+                    [*times, readings, decided, np.pad(values, [(1, 0), (0, 0)], constant_values=np.nan)]
+                )
+                for step, row in enumerate(rows.tolist()):
+                    writer.writerow(
+                        [as_cell(name), number, step, *("" if np.isnan(one) else f"{one:.9g}" for one in row)]
+                    )
         text.detach()

@@ -76,7 +76,7 @@ def test_01_an_options_return_is_its_discounted_rewards():
 @pytest.mark.parametrize(("initiation", "share"), [("all", 0.9), ("around_goal", 0.8), ("far", 0.1)])
 def test_02_an_option_never_starts_where_it_ends(initiation, share):
     values = np.linspace(0, 1, 1000)
-    rules = rules_for(values, 1.0, OptionsSettings(initiation=initiation, bidirectional=True))
+    rules = rules_for(values, 1.0, configured(initiation=initiation, bidirectional=True))
     for rule, goal in zip(rules, (0, -1), strict=True):
         f = (values - rule["centre"]) * rule["scale"]
         starts, ends = (f > rule["start_above"]) & (f <= rule["start_up_to"]), f <= rule["end"]
@@ -134,7 +134,7 @@ def test_07_a_new_option_already_arrives_stops_bootstrapping_there_and_is_capped
 
 
 def test_08_exploration_is_on_and_ties_fall_at_random():
-    assert OptionsSettings().epsilon > 0
+    assert configured().settings.epsilon > 0
     action, _, _ = build(epsilon=0, warmup_steps=0).act(TimeStep(CELLS, None), tf.zeros([104, 2]), SEED)
     assert np.bincount(action["action"]).min() > 10
 
@@ -178,7 +178,7 @@ def test_13_tied_quantiles_warn_and_a_quantile_of_one_is_refused(capfd):
     stuck.memory.steps.append({"inputs": place, "next_inputs": place, "step": step})
     stuck.pause(SEED)
     assert stuck.slots.count == 0 and "no option was added" in capfd.readouterr().err
-    assert rules_for(np.array([0.0] * 99 + [1]), 1.0, OptionsSettings()) == []
+    assert rules_for(np.array([0.0] * 99 + [1]), 1.0, configured().settings) == []
     with pytest.raises(InputError, match="init_dist below 1"):
         configured(init_dist=1)
 

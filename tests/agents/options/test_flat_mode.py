@@ -2,7 +2,6 @@
 
 import json
 import math
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,7 +14,7 @@ from tests.support import WITH_C
 from tfrl import InputError
 from tfrl.agents.options import storage
 from tfrl.agents.options.transfer import take_options
-from tfrl.config.resolution import Config, checked_choices, resolve
+from tfrl.config.resolution import checked_choices, resolve
 from tfrl.experiments.search import space_for
 from tfrl.tensors import seeds
 from tfrl.training.checkpoints import snapshot
@@ -93,21 +92,22 @@ def test_rewards_are_summed_within_one_copys_episode():
     assert memory.followed(np.arange(2), 2)["step"]["reward"].numpy().tolist() == [1 + 4 / 2, 2]
 
 
-def test_a_setting_of_the_hierarchy_selects_it_with_its_own_preset():
+def test_only_mode_chooses_the_hierarchy_which_has_its_own_preset():
     def settings(**given):
         return resolve(checked_choices({"algo": "options", "settings": given})).settings
 
-    assert settings().is_flat and settings(mode="flat", term_dist=0.02).is_flat
-    assert settings(term_dist=0.02) == settings(mode="hierarchy") and settings(mode="hierarchy").option_gamma == 0.99
+    assert settings().is_flat and settings(mode="hierarchy").option_gamma == 0.99
+    with pytest.raises(InputError, match="mode=hierarchy"):
+        settings(term_dist=0.02)
     assert "term_dist" in space_for(settings(mode="hierarchy"), {}, ()).keys() - space_for(settings(), {}, ()).keys()
     with pytest.raises(InputError, match="no effect"):
         space_for(settings(), {"term_dist": "0.1..0.2"}, ())
 
 
-def test_so_does_searching_one(cli):
+def test_searching_a_setting_of_the_hierarchy_does_not_choose_it(cli):
     brief = ["--steps", "32", "--trials", "1", "--set", "pictures=false", "--out", "study"]
-    cli("tune", "--algo", "options", "--search", "term_dist=0.1..0.2", *brief)
-    assert not Config.load(Path("study/config.yaml")).settings.is_flat
+    refused = cli("tune", "--algo", "options", "--search", "term_dist=0.1..0.2", *brief)
+    assert refused.status == 2 and "mode=hierarchy" in refused.err
 
 
 @pytest.mark.optimized

@@ -9,6 +9,7 @@ from tfrl.config.groups import Controls, Critic, Imitation, Logs, Networks, Rows
 from tfrl.config.registry import Algorithm
 from tfrl.config.settings import (
     GAMMAS,
+    MISMATCH,
     Activation,
     Count,
     Finite,
@@ -204,6 +205,7 @@ PRESETS = {
             "initial_log_std": -1.5,
             "adaptive_spread": True,
             "entropy_weight": 0.015,
+            "vary": MISMATCH,
         },
     ),
     "original": Preset(

@@ -8,6 +8,7 @@ from tfrl.config.defaults import ALWAYS, Situation, Unless
 from tfrl.config.groups import Controls, Critic, Imitation, Logs, Networks, Rows
 from tfrl.config.registry import Algorithm
 from tfrl.config.settings import (
+    MISMATCH,
     Count,
     CountOrZero,
     Finite,
@@ -79,6 +80,7 @@ _CONTROL = {
     "tau": 0.02,
     "target_entropy": -2.5,
     "center_rewards": True,
+    "vary": MISMATCH,
 }
 PRESETS = {"default": Preset(_STEPS, {}), "control": Preset(1_000_000, _CONTROL)}
 

@@ -68,12 +68,12 @@ class GymnasiumEnv(HostEnv):
             and type(info) is dict
             and MASK not in info
         ):
-            return Outcome({"observation": observation}, reward, False, False, {})
+            return Outcome({"observation": observation}, reward, False, False, {}, (), info)
         terminated, info = bool(readings.number(terminated, "terminated")), readings.info_of(info)
         last = terminated or bool(readings.number(truncated, "truncated"))
         inputs = readings.agent_inputs(self.spec, observation, self._mask(info), last)
         metrics = readings.episode_metrics(info) if last else {}
-        return Outcome(inputs, readings.number(reward, "the reward"), terminated, last, metrics)
+        return Outcome(inputs, readings.number(reward, "the reward"), terminated, last, metrics, (), info)
 
     def unwrapped(self) -> HostEnv | None:
         with suppress(InputError):  # its own spaces may be of a kind that only a wrapper makes usable

@@ -25,7 +25,7 @@ class LocalBatch(EnvBatch):
         successors = list(buffers.next_inputs.items())
         rewards, endings, lasts = buffers.reward, buffers.terminated, buffers.last
         for row, (env, action) in enumerate(zip(self._envs, self._actions, strict=True)):
-            shown, rewards[row], endings[row], lasts[row], metrics, _ = env.step(action)
+            shown, rewards[row], endings[row], lasts[row], metrics, _, _ = env.step(action)
             if lasts[row]:
                 ended.append(metrics)
             for name, values in successors:

@@ -21,6 +21,7 @@ import numpy as np
 
 from tfrl.config import yamlfile
 from tfrl.envs.batch import Buffers, EnvBatch, EpisodeMetrics
+from tfrl.envs.conditions.source import under_conditions
 from tfrl.envs.source import EnvSource
 from tfrl.envs.stepping.local import LocalBatch
 from tfrl.specs.env import EnvSpec
@@ -43,7 +44,7 @@ class WorkerBatch(EnvBatch):
             self.buffers = _shared_buffers(source.spec, count, memory.fileno())
             arguments = yamlfile.dump(source.args)  # JSON would turn keys into text
             job = {"env": source.name, "args": arguments, "spaces": source.spec.to_json(), "count": count}
-            job["with_global_state"] = source.with_global_state
+            job |= {"with_global_state": source.with_global_state, "conditions": yamlfile.dump(dict(source.conditions))}
             try:
                 for share in shares:
                     self._workers.append(_Worker(job | {"rows": [share.start, share.stop], "memory": memory.fileno()}))
@@ -135,6 +136,7 @@ def serve(job: dict) -> None:
     signal.signal(signal.SIGTERM, lambda *_: None)  # a scheduler signals every process, and the trainer must save first
     try:
         source = EnvSource(job["env"], yamlfile.parse(job["args"], "The arguments"), job["with_global_state"])
+        source = under_conditions(source, yamlfile.parse(job["conditions"], "The conditions"))
         if source.spec.to_json() != job["spaces"]:
             raise InputError(f"{job['env']} has other spaces in a new process. Use --set workers=0.")
         buffers = _shared_buffers(source.spec, job["count"], job["memory"]).rows(rows)

@@ -14,15 +14,17 @@ from tfrl.policy.memory import is_plausible, remembered, with_valid_flag
 from tfrl.policy.stages.base import RAW, Stage
 from tfrl.policy.stages.features import Features, flattened
 from tfrl.specs import teams
+from tfrl.specs.contract import VALID
 from tfrl.specs.env import ALIVE, EnvSpec, flat_size
 from tfrl.specs.spaces import Arrays
+from tfrl.specs.takeover import RECENT_ACTIONS, TAKEN_OVER, TAKEOVER_STEPS
 from tfrl.specs.tracked import tracked_elements
 from tfrl.tensors.rollout import Tensors
 
 if TYPE_CHECKING:
     from tfrl.policy.pipeline import Pipeline
 
-_INTEGRAL, _SLOPE, _LAST_READING, _RECENT_ACTIONS = "integral", "slope", "last_reading", "recent_actions"
+_INTEGRAL, _SLOPE, _LAST_READING = "integral", "slope", "last_reading"
 _LARGEST = 10.0  # of an error or a step of a reading, in units of the loop's scale
 # An error is also shown magnified, and squashed: a good controller works far below the scale of a bad one's errors.
 _ZOOMS = (1.0, 5.0, 25.0)
@@ -38,6 +40,7 @@ class Tracking(Stage):
     def __init__(self, spec: EnvSpec, plant: EnvSpec, loops: Sequence[Sequence[int]], pooled: bool = False) -> None:
         super().__init__(spec, "tracking")
         self._plant, self._actions, count = plant, ActionVector(spec), len(loops)
+        self._can_blend = all(leaf.dtype.kind == "f" for leaf in spec.action_leaves.values())
         self._pooled = pooled and bool(spec.members)
         observed = sum(flat_size(plant, leaf) for _, leaf in plant.observation_leaves.values())
         self._readings = np.array([loop[0] for loop in loops], np.int32)
@@ -49,7 +52,7 @@ class Tracking(Stage):
             _INTEGRAL: _INTEGRATED_ZOOMS * count,
             _SLOPE: len(_SLOPE_RATES) * count,
             _LAST_READING: count + 1,
-            _RECENT_ACTIONS: averaged_actions + 1,
+            RECENT_ACTIONS: averaged_actions + 1,
         }
         of_each_loop = 1 + len(_ZOOMS) + _INTEGRATED_ZOOMS + len(_SLOPE_RATES)
         self._features = Features(spec, count * of_each_loop + averaged_actions)
@@ -73,10 +76,12 @@ class Tracking(Stage):
         self.inverse_scale.assign(1 / np.where(scale > 1e-20, scale, 1).astype(np.float32))
 
     def memory_checks(self, memory: Tensors) -> list[tf.Tensor]:
-        largest = {_INTEGRAL: 1.0, _SLOPE: _LARGEST} | (
-            {_RECENT_ACTIONS: 1.0} if self._actions.is_bounded.all() else {}
+        checks = [is_plausible(memory[_INTEGRAL], 1.0), is_plausible(memory[_SLOPE], _LARGEST)]
+        largest = np.append(
+            np.ones(self.state_layout[RECENT_ACTIONS] - 1, np.float32),
+            np.float32((TAKEN_OVER + TAKEOVER_STEPS + 1) / 10),
         )
-        return [is_plausible(memory[name], size) for name, size in largest.items()]
+        return checks + ([is_plausible(memory[RECENT_ACTIONS], largest)] if self._actions.is_bounded.all() else [])
 
     def observe(self, inputs: Tensors, memory: Tensors) -> tuple[Tensors, Tensors]:
         reading, target = self._loops(flattened(self._plant, inputs, RAW))
@@ -87,14 +92,27 @@ class Tracking(Stage):
         # The slope is the reading's, so that a new set point gives no kick.
         step = self._scaled(remembered(memory[_LAST_READING], reading) - reading)
         slope = _averaged(memory[_SLOPE], step, _SLOPE_RATES)
-        features = tf.concat([error, *zoomed, integral, slope, memory[_RECENT_ACTIONS][..., :-1]], -1)
+        features = tf.concat([error, *zoomed, integral, slope, memory[RECENT_ACTIONS][..., :-1]], -1)
         changed = {_INTEGRAL: integral, _SLOPE: slope, _LAST_READING: with_valid_flag(reading)}
         return self._features.added_to(inputs, features), memory | changed
 
+    def apply(self, action: Tensors, memory: Tensors) -> Tensors:
+        """After a takeover, the action moves from the other controller's to the policy's own."""
+        if VALID not in action or not self._can_blend:  # training never takes over
+            return action
+        recent, wanted = memory[RECENT_ACTIONS], self._actions.join(action)
+        share = (recent[..., -1:] - TAKEN_OVER) * (1 / TAKEOVER_STEPS)  # of the last action
+        last = self._actions.from_unit(recent[..., : self._actions.size])
+        blended = self._actions.clipped(last + (1 - tf.minimum(share, 1.0)) * (wanted - last))
+        return action | self._actions.split(tf.where((share > 0) & (action[VALID][..., None] > 0), blended, wanted))
+
     def remember(self, action: Tensors, memory: Tensors) -> Tensors:
-        taken = self._actions.to_unit(self._actions.join(action))
-        averages = remembered(memory[_RECENT_ACTIONS], tf.concat([taken] * len(_ACTION_RATES), -1))
-        return memory | {_RECENT_ACTIONS: with_valid_flag(_averaged(averages, taken, _ACTION_RATES))}
+        taken, flag = self._actions.to_unit(self._actions.join(action)), memory[RECENT_ACTIONS][..., -1:]
+        averages = remembered(memory[RECENT_ACTIONS], tf.concat([taken] * len(_ACTION_RATES), -1))
+        averages = _averaged(averages, taken, _ACTION_RATES)
+        if VALID not in action or not self._can_blend:
+            return memory | {RECENT_ACTIONS: with_valid_flag(averages)}
+        return memory | {RECENT_ACTIONS: tf.concat([averages, tf.where(flag > TAKEN_OVER + 1, flag - 1, 1.0)], -1)}
 
     def for_member(self, name: str) -> Self:
         stage = self.with_arguments(spec=self.spec.members[name], plant=self._plant.members[name])

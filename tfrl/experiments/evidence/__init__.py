@@ -1,0 +1,1 @@
+"""What an engineer needs to sign a controller off: violations, step responses, stress trials, a verdict and a page."""

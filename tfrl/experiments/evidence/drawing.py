@@ -1,0 +1,56 @@
+"""Chooses the episodes that `--plot` and `--report` show, and writes those files."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+
+from tfrl.config import yamlfile
+from tfrl.envs.conditions.source import Conditioned
+from tfrl.experiments.evidence.episode_plot import STYLE, draw_episode
+from tfrl.experiments.evidence.page import write_page
+from tfrl.experiments.evidence.stress import Stress
+from tfrl.experiments.evidence.trials import Loops, Played, typical_episode, worst_episode
+from tfrl.support.pictures import save
+from tfrl.support.text import say
+
+
+def write_pictures(
+    plot: Path | None,
+    report: Path | None,
+    summary: Mapping[str, Any],
+    nominal: Mapping[str, Played],
+    stressed: Stress | None,
+    source: Conditioned,
+    loops: Loops,
+    facts: Sequence[str],
+) -> None:
+    def figure_of(played: Mapping[str, Played], number: int, plant: str) -> Figure:
+        episodes = {name: one.trace.episodes[number] for name, one in played.items()}
+        return draw_episode(
+            source.spec, episodes, loops, source.limits.each if source.limits else [], f"episode {number}{plant}"
+        )
+
+    with matplotlib.rc_context(STYLE):
+        typical = figure_of(nominal, typical_episode(list(nominal.values())), ", a typical one")
+        if plot:
+            plot.parent.mkdir(parents=True, exist_ok=True)
+            save(typical, plot)
+            say(f"Drew a typical episode in {plot}")
+        if report:
+            hardest, plant = (stressed.together, "varied plants") if stressed else (nominal, "nominal plant")
+            name, first = next(iter(hardest.items()))
+            worst = figure_of(hardest, worst_episode(first, source), f" of the {plant}")
+            pictures = {
+                "A typical episode, on the nominal plant": typical,
+                f"The worst episode of {name}, on the {plant}": worst,
+            }
+            mismatch = "No mismatch between the model and the plant was tried. evaluate --stress does that."
+            if stressed:
+                mismatch = (
+                    f"The varied plants draw, for each episode: {yamlfile.inline(stressed.source.conditions['vary'])}."
+                )
+            write_page(report, summary, [*facts, mismatch], pictures)
+            say(f"Wrote the report to {report}")

@@ -1,0 +1,211 @@
+"""An evaluation's summary as tables and sentences, which the terminal and the page both show."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from tfrl.envs.conditions.limits import PASSED
+from tfrl.experiments.evidence.violations import count_text, peaks_text
+
+Summary = Mapping[str, Any]
+_MOST_ELEMENTS = 8  # of the action
+
+
+class Table(NamedTuple):
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    note: str = ""
+
+
+def players_of(summary: Summary) -> dict[str, Summary]:
+    return {summary.get("name", "policy"): summary, **summary.get("baselines", {})}
+
+
+def metric_text(summary: Summary, name: str) -> str:
+    """A mean alone would hide the worst episode."""
+    low, high = summary.get("metric_ranges", {}).get(name, (0, 0))
+    return f"{summary['metrics'][name]:.4g}" + (f" ({low:.4g} to {high:.4g})" if low < high else "")
+
+
+def own_metrics(summary: Summary) -> list[str]:
+    """Without those that limits add, which are shown as counts and peaks."""
+    added = {
+        f"{side}_{one['name']}" for one in summary.get("limits", {}).get("each", ()) for side in ("lowest", "highest")
+    }
+    return [name for name in summary["metrics"] if not (added and name in (PASSED, *added))]
+
+
+def returns_table(summary: Summary) -> Table:
+    metrics = own_metrics(summary)
+    rows = [
+        [name, *(_number(one[part], ".2f") for part in ("mean_return", "std_return", "lowest_return"))]
+        + [metric_text(one, metric) if metric in one["metrics"] else "-" for metric in metrics]
+        for name, one in players_of(summary).items()
+    ]
+    note = "A higher return is better." + (
+        " A metric is its mean, and then its range over the episodes." if metrics else ""
+    )
+    return Table("Returns", ["controller", "mean return", "std", "worst", *metrics], rows, note)
+
+
+def limits_table(summary: Summary) -> Table:
+    plants = {"nominal": players_of(summary)} | (
+        {"varied": summary["stress"]["trials"][-1]["controllers"]} if "stress" in summary else {}
+    )
+    rows = [
+        [
+            name,
+            plant,
+            count_text(limits),
+            f"{limits['upper_bound']:.1%}",
+            peaks_text(limits),
+            "yes" if limits["met"] else "NO",
+        ]
+        for plant, players in plants.items()
+        for name, one in players.items()
+        if (limits := one.get("limits"))
+    ]
+    note = ""
+    if limits := summary.get("limits"):
+        note = (
+            f"The limits are {', '.join(one['limit'] for one in limits['each'])}, and "
+            f"{100 * limits['allowed_rate']:g}% of the episodes may pass one. "
+            "The true rate is below its bound with 95% confidence."
+        )
+    return Table("Limits", ["controller", "plant", "passed a limit", "rate at most", "peak", "kept"], rows, note)
+
+
+def loops_table(summary: Summary) -> Table:
+    time, rows = "s" if summary.get("step_seconds") else "steps", []
+    for index, first in enumerate(summary.get("loops", ())):
+        for name, one in players_of(summary).items():
+            loop, unit = one["loops"][index], first["unit"]
+            rows.append(
+                [
+                    f"{first['reading']}, {name}",
+                    f"{loop['settled']} of {loop['responses']}",
+                    _pair(loop["settling_time"], ".4g", time),
+                    _pair(loop["overshoot"], ".0%"),
+                    _pair(loop["final_offset"], ".2g", unit),
+                    _pair(loop["integral_error"], ".4g", f"{unit} {time}" if time == "s" else unit),
+                ]
+            )
+    note = (
+        "Each figure is the median response's, or the mean episode's integral, and then the worst. A response has "
+        "settled once it stays within 2% of its step, or within the sensor's noise, until the set point next changes."
+    )
+    header = ["loop", "settled", "settling time", "overshoot", "final offset", "integral error"]
+    return Table("Step responses", header, rows, note)
+
+
+def actions_table(summary: Summary) -> Table:
+    players = players_of(summary)
+    elements = list(dict.fromkeys(element for one in players.values() for element in one["actions"]))
+    rows = [
+        [
+            f"{summary['labels'].get(element, element)} {name}",
+            f"{moves['mean_change']:.4g}",
+            f"{moves['largest_change']:.5g}",
+            f"{moves['saturated']:.1%}",
+        ]
+        for element in elements[:_MOST_ELEMENTS]
+        for name, one in players.items()
+        if (moves := one["actions"].get(element))
+    ]
+    note = f"--json has all {len(elements)} elements." if len(elements) > _MOST_ELEMENTS else ""
+    return Table("Moves of the action", ["action", "mean change", "largest change", "saturated"], rows, note)
+
+
+def stress_table(summary: Summary) -> Table:
+    has_limits, rows = "limits" in summary, []
+    for trial in summary.get("stress", {}).get("trials", ()):
+        for place, (name, one) in enumerate(trial["controllers"].items()):
+            row = [
+                "" if place else trial["plant"],
+                name,
+                _number(one["mean_return"], ".2f"),
+                _number(one["lowest_return"], ".2f"),
+            ]
+            row += [count_text(one["limits"]), peaks_text(one["limits"])] if has_limits else []
+            rows.append([*row, str(one["terminated_episodes"]), "FAILS" if one["failure"] else "holds"])
+    header = [
+        "plant",
+        "controller",
+        "mean return",
+        "worst",
+        *(["passed a limit", "peak"] if has_limits else []),
+        "ended early",
+        "",
+    ]
+    note = (
+        "A delay is in steps, and an offset is a share of the action's range. A controller fails where it passes a "
+        "limit too often, or where its error or its cost is twice that on the nominal plant, or its return half."
+    )
+    return Table("Stress trials", header, rows, note)
+
+
+def margins_table(summary: Summary) -> Table:
+    margins = summary.get("stress", {}).get("margins", {})
+    sweeps = list(next(iter(margins.values()), ()))
+    rows = [[name, *(_margin(summary, name, own[sweep]) for sweep in sweeps)] for name, own in margins.items()]
+    return Table("Margins", ["controller", *(sweep.replace("_", " ") for sweep in sweeps)], rows if sweeps else [])
+
+
+def all_tables(summary: Summary) -> list[Table]:
+    makers = limits_table, returns_table, loops_table, actions_table, stress_table, margins_table
+    return [table for make in makers if (table := make(summary)).rows]
+
+
+def verdicts(summary: Summary) -> Iterator[str]:
+    """Limits first, and the varied plants after the nominal one, which no real plant equals."""
+    first = next(iter(players_of(summary)))
+    plants = {"nominal plant" if "stress" in summary or "limits" in summary else "": players_of(summary)}
+    if "stress" in summary:
+        plants["varied plants"] = summary["stress"]["trials"][-1]["controllers"]
+    for plant, players in plants.items():
+        where, ours = f"On the {plant}, " if plant else "", players[first]
+        if limits := ours.get("limits"):
+            kept = "keeps its limits" if limits["met"] else "DOES NOT keep its limits"
+            count, peaks = count_text(limits), peaks_text(limits)
+            yield f"{where}{first} {kept}: {count} episodes passed one, and the peak was {peaks}."
+        for name, theirs in list(players.items())[1:]:
+            yield f"{where}{_comparison(first, ours, name, theirs)}"
+    if "stress" in summary:
+        failed = [trial["plant"] for trial in summary["stress"]["trials"] if trial["controllers"][first]["failure"]]
+        count = len(summary["stress"]["trials"])
+        yield (
+            f"{first} fails {len(failed)} of {count} stress trials: {'; '.join(failed)}."
+            if failed
+            else f"{first} holds in all {count} stress trials."
+        )
+
+
+def _comparison(first: str, ours: Summary, name: str, theirs: Summary) -> str:
+    link = "from" if theirs["verdict"].startswith("not") else "than"
+    text = f"{first} is {theirs['verdict']} {link} {name}"
+    if theirs["decided_by"] == "limits":
+        counts = count_text(ours["limits"]), theirs["limits"]["violations"]
+        text += ", since it passes a limit in {} episodes against {}".format(*counts)
+    if theirs["difference"] is not None:
+        text += (
+            f". Its return has a paired difference of {theirs['difference']:+.4g} over {theirs['episodes']} episodes"
+        )
+    return text + (
+        ", with a 95% interval of {:+.4g} to {:+.4g}.".format(*theirs["interval"]) if theirs["interval"] else "."
+    )
+
+
+def _margin(summary: Summary, name: str, margin: Summary) -> str:
+    if summary["stress"]["trials"][0]["controllers"][name]["failure"]:
+        return "fails already on the nominal plant"
+    if margin["fails_at"] is None:
+        return f"holds at {margin['tried_up_to']:g}"
+    return f"fails at {margin['fails_at']:g}: {margin['failure']}"
+
+
+def _number(value: float | None, form: str) -> str:
+    return "-" if value is None else format(value, form)
+
+
+def _pair(figures: Mapping[str, float] | None, form: str, unit: str = "") -> str:
+    return f"{' / '.join(format(value, form) for value in figures.values())} {unit}".strip() if figures else "-"

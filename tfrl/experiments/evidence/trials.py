@@ -1,0 +1,83 @@
+"""Plays every controller on the same episodes of one plant, and sums up what each did."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from tfrl.envs.conditions.source import Conditioned
+from tfrl.envs.host import HostEnv
+from tfrl.experiments.evidence.step_response import loop_reports
+from tfrl.experiments.evidence.violations import excess_rate
+from tfrl.training.evaluation import Evaluation
+from tfrl.training.traces import Trace
+
+# Plays so many episodes, in environments that the first argument makes.
+Play: TypeAlias = Callable[[Callable[[], HostEnv], int], Evaluation]
+Loops: TypeAlias = Sequence[Sequence[str]]  # the element of each reading that has a set point, and then of that
+
+
+class Player(NamedTuple):
+    name: str
+    play: Play
+    untraced: Callable[[int], Evaluation] | None = None  # a faster way, for when no step is wanted
+
+
+class Played(NamedTuple):
+    evaluation: Evaluation
+    trace: Trace
+    summary: dict[str, Any]
+
+
+def play(player: Player, source: Conditioned, episodes: int, loops: Loops, with_readings: bool = False) -> Played:
+    trace = Trace(source.make, source.spec, with_readings or bool(loops))
+    untraced = None if trace.read or source.limits or source.mismatch else player.untraced
+    evaluation = untraced(episodes) if untraced else player.play(trace.make, episodes)
+    summary = evaluation.summary() | {"actions": trace.action_report()}
+    if source.limits:
+        summary["limits"] = source.limits.summary(evaluation.episode_metrics)
+    if loops:
+        summary["loops"] = loop_reports(trace, loops)
+    return Played(evaluation, trace, summary)
+
+
+def against(ours: Played, theirs: Played) -> dict[str, Any]:
+    """How much more the first earns in an episode, with Student's 95% interval, and which is better.
+
+    Limits come first: a controller that passes them more often than is allowed loses to one that passes them less.
+    """
+    from scipy import stats  # takes a second to load
+
+    difference = interval = None
+    if not (ours.evaluation.capped or theirs.evaluation.capped):
+        gains = ours.evaluation.returns - theirs.evaluation.returns
+        difference = float(gains.mean())
+        if len(gains) > 1:
+            margin = float(stats.t.isf(0.025, len(gains) - 1) * gains.std(ddof=1) / np.sqrt(len(gains)))
+            interval = [difference - margin, difference + margin]
+    our_rate, their_rate = (excess_rate(one.summary.get("limits")) for one in (ours, theirs))
+    if our_rate != their_rate:
+        verdict, reason = "worse" if our_rate > their_rate else "better", "limits"
+    elif interval and not interval[0] <= 0 <= interval[1]:
+        verdict, reason = "better" if interval[0] > 0 else "worse", "return"
+    else:
+        verdict, reason = "not clearly different", "return"
+    return {"difference": difference, "interval": interval, "verdict": verdict, "decided_by": reason}
+
+
+def typical_episode(played: Sequence[Played]) -> int:
+    """The one nearest to the mean, in the first controller's return and in its lead over each of the others."""
+    count = min(len(one.evaluation.returns) for one in played)
+    first, *others = (one.evaluation.returns[:count] for one in played)
+    figures = np.array([first, *(first - other for other in others)])
+    deviations = (figures - figures.mean(1, keepdims=True)) / np.maximum(figures.std(1, keepdims=True), 1e-30)
+    return int(np.square(deviations).sum(0).argmin())
+
+
+def worst_episode(played: Played, source: Conditioned) -> int:
+    """The one that went furthest beyond a limit, or else that with the lowest return."""
+    if limits := source.limits:
+        excess = [limits.excess(episode.watched).max() for episode in played.trace.episodes]
+        if max(excess) > 0:
+            return int(np.argmax(excess))
+    return int(played.evaluation.returns.argmin())

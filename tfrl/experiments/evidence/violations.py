@@ -1,0 +1,41 @@
+"""How often limits were passed, in words, and how that ranks before any return."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from tfrl.envs.conditions.limits import Limits
+
+_EXPECTED_VIOLATIONS = 10  # at the allowed rate, in the episodes that judge a policy
+
+
+def episodes_for(limits: Limits | None, usual: int, trained_on: int) -> int:
+    """Enough to tell the allowed rate from half of it, but for a short trial no more than it has trained on."""
+    return max(usual, min(math.ceil(_EXPECTED_VIOLATIONS / limits.rate), trained_on)) if limits else usual
+
+
+def judged_in(result: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The part of a run's result that is from the plants that it trained on."""
+    return result.get("varied", result)
+
+
+def excess_rate(summary: Mapping[str, Any] | None) -> float:
+    """The share of episodes that passed a limit, or 0 if that is within the allowed one."""
+    return 0.0 if not summary or summary["met"] else summary["violations"] / max(summary["episodes"], 1)
+
+
+def count_text(summary: Mapping[str, Any]) -> str:
+    return "{violations} of {episodes}".format_map(summary)
+
+
+def peaks_text(summary: Mapping[str, Any]) -> str:
+    return ", ".join(f"{one['peak']:.5g} {one['unit']}".strip() for one in summary["each"] if one["peak"] is not None)
+
+
+def violations_text(summary: Mapping[str, Any]) -> str:
+    limits = ", ".join(one["limit"] for one in summary["each"])
+    return (
+        f"{count_text(summary)} episodes passed a limit ({limits}), where {100 * summary['allowed_rate']:g}% may. "
+        f"The true rate is at most {summary['upper_bound']:.1%}, with 95% confidence. "
+        f"The peak was {peaks_text(summary)}."
+    )

@@ -1,0 +1,55 @@
+"""The penalty for passing a limit, and how its weight follows the rate at which the exported policy would."""
+
+import math
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.config.settings import Settings
+from tfrl.config.values import plain
+from tfrl.envs.conditions.limits import Limits
+from tfrl.learning.moments import RunningMoments
+from tfrl.specs.env import WATCHED
+from tfrl.tensors.rollout import COST, COST_WEIGHT, Rollout
+from tfrl.tensors.variables import State
+
+PENALTY = "penalty"  # its group in checkpoints
+AIM = 0.5  # of the allowed rate. Aiming at the rate itself would miss it in every second run
+_LOG_WEIGHTS = (-5.0, 5.0)
+_DEEPEST, _DEPTH = 3.0, 0.3  # the cost grows by 1 for each so many standard deviations beyond a limit, up to 3
+_LARGEST_ERROR = 1.5  # of the rate's logarithm, that one measurement may report
+
+
+class Penalty:
+    """Its weight is in standard deviations of the reward, so that no unit of the user's matters."""
+
+    def __init__(self, limits: Limits, settings: Settings) -> None:
+        self._limits, self._horizon = limits, 1 / max(1 - plain(settings).get("gamma", 0.99), 0.01)
+        self._rewards, self._values = RunningMoments(()), RunningMoments((len(limits.each),))
+        self.log_weight = tf.Variable(0.0, trainable=False)
+
+    def named_variables(self) -> State:
+        return {"log_weight": self.log_weight, "rewards": self._rewards, "values": self._values}
+
+    def applied_to(self, rollout: Rollout) -> Rollout:
+        """The rollout as an agent learns from it."""
+        values = rollout.next_inputs[WATCHED]
+        self._rewards.update(rollout.reward)
+        self._values.update(values)
+        excess = self._limits.excess(values)
+        depth = tf.minimum(excess * self._values.inverse_std / _DEPTH, _DEEPEST)
+        cost = tf.reduce_sum(tf.where(excess > 0, 1 + depth, 0.0), -1)
+        cost *= tf.where(rollout.terminated, self._horizon, 1.0)  # or a trip would be a way out of the penalty
+        weight = tf.fill(cost.shape, tf.exp(self.log_weight) / self._rewards.inverse_std)
+        inputs, next_inputs = (
+            {name: one for name, one in shown.items() if name != WATCHED}
+            for shown in (rollout.inputs, rollout.next_inputs)
+        )
+        extras = rollout.extras | {COST: cost, COST_WEIGHT: weight}
+        return rollout._replace(
+            inputs=inputs, next_inputs=next_inputs, extras=extras, reward=rollout.reward - weight * cost
+        )
+
+    def steer(self, rate: float, gain: float) -> None:
+        error = np.clip(math.log(max(rate, 1e-9) / (AIM * self._limits.rate)), -_LARGEST_ERROR, _LARGEST_ERROR)
+        self.log_weight.assign(np.float32(np.clip(self.log_weight.numpy() + gain * error, *_LOG_WEIGHTS)))
