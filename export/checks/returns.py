@@ -9,7 +9,7 @@ import numpy as np
 from tfrl.specs.contract import Contract, PolicyFunction
 from tfrl.specs.spaces import Arrays
 
-_ROUNDS = (100, 400, 1600)  # episodes. More are played only while the result is in doubt
+_EPISODES, _GROWTH = 100, (1, 4, 16)  # more are played only while the result is in doubt
 _FALSE_ALARM = 1e-4  # the chance that luck alone makes a loss certain enough to stop early
 _JITTER = 0.01  # of each observation's spread, which is about one step of int8
 
@@ -38,8 +38,8 @@ class Comparison(NamedTuple):
 
 class ReturnJudge:
     def __init__(self, play: Play, visited: Arrays, contract: Contract, episodes: int | None) -> None:
-        """`visited` are real inputs. Given a number of `episodes`, no more are played in doubt."""
-        self._play, self._rounds = play, (episodes,) if episodes else _ROUNDS
+        """`visited` are real inputs. Given a number of `episodes`, more are played only to avoid a refusal."""
+        self._play, self._first, self._is_limited = play, episodes or _EPISODES, bool(episodes)
         floats = [name for name in contract.spec.observation_leaves if visited[name].dtype == np.float32]
         self._noise = {name: _JITTER * visited[name].std(0, np.float64) for name in floats}
 
@@ -51,10 +51,10 @@ class ReturnJudge:
         self, reference: Callable[[int, bool], Played], is_same_policy: bool, player: Player, tolerance: float
     ) -> Comparison:
         def play_both(jittered: bool) -> tuple[Comparison, bool]:
-            for episodes in self._rounds:
+            for episodes in (self._first * factor for factor in _GROWTH):
                 before, after = reference(episodes, jittered), self._episodes(player, episodes, jittered)
                 comparison, is_clear = _judged(before.returns, after.returns, tolerance)
-                if is_clear or (episodes > _ROUNDS[0] and not comparison.is_worse):
+                if is_clear or (not comparison.is_worse and (self._is_limited or episodes > self._first)):
                     break
             return comparison, 2 * before.repeats >= len(before.returns)
 
@@ -83,9 +83,12 @@ def _judged(before: np.ndarray, after: np.ndarray, tolerance: float) -> tuple[Co
     count = min(len(before), len(after))
     before, after = before[:count], after[:count]
     losses = before - after
-    excess, error = losses.mean() - tolerance * abs(before.mean()), losses.std() / np.sqrt(max(count - 1, 1))
+    # A return of either sign that averages about zero has no share to speak of.
+    is_about_zero = before.min() < 0 < before.max() and abs(before.mean()) < before.std()
+    scale = 2 * before.std() if is_about_zero else abs(before.mean())
+    excess, error = losses.mean() - tolerance * scale, losses.std() / np.sqrt(max(count - 1, 1))
     if excess <= 0:
         return Comparison(before, after, is_worse=False), excess + 2 * error <= 0
     from scipy import stats  # takes a second to load
 
-    return Comparison(before, after, is_worse=True), count < 2 or excess > stats.t.isf(_FALSE_ALARM, count - 1) * error
+    return Comparison(before, after, is_worse=True), count > 1 and excess > stats.t.isf(_FALSE_ALARM, count - 1) * error

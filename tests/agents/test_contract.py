@@ -14,6 +14,7 @@ from tfrl.testing import AgentContract
 # The buffer is shorter than a run, so that it wraps around before and after a resume.
 REPLAY = {"hidden": [16], "learning_rate": 0.01, "batch_size": 32, "buffer_size": 500, "warmup_steps": 100}
 REPLAY |= {"eval_episodes": 16, "tau": 0.1}
+HOLDING = {"hold_steps": 2}  # for some, so that both answers to a failed sensor are tried
 PPO = SMALL | {"learning_rate": 0.01}
 # One option is discovered before the contract's interruption, and one after it.
 OPTIONS = REPLAY | {"high_method": "dqn", "low_method": "dqn", "num_envs": 4, "rollout_steps": 8, "pictures": False}
@@ -52,7 +53,7 @@ class TestTeamPPOWithACriticOnlyEntry(TestPPO):
 
 
 class TestSAC(AgentContract):
-    algo, settings, steps, continuous = "sac", REPLAY | {"num_envs": 4, "updates_per_step": 0.5}, 2000, True
+    algo, settings, steps, continuous = "sac", REPLAY | {"num_envs": 4, "updates_per_step": 0.5} | HOLDING, 2000, True
 
     def value(self, agent, inputs):
         features = agent.encoder(inputs)
@@ -84,7 +85,7 @@ class TestTD3Team(TestDDPG):
 
 
 class TestOptions(AgentContract):
-    algo, settings, steps = "options", OPTIONS | {"mode": "hierarchy"}, 2000
+    algo, settings, steps = "options", OPTIONS | HOLDING | {"mode": "hierarchy"}, 2000
 
     def value(self, agent, inputs):
         high = agent.hierarchy.high
@@ -102,7 +103,7 @@ class TestFlatOptions(AgentContract):
 
 
 class TestQMIX(AgentContract):
-    algo, settings, steps, agents = "qmix", TEAM, 2048, 2
+    algo, settings, steps, agents = "qmix", TEAM | HOLDING, 2048, 2
     value_settings = AgentContract.value_settings | {"recurrent": False, "previous_action": False}
 
     def value(self, agent, inputs):
@@ -116,7 +117,7 @@ class TestVDN(TestQMIX):
 
 
 class TestFrap(AgentContract):
-    algo, settings, steps = "frap", FRAP, 3000
+    algo, settings, steps = "frap", FRAP | HOLDING, 3000
     probes, sensor = "tests.agents.junction_probes", "observation_count"
 
     def value(self, agent, inputs):

@@ -114,3 +114,12 @@ def test_one_members_file_serves_a_larger_team(algo, actions, settings, cli, mon
     run.model.save("policy.keras")
     seen = {"observation": np.float32(RNG.uniform(size=(2, 3, 2, 16)))}
     np.testing.assert_array_equal(keras.saving.load_model("policy.keras")(seen)["action"], run.model(seen)["action"])
+
+
+@pytest.mark.parametrize(("algo", "sharing"), [("ppo", {"agent_identity": False}), ("sac", {"share_weights": True})])
+def test_shared_weights_share_their_statistics(algo, sharing):
+    spec = teams.team_spec(dict.fromkeys(("near", "far"), EnvSpec(spaces.box(0, 100, (1,)), spaces.box(-1, 1, (1,)))))
+    encoder = ready_agent(algo, spec, registry.find(algo).settings(**sharing)).encoder
+    readings = tf.constant([[[10.0], [50.0]], [[20.0], [0.0]]])
+    encoder.update({"observation": readings, ALIVE: tf.constant([[1.0, 1.0], [1.0, 0.0]])})
+    np.testing.assert_allclose(encoder.moments.mean, [[80 / 3]] * 2, rtol=1e-6)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from itertools import islice
 
+import gymnasium as gym
 import numpy as np
 
 from tfrl.envs.random_play import Walk, play_at_random
@@ -19,10 +20,16 @@ ONE_COPY = "Train with --set num_envs=1, which never opens a second one."
 
 
 def check_before_training(source: EnvSource, copies: int, sums_rewards: bool) -> None:
-    if source.is_normalized:
-        raise InputError(
-            f"The environment is wrapped in NormalizeObservation, whose statistics no export holds. {_OWN_NORMALIZER}"
-        )
+    for kind in source.normalizers:
+        if kind is gym.wrappers.NormalizeReward:
+            raise InputError(
+                "The environment is wrapped in NormalizeReward, so no score would be of its real rewards. Remove it. "
+                "tfrl's normalize_rewards, which is on by default, does that inside the learner."
+            )
+        if kind is not gym.wrappers.vector.NormalizeReward:
+            raise InputError(
+                f"The environment is wrapped in {kind.__name__}, whose statistics no export holds. {_OWN_NORMALIZER}"
+            )
     if not source.is_users or source.spaces_only:
         return
     with _keeping_global_generators():

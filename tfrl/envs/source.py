@@ -15,7 +15,7 @@ from tfrl.envs import catalog
 from tfrl.envs.adapters import native_vectors, vector
 from tfrl.envs.adapters.from_gymnasium import GymnasiumEnv
 from tfrl.envs.adapters.from_pettingzoo import PettingZooEnv
-from tfrl.envs.adapters.wrappers import changing_wrappers, is_normalized
+from tfrl.envs.adapters.wrappers import changing_wrappers, keeping_statistics
 from tfrl.envs.declarations import read_about
 from tfrl.envs.gymnasium_spaces import agent_spec
 from tfrl.envs.host import MOST_COPIES, HostEnv, InFolder, SpacesOnly
@@ -96,13 +96,14 @@ class EnvSource:
         self._latest: object = None
         with self._in_own_folder():
             made = self.build()
+            self.normalizers = keeping_statistics(made)
             trial = self._adapt(made)
             self._read_facts(made, trial)
             trial.close()
 
     def _read_facts(self, made: Any, trial: HostEnv) -> None:
         self.spec: EnvSpec = trial.spec.described(read_about(made, trial.spec))
-        self.is_normalized = is_normalized(made)
+        self.scales_rewards = gym.wrappers.vector.NormalizeReward in self.normalizers  # in training alone
         self.step_limit, self.wrappers, self.stacked_frames = trial.step_limit, trial.wrappers, trial.stacked_frames
         scoring = self._compiled or trial
         self.baselines = scoring.baselines

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 from tfrl.config.values import plain
 from tfrl.envs.conditions.source import CONDITIONS
 from tfrl.experiments import folder, stored_inputs
-from tfrl.experiments.evidence.violations import excess_rate, judged_in, violations_text
+from tfrl.experiments.evidence.violations import excess_rate, violations_text
+from tfrl.experiments.final_report import comparable_with_training
 from tfrl.experiments.origin import describe_env, note_wrappers
 from tfrl.experiments.trained import Loaded, TrainedRun
 from tfrl.export.options import ExportOptions
@@ -65,7 +66,7 @@ def export_run(run: TrainedRun, out: Path | None, agent: str | None, options: Ex
         last_returns=loaded.statistics.recent_returns,
         difference_from_scored=_difference_from_scored(loaded) if result and run.spec.about else None,
         change_of_meaning=None if options.offline else run.change_of_meaning(run.env_source),
-        judged=Score.stored_in(judged_in(result)),
+        judged=comparable_with_training(result),
         violations=violations_text(result["limits"]) if excess_rate(result.get("limits")) else None,
         wrappers=origin.get("wrappers", ()),
     )

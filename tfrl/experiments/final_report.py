@@ -1,7 +1,7 @@
 """The evaluation that ends a run."""
 
 import pkgutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -71,12 +71,19 @@ def report(
         result["baselines"] = compare_with_baselines(source, config.algo, evaluation, path)
     if own_report := registry.find(config.algo).report:
         result |= pkgutil.resolve_name(own_report)(agent, source, path)
+    if source.scales_rewards:
+        result["training_rewards_are_scaled"] = True
     folder.write_result(path, result)
     if limits and not result["limits"]["met"]:
         say(f"note: This run cannot be exported as it is. {violations_text(result['limits'])}")
-    final, statistics = Score.stored_in(judged_in(result)), loop.statistics
+    final, statistics = comparable_with_training(result), loop.statistics
     if final and (gap := gap_to_training(final, statistics.first_returns, statistics.recent_returns)):
         say(f"note: This run cannot be exported as it is. {gap}")
+
+
+def comparable_with_training(result: Mapping[str, Any]) -> Score | None:
+    """The final score on the plants, and in the units, of training's own returns."""
+    return None if result.get("training_rewards_are_scaled") else Score.stored_in(judged_in(result))
 
 
 @contextmanager

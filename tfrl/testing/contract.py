@@ -16,10 +16,11 @@ from tfrl.experiments import training
 from tfrl.experiments.run import Run, fit, load_run
 from tfrl.export.formats.table import open_format
 from tfrl.networks.builder import NetworkBuilder
-from tfrl.runtime.manifest import RUNTIMES
-from tfrl.specs.spaces import Arrays
+from tfrl.runtime.manifest import RUNTIMES, Manifest
+from tfrl.specs.spaces import Arrays, rows_of
 from tfrl.tensors import seeds
 from tfrl.tensors.rollout import Tensors
+from tfrl.testing.failures import check_failures
 from tfrl.training.callbacks import Callback
 from tfrl.training.checkpoints import Checkpoints, snapshot
 
@@ -112,7 +113,7 @@ class AgentContract:
         assert run.evaluate(episodes=run.config.settings.eval_episodes)["mean_return"] == run.mean_return
         assert differing(before, snapshot(run.agent.model_state())) == []
 
-    def test_every_format_is_the_policy(self, trained: _Trained, tmp_path: Path) -> None:
+    def test_every_format_is_the_policy_and_is_safe_on_failed_sensors(self, trained: _Trained, tmp_path: Path) -> None:
         run, _ = trained("compiled")
         formats = [name for name, package in RUNTIMES.items() if find_spec(package)]
         if shutil.which("cc"):
@@ -121,10 +122,12 @@ class AgentContract:
         run.model.save(tmp_path / "policy.keras")
         with np.load(version / "test_vectors.npz") as vectors:
             inputs = {name: vectors[name] for name in run.policy.contract.inputs}
+        files = {name: open_format(version, name, run.policy.contract) for name in formats}
+        for file in files.values():
+            check_failures(file, Manifest.of_version(version).content, rows_of(inputs, slice(8)))
         sensor = inputs[self.sensor]
         sensor[..., 1] += np.random.default_rng(0).normal(0, 1e-4, sensor.shape[:-1])
         sensor[0], sensor[1], sensor[2] = 1e6, -1e6, 0
-        files = {name: open_format(version, name, run.policy.contract) for name in formats}
         for name, file in (files | {"keras": keras.saving.load_model(tmp_path / "policy.keras")}).items():
             outputs = file(inputs)
             for tensor, values in run.policy(inputs).items():
@@ -160,5 +163,5 @@ def final_arrays(run: Path | str) -> Arrays:
 
 
 def differing(left: Arrays, right: Arrays) -> list[str]:
-    assert left.keys() == right.keys()
-    return [name for name in left if left[name].tobytes() != right[name].tobytes()]
+    shared = left.keys() & right.keys()
+    return [name for name in left | right if name not in shared or left[name].tobytes() != right[name].tobytes()]

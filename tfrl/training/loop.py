@@ -181,7 +181,7 @@ class RunLoop:
             if count in until_due or self._done == total:
                 row = state.statistics.take_row()
                 if log:
-                    row |= self._steer_penalty(total, log_period)
+                    row |= self._steer_penalty(total, log_period, eval_period)
                     is_due |= self._done % eval_period == 0 or self._looks_solved(row["rew"] is not None)
                     evaluation = self._evaluate() if self._should_evaluate(is_due, total) else None
                     is_due &= self._evaluator.is_asked_for and not evaluation  # it waits for an episode to end
@@ -193,12 +193,13 @@ class RunLoop:
                 self._checkpoint()
         return 0 if reason == _FINISHED else reason
 
-    def _steer_penalty(self, total: int, log_period: int) -> dict[str, float | None]:
+    def _steer_penalty(self, total: int, log_period: int, eval_period: int) -> dict[str, float | None]:
         """Returns its columns of the log."""
         if not (self._limits and self._driver.penalty):
             return {}
         rate, state = None, self._state
-        if self._done == total or self._done % (log_period * max(total // MEASUREMENTS // log_period, 1)) == 0:
+        period = log_period * math.ceil(total / MEASUREMENTS / log_period)
+        if 0 in (self._done % period, self._done % eval_period, total - self._done):
             episodes = self._evaluator.steer_penalty(state.account, state.statistics, self.env_steps, self._total_steps)
             self._measured, rate = (self._done, episodes), self._limits.estimated_rate(episodes) if episodes else None
         return {"violation_rate": rate, "penalty_weight": math.exp(self._driver.penalty.log_weight.numpy())}

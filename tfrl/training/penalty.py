@@ -16,7 +16,8 @@ from tfrl.tensors.variables import State
 PENALTY = "penalty"  # its group in checkpoints
 AIM = 0.5  # of the allowed rate. Aiming at the rate itself would miss it in every second run
 _LOG_WEIGHTS = (-5.0, 5.0)
-_DEEPEST, _DEPTH = 3.0, 0.3  # the cost grows by 1 for each so many standard deviations beyond a limit, up to 3
+# The cost rises smoothly from just before a limit. A step at the limit would be rare and large, and drown the reward.
+_WIDTH, _HIGHEST_COST = 0.2, 10.0  # of that rise, in standard deviations of the limited quantity; and where it ends
 _LARGEST_ERROR = 1.5  # of the rate's logarithm, that one measurement may report
 
 
@@ -36,9 +37,8 @@ class Penalty:
         values = rollout.next_inputs[WATCHED]
         self._rewards.update(rollout.reward)
         self._values.update(values)
-        excess = self._limits.excess(values)
-        depth = tf.minimum(excess * self._values.inverse_std / _DEPTH, _DEEPEST)
-        cost = tf.reduce_sum(tf.where(excess > 0, 1 + depth, 0.0), -1)
+        excess = self._limits.excess(values) * self._values.inverse_std / _WIDTH
+        cost = tf.reduce_sum(tf.nn.softplus(tf.minimum(excess, _HIGHEST_COST)), -1)
         cost *= tf.where(rollout.terminated, self._horizon, 1.0)  # or a trip would be a way out of the penalty
         weight = tf.fill(cost.shape, tf.exp(self.log_weight) / self._rewards.inverse_std)
         inputs, next_inputs = (

@@ -47,7 +47,7 @@ class PeriodicEvaluator:
         self._batches: dict[int, CompiledBatch] = {}
         self.is_asked_for = bool(settings.eval_every) or settings.target_return is not None
         # A simulator may have no licence to spare. But a loan ends training's episodes, so it must not come too often.
-        self._borrows = driver.can_lend and source.is_users and not source.is_compiled
+        self._borrows = driver.can_lend and source.is_users and not (source.is_compiled or source.scales_rewards)
         self._borrows &= settings.num_envs == 1 or not self.is_asked_for
 
     def is_possible(self, account: Account, statistics: Statistics, done: int, total: int) -> bool:

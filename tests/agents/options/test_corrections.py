@@ -76,7 +76,7 @@ def test_01_an_options_return_is_its_discounted_rewards():
 @pytest.mark.parametrize(("initiation", "share"), [("all", 0.9), ("around_goal", 0.8), ("far", 0.1)])
 def test_02_an_option_never_starts_where_it_ends(initiation, share):
     values = np.linspace(0, 1, 1000)
-    rules = rules_for(values, 1.0, configured(initiation=initiation, bidirectional=True))
+    rules = rules_for(values, 1.0, configured(initiation=initiation, bidirectional=True).settings)
     for rule, goal in zip(rules, (0, -1), strict=True):
         f = (values - rule["centre"]) * rule["scale"]
         starts, ends = (f > rule["start_above"]) & (f <= rule["start_up_to"]), f <= rule["end"]

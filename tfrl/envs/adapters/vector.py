@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 from tfrl.envs.adapters import readings
-from tfrl.envs.adapters.wrappers import changing_wrappers
+from tfrl.envs.adapters.wrappers import changing_wrappers, wrappers_of
 from tfrl.envs.batch import NO_SEED, Buffers, EnvBatch, EpisodeMetrics
 from tfrl.envs.gymnasium_spaces import agent_spec
 from tfrl.envs.host import HostEnv, Outcome
@@ -148,6 +148,9 @@ def _mask_method(env: Any) -> Callable[[], np.ndarray] | None:
 
 class VectorOfOne(HostEnv):
     def __init__(self, env: Any) -> None:
+        for wrapper in wrappers_of(env):
+            if isinstance(wrapper, gym.wrappers.vector.NormalizeReward):  # a score is of the real rewards
+                wrapper.update_running_mean = False
         self._batch = VectorBatch(env)
         copies = getattr(getattr(env, "unwrapped", env), "envs", [])
         self.spec, self.wrappers = self._batch.spec, sum(map(changing_wrappers, [env, *copies]), ())

@@ -1,5 +1,6 @@
 """Finds the wrappers that stand between an environment's own observations or actions and the policy's."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import gymnasium as gym
@@ -46,14 +47,18 @@ def changing_wrappers(env: Any) -> tuple[str, ...]:
     return tuple(names)
 
 
-def is_normalized(env: Any) -> bool:
-    """Whether Gymnasium's NormalizeObservation is at work, on the whole or on a vector environment's copies."""
-    normalizers = gym.wrappers.NormalizeObservation, gym.wrappers.vector.NormalizeObservation
-    if isinstance(env, normalizers) and env.update_running_mean:
-        return True
-    if isinstance(env, gym.Wrapper | gym.vector.VectorWrapper):
-        return is_normalized(env.env)
-    return isinstance(env, gym.vector.SyncVectorEnv) and is_normalized(env.envs[0])
+def wrappers_of(env: Any) -> Iterator[Any]:
+    """Gymnasium's, outermost first, and then those of a vector environment's first copy."""
+    while isinstance(env, gym.Wrapper | gym.vector.VectorWrapper):
+        yield env
+        env = env.env
+    if isinstance(env, gym.vector.SyncVectorEnv):
+        yield from wrappers_of(env.envs[0])
+
+
+def keeping_statistics(env: Any) -> tuple[type, ...]:
+    """The kinds of those wrappers that are gathering statistics."""
+    return tuple(type(wrapper) for wrapper in wrappers_of(env) if getattr(wrapper, "update_running_mean", False))
 
 
 def wrapper_notice(names: tuple[str, ...], frames: int | None = None) -> str:

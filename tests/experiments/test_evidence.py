@@ -1,0 +1,160 @@
+"""Step responses, stress trials, the verdict and the report."""
+
+import csv
+from html.parser import HTMLParser
+from pathlib import Path
+
+import control
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from tfrl.envs.source import EnvSource
+from tfrl.experiments.comparing import Asked, Outputs
+from tfrl.experiments.evidence.step_response import responses
+from tfrl.experiments.scoring import score_baseline
+from tfrl.logs.episodes import LogOptions
+from tfrl.logs.reading import read_logs
+
+
+class Integrator(gym.Env):
+    """Under a proportional gain k, it is stable without delay for k below 2, and with one step of it for k below 1."""
+
+    observation_space, action_space = spaces.Box(-1e3, 1e3, (2,)), spaces.Box(-50, 50, (1,))
+    observation_names, action_names = ("<b>level</b>", "=target"), ("flow",)
+    units, step_seconds = {"<b>level</b>": "m", "flow": "$m^3$"}, 0.5
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.level, self.target, self.time = 0.0, self.np_random.uniform(1, 2), 0
+        return [self.level, self.target], {}
+
+    def step(self, action):
+        self.level, self.time = self.level + float(action[0]), self.time + 1
+        error = abs(self.level - self.target)
+        return (
+            [self.level, self.target],
+            -error,
+            self.level > 20,
+            self.time == 60,
+            {"overshoot": self.level / self.target},
+        )
+
+
+def gentle(observation):
+    return 0.2 * (observation[1] - observation[0])
+
+
+def eager(observation):
+    return 1.2 * (observation[1] - observation[0])
+
+
+def flood(observation):
+    return 8
+
+
+class PI:
+    integral = 0
+
+    def act(self, observation):
+        error = observation[1] - observation[0]
+        self.integral += error
+        return 0.3 * error + 0.1 * self.integral
+
+
+def evaluated(controllers, episodes=5, outputs=Outputs(), stress=False, **settings):  # noqa: B008
+    asked = Asked(episodes, 0, controllers, outputs, stress, {"track": [0, 1]} | settings)
+    return score_baseline(f"{__name__}:Integrator", {}, asked)
+
+
+def test_step_response_figures_agree_with_python_control():
+    z = control.tf([1, 0], [1], 0.5)
+    loop = control.feedback((0.3 + 0.1 * z / (z - 1)) / (z - 1))
+    info = control.step_info(loop, 0.5 * np.arange(61))
+    (found,) = evaluated([PI], episodes=1)["loops"]
+    assert found["settling_time"]["median"] == info["SettlingTime"] and info["Overshoot"] > 20
+    assert 100 * found["overshoot"]["median"] == pytest.approx(info["Overshoot"], abs=1e-3)
+    assert found["final_offset"]["median"] < 1e-3 and (found["settled"], found["responses"]) == (1, 1)
+    target = (
+        EnvSource(Integrator, {})
+        .make()
+        .reset(np.random.SeedSequence(0).generate_state(1).item() >> 1)["observation"][1]
+    )
+    response = control.step_response(loop, 0.5 * np.arange(61)).outputs
+    assert found["integral_error"]["mean"] == pytest.approx(0.5 * target * np.abs(1 - response[1:]).sum(), rel=1e-4)
+
+
+def test_a_noisy_response_settles_and_one_with_an_offset_does_not():
+    time, noise = np.arange(200), np.random.default_rng(0).normal(0, 0.02, 200)
+    (noisy,), (short,) = (
+        responses(gain * (1 - 0.9**time) + scale * noise, np.ones(200)) for gain, scale in ((1, 1), (0.9, 0))
+    )
+    assert 15 < noisy.settling_steps < 45 and short.settling_steps is None and short.offset == pytest.approx(0.1)
+
+
+def test_the_verdict_puts_limits_before_the_return():
+    by_return = evaluated([eager, gentle])["baselines"]["gentle"]
+    by_limits = evaluated([eager, gentle], limits={"overshoot": [None, 1.1]})
+    assert (by_return["verdict"], by_limits["baselines"]["gentle"]["verdict"]) == ("better", "worse")
+    assert by_limits["limits"]["violations"] == 5 and by_limits["limits"]["each"][0]["peak"] == pytest.approx(1.2)
+
+
+def test_stress_finds_the_margins_that_theory_gives_and_the_report_shows_users_text_as_text():
+    summary = evaluated([eager, gentle], outputs=Outputs(report=Path("report.html")), stress=True, limits={0: [-9, 9]})
+    margins = summary["stress"]["margins"]
+    assert margins["eager"]["delay"]["fails_at"] == 1 and margins["eager"]["higher_gain"]["fails_at"] <= 1.75
+    assert margins["gentle"]["delay"]["fails_at"] > 2 and margins["gentle"]["higher_gain"]["fails_at"] is None
+    plants = [trial["plant"] for trial in summary["stress"]["trials"]]
+    assert plants == [
+        "nominal",
+        "gain 0.7",
+        "gain 1.3",
+        "delay 1",
+        "delay 2",
+        "offset -15%",
+        "offset +15%",
+        "gain 1.3, delay 2",
+        "all together",
+    ]
+
+    class Page(HTMLParser):
+        def handle_starttag(self, tag, attributes):
+            tags.append(tag)
+            assert all(value.startswith("data:") for name, value in attributes if name in ("src", "href"))
+
+        def handle_data(self, data):
+            texts.append(data)
+
+    tags, texts = [], []
+    Page().feed(Path("report.html").read_text())
+    assert tags.count("img") == 2 and not {"b", "script"} & set(tags) and "<b>level</b>, gentle" in texts
+    assert "eager passes its limits too often. Do not put it on the plant." in texts
+
+
+def test_a_trace_has_names_units_time_and_the_reading_that_ended_its_episode_and_reads_back():
+    evaluated([flood], episodes=2, outputs=Outputs(trace=Path("trace.csv"), plot=Path("plot.png")))
+    header, *rows = csv.reader(Path("trace.csv").read_text().splitlines())
+    assert header[3:] == ["time (s)", "<b>level</b> (m)", "'=target", "flow ($m^3$)", "reward"]
+    assert [(row[3], row[4], row[6]) for row in rows[:4]] == [
+        ("0", "0", "8"),
+        ("0.5", "8", "8"),
+        ("1", "16", "8"),
+        ("1.5", "24", ""),
+    ]
+    logs = read_logs(["trace.csv"], EnvSource(Integrator, {}).spec, LogOptions({}, "refuse"))
+    assert [len(episode.actions["action"]) for episode in logs.episodes] == [3, 3] and logs.step_seconds == 0.5
+
+
+def test_a_reading_on_its_bound_in_float64_is_within_it(cli):
+    assert "outside its bounds" not in cli("check", f"{__name__}:OnItsBound", "--steps", 5).out
+
+
+class OnItsBound(Integrator):
+    observation_space = spaces.Box(0.8, 0.9, (2,))
+
+    def reset(self, *, seed=None, options=None):
+        return np.array([0.9, 0.85]), {}
+
+    def step(self, action):
+        return np.array([0.9, 0.8]), 1.0, False, False, {}
