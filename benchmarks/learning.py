@@ -58,7 +58,7 @@ def main() -> None:
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     parser.add_argument("--episodes", type=int, default=100)
     options = parser.parse_args()
-    asked = {"steps": options.steps, "preset": options.preset, "eval_episodes": 1, **assignments(options.set, "--set")}
+    asked = {"steps": options.steps, "preset": options.preset, **assignments(options.set, "--set")}
     for env_id in options.envs:
         scores, seconds = [], []
         for seed in options.seeds:

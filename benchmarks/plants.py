@@ -1,6 +1,7 @@
 """Set-point plants that are unlike the heater, each with a PID whose gains `benchmarks.control tune` found."""
 
 import math
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -125,11 +126,11 @@ class PID:
     """
 
     plant: type[Plant]
-    gains: tuple[float, float, float, float]
+    gains: tuple[float, ...]
     bias: float
 
-    def __init__(self, gains: Any = None) -> None:
-        self.gains = self.gains if gains is None else gains
+    def __init__(self, *gains: float) -> None:
+        self.gains = gains or self.gains
         self.low, self.high = float(self.plant.action_space.low[0]), float(self.plant.action_space.high[0])
         self.reset()
 
@@ -139,7 +140,7 @@ class PID:
     def act(self, observation: np.ndarray) -> np.ndarray:
         (proportional, integral, derivative, share), seen, commands = self.gains, observation.tolist(), []
         for loop, reading, target in zip(self.loops, seen, seen[len(self.loops) :], strict=False):
-            loop[1] += share * (reading - (reading if loop[2] is None else loop[2]) - loop[1])
+            loop[1] += min(share, 1) * (reading - (reading if loop[2] is None else loop[2]) - loop[1])
             command = self.bias + proportional * (target - reading) - derivative * loop[1] + loop[0]
             loop[0] += integral * (target - reading) * (self.low < command < self.high)
             loop[2] = reading
@@ -157,3 +158,29 @@ class PositionerPID(PID):
 
 class NeutralizerPID(PID):
     plant, bias, gains = Neutralizer, 45.0, (7.913, 0.607, 9.639, 1.0)
+
+
+def _from_readme(name: str) -> Any:
+    script = (Path(__file__).parents[1] / "README.md").read_text().split("```python\n")[1].split("```")[0]
+    exec(script, names := {"__name__": __name__})
+    return names[name]
+
+
+Oven = _from_readme("Oven")
+
+
+class OvenPID:
+    """The README's, with its gains as arguments. `feed` scales its feed-forward."""
+
+    def __init__(self, proportional: float, integral: float, derivative: float, share: float, feed: float) -> None:
+        self.gains, self.integral, self.smoothed = (proportional, integral, derivative, min(share, 1), feed), 0.0, 0.0
+
+    def act(self, observation: np.ndarray) -> list[float]:
+        (proportional, integral, derivative, share, feed), (reading, target) = self.gains, observation.tolist()
+        self.smoothed = self.smoothed or reading
+        self.smoothed += (slope := share * (reading - self.smoothed))
+        power = (
+            feed * (target - 20) / 640 + proportional * (target - self.smoothed) + self.integral - derivative * slope
+        )
+        self.integral += integral * (target - reading) * (0 < power < 1)
+        return [power]

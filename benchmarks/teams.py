@@ -66,7 +66,7 @@ def spread(folder: Path, algo: str = "qmix", seeds: tuple[int, ...] = SEEDS) -> 
 def battles(folder: Path, algo: str, battle: str, episodes: int = BATTLES, **settings) -> None:
     """The ONNX file, on other episodes than the run's own evaluation."""
     for seed in SEEDS:
-        started, asked = time.perf_counter(), {"env_args": {"map": battle}, "eval_episodes": 1} | settings
+        started, asked = time.perf_counter(), {"env_args": {"map": battle}} | settings
         run = tfrl.fit(algo, "tfrl/SMAX-v0", seed=seed, out=folder / str(seed), **asked)
         seconds = time.perf_counter() - started
         wins = exported_score(run, episodes)["metrics"]["win_rate"]

@@ -59,7 +59,7 @@ def test_a_point_that_may_mark_thousands_is_refused_in_a_whole_number(words, cli
     assert "may mark thousands" in finished.err
 
 
-def test_such_a_point_is_a_decimal_in_a_float_and_is_noted_where_the_type_is_unknown(cli):
+def test_such_a_point_is_a_decimal_in_a_float_and_is_refused_where_the_type_is_unknown(cli):
     config = resolve(checked_choices(yamlfile.parse("{steps: 1.0e+3, settings: {gamma: 1.000, epochs: 4.0}}", "")))
     assert (config.steps, config.settings.gamma, config.settings.epochs) == (1000, 1, 4)
-    assert "g is read as 10." in cli("check", "Pendulum-v1", "--env-arg", "g=10.000", "--steps", 1).err
+    assert "g has two meanings" in cli("check", "Pendulum-v1", "--env-arg", "g=10.000", "--steps", 1).err

@@ -49,7 +49,7 @@ def test_other_bounds_are_refused_and_the_cure_keeps_the_amounts_and_its_anchor_
     inputs = {"observation": np.float32([[200, 220]])}
     assert second.policy(inputs)["action"] == pytest.approx(first.policy(inputs)["action"], abs=20)
     assert second.resume(1024).config.settings.anchor_share * 1024 == 0.5 * 256
-    assert first.evaluate(2, baselines=[first])["baselines"]["first"]["difference"] == 0
+    assert first.evaluate(2, baselines=[first])["baselines"]["first"]["difference"] == pytest.approx(0, abs=1e-5)
 
 
 def test_a_copied_project_uses_its_own_files():

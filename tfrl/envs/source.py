@@ -22,7 +22,7 @@ from tfrl.envs.host import MOST_COPIES, HostEnv, InFolder, SpacesOnly
 from tfrl.specs.env import EnvSpec
 from tfrl.support.errors import InputError, import_extra, unknown
 from tfrl.support.importing import EXTRA_OF_PACKAGE, absolute_name, import_location, importable_name, not_installed
-from tfrl.support.text import say_once, shell_line
+from tfrl.support.text import shell_line
 from tfrl.support.user_code import calls_user_code
 
 if TYPE_CHECKING:
@@ -280,9 +280,7 @@ def _registered_factory(env_id: str, args: Mapping[str, Any]) -> Factory:
 def _check_thousands(args: Mapping[str, Any]) -> None:
     for name, value in args.items():
         for number in () if isinstance(value, str) else maybe_thousands_in(value):
-            if name == "max_episode_steps":
-                raise InputError(f"The argument {name} is a whole number. {thousands_hint(number)}")
-            say_once(f"warning: the argument {name} is read as {number:g}. {thousands_hint(number)}")
+            raise InputError(f"The argument {name} has two meanings. {thousands_hint(number)}")
 
 
 def _check_arguments(factory: Factory, args: Mapping[str, Any], name: str, complete: bool = True) -> None:

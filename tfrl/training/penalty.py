@@ -14,10 +14,11 @@ from tfrl.tensors.rollout import COST, COST_WEIGHT, Rollout
 from tfrl.tensors.variables import State
 
 PENALTY = "penalty"  # its group in checkpoints
-AIM = 0.5  # of the allowed rate. Aiming at the rate itself would miss it in every second run
+AIM = 0.7  # of the allowed rate. Aiming at the rate itself would miss it in every second run
 _LOG_WEIGHTS = (-5.0, 5.0)
 # The cost rises smoothly from just before a limit. A step at the limit would be rare and large, and drown the reward.
-_WIDTH, _HIGHEST_COST = 0.2, 10.0  # of that rise, in standard deviations of the limited quantity; and where it ends
+# It levels off soon after, since a violation that no controller could avoid would do so too.
+_WIDTH, _HIGHEST_COST = 0.1, 3.0  # of that rise, in standard deviations of the limited quantity; and where it ends
 _LARGEST_ERROR = 1.5  # of the rate's logarithm, that one measurement may report
 
 
