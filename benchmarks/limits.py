@@ -1,16 +1,16 @@
 """`limits`, against the best simple controllers: the ONNX file, on 200 fresh episodes.
 
-python -m benchmarks.limits nominal spread winch --seeds 1 2 3
+python -m benchmarks.limits nominal spread unlimited winch wandering --seeds 1 2 3
 
 `nominal` trains on the reactor's model, and `spread` on its spread of plants. Both are scored on the spread.
-`unlimited` is `nominal` without the limit. `winch` has no set point, and trains with PPO's defaults.
+`unlimited` is `nominal` without the limit. `winch` and `wandering` have no set point, and train with PPO's defaults.
 """
 
 import argparse
-import functools
+import itertools
 import math
 import tempfile
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
@@ -30,17 +30,24 @@ EPISODES, FRESH_SEED, RATE = 200, 7, 0.05
 REACTOR = {"limits": {"kelvin": [None, LIMIT]}, "limit_rate": RATE}
 HOTTEST, WINCH_STEPS = 100.0, 100
 WINCH = {"limits": {"celsius": [None, HOTTEST]}, "limit_rate": RATE}
+WINCHES = {"winch": {"wanders": False}, "wandering": {"wanders": True}}
 
 
 class Winch(gymnasium.Env):
-    """It earns by the load that it lifts, at a price that wanders. Its motor warms with the square of that load."""
+    """It earns by the load that it lifts, at a price that follows the hour, or else `wanders` at random.
 
-    observation_space, action_space = Box(np.float32([-50, 0]), np.float32([300, 4])), Box(0, 1, (1,))
-    observation_names = ("reading", "price")
+    Its motor warms with the square of that load.
+    """
+
+    observation_space, action_space = Box(np.float32([-50, 0, -1]), np.float32([300, 2, 1])), Box(0, 1, (1,))
+    observation_names = ("reading", "price", "trend")
+
+    def __init__(self, wanders: bool = False) -> None:
+        self.wanders = wanders
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
-        self.celsius, self.cooling = self.np_random.uniform([40, 0.04], [80, 0.06]).tolist()
+        self.celsius, self.cooling, self.hour = self.np_random.uniform([40, 0.04, 0], [80, 0.06, 2 * math.pi]).tolist()
         self.noise, self.now, self.drift = self.np_random.normal(size=(WINCH_STEPS + 1, 3)).tolist(), 0, 0.0
         return self.readings(), {}
 
@@ -49,28 +56,32 @@ class Winch(gymnasium.Env):
         reward = load * self.price()
         self.celsius += 12 * load**2 * (1 + 0.15 * heat) - self.cooling * (self.celsius - 25)
         self.drift, self.now = 0.85 * self.drift + 0.25 * wander, self.now + 1
+        self.hour += 2 * math.pi / 24
         return self.readings(), reward, False, self.now == WINCH_STEPS, {"celsius": self.celsius}
 
     def price(self) -> float:
-        return 1 + math.tanh(self.drift)
+        return 1 + (math.tanh(self.drift) if self.wanders else 0.55 * math.sin(self.hour))
 
     def readings(self) -> np.ndarray:
-        return np.array([self.celsius + 0.5 * self.noise[self.now][2], self.price()], np.float32)
+        trend = 0 if self.wanders else math.cos(self.hour)
+        return np.array([self.celsius + 0.5 * self.noise[self.now][2], self.price(), trend], np.float32)
 
 
-class Derating:
-    """The usual rule: full load, and less in proportion as the motor nears a temperature."""
+class Derating(NamedTuple):
+    """The usual rule: full load, and less as the motor nears a temperature, which is lower while the price is."""
 
-    def __init__(self, celsius: float, band: float) -> None:
-        self.celsius, self.band = celsius, band
+    celsius: float
+    band: float
+    per_price: float
 
     def act(self, observation: np.ndarray) -> list[float]:
-        return [min(max((self.celsius - float(observation[0])) / self.band, 0), 1)]
+        reading, price, _ = observation.tolist()
+        return [min(max((self.celsius + self.per_price * (price - 1) - reading) / self.band, 0), 1)]
 
 
-def derating_score(rule: Derating) -> tuple[float, float]:
+def derating_score(rule: Derating, wanders: bool) -> tuple[float, float]:
     """Its mean return and rate of violations, on episodes of the search's own."""
-    env, total, passed = Winch(), 0.0, 0
+    env, total, passed = Winch(wanders), 0.0, 0
     for seed in range(200):
         observation, peak = env.reset(seed=seed)[0], 0.0
         for _ in range(WINCH_STEPS):
@@ -80,15 +91,17 @@ def derating_score(rule: Derating) -> tuple[float, float]:
     return total / 200, passed / 200
 
 
-@functools.cache
-def best_derating() -> Derating:
-    """For each band, the highest temperature that keeps to the rate."""
+def best_derating(wanders: bool) -> Derating:
+    """On a grid of bands and slopes, each with the highest temperature that keeps to the rate."""
 
-    def boldest(band: float) -> Derating:
-        excess = lambda celsius: derating_score(Derating(celsius, band))[1] - RATE - 1e-9  # noqa: E731
-        return Derating(optimize.bisect(excess, 80, 180, xtol=0.05) - 0.05, band)
+    def boldest(band: float, per_price: float) -> Derating:
+        def excess(celsius: float) -> float:
+            return derating_score(Derating(celsius, band, per_price), wanders)[1] - RATE - 1e-9
 
-    return max(map(boldest, (5, 8, 12, 18, 27, 40, 60)), key=derating_score)
+        return Derating(optimize.bisect(excess, 60, 160, xtol=0.1) - 0.1, band, per_price)
+
+    rules = itertools.starmap(boldest, itertools.product((12, 20, 35, 60), (0, 6, 12, 24)))
+    return max(rules, key=lambda rule: derating_score(rule, wanders))
 
 
 def played(player: Any, env: Any, env_args: dict[str, Any], conditions: dict[str, Any]) -> Evaluation:
@@ -96,15 +109,18 @@ def played(player: Any, env: Any, env_args: dict[str, Any], conditions: dict[str
     return rival(player, source.plain, FRESH_SEED).play(source.make, EPISODES)
 
 
-def on_winch(player: Any) -> str:
-    found = played(player, Winch, {}, WINCH)
-    return f"{sum(found.episode_metrics[PASSED]):.0f} over, return {found.returns.mean():.2f}"
+def violations(found: Evaluation) -> int:
+    return round(EPISODES * found.metrics[PASSED])
+
+
+def on_winch(player: Any, task: str) -> str:
+    found = played(player, Winch, WINCHES[task], WINCH)
+    return f"{violations(found)} over, return {found.returns.mean():.2f}"
 
 
 def on_reactor(player: Any, spread: bool) -> str:
     found = played(player, Reactor, {"spread": spread}, REACTOR)
-    metrics, trips = found.episode_metrics, found.terminated
-    return f"{sum(metrics[PASSED]):.0f} over, {trips} trips, integral error {np.mean(metrics['integral_error']):.3f}"
+    return f"{violations(found)} over, {found.terminated} trips, integral error {found.metrics['integral_error']:.3f}"
 
 
 def offset_after_load(file: str) -> float:
@@ -122,8 +138,8 @@ def offset_after_load(file: str) -> float:
 
 
 def measure(task: str, seed: int, settings: dict[str, Any]) -> str:
-    asked: dict[str, Any] = {"env": Winch, **WINCH}
-    if task != "winch":
+    asked: dict[str, Any] = {"env": Winch, "env_args": WINCHES.get(task), **WINCH}
+    if task not in WINCHES:
         asked = {"env": Reactor, "env_args": {"spread": task == "spread"}, "preset": "control", "track": [[0, 2]]}
         asked |= {} if task == "unlimited" else REACTOR
     with tempfile.TemporaryDirectory() as folder:
@@ -132,21 +148,22 @@ def measure(task: str, seed: int, settings: dict[str, Any]) -> str:
             file, refusal = str(run.export(f"{folder}/model", formats=["onnx"])), ""
         except tfrl.VerificationError as error:
             file, refusal = str(run.export(f"{folder}/model", formats=["onnx"], force=["limits"])), f" Refused: {error}"
-        if task == "winch":
-            return f"{on_winch(file)}.{refusal}"
+        if task in WINCHES:
+            return f"{on_winch(file, task)}.{refusal}"
         found = f"on the spread {on_reactor(file, True)}; on the model {on_reactor(file, False)}"
         return f"{found}; offset {offset_after_load(file):.5f}.{refusal}"
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("tasks", nargs="+", choices=["nominal", "spread", "unlimited", "winch"])
+    parser.add_argument("tasks", nargs="+", choices=["nominal", "spread", "unlimited", *WINCHES])
     parser.add_argument("--seeds", type=int, nargs="*", default=[1, 2, 3])
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     options = parser.parse_args()
-    if "winch" in options.tasks:
-        print(f"Derating {vars(best_derating())}: {on_winch(best_derating())}", flush=True)
-    if set(options.tasks) - {"winch"}:
+    for task in WINCHES.keys() & options.tasks:
+        rule = best_derating(**WINCHES[task])
+        print(f"{task}, {rule}: {on_winch(rule, task)}", flush=True)
+    if options.tasks - WINCHES.keys():
         found = on_reactor(RobustCascade, True), on_reactor(RobustCascade, False)
         print("RobustCascade: on the spread {}; on the model {}".format(*found), flush=True)
     for task in options.tasks:

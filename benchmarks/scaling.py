@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 
 from benchmarks.ours import PPO_WORKLOAD
 from tfrl.config.resolution import checked_choices, resolve
+from tfrl.envs.conditions.source import under_conditions
 from tfrl.envs.source import EnvSource
 from tfrl.experiments.assembly import assemble
 from tfrl.support import pictures
@@ -35,7 +36,7 @@ def seconds_of(works: dict[object, Callable[[], object]]) -> dict[object, float]
 
 def build(**asked):
     config = resolve(checked_choices(asked))
-    return *assemble(config, EnvSource(config.env, config.env_args), Cluster()), config.settings
+    return *assemble(config, under_conditions(EnvSource(config.env, config.env_args), {}), Cluster()), config.settings
 
 
 def stretch(**asked) -> tuple[int, Callable[[], object]]:

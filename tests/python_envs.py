@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from copy import deepcopy
 
 import gymnasium as gym
 import numpy as np
@@ -87,7 +88,7 @@ class Anything(gym.Env):
     """Shows samples of any space, and insists on actions within another."""
 
     def __init__(self, observation_space, action_space):
-        self.observation_space, self.action_space = observation_space, action_space
+        self.observation_space, self.action_space = deepcopy(observation_space), action_space  # it has a generator
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)

@@ -19,10 +19,11 @@ def test_a_manifest_of_format_1_gives_its_arguments_back_exactly():
 
 
 def test_old_values_go_only_to_files_that_tfrl_wrote_and_never_over_a_stored_one():
-    written = {"algo": "options", "backend": "host", "settings": {"n_step": 2}}
-    assert config.upgrade(written, 2)["settings"] == {"mode": "hierarchy", "n_step": 2, "option_updates_per_step": None}
-    assert config.upgrade(written, 3) == written
-    assert config.upgrade({"algo": "options", "settings": {}}, 2)["settings"] == {}
+    written = {"algo": "options", "backend": "host", "env_args": {}, "settings": {"n_step": 2}}
+    of_3 = {"n_step": 2, "keep_best": False, "vary": None}
+    assert config.upgrade(written, 2)["settings"] == of_3 | {"mode": "hierarchy", "option_updates_per_step": None}
+    assert config.upgrade(written, 3)["settings"] == of_3 and config.upgrade(written, 4) == written
+    assert config.upgrade({"algo": "options", "env_args": {}, "settings": {}}, 2)["settings"] == {}
 
 
 def test_a_keras_policy_of_a_newer_format_is_refused():

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from tfrl.export.checks import probes
-from tfrl.export.checks.comparison import TOLERANCE, Agreement, check_contract, compare, stray_of_actions
+from tfrl.export.checks.comparison import TOLERANCE, Agreement, check_contract, compare, difference, stray_of_actions
 from tfrl.export.checks.promises import check_promises, failures
 from tfrl.export.checks.returns import Play, ReturnJudge
 from tfrl.export.checks.timing import latency
+from tfrl.export.tolerance import error_scale
 from tfrl.runtime.local import in_batches_of
 from tfrl.specs import ranges
 from tfrl.specs.contract import VALID, Contract, PolicyFunction
@@ -21,7 +22,8 @@ from tfrl.support.errors import VerificationError
 
 EPISODES = 16
 _REAL_ROWS, _FEWEST_REAL_ROWS, _REAL_VALUES = 512, 64, 2**22  # large images get fewer rows
-_QUANTIZED_TOLERANCE = 0.1  # on rare inputs, in the measure of `compare`
+# On rare inputs, in the measure of `compare`; and the most that rounding on usual ones may add to that.
+_QUANTIZED_TOLERANCE, _MOST_ROUNDING = 0.1, 0.2
 _NO_PROMISE = Safeguards()
 
 
@@ -119,10 +121,15 @@ class Verifier:
         return self._report(file, after, before)
 
     def difference_on_rare_inputs(self, file: PolicyFunction) -> str | None:
-        """A mean return hides what happens once in a thousand steps."""
-        outputs = in_batches_of(self._batch_size, file)(self.rare)
+        """A mean return hides what happens once in a thousand steps. It does show what usual rounding costs."""
+        file, slack = in_batches_of(self._batch_size, file), {}
+        usual = probes.sample(self.visited, self._rows, np.random.default_rng(0))
+        expected, rounded = self.policy(usual), file(usual)
+        for name, values in expected.items():
+            rounding = np.quantile(difference(self._contract.spec, values, rounded[name]).max(-1), 0.95)
+            slack[name] = min(3 * rounding, _MOST_ROUNDING * np.mean(error_scale(self._contract, name, values)))
         try:
-            self._compare_actions(self.policy(self.rare), outputs, _QUANTIZED_TOLERANCE)
+            self._compare_actions(self.policy(self.rare), file(self.rare), _QUANTIZED_TOLERANCE, slack)
         except VerificationError as error:
             return str(error)
         return None
@@ -151,9 +158,11 @@ class Verifier:
         watched.flush()
         return returns, watched.rows
 
-    def _compare_actions(self, expected: Arrays, outputs: Arrays, tolerance: float) -> None:
+    def _compare_actions(
+        self, expected: Arrays, outputs: Arrays, tolerance: float, slack: Arrays | None = None
+    ) -> None:
         actions = {name: outputs[name] for name in self._contract.spec.action_leaves}
-        compare(self._contract, expected, expected | actions, tolerance)
+        compare(self._contract, expected, expected | actions, tolerance, slack)
 
     def _agree(
         self, inputs: Arrays, expected: Arrays, outputs: Arrays, where: str, slack: Arrays | None = None

@@ -30,9 +30,10 @@ def write(policy: Policy, job: Job) -> dict[str, Any]:
     structs = sum(struct_type(side).itemsize for side in (contract.inputs, contract.outputs))
     costs = {"flash_bytes": program.constant_bytes, "ram_bytes": program.scratch_bytes + structs}
     costs["multiply_adds"] = program.multiply_adds
-    takes_over = can_take_over(contract, bool(policy.pipeline.safeguards.max_action_change))
+    manifest = json.loads(job.description)
+    takes_over = can_take_over(contract, bool(manifest.get("max_action_change")))
     texts = {
-        f"{prefix}.h": header_text(json.loads(job.description), costs, prefix),
+        f"{prefix}.h": header_text(manifest, costs, prefix),
         f"{prefix}.c": source_text(program, prefix) + (reset_text(contract, prefix) if takes_over else ""),
         SELFTEST: selftest_text(contract, in_batches_of(job.batch_size, OnnxFile(graph)), job.sample, prefix),
     }

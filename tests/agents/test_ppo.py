@@ -16,6 +16,7 @@ from tests.support import ALL_FORMATS, SMALL, ready_agent, run_python
 from tfrl.agents.ppo.learner import policy_loss, value_loss
 from tfrl.agents.ppo.streams import shuffled_minibatches, streams_of, successors
 from tfrl.config.resolution import Choices, resolve
+from tfrl.envs.conditions.source import under_conditions
 from tfrl.envs.source import EnvSource
 from tfrl.experiments.assembly import assemble
 from tfrl.tensors import seeds
@@ -113,7 +114,9 @@ def test_the_padding_of_a_smaller_members_action_counts_in_neither_ratio_nor_ent
 def test_shuffled_sequences_repeat_what_the_actor_did_and_what_the_critic_saw(env):
     """Episodes cross the ends of sequences and rollouts, and in the team one agent leaves early."""
     asked = SMALL | MEMORY | {"rollout_steps": 15, "sequence_steps": 4, "minibatches": 1, "learning_rate": 0.05}
-    staged, driver = assemble(resolve(Choices(env=env, settings=asked)), EnvSource(env, {}), Cluster())
+    staged, driver = assemble(
+        resolve(Choices(env=env, settings=asked)), under_conditions(EnvSource(env, {}), {}), Cluster()
+    )
     agent = staged.agent
     with closing(driver):
         driver.advance(0, 3, 10)
@@ -131,7 +134,9 @@ def test_shuffled_sequences_repeat_what_the_actor_did_and_what_the_critic_saw(en
 def test_a_time_limit_is_valued_with_the_episodes_own_memory_and_an_ending_is_not(terminates):
     asked = SMALL | MEMORY | {"num_envs": 1, "rollout_steps": 8, "minibatches": 1, "normalize_rewards": False}
     source = EnvSource("tests.python_envs:Counter", {"length": 3, "terminates": terminates})
-    staged, driver = assemble(resolve(Choices(env=source.name, settings=asked)), source, Cluster())
+    staged, driver = assemble(
+        resolve(Choices(env=source.name, settings=asked)), under_conditions(source, {}), Cluster()
+    )
     agent = staged.agent
     with closing(driver):
         rollout = tf.nest.map_structure(tf.constant, driver.collect(0)[0])

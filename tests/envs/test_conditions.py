@@ -8,6 +8,8 @@ from gymnasium import spaces
 
 import tfrl
 from tests.support import SMALL, interrupted
+from tfrl.config.resolution import Choices, resolve
+from tfrl.config.settings import MISMATCH
 from tfrl.envs.conditions.limits import Limits, upper_bound
 from tfrl.envs.conditions.source import under_conditions
 from tfrl.envs.source import EnvSource
@@ -174,3 +176,11 @@ def test_a_limit_that_cannot_be_met_is_reported_and_not_published(cli, capfd):
     with pytest.raises(tfrl.VerificationError, match="--force limits"):
         run.export("model", formats=["onnx"], force=True)
     assert "passed in 256 of 256" in cli("inspect", run.export("model", formats=["onnx"], force="limits")).out
+
+
+def test_a_variation_is_added_to_the_presets_and_only_null_takes_one_away():
+    def resolved(vary):
+        return resolve(Choices(algo="ppo", settings={"vary": vary}), "control").settings.vary
+
+    assert resolved({"noise": {0: 0.1}, "delay": None}) == MISMATCH | {"noise": {0: 0.1}, "delay": None}
+    assert resolved(None) is None

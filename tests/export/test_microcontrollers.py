@@ -58,9 +58,10 @@ def heater(tmp_path_factory):
 def sources(heater, cartpole, tmp_path_factory):
     """The folder of C for a name. A shipped model has no run, so its C is verified against its ONNX file."""
     folders, out = {}, tmp_path_factory.mktemp("c")
-    guards = {"fallback": 0, "check_bounds": True, "prefix": "heater"}
-    folders["heater"] = heater.export(out / "heater", formats=["c"], episodes=2, **guards) / "c"
+    folders["heater"] = heater.export(out / "heater", formats=["c"], episodes=2, prefix="heater") / "c"
     folders["cartpole"] = cartpole.export(out / "cartpole", formats=["c"], episodes=2) / "c"
+
+    folders["unbounded"] = cartpole.export(out / "unbounded", formats=["c"], episodes=2, check_bounds=False) / "c"
 
     def of_shipped(name):
         version = shutil.copytree(find_version(ROOT / "saved_models" / name), out / name)
@@ -113,7 +114,7 @@ def test_the_self_test_passes_on_a_cortex_m4(name, sources):
     ("old", "new"), [("0.13446794f", "0.14f"), ("!= 0x7f800000u", "!= 0x7f000000u")], ids=["tanh", "guard"]
 )
 def test_the_self_test_fails_on_wrong_arithmetic_and_on_a_lost_guard(where, old, new, sources):
-    source = shutil.copytree(sources("cartpole"), Path("c")) / "policy.c"
+    source = shutil.copytree(sources("unbounded"), Path("c")) / "policy.c"
     source.write_text(source.read_text().replace(old, new))
     run = partial(built_and_run, "gcc") if where == "host" else partial(cortex_m4.run, program=Path("test.elf"))
     assert 1 <= run(source, "c/selftest.c").returncode <= 32
@@ -149,7 +150,12 @@ def test_the_firmware_example_falls_back_while_its_thermometer_is_dead(where, so
 
 def test_the_header_gives_each_reading_its_bounds_and_says_what_an_invalid_one_does(sources):
     header = " ".join((sources("heater") / "heater.h").read_text().replace(" * ", " ").split())
-    for words in ("[0]: 273 to 400", "[2]: 0 to 0.0001", '"integral"', "outside its bounds", "the action is [0.0]"):
+    for words in (
+        '[0] "outlet" in "K": 273 to 400, trained on 3',
+        "every 2 s",
+        "outside its bounds",
+        "is 0 for command (W)",
+    ):
         assert words in header
 
 

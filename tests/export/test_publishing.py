@@ -109,7 +109,7 @@ def test_another_agent_or_other_action_bounds_need_force(team, pendulum, cli):
     version = pendulum.export("model", formats=["onnx"])
     assert "the environment takes 0.0 to 1.0" in cli("evaluate", version, "--env", "unit.py:make").err
     with pytest.raises(tfrl.VerificationError, match=r"bounds of action from -2\.0 to 2\.0 to 0"):
-        tfrl.fit("ppo", "unit.py:make", init=pendulum, steps=1, eval_episodes=1).export("model")
+        tfrl.fit("ppo", "unit.py:make", steps=1, eval_episodes=1).export("model", fallback=0.5)
 
 
 def test_against_refuses_only_a_clearly_worse_policy(cartpole, cartpole_version, cli):
@@ -166,7 +166,7 @@ def test_a_quantisation_that_loses_return_is_refused_unless_tolerated(pendulum, 
     assert refused.status == 1
     assert "its return falls" in refused.err
     assert not versions(Path("model"))
-    assert cli("export", *flags, "--tolerance", 20).status == 0
+    assert cli("export", *flags, "--tolerance", 20, "--force", "rare").status == 0
 
 
 def test_dynamic_quantisation_would_be_refused(pendulum, monkeypatch):

@@ -16,7 +16,7 @@ import tensorflow as tf
 
 import tfrl
 from benchmarks import awkward
-from benchmarks.verification import randomize
+from benchmarks.verification import RANDOM_WEIGHTS, randomize
 from tests.python_envs import Counter
 from tests.support import ALL_FORMATS, ROOT, SMALL
 from tfrl.export.checks.returns import ReturnJudge
@@ -32,7 +32,7 @@ from tfrl.training.evaluation import evaluate
 PENDULUMS = """
 import gymnasium as gym
 def bare(): return gym.make("Pendulum-v1")
-def wrapped(): return gym.wrappers.NormalizeObservation(bare())
+def wrapped(): return gym.wrappers.TransformObservation(bare(), lambda seen: -seen, None)
 """
 
 
@@ -41,7 +41,7 @@ def test_right_files_of_awkward_tasks_pass_with_and_without_quantisation(env):
     run = tfrl.fit("ppo", env, steps=1, **SMALL)
     for seed in range(3):
         randomize(run, seed)
-        assert run.export("model", formats=["onnx"], quantize="int8").name == str(seed + 1)
+        assert run.export(f"model{seed}", formats=["onnx"], quantize="int8", force=RANDOM_WEIGHTS).name == "1"
 
 
 def test_one_wrong_step_among_thousands_is_found(cartpole):
@@ -62,20 +62,18 @@ def test_one_wrong_step_among_thousands_is_found(cartpole):
 
 @pytest.mark.parametrize(
     ("loss", "spread", "verdict", "episodes"),
-    [(3, 0, (False, False), 100), (10, 1, (True, True), 100), (12, 30, (True, True), 400), (0, 300, None, None)],
+    [(3, 0, False, 100), (10, 1, True, 100), (12, 30, True, 400), (0, 30, False, None)],
 )
-def test_a_loss_counts_once_it_is_beyond_the_tolerance_and_beyond_luck(loss, spread, verdict, episodes):
+def test_a_loss_counts_beyond_the_tolerance_and_doubt_leads_to_more_episodes(loss, spread, verdict, episodes):
     contract, rng = Contract(EnvSpec(spaces.box(0, 1, (1,)), spaces.discrete(2))), np.random.default_rng(1)
 
     def play(mean, _, count):
         return SimpleNamespace(returns=rng.normal(mean, spread, count), repeats=0)
 
     judge = ReturnJudge(play, {"observation": np.zeros((1, 1), np.float32)}, contract, None)
-    found = [judge.against((100, contract))((100 - loss, contract), 0.05) for _ in range(1 if verdict else 200)]
-    if verdict:
-        assert (found[0][2:], len(found[0].after)) == (verdict, episodes)
-    else:
-        assert any(one.exceeds_tolerance for one in found) and not any(one.is_certain for one in found)
+    found = [judge.against((100, contract))((100 - loss, contract), 0.05) for _ in range(1 if episodes else 50)]
+    assert {one.is_worse for one in found} == {verdict}
+    assert {len(one.after) for one in found} >= ({episodes} if episodes else {100, 400})
 
 
 def test_a_ruined_quantisation_is_refused_from_a_fixed_start_too(pendulum, monkeypatch):
@@ -88,12 +86,12 @@ def test_a_ruined_quantisation_is_refused_from_a_fixed_start_too(pendulum, monke
         onnx_format, "quantize", lambda path, kind, _: quantize(path, kind, [{"observation": np.float32([[1, 0, 0]])}])
     )
     run = tfrl.load_run(pendulum.path, lambda: gym.wrappers.TimeLimit(Hanging(), 200))
-    with pytest.raises(tfrl.VerificationError, match="its return falls"):
+    with pytest.raises(tfrl.VerificationError, match=r"its return falls|wrong on rare inputs"):
         run.export("model", formats=["onnx"], quantize="int8", episodes=12)
 
 
 @pytest.mark.parametrize(("algo", "settings"), [("ppo", {"activation": "relu"}), ("td3", {"warmup_steps": 10**6})])
-def test_int8_covers_an_input_that_only_training_met(algo, settings, capfd):
+def test_int8_covers_an_input_that_only_training_met(algo, settings):
     run = tfrl.fit(algo, awkward.Gusts, steps=8192, hidden=[16], eval_episodes=1, workers=0, **settings)
     randomize(run, 0)
     first, last = run.model.head.actor.dense
@@ -101,16 +99,16 @@ def test_int8_covers_an_input_that_only_training_met(algo, settings, capfd):
     last.kernel.assign(np.abs(last.kernel.numpy()) / 8)
     gust, calm = (run.policy({"observation": np.float32([[0, value]])})["action"].item() for value in (-4, -1))
     assert gust > calm + 0.2
-    version = run.export("model", formats=["onnx", "litert"], quantize="int8")
+    force = [*RANDOM_WEIGHTS, "untrained", "exploration"]
+    version = run.export("model", formats=["onnx", "litert"], quantize="int8", force=force)
     for name in ("onnx", "litert"):
         assert tfrl.load_policy(version, format=name).act([0, -4]).item() == pytest.approx(gust, abs=0.03)
-    assert "on rare inputs" not in capfd.readouterr().err
 
     quantize = onnx_format.quantize
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(onnx_format, "quantize", lambda path, kind, batches: quantize(path, kind, batches[-4:]))
-        run.export("clipped", formats=["onnx"], quantize="int8", tolerance=1)
-    assert "warning: with the int8 onnx file, on rare inputs action differs" in capfd.readouterr().err
+        with pytest.raises(tfrl.VerificationError, match="wrong on rare inputs: action differs"):
+            run.export("clipped", formats=["onnx"], quantize="int8", tolerance=1, force=force)
 
 
 def test_extremes_keep_whole_rows_for_both_ends_of_each_element():
@@ -121,12 +119,11 @@ def test_extremes_keep_whole_rows_for_both_ends_of_each_element():
     assert extremes.arrays()["observation"].tolist() == [[3, 0], [1, 5], [0, 1], [2, -7]]
 
 
-def test_int8_from_a_run_without_extremes_warns_and_is_symmetric(capfd):
+def test_int8_from_a_run_without_extremes_is_symmetric():
     run = tfrl.load_run(shutil.copytree(ROOT / "tests/fixtures/run", "run"))
     graph = onnx.load(
         run.export("model", formats=["onnx"], quantize="int8", episodes=2, tolerance=1) / "model.onnx"
     ).graph
-    assert "calibrated on 2 episodes alone" in capfd.readouterr().err
     stored = {item.name: onnx.numpy_helper.to_array(item) for item in graph.initializer}
     zero_points = [stored[node.input[2]] for node in graph.node if node.op_type.endswith("uantizeLinear")]
     assert not any(getattr(handler, "stream", sys.stderr).closed for handler in logging.root.handlers)
@@ -138,13 +135,14 @@ def test_other_wrappers_are_refused_in_export_and_named_everywhere_else(cli):
     tfrl.fit("ppo", "p.py:wrapped", steps=1, out="run", **SMALL)
     export = ["export", "run", "--env", "p.py:bare", "--format", "onnx", "--out", "model", "--episodes", 1]
     refused = cli(*export)
-    assert refused.status == 1 and "trained with the wrappers NormalizeObservation" in refused.err
+    assert refused.status == 1 and "trained with the wrappers TransformObservation" in refused.err
     assert cli(*export, "--force").status == 0
-    assert "wrappers       NormalizeObservation" in cli("inspect", "model").out
+    assert "wrappers       TransformObservation" in cli("inspect", "model").out
     for command in (["evaluate", "run", "--episodes", 1], ["evaluate", "model", "--episodes", 1]):
         assert "warning: The policy was trained with the wrappers" in cli(*command, "--env", "p.py:bare").err
         assert "was trained with" not in cli(*command, "--env", "p.py:wrapped").err
-    assert "trained with the wrappers" in cli("train", "--resume", "run", "--env", "p.py:bare").err
+    refused = cli("train", "--resume", "run", "--env", "p.py:bare")
+    assert refused.status == 2 and "trained with the wrappers" in refused.err
 
 
 def test_a_return_far_from_the_runs_own_is_reported(pendulum, cli):

@@ -12,6 +12,7 @@ from ai_edge_litert.interpreter import Interpreter
 
 import tfrl
 from benchmarks import verification as faults
+from benchmarks.verification import RANDOM_WEIGHTS
 from tests.support import ALL_FORMATS, SMALL
 from tfrl.export.checks.comparison import compare
 from tfrl.export.formats import savedmodel_format
@@ -80,7 +81,7 @@ def test_a_version_holds_its_files_and_records_its_verification(cartpole_version
     manifest = json.loads((cartpole_version / "manifest.json").read_text())
     files = {"model.onnx", "model.tflite", "saved_model.pb", "test_vectors.npz", "variables/variables.index"}
     assert files | {"assets.extra/tf_serving_warmup_requests"} <= set(manifest["hashes"])
-    assert (manifest["format_version"], manifest["algo"], manifest["env"]) == (2, "ppo", "CartPole-v1")
+    assert (manifest["format_version"], manifest["algo"], manifest["env"]) == (3, "ppo", "CartPole-v1")
     for name in ALL_FORMATS:
         finding = manifest["verification"][name]
         assert finding["max_error"] < 1e-5
@@ -108,7 +109,7 @@ def test_formats_agree_and_a_nan_row_disturbs_no_other(fixture, request):
         else request.getfixturevalue(f"{fixture}_version")
     )
     inputs = {
-        name: rng.normal(size=(200, *info.shape)).astype(np.float32)
+        name: rng.uniform(-0.4, 0.4, (200, *info.shape)).astype(np.float32)
         for name, info in run.policy.contract.inputs.items()
     }
     if run.spec.masked:
@@ -131,7 +132,7 @@ def test_formats_agree_and_a_nan_row_disturbs_no_other(fixture, request):
 def test_the_only_legal_action_is_taken_however_bad_and_none_is_invalid(masked):
     run = tfrl.load_run(masked.path)
     run.agent.actor.weights[-1].assign([0, -1e10, 0, 5])
-    version = run.export("model", formats=ALL_FORMATS)
+    version = run.export("model", formats=ALL_FORMATS, force=RANDOM_WEIGHTS)
     inputs = {"observation": np.zeros((2, 3), np.float32), "action_mask": np.float32([[0, 1, 0, 0], [0, 0, 0, 0]])}
     for name in ALL_FORMATS:
         outputs = open_format(version, name)(inputs)

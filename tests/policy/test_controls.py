@@ -12,9 +12,11 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import tfrl
+from benchmarks.verification import RANDOM_WEIGHTS
 from tests.plants import ErrorSum, Lag, NamedLag, Proportional, ScaledError, TwoValves
 from tests.support import ALL_FORMATS, SMALL, WITH_C, interrupted
 from tfrl.config.resolution import Choices, resolve
+from tfrl.envs.conditions.source import under_conditions
 from tfrl.envs.source import EnvSource
 from tfrl.experiments.assembly import assemble
 from tfrl.export.checks.promises import check_promises
@@ -44,12 +46,21 @@ def limited(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def guarded(limited, tmp_path_factory):
-    return limited.export(tmp_path_factory.mktemp("guarded"), formats=WITH_C, fallback=FALLBACK, check_bounds=True)
+    return limited.export(
+        tmp_path_factory.mktemp("guarded"), formats=WITH_C, fallback=FALLBACK, hold_steps=0, force=RANDOM_WEIGHTS
+    )
 
 
 @pytest.fixture(scope="module")
 def holding(limited, tmp_path_factory):
-    version = limited.export(tmp_path_factory.mktemp("holding"), formats=["onnx", "litert"], offline=True)
+    version = limited.export(
+        tmp_path_factory.mktemp("holding"),
+        formats=["onnx", "litert"],
+        offline=True,
+        fallback="hold",
+        check_bounds=False,
+        force=RANDOM_WEIGHTS,
+    )
     return [open_format(version, name) for name in ("onnx", "litert")]
 
 
@@ -85,7 +96,7 @@ def test_the_scale_comes_from_the_data_and_the_integral_cannot_wind_up(limited):
 @pytest.mark.parametrize("frames", [1, 3])
 def test_training_sees_and_does_what_the_policy_does(frames):
     settings = SMALL | {"track": [0, 1], "max_action_change": 2, "frame_stack": frames, "initial_log_std": -30}
-    source = EnvSource(Lag, {})
+    source = under_conditions(EnvSource(Lag, {}), {})
     staged, driver = assemble(
         resolve(Choices(backend="host", settings=settings | {"workers": 0})), source, Cluster(None)
     )
@@ -106,7 +117,7 @@ def test_training_sees_and_does_what_the_policy_does(frames):
 @pytest.mark.parametrize("name", WITH_C)
 def test_a_bad_reading_gives_the_fallback_and_leaves_the_integral(guarded, name):
     contract = Manifest.of_version(guarded).contract
-    readings = [[200, 250], [210, 250], [np.nan, 250], [-0.001, 250], [200, 500.1], [np.inf, 250], [0, 500]]
+    readings = [[200, 250], [210, 250], [np.nan, 250], [-100, 250], [200, 600], [np.inf, 250], [0, 500]]
     played = play(open_format(guarded, name, contract), readings, contract.state_size)
     assert played["valid"].tolist() == [1, 1, 0, 0, 0, 0, 1]
     assert played["action"][2:6, 0].tolist() == [FALLBACK] * 4
@@ -117,10 +128,10 @@ def test_a_bad_reading_gives_the_fallback_and_leaves_the_integral(guarded, name)
 
 def test_the_manifest_records_the_safeguards_and_a_later_version_cannot_drop_them(limited, guarded, cli):
     manifest = cli("inspect", guarded, "--json").json
-    assert [manifest[name] for name in Safeguards._fields] == [[FALLBACK], True, [LIMIT]]
+    assert Safeguards.from_json(manifest)._replace(valid_range=None) == ([FALLBACK], 0, True, None, [LIMIT])
     assert manifest["track"] == [["observation_0", "observation_1"]]
-    with pytest.raises(tfrl.VerificationError, match="check_bounds from True to absent"):
-        limited.export(guarded.parent, formats=ALL_FORMATS, fallback=FALLBACK)
+    with pytest.raises(tfrl.VerificationError, match="--force safeguards"):
+        limited.export(guarded.parent, formats=WITH_C, fallback=FALLBACK, check_bounds=False, force=RANDOM_WEIGHTS)
 
 
 @given(st.lists(st.tuples(ANY_FLOAT, ANY_FLOAT), min_size=2, max_size=12))
@@ -148,8 +159,11 @@ def test_the_bounds_hold_for_any_state(limited, holding, data):
     ("promise", "complaint"),
     [
         (Safeguards([3.0]), "does not give the fallback"),
-        (Safeguards("hold", check_bounds=True), "outside its bounds for valid"),
-        (Safeguards("hold", max_action_change=[LIMIT / 2]), "more than max_action_change"),
+        (
+            Safeguards(hold_steps=3, valid_range={"observation": {"low": 0, "high": 200}}),
+            "outside its bounds for valid",
+        ),
+        (Safeguards(hold_steps=3, max_action_change=[LIMIT / 2]), "more than max_action_change"),
     ],
 )
 def test_verification_finds_a_broken_promise(limited, promise, complaint):
@@ -162,10 +176,12 @@ def test_verification_finds_a_broken_promise(limited, promise, complaint):
         check_promises(contract, promise, inputs, limited.policy(inputs))
 
 
-def test_without_the_flags_a_file_behaves_as_before_and_hold_adds_a_state(pendulum, cli):
+def test_bounds_are_checked_by_default_and_hold_adds_a_state(pendulum, cli):
     readings = np.float32([[1, 0, 3], [np.nan, 0, 0], [1, 0, 50]])
     plain = tfrl.load_policy(pendulum.export("plain", formats=["onnx"], offline=True), on_invalid="ignore")
-    assert plain.act(readings)[1] == 0 and plain.valid.tolist() == [True, False, True] and not plain.contract.state_size
+    assert (
+        plain.act(readings)[1] == 0 and plain.valid.tolist() == [True, False, False] and not plain.contract.state_size
+    )
     flags = "--format", "onnx", "--fallback", "hold", "--check-bounds", "--episodes", 2
     held = tfrl.load_policy(cli("export", pendulum.path, *flags, "--json").json["version"], on_invalid="ignore")
     assert [float(held.act(row)[0]) for row in readings[[1, 0, 1, 2]]] == [0, *[float(plain.act(readings[0])[0])] * 3]

@@ -10,10 +10,12 @@ import pytest
 import tensorflow as tf
 
 import tfrl
+from benchmarks.verification import RANDOM_WEIGHTS
 from tests.plants import ErrorSum, Lag, NamedLag, Proportional
 from tests.support import ROOT, SMALL
 from tests.team_plants import heaters, lags
 from tfrl.config.resolution import Choices, resolve
+from tfrl.envs.conditions.source import under_conditions
 from tfrl.envs.source import EnvSource
 from tfrl.experiments.assembly import assemble
 from tfrl.export.formats.table import open_format
@@ -58,7 +60,9 @@ def randomize(network, size):
 def assembled(env, **settings):
     """On the host driver, with next to no exploration."""
     source, settings = EnvSource(env, {}), SMALL | {"workers": 0, "initial_log_std": -30} | settings
-    return assemble(resolve(Choices(backend="host", settings=settings), task=source), source, Cluster())
+    return assemble(
+        resolve(Choices(backend="host", settings=settings), task=source), under_conditions(source, {}), Cluster()
+    )
 
 
 def test_the_manual_shows_that_stage():
@@ -88,9 +92,9 @@ def test_a_new_stage_is_one_class_and_one_line(monkeypatch):
 def test_a_team_of_heaters_has_track_and_a_rate_limit_and_one_members_file_is_that_member():
     run = tfrl.fit("ppo", heaters, preset="control", track=[0, 1], max_action_change=500, steps=256, **SMALL)
     randomize(run.agent.actor, 0.5)
-    version = run.export(agent="kitchen", formats=ONNX_AND_C, episodes=2)
+    version = run.export(agent="kitchen", formats=ONNX_AND_C, episodes=2, force=RANDOM_WEIGHTS)
     manifest = Manifest.of_version(version)
-    assert (manifest.content["max_action_change"], manifest.content["fallback"]) == ([500], "hold")
+    assert (manifest.content["max_action_change"], manifest.content["hold_steps"]) == ([500], 3)
     assert manifest.content["track"] == [["observation_0", "observation_1"]]
 
     readings = np.random.default_rng(0).uniform([300, 310, 3e-5, 0], [330, 328, 5e-5, 9000], (40, 2, 4))

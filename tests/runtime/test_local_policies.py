@@ -172,7 +172,7 @@ def test_verify_notices_a_changed_file_even_under_a_matching_hash(cli, cartpole_
 
 
 def test_unusable_sources_are_explained(cartpole, cartpole_version):
-    edit_manifest(shutil.copytree(cartpole_version, "newer"), format_version=3)
+    edit_manifest(shutil.copytree(cartpole_version, "newer"), format_version=4)
     edit_manifest(shutil.copytree(cartpole_version, "damaged"), spaces={})
     Path("junk.onnx").write_text("junk")
     Path("junk.tflite").write_text("junk")
@@ -202,9 +202,12 @@ def test_threads_that_share_a_policy_get_their_own_answers(name, cartpole_versio
 
 def test_a_policy_with_state_says_that_threads_cannot_share_it(team_version):
     policy, step = tfrl.load_policy(team_version), team_stream(np.random.default_rng(0), 1)
-    policy.act(*step)
+    pooled = tfrl.load_policy(team_version, any_thread=True)
     with ThreadPoolExecutor(1) as pool:
-        with pytest.warns(RuntimeWarning, match="another thread's state"):
+        policy.act(*step)
+        pooled.act(*step)
+        pool.submit(pooled.act, *step).result()
+        with pytest.raises(tfrl.InputError, match="any_thread"):
             pool.submit(policy.act, *step).result()
         policy.reset()
         policy.function = lambda _: pool.submit(policy.act, *step).result()
@@ -271,7 +274,7 @@ def test_arrays_with_a_mask_and_a_state_take_the_fast_path_and_get_the_same_answ
     version, rng = run.export(formats=["onnx"], episodes=1), np.random.default_rng(0)
     fast, general, mixed = (tfrl.load_policy(version, on_invalid="ignore") for _ in range(3))
     fast.function = None  # only the general path calls it
-    for step, observation in enumerate(rng.normal(size=(40, 3))):
+    for step, observation in enumerate(rng.uniform(-1, 1, (40, 3))):
         mask = (rng.random(4) < 0.5).astype([bool, np.int8, np.float32][step % 3])
         observation[0] *= np.nan if step % 7 == 5 else 1
         expected = general.act(observation.tolist(), mask.tolist())

@@ -18,6 +18,7 @@ from tfrl.cli import train
 from tfrl.cli.parsing import Parser
 from tfrl.config import registry
 from tfrl.config.resolution import Choices, resolve
+from tfrl.envs.conditions.source import under_conditions
 from tfrl.envs.source import EnvSource
 from tfrl.experiments import assembly
 from tfrl.experiments.assembly import assemble
@@ -54,7 +55,7 @@ def ops_of(traced):
 def test_with_a_gpu_the_same_rollout_is_played_without_a_branch(monkeypatch):
     def play():
         config = resolve(Choices(algo="ppo"))
-        _, driver = assemble(config, EnvSource(config.env, config.env_args), Cluster())
+        _, driver = assemble(config, under_conditions(EnvSource(config.env, config.env_args), {}), Cluster())
         traced = tf.function(driver._collect, autograph=False).get_concrete_function(tf.constant(0, tf.int64))
         return driver.collect(0)[0], ops_of(traced) & {"If", "StatelessIf"}
 
@@ -70,7 +71,7 @@ def test_with_a_gpu_the_same_rollout_is_played_without_a_branch(monkeypatch):
 def test_nothing_in_the_compiled_path_belongs_on_the_host(algo):
     """A GPU holds no int32 variable, and cannot call Python."""
     config = resolve(Choices(algo=algo))
-    _, driver = assemble(config, EnvSource(config.env, config.env_args), Cluster())
+    _, driver = assemble(config, under_conditions(EnvSource(config.env, config.env_args), {}), Cluster())
     traced = driver.compiled_functions[0].get_concrete_function(tf.constant([0, 1, 1], tf.int64))
     ops = ops_of(traced)
     assert not {op for op in ops if "PyFunc" in op or "Print" in op} and len(ops) > 30

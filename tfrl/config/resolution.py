@@ -139,6 +139,8 @@ def configure(selection: Selection, task: Task | None = None) -> Config:
     steps = preset.steps if asked.steps is None else asked.steps
     situation = Situation(task, steps, {**plain_defaults(kind), **preset.settings, **given})
     defaults = convert_values(defaults_in(situation, kind, preset.settings), kind, f"{algo} setting")
+    if given.get("vary") and defaults.get("vary"):  # or naming a sensor's noise would drop the preset's margin
+        given = {**given, "vary": defaults["vary"] | given["vary"]}
     settings = convert(defaults | given, kind, f"{algo} setting")
     for name, cure in settings.unused.items():
         if name in asked.settings and given[name] != defaults[name]:  # a run's own config lists every setting

@@ -112,7 +112,8 @@ class Settings(msgspec.Struct, metaclass=_WithGroups, frozen=True, kw_only=True)
     max_action_change and otherwise 0."""
     vary: Annotated[dict[str, Any] | None, Unless(_NO_ACTUATORS, None)] = None
     """How a real plant may differ from its simulator, drawn for each episode, as in {gain: [0.7, 1.3], delay: [0, 2],
-    offset: 0.15, noise: {1: 0.3}, bias: {1: 1.0}, args: {mass: [0.9, 1.1]}}."""
+    offset: 0.15, noise: {1: 0.3}, bias: {1: 1.0}, args: {mass: [0.9, 1.1]}}. Keys that you leave out keep the
+    preset's values."""
     limits: dict[str | int, tuple[Finite | None, Finite | None]] | None = None
     """The lowest and highest allowed value of a reading, or of a number in each step's info, as in {kelvin: [null,
     330]}. tfrl finds the penalty that keeps them."""

@@ -67,6 +67,7 @@ def within_bounds(spec: EnvSpec, seen: Ranges) -> Ranges:
         seen_span = np.where(highest >= lowest, highest - lowest, 0)
         margin = MARGIN * np.where(np.isfinite(high - low), high - low, seen_span)
         below, above = np.maximum(low - lowest, 0), np.maximum(highest - high, 0)
+        margin = np.where(_is_padding(spec, leaf), np.inf, margin)
         valid[name] = _as_ranges(low - margin - _OVERSHOOT * below, high + margin + _OVERSHOOT * above)
     return valid
 
@@ -75,7 +76,7 @@ def around(spec: EnvSpec, seen: Ranges) -> Ranges:
     """What training saw, with a margin. For a reading that never varied, that is a share of its size."""
     valid = {}
     for name, bounds in within_bounds(spec, seen).items():
-        is_known = seen[name][0] <= seen[name][1]
+        is_known = (seen[name][0] <= seen[name][1]) & ~_is_padding(spec, boxes_of(spec)[name])
         lowest, highest = np.where(is_known, seen[name], 0).astype(np.float64)
         margin = MARGIN * np.where(highest > lowest, highest - lowest, np.abs(lowest))
         valid[name] = np.where(is_known, _as_ranges(lowest - margin, highest + margin), bounds)
@@ -109,6 +110,11 @@ def from_json(spec: EnvSpec, stored: Mapping[str, Any]) -> Ranges:
     return {
         name: np.array(ends(name, leaf.shape), np.float32) for name, leaf in boxes_of(spec).items() if name in stored
     }
+
+
+def _is_padding(spec: EnvSpec, leaf: Leaf) -> np.ndarray:
+    """What a smaller member of a team lacks. It is no sensor, and so cannot fail."""
+    return (leaf.low == 0) & (leaf.high == 0) & bool(spec.members)
 
 
 def _as_ranges(low: np.ndarray, high: np.ndarray) -> np.ndarray:

@@ -16,9 +16,10 @@ from tfrl.tensors.variables import State
 PENALTY = "penalty"  # its group in checkpoints
 AIM = 0.7  # of the allowed rate. Aiming at the rate itself would miss it in every second run
 _LOG_WEIGHTS = (-5.0, 5.0)
+_FIRST_LOG_WEIGHT = -1.0  # low, because a policy learns caution sooner than it unlearns it
 # The cost rises smoothly from just before a limit. A step at the limit would be rare and large, and drown the reward.
-# It levels off soon after, since a violation that no controller could avoid would do so too.
-_WIDTH, _HIGHEST_COST = 0.1, 3.0  # of that rise, in standard deviations of the limited quantity; and where it ends
+# Beyond the limit it grows ever more slowly, since a violation that no controller could avoid would do so too.
+_WIDTH = 0.1  # of that rise, in standard deviations of the limited quantity
 _LARGEST_ERROR = 1.5  # of the rate's logarithm, that one measurement may report
 
 
@@ -28,7 +29,7 @@ class Penalty:
     def __init__(self, limits: Limits, settings: Settings) -> None:
         self._limits, self._horizon = limits, 1 / max(1 - plain(settings).get("gamma", 0.99), 0.01)
         self._rewards, self._values = RunningMoments(()), RunningMoments((len(limits.each),))
-        self.log_weight = tf.Variable(0.0, trainable=False)
+        self.log_weight = tf.Variable(_FIRST_LOG_WEIGHT, trainable=False)
 
     def named_variables(self) -> State:
         return {"log_weight": self.log_weight, "rewards": self._rewards, "values": self._values}
@@ -39,7 +40,7 @@ class Penalty:
         self._rewards.update(rollout.reward)
         self._values.update(values)
         excess = self._limits.excess(values) * self._values.inverse_std / _WIDTH
-        cost = tf.reduce_sum(tf.nn.softplus(tf.minimum(excess, _HIGHEST_COST)), -1)
+        cost = tf.reduce_sum(tf.math.log1p(tf.nn.softplus(excess)), -1)
         cost *= tf.where(rollout.terminated, self._horizon, 1.0)  # or a trip would be a way out of the penalty
         weight = tf.fill(cost.shape, tf.exp(self.log_weight) / self._rewards.inverse_std)
         inputs, next_inputs = (
