@@ -142,6 +142,7 @@ def measure(task: str, seed: int, settings: dict[str, Any]) -> str:
     if task not in WINCHES:
         asked = {"env": Reactor, "env_args": {"spread": task == "spread"}, "preset": "control", "track": [[0, 2]]}
         asked |= {} if task == "unlimited" else REACTOR
+        asked |= {"vary": None} if task == "spread" else {}  # this simulator has its own variations
     with tempfile.TemporaryDirectory() as folder:
         run = tfrl.fit("ppo", seed=seed, out=f"{folder}/run", **asked | settings)
         try:

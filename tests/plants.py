@@ -48,6 +48,7 @@ class HeaterSpaces:
     """All that is known of a plant that has only logs."""
 
     observation_space, action_space = Heater.observation_space, Heater.action_space
+    observation_names, action_names = Heater.observation_names, Heater.action_names
 
 
 class ErrorSum(keras.Layer):

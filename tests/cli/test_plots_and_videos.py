@@ -28,7 +28,9 @@ def test_seeds_make_one_curve_with_an_interval_and_baselines_are_drawn(cli, monk
     (axes,) = figures[0].axes
     assert [text.get_text() for text in axes.get_legend().texts] == ["_$cost$ (ppo, 3 seeds)", "final policy", "greedy"]
     assert axes.lines[0].get_xydata()[[0, -1]].tolist() == [[10, 1], [30, 10]] and axes.lines[1].get_ydata() == [7, 7]
-    assert np.ptp(axes.collections[0].get_paths()[0].vertices[:, 1]) == 20
+    assert np.ptp(axes.collections[0].get_paths()[0].vertices[:, 1]) == pytest.approx(
+        2 * 4.3027 * 10 / 3**0.5, 1e-4
+    )  # Student's
     assert imageio.imread(drawn["plot"]).std() > 10
     assert "Did you mean 'rew'" in cli("plot", run, "--metric", "reward").err
 

@@ -13,6 +13,7 @@ from tfrl.config.settings import MISMATCH
 from tfrl.envs.conditions.limits import Limits, upper_bound
 from tfrl.envs.conditions.source import under_conditions
 from tfrl.envs.source import EnvSource
+from tfrl.experiments.planning import Request, make_plan
 from tfrl.testing.contract import differing, final_arrays
 from tfrl.training.logs import read_metric
 
@@ -184,3 +185,10 @@ def test_a_variation_is_added_to_the_presets_and_only_null_takes_one_away():
 
     assert resolved({"noise": {0: 0.1}, "delay": None}) == MISMATCH | {"noise": {0: 0.1}, "delay": None}
     assert resolved(None) is None
+
+
+@pytest.mark.parametrize(("vary", "biased"), [({}, {"kelvin"}), ({"vary": {"bias": None}}, set())])
+def test_the_preset_biases_only_the_readings_that_no_loop_steers(vary, biased):
+    request = Request(env="examples.reactor:Reactor", preset="control", settings={"track": [[0, 2]]} | vary)
+    bias = make_plan(request).config.settings.vary["bias"] or {}
+    assert set(bias) == biased and all(0.5 < amount < 2 for amount in bias.values())

@@ -119,6 +119,6 @@ def test_native_cartpoles_move_as_gymnasiums_single_one(name):
 def test_gymnasiums_vector_wrappers_run():
     def make(num_envs):
         poles = gym.wrappers.vector.RecordEpisodeStatistics(gym.make_vec("CartPole-v1", num_envs, "sync"))
-        return gym.wrappers.vector.NormalizeReward(gym.wrappers.vector.NormalizeObservation(poles))
+        return gym.wrappers.vector.NormalizeReward(gym.wrappers.vector.ClipReward(poles, 0, 1))
 
     assert tfrl.fit("ppo", make, steps=256, **SMALL).result["env_steps"] == 256

@@ -26,7 +26,9 @@ def rows_of(path):
 
 
 def returns_in(rows, name):
-    return np.reshape([float(row["reward"]) for row in rows if row["controller"] == name], (-1, 20)).sum(1)
+    return np.reshape(
+        [float(row["reward"]) for row in rows if row["controller"] == name and row["reward"]], (-1, 20)
+    ).sum(1)
 
 
 @pytest.mark.parametrize("exported", [False, True])

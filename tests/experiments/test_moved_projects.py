@@ -23,7 +23,7 @@ def test_a_run_evaluates_exports_and_resumes_after_its_project_has_moved(cli):
     tfrl.fit("ppo", "old/code/mine.py:make", env_args={"table": str(table)}, steps=1, out="old/runs/a", **settings)
     shutil.move("old", "new [2]")
     played = cli("evaluate", "new [2]/runs/a", "--episodes", 1, "--json")
-    assert played.json["mean_return"] == 5 and "is gone" in played.err
+    assert played.json["mean_return"] == 5 and "is used in place of" in played.err
     run = tfrl.load_run("new [2]/runs/a").resume(256)
     assert run.export("new [2]/model", episodes=1).is_dir()
     assert run.config.settings.network == f"{Path('new [2]/code/mine.py').resolve()}:trunk"

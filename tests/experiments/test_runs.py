@@ -196,7 +196,7 @@ def test_an_environment_that_is_named_again_keeps_its_arguments(cli):
     Path("old.py").rename("new.py")
     assert cli("train", "--resume", "run", "--env", "new.py:make", "--json").json["mean_return"] == 7
     assert "use --init" in cli("train", "--resume", "run", "--env", "CartPole-v1").err
-    version = tfrl.load_run("run", env_args={"length": 4}).export(formats=["onnx"])
+    version = tfrl.load_run("run", env_args={"length": 4}).export(formats=["onnx"], force="return")
     manifest = tfrl.load_policy(version).manifest
     assert (manifest["env"], env_args_of(manifest)) == ("new.py:make", {"length": 7, "cap": np.inf})
     assert manifest["verified_on"]["env_args"]["length"] == 4

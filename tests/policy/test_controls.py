@@ -246,7 +246,7 @@ def test_a_compiled_plant_resumes_exactly():
 
 @pytest.mark.optimized
 def test_the_preset_learns_a_small_plant_better_than_its_proportional_rule():
-    run = tfrl.fit("ppo", Lag, preset="control", track=[[0, 1]], steps=100_000, seed=5, eval_episodes=1)
+    run = tfrl.fit("ppo", Lag, preset="control", track=[[0, 1]], vary=None, steps=100_000, seed=5)
     assert run.evaluate(50, seed=9, baselines=[Proportional])["baselines"]["Proportional"]["interval"][0] > 0
 
 
@@ -306,9 +306,11 @@ def test_gymnasiums_wrappers_are_answered_with_their_settings(cli):
     assert "remove RescaleAction: no setting is needed" in said
 
 
-def test_readings_that_leave_their_box_in_normal_running_are_named(capfd):
+def test_readings_that_leave_their_box_in_normal_running_stay_valid():
     class Narrow(Lag):
         observation_space = gym.spaces.Box(np.float32([0, 0]), np.float32([500, 250]))
 
-    tfrl.fit("ppo", Narrow, steps=1, **SMALL).export(formats=["onnx"], check_bounds=True, offline=True)
-    assert "observation_1 leaves its Box in normal running" in capfd.readouterr().err
+    version = tfrl.fit("ppo", Narrow, steps=1, **SMALL).export(formats=["onnx"], offline=True)
+    policy = tfrl.load_policy(version, on_invalid="ignore")
+    policy.act([[200, 299], [200, 499]])
+    assert policy.valid.tolist() == [True, False]

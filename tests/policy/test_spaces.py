@@ -1,5 +1,7 @@
 """Every space that can work, images and stacked frames, for every agent that they reach."""
 
+import re
+import shlex
 from functools import partial
 from pathlib import Path
 from tempfile import mkdtemp
@@ -18,6 +20,7 @@ import tfrl
 from tests.python_envs import AnyTeam, Anything, Catch, Recall
 from tests.support import ALL_FORMATS, SMALL, WITH_C
 from tfrl.agents.building import build_agent
+from tfrl.config import yamlfile
 from tfrl.config.resolution import Choices, resolve
 from tfrl.envs.gymnasium_spaces import agent_spec
 from tfrl.envs.source import EnvSource
@@ -27,6 +30,7 @@ from tfrl.policy.encoding import Encoder
 from tfrl.specs import teams
 from tfrl.specs.elements import observed_leaves
 from tfrl.specs.env import zeros
+from tfrl.specs.failures import missing_safe_action
 from tfrl.specs.frames import stacked_spec
 from tfrl.testing.contract import final_arrays
 from tfrl.training.logs import read_metric
@@ -40,6 +44,12 @@ SMALL_AGENTS = {
     "options": REPLAY | {"option_min_steps": 64, "f_steps": 5, "pretrain_updates": 5, "pictures": False},
     "qmix": {"width": 8, "batch_size": 4, "buffer_episodes": 200, "episode_steps": 4, "eval_episodes": 2},
 }
+
+
+def safe_action(run):
+    """The one that the export's refusal would suggest."""
+    refusal = missing_safe_action(run.spec, run.model.pipeline.safeguards)
+    return refusal and yamlfile.parse(shlex.split(re.search("--fallback (.*) with the value", refusal)[1])[0], "")
 
 
 def structured():
@@ -75,7 +85,7 @@ CHOICE, PINNED = spaces.Discrete(3, start=-1), spaces.Box(np.float32([0, 2]), np
 def test_nested_spaces_with_an_image_train_and_export_under_their_names(algo, kind, action, frames):
     run = tfrl.fit(algo, lambda: kind(structured(), action), steps=256, frame_stack=frames, **SMALL_AGENTS[algo])
     member = "agent_10" if kind is AnyTeam else None
-    policy = tfrl.load_policy(run.export("model", formats=WITH_C, agent=member))
+    policy = tfrl.load_policy(run.export("model", formats=WITH_C, agent=member, fallback=safe_action(run)))
     tensors = policy.manifest["tensors"]["inputs"]
     assert {name: info["dtype"] for name, info in tensors.items() if name != "state"} == {
         "observation_Img": "uint8",
@@ -157,7 +167,9 @@ def check_random_task(algo, observation, action, frames):
     run = tfrl.fit(algo, make, steps=128, out=mkdtemp(dir="."), **asked)
     leaves = [*observed_leaves(run.spec).values(), *run.spec.action_leaves.values()]
     fits_c = all(np.abs([leaf.low, leaf.high]).max() < 2**31 - 1 for leaf in leaves if leaf.dtype.kind != "f")
-    version = run.export(mkdtemp(dir="."), formats=WITH_C if fits_c else ALL_FORMATS, episodes=4)
+    version = run.export(
+        mkdtemp(dir="."), formats=WITH_C if fits_c else ALL_FORMATS, episodes=4, fallback=safe_action(run)
+    )
     env, shown = make(), run.env_source.make().reset(99)
     expected = run.policy(zeros(run.policy.contract.inputs, (1,)) | {name: one[None] for name, one in shown.items()})
     first = {name: values[0] for name, values in expected.items()}

@@ -1,6 +1,8 @@
 """Plays an environment with random legal actions."""
 
 from collections.abc import Callable, Iterator
+from contextlib import closing
+from itertools import islice
 from typing import TypeAlias
 
 import numpy as np
@@ -8,9 +10,11 @@ import numpy as np
 from tfrl.envs.batch import Buffers
 from tfrl.envs.host import HostEnv, Outcome
 from tfrl.specs.env import MASK, EnvSpec
-from tfrl.specs.spaces import Arrays
+from tfrl.specs.spaces import Arrays, copied, stacked
 
 Walk: TypeAlias = Iterator[tuple[Arrays, Outcome | None]]  # a reset has no outcome
+_WALKS, _WALK_STEPS = 16, 128
+_SEED_STREAM = 25  # keeps those apart from the episodes of training and of evaluation
 
 
 def play_at_random(env: HostEnv, seed: int = 0, step: Callable[[Arrays], Outcome] | None = None) -> Walk:
@@ -21,6 +25,14 @@ def play_at_random(env: HostEnv, seed: int = 0, step: Callable[[Arrays], Outcome
         while not (outcome and outcome.last):
             outcome = (step or env.step)(random_action(env.spec, inputs, rng))
             yield (inputs := outcome.inputs), outcome
+
+
+def random_inputs(make: Callable[[], HostEnv], seed: int) -> Arrays:
+    """The readings of a few short walks, by which scales are measured."""
+    with closing(make()) as env:
+        seeds = np.random.default_rng([seed, _SEED_STREAM]).integers(2**31, size=_WALKS)
+        walks = (islice(play_at_random(env, int(own)), _WALK_STEPS) for own in seeds)
+        return stacked([copied(inputs) for walk in walks for inputs, _ in walk])
 
 
 def choose_at_random(spec: EnvSpec, buffers: Buffers, rng: np.random.Generator) -> None:

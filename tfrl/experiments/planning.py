@@ -7,10 +7,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from msgspec.structs import replace
+
+from tfrl.config import registry
 from tfrl.config.conflicts import check_conflicts
-from tfrl.config.groups import NETWORK_SETTINGS
+from tfrl.config.groups import NETWORK_SETTINGS, Controls
 from tfrl.config.resolution import Choices, Config, Selection, checked_choices, configure, read_choices, select
 from tfrl.config.values import plain
+from tfrl.envs.conditions.sensors import usual_bias
 from tfrl.envs.conditions.source import Conditioned, under_conditions
 from tfrl.envs.probes import check_before_training
 from tfrl.envs.source import NO_ENV, EnvSource, Factory, env_flag, name_of, runs_code
@@ -73,6 +77,7 @@ def make_plan(request: Request) -> Plan:
     check_conflicts(config.algo, config.settings, source.spec, request.cluster.is_replicated)
     sums_rewards = config.settings.sums_rewards and "team_reward" not in asked.settings
     check_before_training(source, config.settings.num_envs, sums_rewards)
+    config = _with_usual_bias(config, source, selection)
     return Plan(
         request,
         config,
@@ -82,6 +87,16 @@ def make_plan(request: Request) -> Plan:
         networks,
         controller,
     )
+
+
+def _with_usual_bias(config: Config, source: EnvSource, selection: Selection) -> Config:
+    """Adds it to a preset's variations. The run's config then holds the amounts, as if the user had given them."""
+    vary, track = config.settings.vary, config.settings.group(Controls).track
+    preset = registry.find(config.algo).presets.get(selection.preset)
+    if not (vary and track and preset and preset.settings.get("vary")) or "bias" in vary or source.spaces_only:
+        return config
+    bias = usual_bias(source, track)
+    return config._replace(settings=replace(config.settings, vary=vary | {"bias": bias})) if bias else config
 
 
 def _choices(request: Request, settings: Mapping[str, Any]) -> Choices:

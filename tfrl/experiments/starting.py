@@ -2,14 +2,13 @@
 
 from contextlib import closing
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from tfrl.agents.building import StagedAgent
 from tfrl.config.groups import Imitation, Logs
-from tfrl.envs.random_play import play_at_random
+from tfrl.envs.random_play import random_inputs
 from tfrl.envs.source import EnvSource
 from tfrl.experiments import teachers
 from tfrl.experiments.comparing import check_baseline
@@ -19,7 +18,6 @@ from tfrl.logs.episodes import LogOptions
 from tfrl.logs.reading import read_logs
 from tfrl.policy.model import Policy
 from tfrl.policy.tracing import TracedPolicy
-from tfrl.specs import spaces
 from tfrl.specs.env import EnvSpec, byte_size
 from tfrl.specs.spaces import Arrays
 from tfrl.support.errors import InputError
@@ -36,7 +34,6 @@ from tfrl.training.imitation.demonstrations import (
     gather,
 )
 
-_RANDOM_EPISODES, _RANDOM_STEPS = 16, 128  # on which the loops' scales are measured
 _ROUNDS = 4  # of DAgger (Ross et al. 2011): the teacher steers in the first, and the learner in the others
 _SEED_STREAM = 25  # keeps these episodes apart from those of training and of evaluation
 
@@ -50,7 +47,7 @@ def start_policy(staged: StagedAgent, plan: Plan) -> Arrays | None:
     elif imitation.imitate:
         teacher = _teacher(imitation.imitate, source, plan.controller)
     if not plan.parent:
-        staged.pipeline.calibrate(lambda: logs.inputs if logs else _random_inputs(source, seed))
+        staged.pipeline.calibrate(lambda: logs.inputs if logs else random_inputs(source.make, seed))
     if logs:
         cloner = _clone(policy, logs, imitation, seed)
     elif teacher:
@@ -61,13 +58,6 @@ def start_policy(staged: StagedAgent, plan: Plan) -> Arrays | None:
         return None
     staged.agent.keep_imitated()
     return cloner.newest_inputs()
-
-
-def _random_inputs(source: EnvSource, seed: int) -> Arrays:
-    with closing(source.make()) as env:
-        seeds = np.random.default_rng([seed, _SEED_STREAM]).integers(2**31, size=_RANDOM_EPISODES)
-        walks = (islice(play_at_random(env, int(own)), _RANDOM_STEPS) for own in seeds)
-        return spaces.stacked([spaces.copied(inputs) for walk in walks for inputs, _ in walk])
 
 
 def _read(names: tuple[str, ...], spec: EnvSpec, settings: Logs) -> Demonstrations:
