@@ -49,6 +49,7 @@ class HeaterSpaces:
 
     observation_space, action_space = Heater.observation_space, Heater.action_space
     observation_names, action_names = Heater.observation_names, Heater.action_names
+    units = Heater.units
 
 
 class ErrorSum(keras.Layer):

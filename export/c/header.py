@@ -133,7 +133,7 @@ def _places(start: int, stop: int) -> str:
 
 def _input_meanings(contract: Contract, manifest: Mapping[str, Any]) -> dict[str, list[str]]:
     meanings, about = {}, contract.spec.about or About()
-    trained = ranges.from_json(contract.spec, manifest["trained_range"])
+    trained = ranges.from_json(contract.spec, manifest.get("trained_range") or {})
     for name, (path, leaf) in contract.spec.observation_leaves.items():
         entry = "".join(f"[{key if isinstance(key, int) else _quoted(key)}]" for key in path)
         meanings[name] = _with_bounds(

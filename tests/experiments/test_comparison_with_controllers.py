@@ -43,7 +43,7 @@ def test_both_play_the_same_episodes_and_the_interval_is_the_paired_one(run, cli
     assert theirs["interval"] == pytest.approx(list(paired.confidence_interval()), abs=1e-5)
     assert theirs["difference"] == pytest.approx(found["mean_return"] - theirs["mean_return"])
     assert Path("t.png").read_bytes().startswith(b"\x89PNG")
-    assert "95% interval" in (text := cli(*command).out) and ": worse" in text and "saturated" in text
+    assert "95% interval" in (text := cli(*command).out) and "is worse than" in text and "saturated" in text
 
 
 def test_moves_and_saturation_on_a_known_controller_that_is_made_afresh_for_each_episode(run):

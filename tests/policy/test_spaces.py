@@ -166,9 +166,10 @@ def check_random_task(algo, observation, action, frames):
     asked = SMALL_AGENTS[algo] | {"frame_stack": 1 if algo == "options" else frames}
     run = tfrl.fit(algo, make, steps=128, out=mkdtemp(dir="."), **asked)
     leaves = [*observed_leaves(run.spec).values(), *run.spec.action_leaves.values()]
+    force = ["untrained", "exploration"]  # its rewards are noise, and a lone choice leaves nothing to learn
     fits_c = all(np.abs([leaf.low, leaf.high]).max() < 2**31 - 1 for leaf in leaves if leaf.dtype.kind != "f")
     version = run.export(
-        mkdtemp(dir="."), formats=WITH_C if fits_c else ALL_FORMATS, episodes=4, fallback=safe_action(run)
+        mkdtemp(dir="."), formats=WITH_C if fits_c else ALL_FORMATS, episodes=4, fallback=safe_action(run), force=force
     )
     env, shown = make(), run.env_source.make().reset(99)
     expected = run.policy(zeros(run.policy.contract.inputs, (1,)) | {name: one[None] for name, one in shown.items()})

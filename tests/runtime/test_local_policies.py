@@ -284,7 +284,7 @@ def test_arrays_with_a_mask_and_a_state_take_the_fast_path_and_get_the_same_answ
             np.testing.assert_array_equal(policy.scores, general.scores)
             np.testing.assert_equal(policy.state, general.state)
         for policy in (fast, general, mixed) if step % 10 == 0 else ():
-            policy.reset([0] if step % 20 else None)
+            policy.reset([True] if step % 20 else None)
     mixed.reset()
     mixed.act(np.zeros((2, 3)), np.ones((2, 4)))
     with pytest.raises(tfrl.InputError, match="2 streams but got 1"):

@@ -29,7 +29,7 @@ from tfrl.training.signals import StopRequest
 from tfrl.training.statistics import Statistics
 
 _SECONDS_PER_CALL = 0.25  # how long a signal or the progress bar may have to wait
-_SAFE_SHARE = 0.8  # of the allowed rate of violations, below which a candidate is taken to keep its limits
+_SAFE_SHARE = 0.65  # of the allowed rate of violations, below which a candidate is taken to keep its limits
 _FINISHED = 1  # a reason to stop that is below the number of any signal that is caught
 
 

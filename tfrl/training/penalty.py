@@ -14,7 +14,7 @@ from tfrl.tensors.rollout import COST, COST_WEIGHT, Rollout
 from tfrl.tensors.variables import State
 
 PENALTY = "penalty"  # its group in checkpoints
-AIM = 0.7  # of the allowed rate. Aiming at the rate itself would miss it in every second run
+AIM = 0.6  # of the allowed rate. Aiming at the rate itself would miss it in every second run
 _LOG_WEIGHTS = (-5.0, 5.0)
 _FIRST_LOG_WEIGHT = -1.0  # low, because a policy learns caution sooner than it unlearns it
 # The cost rises smoothly from just before a limit. A step at the limit would be rare and large, and drown the reward.

@@ -6,7 +6,7 @@ from typing import Any
 
 from tfrl.envs.conditions.limits import Limits
 
-_EXPECTED_VIOLATIONS = 10  # at the allowed rate, in the episodes that judge a policy
+_EXPECTED_VIOLATIONS = 20  # at the allowed rate, in the episodes that judge a policy
 
 
 def episodes_for(limits: Limits | None, usual: int, trained_on: int) -> int:

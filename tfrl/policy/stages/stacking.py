@@ -2,11 +2,13 @@
 
 from typing import TYPE_CHECKING, Self
 
+import numpy as np
 import tensorflow as tf
 
 from tfrl.config.settings import Settings
 from tfrl.networks.builder import NetworkBuilder
 from tfrl.policy.encoding import is_finite
+from tfrl.policy.memory import is_plausible
 from tfrl.policy.stages.base import Stage
 from tfrl.specs.elements import observed_leaves
 from tfrl.specs.env import EnvSpec, flat_size
@@ -36,6 +38,19 @@ class FrameStack(Stage):
     @classmethod
     def of(cls, earlier: "Pipeline", settings: Settings, builder: NetworkBuilder) -> Self | None:
         return cls(earlier.output_spec, settings.frame_stack) if settings.frame_stack > 1 else None
+
+    def memory_checks(self, memory: Tensors) -> list[tf.Tensor]:
+        """Runtimes differ in what they make of a number that is too large for its integer type."""
+        history, used = memory[_FRAMES], 0
+        checks = [is_plausible(history[..., -1:], 1.0)]
+        for leaf in self._leaves.values():
+            width = (self.frames - 1) * flat_size(self.spec, leaf)
+            if leaf.discrete or leaf.dtype == np.uint8:
+                largest = float(leaf.high.max() - leaf.low.min()) if leaf.discrete else 255.0
+                earlier = history[..., used : used + width]
+                checks.append((earlier >= 0) & (earlier <= largest))
+            used += width
+        return checks
 
     def observe(self, inputs: Tensors, memory: Tensors) -> tuple[Tensors, Tensors]:
         team_shape, history = self.spec.team_shape, memory[_FRAMES]
