@@ -1,6 +1,7 @@
 """Draws one episode: readings, set points, limits and actions over time, with every controller in each panel."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,7 +13,7 @@ from tfrl.specs.env import EnvSpec
 from tfrl.training.traces import Steps
 
 _MOST_READINGS, _MOST_ACTIONS = 6, 4  # panels
-STYLE = {"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "tfrl"}  # a "$" in a name stays text
+STYLE: Any = {"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "tfrl"}  # a "$" in a name stays text
 
 
 def time_unit(spec: EnvSpec, steps: int) -> tuple[float, str]:

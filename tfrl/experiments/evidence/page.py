@@ -56,6 +56,9 @@ def _headline(summary: Mapping[str, Any]) -> tuple[str, str]:
     if any(not one["limits"]["met"] for one in (ours, summary) if "limits" in one):
         return "bad", f"{subject} passes its limits too often. Do not put it on the plant."
     kept = "keeps its limits" if "limits" in ours else ""
+    trials = summary["stress"]["trials"] if "stress" in summary else []
+    failed = sum(bool(trial["controllers"][name]["failure"]) for trial in trials)
+    caveat = f" It fails {failed} of {len(trials)} stress trials." if failed else ""
     for verdict, mood, link in (
         ("worse", "bad", "than"),
         ("not clearly different", "", "from"),
@@ -64,10 +67,10 @@ def _headline(summary: Mapping[str, Any]) -> tuple[str, str]:
         if names := [other for other, theirs in others if theirs["verdict"] == verdict]:
             start = f"{kept}, {'but' if verdict == 'worse' else 'and'} " if kept else ""
             return (
-                mood if "stress" in summary or mood == "bad" else "",
-                f"{subject} {start}is {verdict} {link} {' and '.join(names)}, {where}.",
+                mood if (trials and not failed) or mood == "bad" else "",
+                f"{subject} {start}is {verdict} {link} {' and '.join(names)}, {where}.{caveat}",
             )
-    return "", f"{subject} {kept or 'was played'} {where}. It was compared with no other controller."
+    return "", f"{subject} {kept or 'was played'} {where}.{caveat} It was compared with no other controller."
 
 
 def _list(lines: Sequence[str]) -> str:

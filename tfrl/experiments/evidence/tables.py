@@ -172,11 +172,11 @@ def verdicts(summary: Summary) -> Iterator[str]:
             yield f"{where}{_comparison(first, ours, name, theirs)}"
     if "stress" in summary:
         failed = [trial["plant"] for trial in summary["stress"]["trials"] if trial["controllers"][first]["failure"]]
-        count = len(summary["stress"]["trials"])
+        trials = len(summary["stress"]["trials"])
         yield (
-            f"{first} fails {len(failed)} of {count} stress trials: {'; '.join(failed)}."
+            f"{first} fails {len(failed)} of {trials} stress trials: {'; '.join(failed)}."
             if failed
-            else f"{first} holds in all {count} stress trials."
+            else f"{first} holds in all {trials} stress trials."
         )
 
 
