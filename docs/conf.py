@@ -5,7 +5,7 @@ import re
 project = html_title = "tfrl"
 extensions = ["myst_parser"]
 root_doc = "README"
-include_patterns = ["README.md", "docs/*.md", "saved_models/README.md"]
+include_patterns = ["README.md", "CHANGELOG.md", "docs/*.md", "saved_models/README.md"]
 exclude_patterns = [".*", "build"]
 myst_heading_anchors = 3
 suppress_warnings = ["misc.highlighting_failure"]  # Pygments does not know CSV

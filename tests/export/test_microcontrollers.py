@@ -7,6 +7,7 @@ import subprocess
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -22,6 +23,7 @@ from tests.support import ROOT, SMALL
 from tfrl.envs.source import EnvSource
 from tfrl.export.c.host import CompiledC
 from tfrl.export.c.program import Program
+from tfrl.export.checks import probes
 from tfrl.export.checks.verification import Verifier
 from tfrl.export.formats import c_format
 from tfrl.export.formats.job import Job
@@ -73,7 +75,15 @@ def sources(heater, cartpole, tmp_path_factory):
                 function, contract = teams.copy_for_each(source.spec, function, contract)
             return evaluate(function, contract, source.make, episodes, 0)
 
-        verifier, rng = Verifier(file, policy.contract, play, episodes=1), np.random.default_rng(0)
+        def with_finite_state(*arguments, extreme=probes.extreme):
+            """These files are of the first release, which promised nothing for a damaged state."""
+            return {
+                name: np.nan_to_num(rows, posinf=0, neginf=0) if name == "state" else rows
+                for name, rows in extreme(*arguments).items()
+            }
+
+        with mock.patch.object(probes, "extreme", with_finite_state):
+            verifier, rng = Verifier(file, policy.contract, play, episodes=1), np.random.default_rng(0)
 
         def sample(rows):
             return rows_of(verifier.visited, rng.integers(row_count(verifier.visited), size=rows))

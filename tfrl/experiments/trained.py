@@ -35,12 +35,14 @@ class Loaded:
         from tfrl.learning.extremes import EXTREMES, InputExtremes
         from tfrl.training.checkpoints import weights_digest
         from tfrl.training.loop import LoopState
+        from tfrl.training.statistics import Statistics
 
         self.staged, settings = run.new_agent(), run.config.settings
         policy, spec = self.staged.policy, self.staged.policy.contract.spec
         extremes, untrained = InputExtremes(spec), weights_digest(policy)
         self.step, loop_state = run.load_weights_into(self.staged, {EXTREMES: extremes})
-        state = msgspec.json.decode(loop_state, type=LoopState)
+        # Pretrained weights come without one.
+        state = msgspec.json.decode(loop_state, type=LoopState) if loop_state else LoopState(Statistics([]))
         self.statistics, self.extremes = state.statistics, extremes.arrays()
         self.is_untrained = weights_digest(policy) in (untrained, state.untrained)
         self.sample = stored_inputs.read(run.path, policy.contract)

@@ -143,9 +143,10 @@ def checked_action(spec: EnvSpec, given: Any, role: str) -> list[float | None]:
 
 
 def zero_where_possible(spec: EnvSpec) -> list[float | None]:
-    """Zero is "off", for each element that is no code and whose bounds include it or leave no choice."""
+    """Zero is "off", for each element whose bounds include it or leave no choice. A first code needs no naming."""
     low, high = (np.atleast_2d(bound) for bound in action_bounds(spec))
-    is_possible = (((low <= 0) & (high >= 0)) | (low == high)).all(0) & ~per_element(spec, lambda leaf: leaf.discrete)
+    is_possible = (((low <= 0) & (high >= 0)) | (low == high)).all(0)
+    is_possible &= ~per_element(spec, lambda leaf: leaf.discrete) | ((low < 0) & (high >= 0)).all(0)
     return [0.0 if one else None for one in is_possible]
 
 

@@ -21,8 +21,11 @@ def check_failures(file: PolicyFunction, manifest: Mapping[str, Any], real: Arra
     valid_range = ranges.from_json(contract.spec, manifest["valid_range"])
     sensors = [name for name in valid_range if real[name].dtype == np.float32]
     safe = manifest["safe_action"]
-    if safe == [None]:
-        safe = (real[MASK] != 0).argmax(-1)[..., None] if MASK in real else 0
+    if (leaf := contract.spec.action_leaves["action"]).discrete:
+        first = int(leaf.low.min())
+        is_legal = real[MASK] != 0 if MASK in real else np.ones((*shape, *contract.spec.choices), bool)
+        named = int(first if safe[0] is None else safe[0]) - first
+        safe = first + np.where(is_legal[..., named], named, is_legal.argmax(-1))[..., None]
     state, last, failed_for = np.zeros_like(real.get(STATE, 0)), np.zeros((*shape, 1)), np.full(shape, np.inf)
     has_failed = np.zeros(shape, bool)
 
