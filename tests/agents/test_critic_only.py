@@ -93,9 +93,11 @@ def test_an_update_reads_the_entry_at_both_ends_of_a_step(algo, agents, settings
     never = tf.zeros([8, 4], tf.bool)
     rollout = Rollout(inputs, never, {"unit": drawn(3)}, drawn(), tf.zeros(shape, tf.bool), never, inputs)
 
+    learn = tf.function(agent.learn, jit_compile=True)  # as in training: only XLA repeats a result to the last bit
+
     def loss_on(rollout):
         checkpoints.assign(state, start)
-        return agent.learn(rollout, tf.constant(0.0), seeds.root(0, 0))["q_loss"].numpy()
+        return learn(rollout, tf.constant(0.0), seeds.root(0, 0))["q_loss"].numpy()
 
     other = inputs | {"observation_ticket": 9 * drawn(2)}
     usual = loss_on(rollout)

@@ -229,7 +229,7 @@ def test_a_real_pettingzoo_team_of_unequal_agents_trains_and_exports():
 
 def test_a_run_that_ends_in_its_warm_up_says_so(cli):
     given = "--set", "warmup_steps=1000", "--set", "eval_episodes=1"
-    assert "warmup_steps of 1,000" in cli("train", "--algo", "dqn", "--steps", 900, *given).err
+    assert "made no update" in cli("train", "--algo", "dqn", "--steps", 900, *given).err
 
 
 @pytest.mark.slow

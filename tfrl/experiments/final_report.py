@@ -74,6 +74,8 @@ def report(
     if source.scales_rewards:
         result["training_rewards_are_scaled"] = True
     folder.write_result(path, result)
+    if not loop.has_learned():
+        say("note: This run cannot be exported as it is. It made no update, so train it for longer than its warm-up.")
     if limits and not result["limits"]["met"]:
         say(f"note: This run cannot be exported as it is. {violations_text(result['limits'])}")
     final, statistics = comparable_with_training(result), loop.statistics

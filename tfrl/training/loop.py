@@ -208,11 +208,11 @@ class RunLoop:
         is_last, evaluator, state = self._done == total, self._evaluator, self._state
         if is_last and self.best:  # the last step is always a candidate
             return True
-        if not is_due or not (evaluator.is_asked_for or (not is_last and self._has_learned())):
+        if not is_due or not (evaluator.is_asked_for or (not is_last and self.has_learned())):
             return False
         return evaluator.is_possible(state.account, state.statistics, self.env_steps, total * self._iteration_steps)
 
-    def _has_learned(self) -> bool:
+    def has_learned(self) -> bool:
         return weights_digest(self._model) != self._state.untrained
 
     def _reason_to_stop(self, stop: StopRequest) -> int:
@@ -280,6 +280,6 @@ class RunLoop:
         verdict = f", which reaches the target of {target:g}" if state.reached_target else ""
         say(f"Evaluation at step {self.env_steps:,}: {score:.1f}{verdict}{violations}.")
         is_best = not self.best or (-excess_rate, score) >= (-self.best.excess_rate, self.best.mean_return)
-        if self._settings.keep_best and is_best and self._has_learned():
+        if self._settings.keep_best and is_best and self.has_learned():
             self.best = Best(self.env_steps, score, snapshot(self._agent.model_state()), excess_rate)
         return evaluation

@@ -225,7 +225,7 @@ def test_a_team_learns_from_nothing_to_beat_the_own_plan(algo, learns, project, 
 def test_meta_training_moves_the_shared_weights_on_generated_junctions_also_through_its_steps(monkeypatch):
     monkeypatch.setattr(SumoNetwork, "baselines", ())
     given = {"env_args": {"junctions": 2, "seconds": 100}, "num_envs": 2, "workers": 0, "eval_episodes": 1}
-    run = tfrl.fit("metalight", steps=80, init=PRETRAINED, second_order=True, **given)
+    run = tfrl.fit("metalight", steps=80, init=PRETRAINED, second_order=True, keep_best=False, **given)
     moved = np.abs(run.agent.shared - tfrl.load_run(PRETRAINED).agent.shared)
     assert 0 < moved.max() < 0.05 and run.result["metrics"]["throughput"] > 0
 
