@@ -1,6 +1,6 @@
 """`limits`, against the best simple controllers: the ONNX file, on 200 fresh episodes.
 
-python -m benchmarks.limits nominal spread unlimited winch wandering --seeds 1 2 3
+python -m benchmarks.limits nominal spread unlimited winch wandering --seeds 7 8 9
 
 `nominal` trains on the reactor's model, and `spread` on its spread of plants. Both are scored on the spread.
 `unlimited` is `nominal` without the limit. `winch` and `wandering` have no set point, and train with PPO's defaults.
@@ -158,7 +158,7 @@ def measure(task: str, seed: int, settings: dict[str, Any]) -> str:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tasks", nargs="+", choices=["nominal", "spread", "unlimited", *WINCHES])
-    parser.add_argument("--seeds", type=int, nargs="*", default=[1, 2, 3])
+    parser.add_argument("--seeds", type=int, nargs="*", default=[7, 8, 9])
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     options = parser.parse_args()
     for task in WINCHES.keys() & options.tasks:
