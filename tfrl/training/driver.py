@@ -44,7 +44,7 @@ class Driver(ABC):
     is_chief = True  # of several workers, only the chief evaluates and writes
 
     def __init__(self, staged: StagedAgent, settings: Settings, seed: int, limits: Limits | None = None) -> None:
-        self.penalty = limits and Penalty(limits, settings)
+        self.penalty = Penalty(limits, settings) if limits else None
         self._staged, self._agent = staged, staged.agent
         self._settings = settings
         self._act_seed, self._env_seed, self._learn_seed, self._start_seed = (seeds.root(seed, use) for use in range(4))
