@@ -80,6 +80,7 @@ def test_a_users_function_goes_on_working_in_a_thread_that_calls_it_all_the_time
     def slow_identity(matrix):
         return tf.while_loop(lambda count, _: count < 200, lambda count, one: (count + 1, one @ one), (0, matrix))[1]
 
+    slow_identity(tf.eye(128))  # `make check` can skip a test only from this thread
     has_called = threading.Semaphore(0)
 
     def keep_calling(stop):
