@@ -18,7 +18,7 @@ from tfrl.specs.contract import STATE, Contract
 from tfrl.specs.env import TensorInfo
 from tfrl.specs.safeguards import action_bounds
 from tfrl.specs.spaces import Arrays, row_count
-from tfrl.specs.takeover import takeover_terms
+from tfrl.specs.takeover import state_after
 from tfrl.support.errors import InputError, VerificationError
 
 SELFTEST = "selftest.c"
@@ -70,8 +70,7 @@ class CompiledC:
         low, high = (bound.clip(-1e6, 1e6) for bound in action_bounds(self._contract.spec))
         action, given = np.random.default_rng(0).uniform(low, high).astype(np.float32), np.ones(1, self._types[0])
         reset(ctypes.c_void_p(given.ctypes.data), ctypes.c_void_p(action.ctypes.data))
-        place, factor, constant = takeover_terms(self._contract)
-        if not np.allclose(given[STATE][0], action[..., place] * factor + constant, rtol=1e-5, atol=1e-5):
+        if not np.allclose(given[STATE][0], state_after(self._contract, action), rtol=1e-5, atol=1e-5):
             raise VerificationError("its reset gives another state")
 
     def __call__(self, inputs: Arrays) -> Arrays:

@@ -10,7 +10,7 @@ from tfrl.specs import ranges
 from tfrl.specs.contract import LAST_ACTION, NEXT_STATE, STATE, VALID, Contract, PolicyFunction
 from tfrl.specs.safeguards import Safeguards, action_bounds, per_element
 from tfrl.specs.spaces import Arrays, joined
-from tfrl.specs.takeover import can_take_over, takeover_terms
+from tfrl.specs.takeover import can_take_over, state_after
 from tfrl.support.errors import VerificationError
 
 _MOST_PROBED = 32  # elements of one array
@@ -37,9 +37,8 @@ def failures(
         sound = sample(real, 2, rng)
         parts.append(sound | {STATE: np.full_like(sound[STATE], _GARBAGE)})
         if can_take_over(contract, bool(promised.max_action_change)):
-            place, factor, constant = takeover_terms(contract)
             taken = rng.uniform(*(bound.clip(-1e6, 1e6) for bound in action_bounds(contract.spec))).astype(np.float32)
-            parts.append(sound | {STATE: 0 * sound[STATE] + taken[..., place] * factor + constant})
+            parts.append(sound | {STATE: 0 * sound[STATE] + state_after(contract, taken)})
             parts.append(sound | {STATE: policy(parts[-1])[NEXT_STATE]})
         floats = [name for name in contract.spec.policy_inputs if real[name].dtype == np.float32]
         failed = sound | {name: np.full_like(sound[name], np.nan) for name in floats[:1]}

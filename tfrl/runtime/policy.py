@@ -16,7 +16,7 @@ from tfrl.specs.elements import about_elements
 from tfrl.specs.env import ALIVE, MASK, EnvSpec, with_shape, zeros
 from tfrl.specs.safeguards import action_bounds
 from tfrl.specs.spaces import Arrays, row_count
-from tfrl.specs.takeover import can_take_over, takeover_terms
+from tfrl.specs.takeover import can_take_over, state_after
 from tfrl.support.errors import InputError, unknown
 
 OnInvalid = Literal["warn", "raise", "ignore"]
@@ -245,8 +245,7 @@ class DeployedPolicy:
             raise InputError(
                 f"reset() cannot take over from {action!r}. Give an action of the environment, within its bounds."
             )
-        place, factor, constant = takeover_terms(self.contract, can_blend)
-        return values.clip(low, high).astype(np.float32)[..., place] * factor + constant
+        return state_after(self.contract, values.clip(low, high).astype(np.float32), can_blend)
 
     def _is_by_agent(self, observation: Any) -> bool:
         if not self._spec.members or not isinstance(observation, Mapping) or MASK in observation:

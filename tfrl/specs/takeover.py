@@ -36,3 +36,8 @@ def takeover_terms(contract: Contract, can_blend: bool = True) -> tuple[np.ndarr
                 factor[..., elements] = 1 / np.where(half_range > 0, half_range, 1)
                 constant[..., elements] = -middle * factor[..., elements]
     return place, factor, constant
+
+
+def state_after(contract: Contract, action: np.ndarray, can_blend: bool = True) -> np.ndarray:
+    place, factor, constant = takeover_terms(contract, can_blend)
+    return action[..., place] * factor + constant
