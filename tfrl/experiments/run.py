@@ -111,6 +111,7 @@ class Run(TrainedRun):
         facts.append(
             missing_safe_action(spec, model.pipeline.safeguards) or on_failure(spec, model.pipeline.safeguards)
         )
+        facts += [change] if change else []  # or the report would lose the warning
         asked = Asked(episodes, seed, others, outputs, stress, settings)
         evaluation, summary = compare(
             Player(POLICY, play), source, asked, plain(self.config.settings), self.loops(spec), facts
