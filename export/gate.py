@@ -86,7 +86,7 @@ def _is_the_scored_policy(candidate: Candidate) -> str | None:
     if not (difference := candidate.history.difference_from_scored):
         return None
     return (
-        f"This is not the policy that the run scored: on the inputs that it stored, {difference}. Restore the weights "
+        f"This is not the policy that the run scored: {difference}. Restore the weights "
         f"and the code of your own layers. Or, to score it with their new code: {candidate.history.resume_command}"
     )
 

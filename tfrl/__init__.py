@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from tfrl.config.registry import Algorithm
     from tfrl.config.settings import Preset, Settings
     from tfrl.envs.compiled import CompiledEnv as CompiledEnv
+    from tfrl.envs.plant import Plant as Plant
     from tfrl.experiments.run import Run, fit, load_run
     from tfrl.runtime.loading import load_policy
     from tfrl.tensors import seeds as seeds
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from tfrl.training.callbacks import Callback
 
 __version__ = "0.2.0"
-# `from tfrl import *` leaves out the names that load TensorFlow: Agent, CompiledEnv and seeds.
+# `from tfrl import *` leaves out the names that load TensorFlow: Agent, CompiledEnv, Plant and seeds.
 __all__ = [
     "Algorithm",
     "Callback",
@@ -44,6 +45,7 @@ _LAZY = {
     "Callback": "tfrl.training.callbacks:Callback",
     "CompiledEnv": "tfrl.envs.compiled:CompiledEnv",
     "NetworkSettings": "tfrl.config.groups:NetworkSettings",
+    "Plant": "tfrl.envs.plant:Plant",
     "Preset": "tfrl.config.settings:Preset",
     "Run": "tfrl.experiments.run:Run",
     "Settings": "tfrl.config.settings:Settings",

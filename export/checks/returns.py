@@ -9,7 +9,7 @@ import numpy as np
 from tfrl.specs.contract import Contract, PolicyFunction
 from tfrl.specs.spaces import Arrays
 
-_EPISODES, _GROWTH = 100, (1, 4, 16)  # more are played only while the result is in doubt
+_EPISODES, _GROWTH, _MOST_EPISODES = 100, 4, 1600  # more are played only while the result is in doubt
 _FALSE_ALARM = 1e-4  # the chance that luck alone makes a loss certain enough to stop early
 _JITTER = 0.01  # of each observation's spread, which is about one step of int8
 
@@ -51,7 +51,7 @@ class ReturnJudge:
         self, reference: Callable[[int, bool], Played], is_same_policy: bool, player: Player, tolerance: float
     ) -> Comparison:
         def play_both(jittered: bool) -> tuple[Comparison, bool]:
-            for episodes in (self._first * factor for factor in _GROWTH):
+            for episodes in self._rounds():
                 before, after = reference(episodes, jittered), self._episodes(player, episodes, jittered)
                 comparison, is_clear = _judged(before.returns, after.returns, tolerance)
                 if is_clear or (not comparison.is_worse and (self._is_limited or episodes > self._first)):
@@ -63,6 +63,13 @@ class ReturnJudge:
             # Where every episode is the same one, a rounding error picks one path of many. Noise measures them all.
             return play_both(jittered=True)[0]
         return comparison
+
+    def _rounds(self) -> list[int]:
+        """However few episodes were asked for, a refusal in doubt rests on as many as it does by default."""
+        rounds = [self._first * _GROWTH**power for power in range(3)]
+        while rounds[-1] < _MOST_EPISODES:
+            rounds.append(min(_GROWTH * rounds[-1], _MOST_EPISODES))
+        return rounds
 
     def _episodes(self, player: Player, episodes: int, jittered: bool) -> Played:
         (function, contract), rng = player, np.random.default_rng(0)

@@ -3,7 +3,6 @@
 import configparser
 
 import keras
-import numpy as np
 from packaging.requirements import Requirement
 
 from tests.support import ROOT
@@ -28,14 +27,3 @@ def test_a_symbolic_tensor_leads_back_to_its_inputs():
     given, dense = keras.Input([2]), keras.layers.Dense(1)
     operation, call, _ = dense(given)._keras_history
     assert operation is dense and operation._inbound_nodes[call].input_tensors[0] is given
-
-
-def test_optimizers_keep_a_slot_for_each_variable_in_order():
-    weights = [keras.Variable(np.zeros(size, np.float32)) for size in (3, 2)]
-    adam, rmsprop = keras.optimizers.Adam(), keras.optimizers.RMSprop()
-    for optimizer in (adam, rmsprop):
-        optimizer.build(weights)
-    assert list(map(id, adam._trainable_variables)) == list(map(id, weights))
-    assert adam._get_variable_index(weights[1].value) == 1
-    for slots in (adam._momentums, adam._velocities, rmsprop._velocities):
-        assert [slot.shape for slot in slots] == [(3,), (2,)]

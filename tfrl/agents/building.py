@@ -34,6 +34,10 @@ class StagedAgent:
         extras = extras | self.pipeline.extras(timestep.inputs, seen, memory)
         return action, join_state(memory | {STATE: agent_state}, self._layout), extras
 
+    def seen(self, inputs: Tensors, state: tf.Tensor) -> Tensors:
+        """What `act` would show the agent."""
+        return self.pipeline.observe(inputs, split_state(state, self._layout))[0]
+
     def policy_state(self) -> State:
         """The agent's `model_state`, and the stages' weights, which training never changes."""
         return self.agent.model_state() | {"controls": self.pipeline}

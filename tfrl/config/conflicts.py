@@ -32,6 +32,7 @@ CONFLICTS: list[tuple[tuple[str, ...], tuple[str, ...], str]] = [
     ),
     (("max_action_change",), (_OTHER_ACTIONS,), "It limits a Box of floats. Leave the setting out."),
     (("vary", "limits"), (_TEAM,), "The setting describes one plant. Build it into the environment instead."),
+    (("novelty_weight",), (_TEAM,), "The bonus is for one agent's observations. Leave the setting out."),
     (("limits",), ("options", "frap", "metalight"), "Its replay would keep an old penalty. Use ppo, sac or dqn."),
     (("limits",), (_REPLICAS,), "One process must steer the penalty. Name one --device and unset TF_CONFIG."),
     (
@@ -63,6 +64,7 @@ def _features(algo: str, settings: Settings, spec: EnvSpec | None, is_replicated
         **plain(settings.group(Controls)),
         **plain(settings.group(Rows)),
         "recurrent": plain(settings).get("recurrent"),
+        "novelty_weight": plain(settings).get("novelty_weight"),
         "vary": settings.vary,
         "limits": settings.limits,
         "frame_stack": settings.frame_stack > 1,

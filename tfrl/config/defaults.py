@@ -14,6 +14,13 @@ class Task(Protocol):
     spec: EnvSpec
     step_limit: int | None  # the episodes' time limit, where one is declared
 
+    @property
+    def has_silent_reward(self) -> bool:
+        """Random actions found no reward but their own cost, and no ending. Asking plays a few steps."""
+
+    def pays_only_for_survival(self, window: int) -> bool:
+        """The reward has no gradient, but the readings do, and episodes can fail. Asking compiles a step."""
+
 
 class Situation(NamedTuple):
     task: Task | None  # None where no environment has been opened

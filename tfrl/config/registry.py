@@ -25,6 +25,7 @@ class Algorithm(NamedTuple):
     choose_preset: Callable[[str, dict[str, Any]], tuple[str, dict[str, Any]]] | None = None
     uses_global_state: bool = False  # it learns from a team's `state()`, which is otherwise never called
     replicable: bool = False  # its agent is a `ReplicableAgent`
+    differentiates: bool = False  # its agent is a `DifferentiatingAgent`
     # From the task, and the steps and settings that the user gave, to what replaces the "default" preset.
     # A single setting's default stands better beside its field, as an `Unless`.
     defaults_for: Callable[[Task, int | None, Mapping[str, Any]], Preset] | None = None
@@ -34,6 +35,7 @@ class Algorithm(NamedTuple):
 
 ALGORITHMS = {
     "ppo": "tfrl.agents.ppo.settings:PPO",
+    "apg": "tfrl.agents.apg.settings:APG",
     "sac": "tfrl.agents.sac.settings:SAC",
     "dqn": "tfrl.agents.dqn.settings:DQN",
     "ddpg": "tfrl.agents.ddpg.settings:DDPG",

@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar
 
 import msgspec
 
-from tfrl.config.defaults import Case, Situation, Unless, plain_defaults
+from tfrl.config.defaults import Case, Unless, plain_defaults
 from tfrl.specs.env import EnvSpec
 
 Count = Annotated[int, msgspec.Meta(ge=1, le=10**9)]
@@ -24,14 +24,11 @@ CONVOLUTIONS = (16, 32, 32)
 GAMMAS = [0.9, 0.95, 0.98, 0.99, 0.995]  # for search spaces
 
 
-def _lacks_actuators(situation: Situation) -> bool:
-    if not (task := situation.task):
-        return False
-    leaves = task.spec.action_leaves.values()
-    return bool(task.spec.members) or any(one.dtype.kind != "f" or (one.high - one.low > 1e18).any() for one in leaves)
-
-
-_NO_ACTUATORS = Case("for a team, or an action that is no bounded Box", _lacks_actuators, outranks_presets=True)
+_NO_ACTUATORS = Case(
+    "for a team, or an action that is no bounded Box",
+    lambda situation: situation.task is not None and not situation.task.spec.has_actuators,
+    outranks_presets=True,
+)
 # What the preset `control` varies. The offset is what teaches integral action.
 MISMATCH = {"gain": [0.7, 1.3], "delay": [0, 2], "offset": 0.15}
 

@@ -34,6 +34,12 @@ TWINS = {
     "MountainCar-v0": "tfrl.simulators.classic:MountainCar",
     "MountainCarContinuous-v0": "tfrl.simulators.classic:MountainCarContinuous",
 }
+# Libraries whose environments are named LIBRARY:NAME, and run compiled.
+JAX_LIBRARIES = {"gymnax": "tfrl.envs.adapters.from_jax:gymnax_env", "brax": "tfrl.envs.adapters.from_jax:brax_env"}
+
+
+def is_of_jax_library(name: str) -> bool:
+    return name.rpartition(":")[0] in JAX_LIBRARIES
 
 
 def with_absolute_paths(env_id: str, arguments: Mapping[str, Any]) -> dict[str, Any]:

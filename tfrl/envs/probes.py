@@ -2,14 +2,13 @@
 
 import random
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from itertools import islice
 
 import gymnasium as gym
 import numpy as np
 
-from tfrl.envs.random_play import Walk, play_at_random
+from tfrl.envs.random_play import Walk, keeping_global_generators, play_at_random
 from tfrl.envs.source import EnvSource
 from tfrl.support.errors import InputError, gist
 
@@ -32,13 +31,22 @@ def check_before_training(source: EnvSource, copies: int, sums_rewards: bool) ->
             )
     if not source.is_users or source.spaces_only:
         return
-    with _keeping_global_generators():
+    with keeping_global_generators():
         if source.wrappers:
             _check_wrappers_keep_nothing(source)
         if copies > 1 and not (source.make_vector or source.is_compiled):
             _check_copies_are_apart(source)
         if sums_rewards and len(source.spec.members) > 1:
             _check_rewards_add_up(source)
+
+
+def gradient_fault(source: EnvSource, window: int) -> str | None:
+    """Why an algorithm that differentiates windows of so many steps could not learn here."""
+    if not source.compiled:
+        return "It is stepped from Python, which gives no gradient. You could write it as a tfrl.Plant."
+    if source.has_silent_reward:
+        return "Its reward depends on the action alone until some goal is reached, so no gradient leads there."
+    return source.gradients.verdict(window).fault
 
 
 def _check_copies_are_apart(source: EnvSource) -> None:
@@ -116,15 +124,5 @@ def _in_turn(ours: Walk, theirs: Walk) -> Walk:
     """Copies that share only a global random generator still learn rightly, so that does not count."""
     for step in ours:
         yield step
-        with _keeping_global_generators():
+        with keeping_global_generators():
             next(theirs)
-
-
-@contextmanager
-def _keeping_global_generators() -> Iterator[None]:
-    states = np.random.get_state(), random.getstate()
-    try:
-        yield
-    finally:
-        np.random.set_state(states[0])
-        random.setstate(states[1])

@@ -1,7 +1,8 @@
 """Plays an environment with random legal actions."""
 
+import random
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager, suppress
 from itertools import islice
 from typing import TypeAlias
 
@@ -14,6 +15,7 @@ from tfrl.specs.spaces import Arrays, copied, stacked
 
 Walk: TypeAlias = Iterator[tuple[Arrays, Outcome | None]]  # a reset has no outcome
 _WALKS, _WALK_STEPS = 16, 128
+_SILENT_STEPS, _LONGEST_SILENCE, _TRIED_ACTIONS = 200, 1000, 3
 _SEED_STREAM = 25  # keeps those apart from the episodes of training and of evaluation
 
 
@@ -33,6 +35,30 @@ def random_inputs(make: Callable[[], HostEnv], seed: int) -> Arrays:
         seeds = np.random.default_rng([seed, _SEED_STREAM]).integers(2**31, size=_WALKS)
         walks = (islice(play_at_random(env, int(own)), _WALK_STEPS) for own in seeds)
         return stacked([copied(inputs) for walk in walks for inputs, _ in walk])
+
+
+def is_reward_silent(make: Callable[[], HostEnv], spec: EnvSpec) -> bool:
+    """Whether no episode ends of itself, and an action always pays the same, such as nothing or its own cost.
+
+    A few actions are taken in random order, for a whole episode. In most tasks the answer is no after a few steps.
+    """
+    if spec.members or spec.masked:
+        return False
+    rng, paid, has_ended = np.random.default_rng(0), dict[int, float](), False
+    actions = [random_action(spec, {}, rng) for _ in range(_TRIED_ACTIONS)]
+    with keeping_global_generators(), suppress(Exception), closing(make()) as env:  # training reports a fault better
+        env.reset(0)
+        for step in range(_LONGEST_SILENCE):
+            outcome = env.step(actions[choice := int(rng.integers(_TRIED_ACTIONS))])
+            if outcome.terminated or paid.setdefault(choice, float(outcome.reward)) != outcome.reward:
+                return False
+            has_ended |= outcome.last
+            if has_ended and step >= _SILENT_STEPS:
+                break
+            if outcome.last:
+                env.reset(step)
+        return True
+    return False
 
 
 def choose_at_random(spec: EnvSpec, buffers: Buffers, rng: np.random.Generator) -> None:
@@ -65,3 +91,13 @@ def random_action(spec: EnvSpec, inputs: Arrays, rng: np.random.Generator) -> Ar
             values = np.clip(rng.uniform(low, high), leaf.low, leaf.high)
         action[name] = np.asarray(values).astype(spec.action_outputs[name].dtype)
     return action
+
+
+@contextmanager
+def keeping_global_generators() -> Iterator[None]:
+    states = np.random.get_state(), random.getstate()
+    try:
+        yield
+    finally:
+        np.random.set_state(states[0])
+        random.setstate(states[1])

@@ -19,6 +19,7 @@ from tfrl.envs.adapters.wrappers import changing_wrappers, keeping_statistics
 from tfrl.envs.declarations import read_about
 from tfrl.envs.gymnasium_spaces import agent_spec
 from tfrl.envs.host import MOST_COPIES, HostEnv, InFolder, SpacesOnly
+from tfrl.envs.random_play import is_reward_silent
 from tfrl.specs.env import EnvSpec
 from tfrl.support.errors import InputError, import_extra, unknown
 from tfrl.support.importing import EXTRA_OF_PACKAGE, absolute_name, import_location, importable_name, not_installed
@@ -27,6 +28,7 @@ from tfrl.support.user_code import calls_user_code
 
 if TYPE_CHECKING:
     from tfrl.envs.compiled import CompiledEnv
+    from tfrl.envs.gradients import GradientJudge
 
 Factory: TypeAlias = Callable[..., Any]
 
@@ -50,7 +52,7 @@ def name_of(env: str | Factory) -> str:
 
 def runs_code(name: str) -> bool:
     """Whether using this name would import a module that it chooses."""
-    return ":" in name or name == UNNAMED_FACTORY
+    return (":" in name and not catalog.is_of_jax_library(name)) or name == UNNAMED_FACTORY
 
 
 def env_flag(name: str) -> str:
@@ -174,7 +176,7 @@ class EnvSource:
                 f"{self.name} returned a {type(made).__name__}. It must return a Gymnasium environment, or a "
                 "PettingZoo or TF-Agents one, or a tfrl.CompiledEnv."
             )
-        if self._compiled is None and self.name not in catalog.OWN:
+        if self._compiled is None and self.is_users:
             from tfrl.envs.compiled_checks import check_tensors
 
             check_tensors(made)
@@ -190,11 +192,27 @@ class EnvSource:
         """Whether it may be a simulator with faults or few licences, as tfrl's own and Gymnasium's are not."""
         registered = gym.registry.get(self.name)
         packages = ("gymnasium.", "gymnasium_robotics.", "ale_py.")
-        return self.name not in catalog.OWN and not (registered and str(registered.entry_point).startswith(packages))
+        is_known = self.name in catalog.OWN or catalog.is_of_jax_library(self.name)
+        return not (is_known or (registered and str(registered.entry_point).startswith(packages)))
 
     @property
     def is_compiled(self) -> bool:
         return self._compiled is not None
+
+    @cached_property
+    def has_silent_reward(self) -> bool:
+        return not self.spaces_only and is_reward_silent(self.make, self.spec)
+
+    def pays_only_for_survival(self, window: int) -> bool:
+        return bool(self.compiled) and self.spec.has_actuators and self.gradients.verdict(window).is_reward_flat
+
+    @cached_property
+    def gradients(self) -> "GradientJudge":
+        """Of a compiled environment that has actuators."""
+        from tfrl.envs.gradients import GradientJudge
+
+        assert self.compiled
+        return GradientJudge(self.compiled)
 
     @cached_property
     def compiled(self) -> "CompiledEnv | None":
@@ -219,6 +237,8 @@ def _find_factory(name: str, args: Mapping[str, Any]) -> Factory:
     location, _, attribute = name.rpartition(":")
     if not location and name.endswith(".py"):
         raise InputError(f"Name the function that makes the environment too, as in {name}:make_env.")
+    if location in catalog.JAX_LIBRARIES:
+        return partial(pkgutil.resolve_name(catalog.JAX_LIBRARIES[location]), attribute)
     module = import_location(location) if location else None
     if location == "envpool":
         return native_vectors.envpool_factory(module, attribute)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tfrl.config import registry
 from tfrl.config.conversion import convert
 from tfrl.config.resolution import Config
 from tfrl.config.settings import Settings
@@ -80,6 +81,7 @@ def _assemble_one(
     from tfrl.agents.building import build_agent
     from tfrl.networks.builder import NetworkBuilder
     from tfrl.training.compiled import CompiledDriver
+    from tfrl.training.differentiating import DifferentiatingDriver
     from tfrl.training.host import HostDriver
 
     settings = config.settings
@@ -87,6 +89,7 @@ def _assemble_one(
     staged.agent.start_training()
     if choose_backend(config.backend, source) == "compiled":
         assert source.compiled
-        return staged, CompiledDriver(staged, settings, driver_seed, source.compiled, source.limits)
+        kind = DifferentiatingDriver if registry.find(config.algo).differentiates else CompiledDriver
+        return staged, kind(staged, settings, driver_seed, source.compiled, source.limits)
     make_envs = partial(make_batch, source, settings.num_envs, config.steps, settings.workers)
     return staged, HostDriver(staged, settings, driver_seed, make_envs, source.limits)

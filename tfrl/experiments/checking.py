@@ -9,6 +9,7 @@ from tfrl.config import registry, yamlfile
 from tfrl.config.resolution import Choices, resolve
 from tfrl.envs.adapters.wrappers import wrapper_notice
 from tfrl.envs.checking import global_state_fault, try_out
+from tfrl.envs.probes import gradient_fault
 from tfrl.envs.source import EnvSource
 from tfrl.experiments.recommendation import recommend
 from tfrl.specs import spaces
@@ -63,10 +64,11 @@ def _refusal(algo: str, source: EnvSource) -> str | None:
     from tfrl.networks.builder import NetworkBuilder
 
     try:
-        build_agent(algo, source.spec, resolve(Choices(algo=algo, env=source.name)).settings, NetworkBuilder(seed=0))
+        settings = resolve(Choices(algo=algo, env=source.name)).settings
+        build_agent(algo, source.spec, settings, NetworkBuilder(seed=0))
     except InputError as error:
         return str(error)
-    return None
+    return gradient_fault(source, settings.rollout_steps) if registry.find(algo).differentiates else None
 
 
 def describe(report: dict[str, Any]) -> str:

@@ -105,11 +105,16 @@ def _about(run: TrainedRun, options: ExportOptions) -> About:
 
 def _difference_from_scored(loaded: Loaded) -> str | None:
     from tfrl.export.checks.probes import difference_from
+    from tfrl.training.checkpoints import weights_digest
 
     sample, model = loaded.sample, loaded.model
+    if weights_digest(model) != loaded.digest:  # exact, where outputs must allow for another processor's rounding
+        return "its weights have been changed since it was loaded"
     if not (sample and sample.outputs):
         return None
-    return difference_from(loaded.policy, model.contract, sample.inputs, sample.outputs, model.head.has_hidden_choices)
+    hidden = model.head.has_hidden_choices
+    difference = difference_from(loaded.policy, model.contract, sample.inputs, sample.outputs, hidden)
+    return difference and f"on the inputs that it stored, {difference}"
 
 
 def _members_act_alike(team: "Policy") -> bool:

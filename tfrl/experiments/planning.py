@@ -16,7 +16,7 @@ from tfrl.config.resolution import Choices, Config, Selection, checked_choices, 
 from tfrl.config.values import plain
 from tfrl.envs.conditions.sensors import usual_bias
 from tfrl.envs.conditions.source import Conditioned, under_conditions
-from tfrl.envs.probes import check_before_training
+from tfrl.envs.probes import check_before_training, gradient_fault
 from tfrl.envs.source import NO_ENV, EnvSource, Factory, env_flag, name_of, runs_code
 from tfrl.experiments import folder, teachers, user_networks
 from tfrl.experiments.stored import StoredRun, reads_global_state
@@ -77,6 +77,8 @@ def make_plan(request: Request) -> Plan:
     check_conflicts(config.algo, config.settings, source.spec, request.cluster.is_replicated)
     sums_rewards = config.settings.sums_rewards and "team_reward" not in asked.settings
     check_before_training(source, config.settings.num_envs, sums_rewards)
+    if registry.find(config.algo).differentiates and config.steps:
+        _check_differentiable(config, source)
     config = _with_usual_bias(config, source, selection)
     return Plan(
         request,
@@ -87,6 +89,17 @@ def make_plan(request: Request) -> Plan:
         networks,
         controller,
     )
+
+
+def _check_differentiable(config: Config, source: EnvSource) -> None:
+    if not source.spec.has_actuators:
+        raise InputError(f"{config.algo} needs one agent whose action is a bounded Box of floats. Use --algo ppo.")
+    if fault := gradient_fault(source, config.settings.rollout_steps):
+        raise InputError(f"{config.algo} cannot learn on {source.name}. {fault} --algo ppo needs no gradient.")
+    if config.backend == "host":
+        raise InputError(f"{config.algo} needs the compiled driver. Leave --backend out, or use --algo ppo.")
+    if not source.is_compiled and (config.settings.vary or {}).get("args"):
+        raise InputError(f"{source.name} has no gradient under other arguments. Leave args out of vary, or use ppo.")
 
 
 def _with_usual_bias(config: Config, source: EnvSource, selection: Selection) -> Config:

@@ -40,6 +40,8 @@ def _algorithm(source: EnvSource, fitting: Collection[str], steps_per_second: fl
             return algo, "The environment is slow, and this algorithm learns from each step many times."
     for algo in (algo for algo in fitting if source.name in registry.find(algo).presets):
         return algo, "It has a preset for this environment."
+    if "apg" in fitting and not source.pays_only_for_survival(resolve(Choices(algo="apg")).settings.rollout_steps):
+        return "apg", "The reward's gradient says what actions do, and following it is quickest."
     if "ppo" in fitting:
         return "ppo", "It takes any spaces, and is the quickest where steps are cheap."
     return next(iter(fitting)), "It takes these spaces."

@@ -44,7 +44,8 @@ class Loaded:
         # Pretrained weights come without one.
         state = msgspec.json.decode(loop_state, type=LoopState) if loop_state else LoopState(Statistics([]))
         self.statistics, self.extremes = state.statistics, extremes.arrays()
-        self.is_untrained = weights_digest(policy) in (untrained, state.untrained)
+        self.digest = weights_digest(policy)
+        self.is_untrained = self.digest in (untrained, state.untrained)
         self.sample = stored_inputs.read(run.path, policy.contract)
         scored_on = self.sample.ranges if self.sample else None
         self.seen = ranges.union(spec, extremes.ranges(), scored_on, pooled=settings.has_one_policy_for_all)

@@ -21,6 +21,7 @@ from tfrl.experiments.stored import StoredRun
 from tfrl.specs.env import check_same_interface
 from tfrl.specs.failures import missing_safe_action, on_failure
 from tfrl.specs.spaces import bounds_text
+from tfrl.support.compilation_cache import caching_programs
 from tfrl.support.errors import InputError, TrainingError
 from tfrl.support.startup import load_tensorflow
 from tfrl.support.text import resume_command, say, shell_line
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from tfrl.training.loop import RunLoop
 
 
+@caching_programs()
 def start(request: Request) -> Path:
     """Trains a new run, and returns its folder."""
     cluster = request.cluster
@@ -135,6 +137,7 @@ def _check_actions_keep_their_units(parent: StoredRun, plan: Plan) -> None:
             )
 
 
+@caching_programs()
 @releasing_programs()
 def resume(run: StoredRun, steps: int | None, cluster: Cluster, callbacks: Sequence[Callback] = ()) -> None:
     if not run.has_own_env:

@@ -1,8 +1,5 @@
-"""JaxMARL's SMAX battles against its heuristic enemy. Its JAX functions are lowered into our own XLA program."""
+"""JaxMARL's SMAX battles against its heuristic enemy."""
 
-import sys
-from collections.abc import Callable
-from contextlib import redirect_stderr, redirect_stdout
 from functools import cache
 from typing import Any
 
@@ -12,11 +9,11 @@ import tensorflow as tf
 
 from tfrl.config.conversion import convert
 from tfrl.config.settings import Count
+from tfrl.envs.adapters.from_jax import JaxFunctions, import_quietly
 from tfrl.envs.compiled import CompiledEnv
 from tfrl.specs import spaces, teams
 from tfrl.specs.env import ALIVE, GLOBAL_STATE, MASK, EnvSpec
-from tfrl.support.errors import import_extra, unknown
-from tfrl.tensors.calls import compiled
+from tfrl.support.errors import unknown
 from tfrl.tensors.rollout import Tensors
 
 
@@ -42,29 +39,24 @@ class Smax(CompiledEnv):
             units.reshape(-1, len(game.own_features))[:, 1:3] = 1 / game.map_width, 1 / game.map_height
 
     def reset(self, seed: tf.Tensor, batch: int) -> dict[str, Any]:
-        return self._battle.reset(_keys(seed, batch))
+        return self._battle.reset(seed, batch)
 
     def observe(self, state: dict[str, Any]) -> Tensors:
         inputs = state["inputs"]
         return inputs | {ALIVE: tf.ones(inputs[MASK].shape[:2]), GLOBAL_STATE: inputs[GLOBAL_STATE] * self._state_scale}
 
     def step(self, state: dict[str, Any], action: Tensors, seed: tf.Tensor) -> tuple[Any, tf.Tensor, tf.Tensor]:
-        chosen, agents = tf.cast(action["action"], tf.int32), len(self.spec.members)
-        state, reward = self._battle.step(_keys(seed, chosen.shape[0]), state["game"], chosen)
-        over = ~tf.reduce_all(state["standing"], -1)
+        state, reward, over = self._battle.step(state, action["action"], seed)
+        agents = len(self.spec.members)
         return state, tf.tile(reward[:, None] / agents, [1, agents]), tf.tile(over[:, None], [1, agents])
 
     def metrics(self, state: dict[str, Any]) -> Tensors:
         return {"win_rate": tf.cast(state["standing"][:, 0] & ~state["standing"][:, 1], tf.float32)}
 
 
-class _Battle:
-    """`reset` and `step` take and give batches of TensorFlow tensors, with the game's state as a flat list."""
-
+class _Battle(JaxFunctions):
     def __init__(self, name: str) -> None:
-        # Importing it replaces Python's two streams with the process's own, so they are put back.
-        with redirect_stdout(sys.stdout), redirect_stderr(sys.stderr):
-            smax = import_extra("jaxmarl.environments.smax.smax_env", "tfrl/SMAX-v0", "smax")
+        smax = import_quietly("jaxmarl.environments.smax.smax_env", "tfrl/SMAX-v0", "smax")
         import jax
         from jaxmarl.environments.smax import HeuristicEnemySMAX
 
@@ -72,9 +64,8 @@ class _Battle:
             raise unknown("SMAX map", name, smax.MAP_NAME_TO_SCENARIO)
         rules = {"see_enemy_actions": True, "walls_cause_death": True, "attack_mode": "closest"}
         self.game = game = HeuristicEnemySMAX(scenario=smax.map_name_to_scenario(name), **rules)
-        structure = jax.tree.structure(jax.eval_shape(game.reset, jax.ShapeDtypeStruct((2,), np.uint32))[1])
 
-        def shown(observations: Any, state: Any) -> dict[str, Any]:
+        def shown(observations: Any, state: Any) -> tuple[Any, dict[str, Any]]:
             masks, alive = game.get_avail_actions(state), state.state.unit_alive
             inputs = {
                 "observation": jax.numpy.stack([observations[agent] for agent in game.agents]),
@@ -82,26 +73,14 @@ class _Battle:
                 GLOBAL_STATE: observations["world_state"],
             }
             standing = jax.numpy.stack([alive[: game.num_allies].any(), alive[game.num_allies :].any()])
-            return {"game": jax.tree.leaves(state), "inputs": inputs, "standing": standing}
+            return state, {"inputs": inputs, "standing": standing}
 
-        def step(key: Any, leaves: list[Any], actions: Any) -> tuple[dict[str, Any], Any]:
-            by_agent = dict(zip(game.agents, actions, strict=True))
-            observations, state, rewards, _, _ = game.step_env(key, jax.tree.unflatten(structure, leaves), by_agent)
-            return shown(observations, state), rewards[game.agents[0]]
+        def step(key: Any, state: Any, actions: Any) -> tuple[Any, ...]:
+            observations, state, rewards, _, _ = game.step_env(key, state, dict(zip(game.agents, actions, strict=True)))
+            state, facts = shown(observations, state)
+            return state, facts, rewards[game.agents[0]], ~facts["standing"].all()
 
-        self.reset, self.step = _batched(lambda key: shown(*game.reset(key))), _batched(step)
+        super().__init__(lambda key: shown(*game.reset(key)), step)
 
 
 _battle = cache(_Battle)
-
-
-def _batched(function: Callable[..., Any]) -> Any:
-    import jax
-    from jax.experimental import jax2tf
-
-    converted = jax2tf.convert(jax.vmap(function), with_gradient=False)
-    return compiled(converted)
-
-
-def _keys(seed: tf.Tensor, batch: int) -> tf.Tensor:
-    return tf.random.stateless_uniform([batch, 2], [seed, 0], None, None, tf.uint32, alg="philox")

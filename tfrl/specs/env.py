@@ -54,6 +54,12 @@ class EnvSpec:
         return {name: leaf for name, (_, leaf) in spaces.named_leaves(self.action, "action").items()}
 
     @property
+    def has_actuators(self) -> bool:
+        """Whether one agent acts by floats, each between bounds."""
+        leaves = self.action_leaves.values()
+        return not self.members and all(one.dtype.kind == "f" and (one.high - one.low <= 1e18).all() for one in leaves)
+
+    @property
     def team_shape(self) -> tuple[int, ...]:
         return (len(self.members),) if self.members else ()
 

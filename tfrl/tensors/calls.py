@@ -1,5 +1,6 @@
 """Compiling functions, and calling them from a Python loop at a quarter of the usual cost."""
 
+import itertools
 import threading
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
@@ -16,6 +17,10 @@ from tfrl.tensors.stack_traces import WithoutLibraryFrames
 with suppress(ImportError):  # `_has_private_api` then says no
     from tensorflow.python.eager import context, execute
     from tensorflow.python.framework import ops
+
+    # A cached program is found by its functions' names, which end in a number from this. TensorFlow's own counter also
+    # numbers every eager tensor, so it differs between runs. This one counts only what is traced or built.
+    ops.uid = itertools.count(10**12).__next__
 
 _INLINE = "SINGLE_THREADED_EXECUTOR"
 _HOST = None  # as a device, this leaves a tensor where it is; an empty name would cost a copy
@@ -48,23 +53,29 @@ def compiled_ahead(function: Callable[..., Any]) -> Callable[..., Any]:
         traced = program.get_concrete_function(*arguments)
         if traced.name not in started and _has_private_api() and not has_gpu():
             started.add(traced.name)
-            threading.Thread(target=_precompile, args=[traced]).start()
+            is_traced = threading.Event()
+            threading.Thread(target=_precompile, args=[traced, is_traced]).start()
+            is_traced.wait()  # so that functions are numbered alike in every run
         return traced(*arguments)
 
     return call
 
 
-def _precompile(traced: Any) -> None:
+def _precompile(traced: Any, is_traced: threading.Event) -> None:
     """Runs the function once, on zeros and on copies of its variables, since XLA compiles only what it runs."""
     captured = traced.captured_inputs
-    with suppress(Exception):  # after a failure, the real call compiles the function and reports any error
-        copies = {id(variable.handle): tf.Variable(variable) for variable in traced.variables}
-        arguments = traced.inputs[: len(traced.inputs) - len(captured)]
-        inputs = [tf.zeros(argument.shape, argument.dtype) for argument in arguments]
-        inputs += [copies[id(one)].handle if one.dtype == tf.resource else one for one in captured]
-        # The real call comes from inside a graph. This one must too, or XLA would cache it under another key.
-        with tf.experimental.function_executor_type(_INLINE):  # TensorFlow's own threads stay free for the real call
-            compiled(lambda: traced.inference_fn.call_flat(*inputs), with_xla=False)()
+    # After a failure, the real call compiles the function and reports any error.
+    with suppress(Exception), tf.experimental.function_executor_type(_INLINE):  # TensorFlow's threads stay free
+        try:
+            copies = {id(variable.handle): tf.Variable(variable) for variable in traced.variables}
+            arguments = traced.inputs[: len(traced.inputs) - len(captured)]
+            inputs = [tf.zeros(argument.shape, argument.dtype) for argument in arguments]
+            inputs += [copies[id(one)].handle if one.dtype == tf.resource else one for one in captured]
+            # The real call comes from inside a graph. This one must too, or XLA would cache it under another key.
+            outer = compiled(lambda: traced.inference_fn.call_flat(*inputs), with_xla=False).get_concrete_function()
+        finally:
+            is_traced.set()
+        outer()
 
 
 def fast_call(function: Any, is_small: bool = True) -> Callable[..., Any]:

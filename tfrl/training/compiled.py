@@ -1,6 +1,6 @@
 """The compiled driver: environment steps, `act` and `learn` in one function, compiled with XLA."""
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -11,7 +11,7 @@ from tfrl.envs.batch import EpisodeMetrics
 from tfrl.envs.compiled import CompiledEnv, finite_metrics
 from tfrl.envs.conditions.limits import Limits
 from tfrl.tensors import seeds
-from tfrl.tensors.calls import compiled, fast_call
+from tfrl.tensors.calls import compiled, compiled_ahead, fast_call
 from tfrl.tensors.kernels import has_gpu
 from tfrl.tensors.loops import assign, scan, where_rows
 from tfrl.tensors.rollout import Rollout, Tensors, TimeStep
@@ -19,17 +19,32 @@ from tfrl.tensors.variables import State
 from tfrl.training.driver import EPISODES, Driver, Experience, check_finite
 
 _MOST_STEPS_PER_CALL = 2**16
-# With the environment's metrics, which hold where an episode ended, and with `_faults`.
-_Played: TypeAlias = tuple[Rollout, Tensors, Tensors]
 
 
-class _Episodes(NamedTuple):
+class Episodes(NamedTuple):
     """The episodes in progress."""
 
     env_state: Any
     inputs: Tensors
     elapsed: tf.Tensor
     agent_state: tf.Tensor
+
+
+class Step(NamedTuple):
+    """One step of every copy, or with time as the first axis, all those of an iteration."""
+
+    rollout: Rollout
+    summaries: Tensors  # the environment's metrics, which hold where an episode ended
+    before: Any  # what the driver keeps of the episodes as they were
+
+
+class _Logged(NamedTuple):
+    """Tensors are [time, envs]."""
+
+    reward: tf.Tensor  # summed over a team
+    last: tf.Tensor
+    summaries: Tensors
+    faults: Tensors
 
 
 class CompiledDriver(Driver):
@@ -54,23 +69,33 @@ class CompiledDriver(Driver):
         return {**super().checkpointed, EPISODES: self._episodes}
 
     def collect(self, number: int) -> tuple[Rollout, EpisodeMetrics]:
-        rollout, summaries, faults = self._call_collect(tf.constant(number, tf.int64))
-        check_finite({name: values.numpy() for name, values in faults.items()}, number * self._iteration_steps)
-        return rollout, _of_ended_episodes(summaries, rollout.last.numpy())
+        rollout, logged = self._call_collect(tf.constant(number, tf.int64))
+        check_finite({name: values.numpy() for name, values in logged.faults.items()}, number * self._iteration_steps)
+        return rollout, _of_ended_episodes(logged.summaries, logged.last.numpy())
 
     def advance(self, done: int, count: int, total: int) -> Experience:
-        reward, last, metrics, summaries, faults = self._call_iterate(tf.constant([done, count, total], tf.int64))
+        logged, metrics = self._call_iterate(tf.constant([done, count, total], tf.int64))
         experience = Experience(
-            reward.numpy()[:count].reshape(-1, self._settings.num_envs),
-            last.numpy()[:count].reshape(-1, self._settings.num_envs),
+            logged.reward.numpy()[:count].reshape(-1, self._settings.num_envs),
+            logged.last.numpy()[:count].reshape(-1, self._settings.num_envs),
             {name: values.numpy()[:count] for name, values in metrics.items()},
-            _of_ended_episodes(summaries, last.numpy()[:count]),
+            _of_ended_episodes(logged.summaries, logged.last.numpy()[:count]),
         )
-        seen = {name: values.numpy()[:count].reshape(experience.last.shape) for name, values in faults.items()}
+        seen = {name: values.numpy()[:count].reshape(experience.last.shape) for name, values in logged.faults.items()}
         check_finite(seen | {"reward": experience.reward}, done * self._iteration_steps)
         return experience
 
-    def _fresh_episodes(self, seed: tf.Tensor, step: tf.Tensor | int) -> _Episodes:
+    def _is_waiting(self, number: tf.Tensor) -> tf.Tensor | None:
+        """The copies whose episode starts over after this step of the run, unlogged."""
+        return None
+
+    def _kept(self, episodes: Episodes) -> Any:
+        return ()
+
+    def _learn_from_steps(self, steps: Step, number: tf.Tensor, total: tf.Tensor) -> Tensors:
+        return self._learn_from(steps.rollout, number, total)
+
+    def _fresh_episodes(self, seed: tf.Tensor, step: tf.Tensor | int) -> Episodes:
         if sharing := self._settings.task_sharing:
             copies, steps = sharing
             tasks = self._env.reset(seeds.fold(self._start_seed, step // steps), self._settings.num_envs // copies)
@@ -78,62 +103,69 @@ class CompiledDriver(Driver):
         else:
             env_state = self._env.reset(seed, self._settings.num_envs)
         elapsed = tf.zeros([self._settings.num_envs], tf.int64)
-        return _Episodes(env_state, self._env.observe(env_state), elapsed, self._fresh_state)
+        return Episodes(env_state, self._env.observe(env_state), elapsed, self._fresh_state)
 
-    def _iterate(self, counters: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, Tensors, Tensors, Tensors]:
+    def _iterate(self, counters: tf.Tensor) -> tuple[_Logged, Tensors]:
         done, count, total = tf.unstack(counters)
-        play = compiled(self._play) if self._agent.compiles_itself else self._play
+        play = compiled_ahead(self._play) if self._agent.compiles_itself else self._play
 
-        def iteration(episodes: _Episodes, index: tf.Tensor) -> tuple[_Episodes, Any]:
+        def iteration(episodes: Episodes, index: tf.Tensor) -> tuple[Episodes, Any]:
             number = done + tf.cast(index, tf.int64)
-            episodes, (rollout, summaries, faults) = play(episodes, number)
-            metrics = self._learn_from(rollout, number, total)
-            reward = tf.reduce_sum(rollout.reward, -1) if self._env.spec.members else rollout.reward
-            return episodes, (reward, rollout.last, metrics, summaries, faults)
+            episodes, steps, logged = play(episodes, number)
+            return episodes, (logged, self._learn_from_steps(steps, number, total))
 
         episodes = tf.nest.map_structure(tf.convert_to_tensor, self._episodes)
         episodes, results = scan(iteration, episodes, self.most_iterations, stop=tf.cast(count, tf.int32))
         assign(self._episodes, episodes)
         return results
 
-    def _collect(self, number: tf.Tensor) -> _Played:
-        episodes, played = self._play(tf.nest.map_structure(tf.convert_to_tensor, self._episodes), number)
+    def _collect(self, number: tf.Tensor) -> tuple[Rollout, _Logged]:
+        episodes, steps, logged = self._play(tf.nest.map_structure(tf.convert_to_tensor, self._episodes), number)
         assign(self._episodes, episodes)
-        return played
+        return steps.rollout, logged
 
-    def _play(self, episodes: _Episodes, number: tf.Tensor) -> tuple[_Episodes, _Played]:
-        steps = self._settings.rollout_steps
-        episodes, (rollout, summaries) = scan(
-            lambda episodes, step: self._step(episodes, number * steps + tf.cast(step, tf.int64)), episodes, steps
+    def _play(self, episodes: Episodes, number: tf.Tensor) -> tuple[Episodes, Step, _Logged]:
+        length = self._settings.rollout_steps
+        episodes, steps = scan(
+            lambda episodes, time: self._step(episodes, number * length + tf.cast(time, tf.int64)), episodes, length
         )
-        return episodes, (rollout, summaries, _faults(rollout))
+        rollout = steps.rollout
+        reward, last = tf.reduce_sum(rollout.reward, -1) if self._env.spec.members else rollout.reward, rollout.last
+        if (waiting := self._is_waiting(number * length + tf.range(length, dtype=tf.int64)[:, None])) is not None:
+            reward, last = reward * tf.cast(~waiting, tf.float32), last & ~waiting
+        return episodes, steps, _Logged(reward, last, steps.summaries, _faults(rollout))
 
-    def _step(self, episodes: _Episodes, number: tf.Tensor) -> tuple[_Episodes, tuple[Rollout, Tensors]]:
+    def _transition(self, episodes: Episodes, number: tf.Tensor) -> tuple[Episodes, Rollout]:
+        """One step, before any reset."""
         timestep = TimeStep(episodes.inputs, episodes.elapsed == 0)
         action, agent_state, extras = self._staged.act(
             timestep, episodes.agent_state, seeds.fold(self._act_seed, number)
         )
-        seed = seeds.fold(self._env_seed, number)
-        state, reward, terminated, last = self._env.advance(
-            episodes.env_state, episodes.elapsed, action, seeds.fold(seed, 0)
-        )
+        seed = seeds.fold(seeds.fold(self._env_seed, number), 0)
+        state, reward, terminated, last = self._env.advance(episodes.env_state, episodes.elapsed, action, seed)
+        after = Episodes(state, self._env.observe(state), episodes.elapsed + 1, agent_state)
+        return after, Rollout(timestep.inputs, timestep.first, extras, reward, terminated, last, after.inputs)
+
+    def _step(self, episodes: Episodes, number: tf.Tensor) -> tuple[Episodes, Step]:
+        going_on, rollout = self._transition(episodes, number)
+        state, last, seed = going_on.env_state, rollout.last, seeds.fold(self._env_seed, number)
         if sharing := self._settings.task_sharing:
             last |= (number + 1) % sharing[1] == 0
-        going_on = _Episodes(state, self._env.observe(state), episodes.elapsed + 1, agent_state)
+        if (waiting := self._is_waiting(number)) is not None:
+            last |= waiting
 
         def summaries() -> Tensors:
             return {name: tf.cast(values, tf.float32) for name, values in self._env.metrics(state).items()}
 
-        def restart() -> tuple[_Episodes, Tensors]:
+        def restart() -> tuple[Episodes, Tensors]:
             return where_rows(last, self._fresh_episodes(seeds.fold(seed, 1), number + 1), going_on), summaries()
 
-        def go_on() -> tuple[_Episodes, Tensors]:
+        def go_on() -> tuple[Episodes, Tensors]:
             return going_on, tf.nest.map_structure(tf.zeros_like, summaries())
 
         # To take a branch on a GPU, XLA copies the condition to the host and waits for it.
         following, metrics = restart() if has_gpu() else tf.cond(tf.reduce_any(last), restart, go_on)
-        rollout = Rollout(timestep.inputs, timestep.first, extras, reward, terminated, last, going_on.inputs)
-        return following, (rollout, metrics)
+        return following, Step(rollout._replace(last=last), metrics, self._kept(episodes))
 
 
 def _faults(rollout: Rollout) -> Tensors:

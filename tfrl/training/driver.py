@@ -15,7 +15,7 @@ from tfrl.learning.extremes import EXTREMES, InputExtremes
 from tfrl.specs.spaces import Arrays
 from tfrl.support.errors import TrainingError
 from tfrl.tensors import seeds
-from tfrl.tensors.calls import compiled
+from tfrl.tensors.calls import compiled_ahead
 from tfrl.tensors.rollout import Rollout, Tensors
 from tfrl.tensors.variables import State
 from tfrl.training.penalty import PENALTY, Penalty
@@ -47,7 +47,9 @@ class Driver(ABC):
         self.penalty = Penalty(limits, settings) if limits else None
         self._staged, self._agent = staged, staged.agent
         self._settings = settings
-        self._act_seed, self._env_seed, self._learn_seed, self._start_seed = (seeds.root(seed, use) for use in range(4))
+        # As constants they would be compiled in, and another seed could not take its programs from the cache.
+        roots = (tf.Variable(seeds.root(seed, use), trainable=False) for use in range(4))
+        self._act_seed, self._env_seed, self._learn_seed, self._start_seed = roots
         self._fresh_state = tf.zeros([settings.num_envs, *self._agent.spec.team_shape, staged.state_size])
         self.extremes = InputExtremes(staged.policy.contract.spec)
 
@@ -85,11 +87,15 @@ class Driver(ABC):
         """Releases the environments."""
 
     def _learn_from(self, rollout: Rollout, number: tf.Tensor, total: tf.Tensor) -> Tensors:
-        (compiled(self.extremes.update) if self._agent.compiles_itself else self.extremes.update)(rollout.inputs)
-        progress = tf.cast(number / total, tf.float32)
+        prepare = compiled_ahead(self._prepare) if self._agent.compiles_itself else self._prepare
+        return self._agent.learn(*prepare(rollout, number, total))
+
+    def _prepare(self, rollout: Rollout, number: tf.Tensor, total: tf.Tensor) -> tuple[Rollout, tf.Tensor, tf.Tensor]:
+        """The arguments of `learn`."""
+        self.extremes.update(rollout.inputs)
         rollout = self.penalty.applied_to(rollout) if self.penalty else rollout
-        rollout = self._staged.pipeline.seen_by_agent(rollout)
-        return self._agent.learn(rollout, progress, seeds.fold(self._learn_seed, number))
+        progress = tf.cast(number / total, tf.float32)
+        return self._staged.pipeline.seen_by_agent(rollout), progress, seeds.fold(self._learn_seed, number)
 
 
 def check_finite(fields: Arrays, first_step: int) -> None:

@@ -39,10 +39,8 @@ class Penalty:
         values = rollout.next_inputs[WATCHED]
         self._rewards.update(rollout.reward)
         self._values.update(values)
-        excess = self._limits.excess(values) * self._values.inverse_std / _WIDTH
-        cost = tf.reduce_sum(tf.math.log1p(tf.nn.softplus(excess)), -1)
-        cost *= tf.where(rollout.terminated, self._horizon, 1.0)  # or a trip would be a way out of the penalty
-        weight = tf.fill(cost.shape, tf.exp(self.log_weight) / self._rewards.inverse_std)
+        cost = self.cost(values, rollout.terminated)
+        weight = tf.fill(cost.shape, self.weight())
         inputs, next_inputs = (
             {name: one for name, one in shown.items() if name != WATCHED}
             for shown in (rollout.inputs, rollout.next_inputs)
@@ -51,6 +49,15 @@ class Penalty:
         return rollout._replace(
             inputs=inputs, next_inputs=next_inputs, extras=extras, reward=rollout.reward - weight * cost
         )
+
+    def cost(self, values: tf.Tensor, terminated: tf.Tensor) -> tf.Tensor:
+        """Of the limited quantities after a step. [..., limits], [...] -> [...]."""
+        excess = self._limits.excess(values) * self._values.inverse_std / _WIDTH
+        cost = tf.reduce_sum(tf.math.log1p(tf.nn.softplus(excess)), -1)
+        return cost * tf.where(terminated, self._horizon, 1.0)  # or a trip would be a way out of the penalty
+
+    def weight(self) -> tf.Tensor:
+        return tf.exp(self.log_weight) / self._rewards.inverse_std
 
     def steer(self, rate: float, gain: float) -> None:
         error = np.clip(math.log(max(rate, 1e-9) / (AIM * self._limits.rate)), -_LARGEST_ERROR, _LARGEST_ERROR)

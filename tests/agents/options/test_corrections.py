@@ -199,7 +199,7 @@ def test_15_settings_reach_their_parts_are_all_reported_and_a_new_agent_is_blank
     given = {"f_func": "nn", "f_hidden": [5, 6], "f_steps": 3, "f_batch_size": 8, "gamma": 0.7}
     narrow = explored(**given)
     assert [shape[-1] for shape in narrow.slots.model.shapes[::2]] == [5, 6, 1]
-    assert int(narrow.slots.model._optimizer.iterations) == 3
+    assert int(narrow.slots.model._optimizer.named_variables()["steps"]) == 3
     np.testing.assert_allclose(
         narrow.primitive_batch(narrow.memory.followed(np.arange(WALK.successor.size), 1)).discount, 0.7
     )

@@ -68,8 +68,7 @@ class SpectralModel:
             weight.assign(rng.normal(0, std, weight.shape).astype(np.float32))
         if self._settings.f_steps and not self._solves:
             self._optimizer = self._optimizer or Adam(self._several)
-            for variable in self._optimizer.variables:
-                variable.assign(tf.zeros_like(variable))
+            self._optimizer.reset()
             self.descend(transitions, seed)
         *shared, kernel, bias = (weight.numpy() for weight in weights)
         if self._solves:

@@ -18,6 +18,8 @@ from tfrl.agents.privileged import PrivilegedInputs
 from tfrl.agents.replicable import ReplicableAgent, Replicas
 from tfrl.config.groups import Rows
 from tfrl.learning.moments import RewardScaler
+from tfrl.learning.novelty import Novelty
+from tfrl.learning.schedules import ramp
 from tfrl.networks.builder import NetworkBuilder
 from tfrl.networks.dense import Network
 from tfrl.networks.recurrent import RecurrentNetwork
@@ -28,6 +30,8 @@ from tfrl.specs.env import ALIVE, EnvSpec
 from tfrl.tensors.loops import join_leading, scan
 from tfrl.tensors.rollout import Rollout, Tensors, TimeStep
 from tfrl.tensors.variables import State
+
+_NOVELTY_SHARE = 0.5  # of a run. The rest is left to the real reward
 
 
 class PPO(ReplicableAgent):
@@ -67,6 +71,7 @@ class PPO(ReplicableAgent):
         # The critic never runs while acting, so its memory is carried from one rollout to the next here.
         memory = tf.zeros([self.stream_count, self.state_size])
         self.critic_state = tf.Variable(memory, trainable=False) if self.state_size else None
+        self.novelty = Novelty(self.encoder.output_shape[-1]) if self.settings.novelty_weight else None
 
     def model_state(self) -> State:
         return self.learner.model_state() | {
@@ -78,7 +83,7 @@ class PPO(ReplicableAgent):
 
     def training_state(self) -> State:
         episodic = {"running_return": self.reward_scaler.running_return, "critic_state": self.critic_state}
-        return self.learner.training_state() | episodic
+        return self.learner.training_state() | episodic | {"novelty": self.novelty}
 
     def keep_imitated(self) -> None:
         super().keep_imitated()
@@ -111,9 +116,11 @@ class PPO(ReplicableAgent):
         """Every epoch over a rollout. A list has an element for each replica, and so just one in an ordinary run."""
 
         @replicas.program
-        def prepare(rollouts: list[Rollout], own_seeds: list[tf.Tensor]) -> tuple[list[Batch], list[list[tf.Tensor]]]:
+        def prepare(
+            rollouts: list[Rollout], own_seeds: list[tf.Tensor], progress: tf.Tensor
+        ) -> tuple[list[Batch], list[list[tf.Tensor]]]:
             measured = replicas.gather(replicas.each(PPO.measure, rollouts))
-            batches = replicas.each(lambda agent, rollout: agent.make_batch(rollout, measured), rollouts)
+            batches = replicas.each(lambda agent, rollout: agent.make_batch(rollout, measured, progress), rollouts)
             return batches, replicas.each(PPO.draw_rounds, own_seeds)
 
         @replicas.program
@@ -124,7 +131,7 @@ class PPO(ReplicableAgent):
         groups: list[tuple[Part, ...]] = [("actor", "critic")] if replicas.exchanges else [("actor",), ("critic",)]
         trainers = [replicas.program(partial(_train, replicas, parts)) for parts in groups]
 
-        batches, rounds = prepare(rollouts, own_seeds)
+        batches, rounds = prepare(rollouts, own_seeds, progress)
         history = []
         for number, minibatches in enumerate(zip(*rounds, strict=True)):
             if number > 0:
@@ -143,9 +150,12 @@ class PPO(ReplicableAgent):
         if self.settings.normalize_rewards:
             streams = streams_of(rollout, self.settings.team_reward)
             measured["rewards"] = {"returns": self.reward_scaler.returns(streams.reward, streams.first)}
+        if self.novelty:
+            features = self.encoder(join_leading(rollout.inputs))
+            measured["novelty"] = {"features": tf.reshape(features, [*rollout.last.shape, -1])}
         return measured
 
-    def make_batch(self, rollout: Rollout, measured: dict[str, Tensors]) -> Batch:
+    def make_batch(self, rollout: Rollout, measured: dict[str, Tensors], progress: tf.Tensor) -> Batch:
         """Also updates the normalisers, from what all replicas have `measured`."""
         settings, as_rows = self.settings, self.head.as_rows
         streams = join_leading(streams_of(rollout, settings.team_reward))
@@ -156,7 +166,12 @@ class PPO(ReplicableAgent):
         inputs, next_inputs = join_leading(rollout.inputs), join_leading(successors(rollout))
         features = self.encoder(inputs)
         critic_features = self.critic_features(features, inputs)
-        next_critic_features = self.critic_features(self.encoder(next_inputs), next_inputs)
+        next_features = self.encoder(next_inputs)
+        next_critic_features = self.critic_features(next_features, next_inputs)
+        if self.novelty:
+            weight = ramp(settings.novelty_weight, 0.0, _NOVELTY_SHARE, progress)
+            streams = streams._replace(reward=streams.reward + weight * self.novelty.bonus(next_features))
+            self.novelty.remember(measured["novelty"]["features"])
         estimates, critic_state = self.learner.estimate(
             critic_features, next_critic_features, streams, self.critic_state
         )

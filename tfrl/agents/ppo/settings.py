@@ -20,8 +20,19 @@ from tfrl.config.settings import (
     Schedule,
     Settings,
 )
+from tfrl.specs.env import byte_size
 
 _RECURRENT = Case("with recurrent", lambda situation: situation.values["recurrent"])
+_MOST_COMPARED = 4096  # bytes of an observation, beyond which distances say little and cost much
+_SILENT = Case(
+    "where random actions find no reward but their own cost",
+    lambda run: (
+        run.task is not None
+        and byte_size(run.task.spec.policy_inputs) <= _MOST_COMPARED
+        and not run.values["imitate"]
+        and run.task.has_silent_reward
+    ),
+)
 _SHORTEST_HORIZON, _LONGEST_HORIZON = 20, 100
 _MINIBATCH_SIZE, _FEWEST_SEQUENCES = 128, 4  # advantages are standardised within a minibatch, so it must be varied
 
@@ -109,6 +120,9 @@ class PPOSettings(Settings, frozen=True, kw_only=True):
     """How far an update gains from moving a value. null turns value clipping off."""
     entropy_weight: Annotated[NonNegative, Unless(DISCRETE, 0.01)] = 0.0
     """The weight of a bonus for the policy's entropy."""
+    novelty_weight: Annotated[NonNegative, Unless(_SILENT, 0.2)] = 0.0
+    """The standard deviation of a bonus for reaching unfamiliar observations, beside the scaled reward. It falls to
+    zero over the first half of the run."""
 
     learning_rate: Annotated[NonNegative, Unless(DISCRETE, 1e-3), Unless(_RECURRENT, 1e-3), Unless(TEAM, 3e-3)] = 3e-4
     """Adam's rate."""
@@ -164,6 +178,7 @@ _TEXTBOOK = {
     "gae_lambda": 0.95,
     "learning_rate": 3e-4,
     "entropy_weight": 0.0,
+    "novelty_weight": 0.0,
     "value_clip": 0.2,
     "recompute_advantages": False,
     "center_values": False,

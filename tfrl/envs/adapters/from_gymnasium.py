@@ -19,6 +19,8 @@ from tfrl.specs.spaces import Arrays, Leaf
 from tfrl.support.errors import InputError, missing_extra
 from tfrl.support.user_code import calls_user_code
 
+_FLAGS, _REALS, _SEQUENCES = (bool, np.bool_, int), (float, int, np.floating), (np.ndarray, list, tuple)
+
 
 def _time_limit(env: gym.Env[Any, Any]) -> int | None:
     while isinstance(env, gym.Wrapper):
@@ -59,16 +61,11 @@ class GymnasiumEnv(HostEnv):
     @calls_user_code
     def step(self, action: Arrays) -> Outcome:
         observation, reward, terminated, truncated, info = readings.step_result(self._env.step(self._to_action(action)))
-        if (  # the usual step, where the general checks would cost as much as a light simulator
-            type(observation) is np.ndarray
-            and observation.shape == self._plain_shape
-            and observation.dtype.kind == "f"
-            and isinstance(reward, float)
-            and terminated is truncated is False
-            and type(info) is dict
-            and MASK not in info
-        ):
-            return Outcome({"observation": observation}, reward, False, False, {}, (), info)
+        # The usual step, where the general checks would cost more than a light simulator.
+        is_usual = type(terminated) in _FLAGS and type(truncated) in _FLAGS and not (terminated or truncated)
+        if is_usual and isinstance(reward, _REALS) and type(info) is dict and MASK not in info:
+            if (values := self._as_plain(observation)) is not None:
+                return Outcome({"observation": values}, float(reward), False, False, {}, (), info)
         terminated, info = bool(readings.number(terminated, "terminated")), readings.info_of(info)
         last = terminated or bool(readings.number(truncated, "truncated"))
         inputs = readings.agent_inputs(self.spec, observation, self._mask(info), last)
@@ -86,6 +83,16 @@ class GymnasiumEnv(HostEnv):
     @calls_user_code
     def close(self) -> None:
         getattr(self._env, "close", super().close)()
+
+    def _as_plain(self, observation: Any) -> np.ndarray | None:
+        """The array for a Box of floats, if the observation is plainly one."""
+        if self._plain_shape is None or type(observation) not in _SEQUENCES:
+            return None
+        try:
+            values = np.asarray(observation)
+        except ValueError:  # it is ragged
+            return None
+        return values if values.shape == self._plain_shape and values.dtype.kind in "fi" else None
 
     def _mask(self, info: Mapping[str, Any]) -> Any:
         if self._mask_method is None:

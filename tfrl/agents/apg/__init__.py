@@ -1,0 +1,1 @@
+"""Analytic policy gradients: learning from the derivatives of a compiled plant."""
