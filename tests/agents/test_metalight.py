@@ -15,7 +15,7 @@ from tfrl import InputError
 from tfrl.agents.metalight.gradients import global_gradient, individual_gradient, task_losses
 from tfrl.agents.metalight.lanes import FrapNetwork
 from tfrl.agents.metalight.settings import MetaLightSettings
-from tfrl.envs.compiled import CompiledHostEnv
+from tfrl.envs.compiled_host import CompiledHostEnv
 from tfrl.envs.stepping.local import LocalBatch
 from tfrl.simulators.traffic.env import Traffic
 from tfrl.tensors import seeds

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from tfrl.envs.compiled_host import CompiledHostEnv
 from tfrl.envs.source import EnvSource
 from tfrl.tensors import seeds
 
@@ -19,25 +20,24 @@ PUMPS = {
 @pytest.mark.parametrize("env_id", PUMPS)
 def test_twin_follows_gymnasium_through_whole_episodes(env_id):
     env, twin = gym.make(env_id, disable_env_checker=True), EnvSource(env_id, {}).compiled
-    _, step = twin.single
+    host = CompiledHostEnv(twin)
     env.action_space.seed(0)
     endings = set()
     for episode in range(6):
         observation, _ = env.reset(seed=episode)
-        state = tf.constant(np.float64([env.unwrapped.state]))
-        for elapsed in range(twin.step_limit):
+        host.reset(episode)
+        for _ in range(twin.step_limit):
+            # Unstable dynamics would amplify the last bit, so each step starts from the original's state.
+            host.state = tf.constant(np.float64([env.unwrapped.state]))
             action = PUMPS[env_id](observation) if episode % 2 else env.action_space.sample()
             observation, reward, terminated, truncated, _ = env.step(action)
-            given = {"action": tf.constant(action, twin.spec.action_outputs["action"].dtype)}
-            state, outcome = step(state, tf.constant(elapsed, tf.int64), given, seeds.root(0, 0))
+            outcome = host.step({"action": action})
             np.testing.assert_allclose(outcome.inputs["observation"], observation, atol=1e-5)
-            assert outcome.reward.numpy() == pytest.approx(reward, abs=1e-5)
+            assert outcome.reward == pytest.approx(reward, abs=1e-5)
             assert (bool(outcome.terminated), bool(outcome.last)) == (terminated, terminated or truncated)
             if outcome.last:
                 endings.add(terminated)
                 break
-            # Unstable dynamics would amplify the last bit, so each step starts from the original's state.
-            state = tf.constant(np.float64([env.unwrapped.state]))
     assert (True in endings) == (env_id != "Pendulum-v1")
     assert False in endings or env_id == "CartPole-v1"
 

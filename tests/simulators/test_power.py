@@ -11,7 +11,7 @@ from pettingzoo.test import parallel_api_test
 import tfrl
 from tests.support import ALL_FORMATS, ROOT
 from tfrl.envs import parallel_env
-from tfrl.envs.compiled import CompiledHostEnv
+from tfrl.envs.compiled_host import CompiledHostEnv
 from tfrl.simulators.power import baselines
 from tfrl.simulators.power.env import Power
 from tfrl.simulators.power.network import Network, link_rates

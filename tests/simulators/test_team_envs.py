@@ -22,7 +22,7 @@ def test_spread_follows_mpe2_step_for_step(arguments):
         twin.reset(seed=episode)
         world = original.unwrapped.world
         for name, entities in (("place", world.agents), ("landmarks", world.landmarks)):
-            twin._host.state[name] = tf.constant(np.array([[one.state.p_pos for one in entities]]))
+            twin._host.state |= {name: tf.constant(np.array([[one.state.p_pos for one in entities]]))}
         while original.agents:
             actions = {agent: int(rng.integers(5)) for agent in original.agents}
             theirs, ours = original.step(actions), twin.step(actions)

@@ -11,7 +11,7 @@ from tests.support import without_stages
 from tests.team_agent import Latch, LatchSettings
 from tfrl.envs.adapters.from_gymnasium import GymnasiumEnv
 from tfrl.envs.adapters.readings import episode_metrics
-from tfrl.envs.compiled import CompiledHostEnv
+from tfrl.envs.compiled_host import CompiledHostEnv
 from tfrl.envs.source import EnvSource
 from tfrl.envs.stepping.local import LocalBatch
 from tfrl.networks.builder import NetworkBuilder

@@ -13,6 +13,7 @@ import tfrl
 from tfrl.cli import streams
 from tfrl.cli.parsing import Parser
 from tfrl.support.errors import Interrupted, TfrlError, unknown
+from tfrl.support.startup import skip_optional_imports
 from tfrl.support.text import say, table
 from tfrl.support.user_code import user_traceback, watchdog
 from tfrl.training.signals import PARENT_VARIABLE, stop_when_closed
@@ -45,6 +46,7 @@ def run_as_process(*command: str) -> NoReturn:
     """The entry point of `tfrl` and of each `python -m`."""
     parent = os.dup(0) if os.environ.pop(PARENT_VARIABLE, None) else None
     streams.close_unattended_input()
+    skip_optional_imports()
     if parent is not None:
         stop_when_closed(parent)
     streams.end_process(main([*command, *sys.argv[1:]], owns_process=True))

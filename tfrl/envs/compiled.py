@@ -10,13 +10,12 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.envs.gymnasium_spaces import agent_spec
-from tfrl.envs.host import NO_PICTURE, HostEnv, Outcome
+from tfrl.envs.host import NO_PICTURE
 from tfrl.envs.scoring import Scoring
 from tfrl.specs.env import EnvSpec
-from tfrl.specs.spaces import Arrays
 from tfrl.support.errors import InputError
 from tfrl.tensors import seeds
-from tfrl.tensors.calls import compiled, fast_call
+from tfrl.tensors.calls import compiled
 from tfrl.tensors.rollout import Tensors
 
 if TYPE_CHECKING:
@@ -84,7 +83,7 @@ class CompiledEnv(Scoring, ABC):
     ) -> tuple[Any, tf.Tensor, tf.Tensor, tf.Tensor]:
         """`step`, and whether it is the episode's last, given the steps `elapsed` before it."""
         state, reward, terminated = self.step(state, action, seed)
-        return state, reward, terminated, self._is_last(terminated, elapsed)
+        return state, reward, terminated, self.is_last(terminated, elapsed)
 
     def baseline_episode(self, name: str) -> Callable[[tf.Tensor], tuple[tf.Tensor, Tensors]]:
         """A compiled function from an `episode_key` to that episode's return and metrics."""
@@ -93,7 +92,7 @@ class CompiledEnv(Scoring, ABC):
             def step(state: Any, elapsed: tf.Tensor, total: tf.Tensor, _: tf.Tensor) -> tuple[Any, ...]:
                 state, reward, terminated = self.baseline_step(name, state, seeds.fold(key, elapsed + 1))
                 total += tf.reduce_sum(tf.cast(reward, tf.float64))
-                return state, elapsed + 1, total, self._is_last(terminated, elapsed)[0]
+                return state, elapsed + 1, total, self.is_last(terminated, elapsed)[0]
 
             start = self.reset(seeds.fold(key, 0), 1), np.int64(0), np.float64(0), False
             state, _, total, _ = tf.while_loop(lambda *carried: ~carried[-1], step, start)
@@ -101,35 +100,8 @@ class CompiledEnv(Scoring, ABC):
 
         return compiled(play)
 
-    def _is_last(self, terminated: tf.Tensor, elapsed: tf.Tensor) -> tf.Tensor:
+    def is_last(self, terminated: tf.Tensor, elapsed: tf.Tensor) -> tf.Tensor:
         return (tf.reduce_all(terminated, -1) if self.spec.members else terminated) | (elapsed + 1 >= self.step_limit)
-
-    @cached_property
-    def single(self) -> tuple[Callable[..., Any], Callable[..., Any]]:
-        """Compiled `reset` and `step` for a batch of one, shared by all of this environment's `CompiledHostEnv`s."""
-
-        def reset(seed: tf.Tensor) -> tuple[Any, Tensors]:
-            state = self.reset(seeds.fold(seed, 0), 1)
-            return state, _first(self.observe(state))
-
-        def step(state: Any, action: Tensors, seed: tf.Tensor) -> tuple[Any, tf.Tensor, tf.Tensor]:
-            return self.step(state, {name: value[None] for name, value in action.items()}, seed)
-
-        return fast_call(compiled(reset)), self.alone(step)
-
-    def alone(self, step: Callable[[Any, Tensors, tf.Tensor], tuple[Any, tf.Tensor, tf.Tensor]]) -> Callable[..., Any]:
-        """From a step for a batch of one to a compiled one that gives the next state and an `Outcome`."""
-
-        def whole_step(state: Any, elapsed: tf.Tensor, action: Tensors, seed: tf.Tensor) -> tuple[Any, Outcome]:
-            state, reward, terminated = step(state, action, seeds.fold(seed, elapsed + 1))
-            last = self._is_last(terminated, elapsed)
-            return state, _first(Outcome(self.observe(state), reward, terminated, last, self.metrics(state)))
-
-        return fast_call(compiled(whole_step))
-
-
-def _first(values: Any) -> Any:
-    return tf.nest.map_structure(lambda part: part[0], values)
 
 
 def finite_metrics(metrics: Mapping[str, Any]) -> dict[str, float]:
@@ -140,55 +112,3 @@ def finite_metrics(metrics: Mapping[str, Any]) -> dict[str, float]:
 def episode_key(rng: np.random.Generator) -> tf.Tensor:
     """The seed behind all that is random in one episode."""
     return tf.constant(rng.integers(2**63), tf.int64)
-
-
-class CompiledHostEnv(HostEnv):
-    """Steps a compiled environment from Python, one episode at a time."""
-
-    def __init__(self, env: CompiledEnv) -> None:
-        self.env = env
-        self.spec = env.spec
-        self.step_limit = env.step_limit
-        self._reset, self._step = env.single
-        self._baseline_steps: dict[str, Callable[..., Any]] = {}
-        self._baseline_actions: dict[str, Callable[..., Any]] = {}
-        self._rng = np.random.default_rng()
-
-    def reset(self, seed: int | None) -> Arrays:
-        if seed is not None:
-            self._rng = np.random.default_rng(seed)
-        self._seed = episode_key(self._rng)
-        self._elapsed = 0
-        self.state, inputs = self._reset(self._seed)
-        return {name: value.numpy() for name, value in inputs.items()}
-
-    def step(self, action: Arrays) -> Outcome:
-        actions = {name: np.asarray(action[name], info.dtype) for name, info in self.spec.action_outputs.items()}
-        return self._advance(self._step, actions)
-
-    def baseline_step(self, name: str) -> Outcome:
-        if name not in self._baseline_steps:
-            self._baseline_steps[name] = self.env.alone(
-                lambda state, _, seed: self.env.baseline_step(name, state, seed)
-            )
-        return self._advance(self._baseline_steps[name], {})
-
-    def baseline_action(self, name: str) -> Arrays | None:
-        def choose(state: Any, elapsed: tf.Tensor, seed: tf.Tensor) -> Tensors:
-            return _first(self.env.baseline_action(name, state, seeds.fold(seed, elapsed + 1)) or {})
-
-        if name not in self._baseline_actions:
-            self._baseline_actions[name] = compiled(choose)
-        action = self._baseline_actions[name](self.state, tf.constant(self._elapsed, tf.int64), self._seed)
-        return {key: value.numpy() for key, value in action.items()} or None
-
-    def _advance(self, step: Callable[..., Any], actions: Arrays) -> Outcome:
-        self.state, outcome = step(self.state, np.int64(self._elapsed), actions, self._seed)
-        self._elapsed += 1
-        inputs = {name: value.numpy() for name, value in outcome.inputs.items()}
-        last = bool(outcome.last.numpy())
-        metrics = finite_metrics(outcome.metrics) if last else {}
-        return Outcome(inputs, outcome.reward.numpy(), outcome.terminated.numpy(), last, metrics)
-
-    def render(self) -> np.ndarray:
-        return self.env.render(self.state)

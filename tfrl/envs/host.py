@@ -1,10 +1,10 @@
 """The one interface through which drivers and evaluation step a Python environment."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import chdir
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from tfrl.specs.env import EnvSpec
 from tfrl.specs.spaces import Arrays
 from tfrl.support.errors import InputError
 
-MOST_COPIES = 16  # that an evaluation plays side by side
+MOST_COPIES, MOST_COMPILED_COPIES = 16, 100  # that an evaluation plays side by side
 NO_PICTURE = "This environment has no picture, so it can neither render nor be recorded."
 
 
@@ -42,6 +42,11 @@ class HostEnv(Scoring, ABC):
 
     @abstractmethod
     def step(self, action: Arrays) -> Outcome: ...
+
+    @classmethod
+    def step_each(cls, envs: Sequence[Self], actions: Sequence[Arrays]) -> Iterable[Outcome]:
+        """Use each outcome before taking the next, since copies may share the array that they show."""
+        return (env.step(action) for env, action in zip(envs, actions, strict=True))
 
     def baseline_step(self, name: str) -> Outcome:
         """`step` under a controller of the environment's own."""

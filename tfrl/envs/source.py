@@ -18,9 +18,9 @@ from tfrl.envs.adapters.from_pettingzoo import PettingZooEnv
 from tfrl.envs.adapters.wrappers import changing_wrappers, keeping_statistics
 from tfrl.envs.declarations import read_about
 from tfrl.envs.gymnasium_spaces import agent_spec
-from tfrl.envs.host import MOST_COPIES, HostEnv, InFolder, SpacesOnly
+from tfrl.envs.host import MOST_COMPILED_COPIES, MOST_COPIES, HostEnv, InFolder, SpacesOnly
 from tfrl.envs.random_play import is_reward_silent
-from tfrl.specs.env import EnvSpec
+from tfrl.specs.env import EnvSpec, byte_size
 from tfrl.support.errors import InputError, import_extra, unknown
 from tfrl.support.importing import EXTRA_OF_PACKAGE, absolute_name, import_location, importable_name, not_installed
 from tfrl.support.text import shell_line
@@ -36,6 +36,7 @@ Factory: TypeAlias = Callable[..., Any]
 UNNAMED_FACTORY = "<python factory>"
 NO_ENV = "<logs>"  # and for a dataset's spaces
 
+_SMALL_INPUTS = 256  # bytes
 _MISSING = (gym.error.DependencyNotInstalled, ModuleNotFoundError)
 # Ids that exist only once a package is imported.
 _PACKAGE_OF_PREFIX = {"ALE/": "ale_py", "PointMaze_": "gymnasium_robotics", "AntMaze_": "gymnasium_robotics"}
@@ -169,7 +170,8 @@ class EnvSource:
             return PettingZooEnv(made, self.with_global_state)
         if isinstance(made, gym.Env) or (hasattr(made, "step") and not hasattr(made, "baseline_episode")):
             return GymnasiumEnv(made)
-        from tfrl.envs.compiled import CompiledEnv, CompiledHostEnv  # loads TensorFlow, which the others do without
+        from tfrl.envs.compiled import CompiledEnv  # loads TensorFlow, which the others do without
+        from tfrl.envs.compiled_host import CompiledHostEnv
 
         if not isinstance(made, CompiledEnv):
             raise InputError(
@@ -185,6 +187,8 @@ class EnvSource:
 
     def copies_for_evaluation(self, trained_with: int) -> int:
         """A simulator may have few licences or ports, so no more are opened than training had. Ours cost nothing."""
+        if self.is_compiled and byte_size(self.spec.training_inputs) <= _SMALL_INPUTS:
+            return MOST_COMPILED_COPIES
         return MOST_COPIES if self.is_compiled or self.name in catalog.TWINS else min(trained_with, MOST_COPIES)
 
     @property

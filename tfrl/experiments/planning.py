@@ -23,6 +23,7 @@ from tfrl.experiments.stored import StoredRun, reads_global_state
 from tfrl.logs.minari_logs import dataset_spaces
 from tfrl.support.errors import InputError
 from tfrl.support.importing import absolute_name
+from tfrl.support.startup import load_tensorflow
 from tfrl.support.text import shell_line
 from tfrl.training.callbacks import Callback
 from tfrl.training.cluster import Cluster
@@ -71,6 +72,8 @@ def make_plan(request: Request) -> Plan:
     asked = _choices(request, settings)
     parent = request.init if isinstance(request.init, StoredRun | None) else StoredRun(Path(request.init))
     selection = select(asked, request.preset, parent.config if parent else None)
+    if registry.find(selection.algo).differentiates:
+        load_tensorflow()  # the plant's file would import it, more slowly
 
     source = _open_environment(selection, request.env, is_named=bool(asked.env or parent))
     config = configure(selection, source)._replace(env=source.name, env_args=source.args)

@@ -61,7 +61,7 @@ def row_count(batch: Arrays) -> int:
     return len(next(iter(batch.values())))
 
 
-def rows_of(batch: Arrays, index: slice | np.ndarray) -> Arrays:
+def rows_of(batch: Arrays, index: int | slice | np.ndarray) -> Arrays:
     return {name: values[index] for name, values in batch.items()}
 
 

@@ -146,10 +146,10 @@ def _play(
         if VALID in outputs and not outputs[VALID][present].all():
             say_once("In some steps the input was unusable, so the score includes the fallback's actions.")
         oldest = min(playing.values())
-        for row, episode in list(playing.items()):
-            if lengths[episode] >= STEP_CAP and not (long_ones_end or episode == oldest):
-                continue
-            outcome = envs[row].step({name: outputs[name][row] for name in contract.spec.action_leaves})
+        rows = [row for row, one in playing.items() if lengths[one] < STEP_CAP or long_ones_end or one == oldest]
+        actions = [{name: outputs[name][row] for name in contract.spec.action_leaves} for row in rows]
+        for row, outcome in zip(rows, envs[0].step_each([envs[row] for row in rows], actions), strict=True):
+            episode = playing[row]
             returns[episode] += float(np.sum(outcome.reward) if contract.spec.members else outcome.reward)
             lengths[episode] += 1
             remind(episode)

@@ -3,6 +3,31 @@
 `training/differentiating.py` works out how each action moves the return. The actor follows that.
 """
 
+import tensorflow as tf
+
+from tfrl.agents.apg.settings import APGSettings
+from tfrl.agents.base import misfit, team_refusal
+from tfrl.agents.ddpg.agent import ActorHead, check_actions
+from tfrl.agents.differentiating import ACTION_GRADIENT, UNIT_ACTION, DifferentiatingAgent
+from tfrl.agents.privileged import PrivilegedInputs
+from tfrl.config.groups import Imitation
+from tfrl.learning import losses
+from tfrl.learning.anchor import Anchor
+from tfrl.learning.moments import RunningMoments
+from tfrl.learning.optimizers import Adam
+from tfrl.learning.schedules import scheduled
+from tfrl.networks.base import regularization
+from tfrl.networks.builder import NetworkBuilder
+from tfrl.policy.actions import ActionCodec
+from tfrl.policy.encoding import Encoder
+from tfrl.policy.model import Policy
+from tfrl.specs.env import EnvSpec
+from tfrl.tensors import seeds
+from tfrl.tensors.calls import compiled_ahead
+from tfrl.tensors.loops import join_leading, scan
+from tfrl.tensors.rollout import Rollout, Tensors, TimeStep
+from tfrl.tensors.variables import State
+
 _LARGEST_GRADIENT = 10.0  # of one step, in mean sizes of its window's
 _SATURATED, _SATURATION_WEIGHT = 2.5, 0.01  # beyond this output, tanh passes on hardly any gradient
 

@@ -17,7 +17,6 @@ from tfrl.config.settings import (
     Schedule,
     Settings,
 )
-from tfrl.specs.env import EnvSpec
 
 _SURVIVAL = Case(
     "where the reward is only for staying alive",
@@ -70,9 +69,6 @@ class APGSettings(Settings, frozen=True, kw_only=True):
     def unused(self) -> Mapping[str, str]:
         of_the_critic = "trace_decay", "critic_updates", "critic_network", "critic_only"
         return {} if self.critic else dict.fromkeys(of_the_critic, "Leave it out, or set critic=true.")
-
-    def suits_one_thread(self, spec: EnvSpec) -> bool:
-        return max(self.hidden, default=0) <= 64 and not self.group(Networks).network
 
 
 PRESETS = {"default": Preset(1_000_000, {}), "control": Preset(1_000_000, {"vary": MISMATCH})}

@@ -63,9 +63,9 @@ class GymnasiumEnv(HostEnv):
         observation, reward, terminated, truncated, info = readings.step_result(self._env.step(self._to_action(action)))
         # The usual step, where the general checks would cost more than a light simulator.
         is_usual = type(terminated) in _FLAGS and type(truncated) in _FLAGS and not (terminated or truncated)
-        if is_usual and isinstance(reward, _REALS) and type(info) is dict and MASK not in info:
-            if (values := self._as_plain(observation)) is not None:
-                return Outcome({"observation": values}, float(reward), False, False, {}, (), info)
+        is_usual = is_usual and isinstance(reward, _REALS) and type(info) is dict and MASK not in info
+        if is_usual and (values := self._as_plain(observation)) is not None:
+            return Outcome({"observation": values}, float(reward), False, False, {}, (), info)
         terminated, info = bool(readings.number(terminated, "terminated")), readings.info_of(info)
         last = terminated or bool(readings.number(truncated, "truncated"))
         inputs = readings.agent_inputs(self.spec, observation, self._mask(info), last)

@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 
 from tfrl.envs.catalog import make_simulator
-from tfrl.envs.compiled import CompiledHostEnv
+from tfrl.envs.compiled_host import CompiledHostEnv
 from tfrl.envs.gymnasium_spaces import to_gymnasium
 from tfrl.envs.host import HostEnv
 from tfrl.specs import spaces

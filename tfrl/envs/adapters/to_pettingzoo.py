@@ -6,7 +6,8 @@ import gymnasium as gym
 import numpy as np
 from pettingzoo import ParallelEnv
 
-from tfrl.envs.compiled import CompiledEnv, CompiledHostEnv
+from tfrl.envs.compiled import CompiledEnv
+from tfrl.envs.compiled_host import CompiledHostEnv
 from tfrl.envs.gymnasium_spaces import to_gymnasium
 from tfrl.envs.host import HostEnv
 from tfrl.specs import spaces

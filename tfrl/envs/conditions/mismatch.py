@@ -58,6 +58,10 @@ class Mismatch:
             drawn[key] = low + share * (high - low + 1) // 1 if key in self._whole else low + share * (high - low)
         return drawn
 
+    def draw_from(self, rng: np.random.Generator) -> Draw:
+        """For one episode."""
+        return self.draw(lambda shape, _: rng.random(shape, np.float32) if shape else rng.random())
+
     def arguments_of(self, drawn: Draw) -> dict[str, Any]:
         return {name: drawn[f"args/{name}"] for name in self.arguments}
 

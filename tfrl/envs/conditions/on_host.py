@@ -14,7 +14,7 @@ from tfrl.specs.env import WATCHED
 from tfrl.specs.spaces import Arrays
 from tfrl.support.errors import InputError, TrainingError
 
-_STREAM = 34  # keeps the draws apart from those of the environment, which gets the same seed
+STREAM = 34  # keeps the draws apart from those of the environment, which gets the same seed
 
 
 class _Wrapper(HostEnv):
@@ -77,10 +77,8 @@ class Varied(_Wrapper):
     def reset(self, seed: int | None) -> Arrays:
         mismatch = self._mismatch
         if seed is not None:
-            self._rng = np.random.default_rng([seed, _STREAM])
-        self._drawn = mismatch.draw(
-            lambda shape, _: self._rng.random(shape, np.float32) if shape else self._rng.random()
-        )
+            self._rng = np.random.default_rng([seed, STREAM])
+        self._drawn = mismatch.draw_from(self._rng)
         self._pipe: deque[Arrays] = deque()  # the commands that are still on their way
         self._steps_to_onset = self._drawn.get("onset", 0)
         if arguments := mismatch.arguments_of(self._drawn):
@@ -95,7 +93,7 @@ class Varied(_Wrapper):
         mismatch, drawn, has_set_in = self._mismatch, self._drawn, self._steps_to_onset <= 0
         self._steps_to_onset -= 1
         applied = {
-            name: mismatch.actuated(name, np.array(action[name]), drawn, has_set_in, _clip)
+            name: mismatch.actuated(name, np.array(action[name]), drawn, has_set_in, clip)
             for name in self.spec.action_leaves
         }
         self._pipe.extend([applied] * (1 if self._pipe else 1 + int(drawn.get("delay", 0))))
@@ -116,7 +114,7 @@ class Varied(_Wrapper):
         }
 
 
-def _clip(values: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+def clip(values: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
     """A third of the time of `np.clip`, on a few elements."""
     return np.minimum(np.maximum(values, low), high)
 

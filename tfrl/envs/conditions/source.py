@@ -56,7 +56,7 @@ class Conditioned(EnvSource):
 
     def make(self, changes: Mapping[str, Any] = {}) -> HostEnv:
         if self.is_compiled and self.compiled:
-            from tfrl.envs.compiled import CompiledHostEnv
+            from tfrl.envs.compiled_host import CompiledHostEnv
 
             return CompiledHostEnv(self.compiled)
 

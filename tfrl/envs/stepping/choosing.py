@@ -9,6 +9,8 @@ import numpy as np
 
 from tfrl.envs.adapters.vector import VectorBatch
 from tfrl.envs.batch import EnvBatch
+from tfrl.envs.conditions.on_batch import VariedBatch
+from tfrl.envs.conditions.source import Conditioned
 from tfrl.envs.host import Outcome
 from tfrl.envs.random_play import play_at_random
 from tfrl.envs.source import UNNAMED_FACTORY, EnvSource
@@ -26,6 +28,8 @@ _MOST_WAITING_WORKERS = 15
 
 def make_batch(source: EnvSource, count: int, steps: int, workers: int | None) -> EnvBatch:
     """A native vector environment if there is one; else with `workers`, or as many as pay over so many `steps`."""
+    if isinstance(source, Conditioned) and source.mismatch and not (source.mismatch.arguments or source.is_compiled):
+        return VariedBatch(make_batch(source.nominal, count, steps, workers), source.mismatch)
     if source.make_vector and not workers:
         return VectorBatch(source.make_vector(count), source.spec)
     can_start_workers = source.name != UNNAMED_FACTORY and os.name == "posix"
