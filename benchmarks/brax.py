@@ -7,9 +7,7 @@ import argparse
 import tempfile
 import time
 
-import jax
 import numpy as np
-from brax import envs
 
 import tfrl
 from benchmarks.learning import FIRST_EPISODE_SEED, bare_session
@@ -18,6 +16,9 @@ TASK, EPISODES, STEPS = "inverted_pendulum", 20, 1000
 
 
 def returns_in_brax(model) -> np.ndarray:
+    import jax
+    from brax import envs
+
     env, session = envs.get_environment(TASK, backend="positional"), bare_session(model)
     state = jax.jit(jax.vmap(env.reset))(jax.random.split(jax.random.PRNGKey(FIRST_EPISODE_SEED), EPISODES))
     step, returns, is_up = jax.jit(jax.vmap(env.step)), np.zeros(EPISODES), np.ones(EPISODES, bool)

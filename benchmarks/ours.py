@@ -1,7 +1,11 @@
 """tfrl's side of `benchmarks.speed`. Beside a peer, it uses the public interface, logs and checkpoints included."""
 
+import compileall
+import io
+import re
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
 from pathlib import Path
@@ -70,6 +74,17 @@ def solve(out: Path) -> None:
 def solve_by_fit(out: Path) -> None:
     run = tfrl.fit("ppo", "CartPole-v1", steps=STRETCH * MOST_STRETCHES, seed=SEED, out=out, **_SOLVING)
     assert run.result["env_steps"] < run.config.steps
+
+
+def readme(out: Path, commit: str = "HEAD") -> str:
+    """The script in that commit's README, on that commit's code."""
+    archive = subprocess.run(["git", "archive", commit], check=True, capture_output=True).stdout
+    tarfile.open(fileobj=io.BytesIO(archive)).extractall(out, filter="data")
+    compileall.compile_dir(out, quiet=2)
+    (out / "oven.py").write_text(re.findall(r"```python\n(.*?)```", (out / "README.md").read_text(), re.DOTALL)[0])
+    started = time.perf_counter()
+    subprocess.run([sys.executable, "oven.py"], cwd=out, check=True, capture_output=True)
+    return f"seconds: {time.perf_counter() - started}"
 
 
 def act(out: Path, frames: int = 1) -> float:

@@ -4,6 +4,7 @@ import os
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 # To solve CartPole is to average this over so many greedy episodes, which are played after each stretch of steps.
 SOLVED, SOLVING_EPISODES, STRETCH, MOST_STRETCHES = 475, 16, 2048 * 10, 50
@@ -53,7 +54,7 @@ def rejax_solve(threads: int) -> None:
     algo, key = _rejax_ppo(STRETCH), jax.random.PRNGKey(SEED)
 
     @jax.jit
-    def stretch(state):
+    def stretch(state, key):
         state, _ = algo.train(train_state=state)
 
         def act(observation, _):
@@ -63,10 +64,31 @@ def rejax_solve(threads: int) -> None:
 
     state = jax.jit(algo.init_state)(key)
     for _ in range(MOST_STRETCHES):
-        state, score = stretch(state)
+        state, score = stretch(state, key)
         if score >= SOLVED:
             return
     sys.exit("rejax did not solve CartPole")
+
+
+_PENDULUM = """#include <rl_tools/rl/environments/pendulum/operations_cpu.h>
+template <typename T, typename TI>
+using ENVIRONMENT_FACTORY = rl_tools::rl::environments::Pendulum<rl_tools::rl::environments::pendulum::Specification<T, TI>>;
+"""  # noqa: E501
+
+
+def rltools_ppo(threads: int) -> float:
+    """On its own Pendulum in C++, with MKL and its quickest tanh."""
+    import rltools
+
+    (folder := Path(rltools.CACHE_PATH, "pendulum")).mkdir(parents=True, exist_ok=True)
+    (folder / "environment.h").write_text(_PENDULUM)
+    os.environ["MKL_NUM_THREADS"], iterations = str(threads), 200
+    workload = {"N_ENVIRONMENTS": 16, "ON_POLICY_RUNNER_STEPS_PER_ENV": 128, "N_EPOCHS": 4, "BATCH_SIZE": 512}
+    workload |= {"ACTOR_ACTIVATION_FUNCTION": "FAST_TANH", "CRITIC_ACTIVATION_FUNCTION": "FAST_TANH"}
+    plant = {"path": str(folder), "action_dim": 1, "observation_dim": 3}
+    ppo = rltools.PPO(plant, enable_evaluation=False, STEP_LIMIT=iterations, EPISODE_STEP_LIMIT=200, **workload)
+    state = ppo.State(SEED)
+    return rate(lambda: [state.step() for _ in range(iterations)], 2048 * iterations)
 
 
 def _sb3_ppo(threads: int, env: str = "CartPole-v1"):

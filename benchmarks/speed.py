@@ -1,8 +1,8 @@
 """Times tfrl beside its peers, in one run. Use an otherwise idle machine.
 
-Every measurement is a fresh process and, but for `solve` and `race`, leaves out compilation. Contestants take turns, so
-that a change in the machine's speed reaches all of them. Each peer is tried on one core and on all, and its better
-median counts.
+Every measurement is a fresh process and, where it gives a rate, leaves out compilation. Only `solve-warm` finds
+anything in a cache. Contestants take turns, so that a change in the machine's speed reaches all of them. Each peer is
+tried on one core and on all, and its better median counts.
 """
 
 import argparse
@@ -13,15 +13,18 @@ import statistics
 import subprocess
 import sys
 import sysconfig
+import tempfile
 import time
 import venv
 from functools import partial
 from pathlib import Path
 
+from benchmarks import controllers
 from tfrl.support.text import say, table
 
 HERE = Path(__file__).parent
 SB3 = "Stable-Baselines3"
+KEEP_ALL = {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
 
 # For each workload: its unit, then each contestant's function and arguments, in ours.py for tfrl and else in peers.py.
 WORKLOADS = {
@@ -36,9 +39,12 @@ WORKLOADS = {
             SB3: "sb3_ppo CartPole-v1 15",
         },
     ),
+    "pendulum": ("steps/s", {"tfrl": "ppo Pendulum-v1 1000", "RLtools": "rltools_ppo"}),
     "command": ("%", {"tfrl": "agreement"}),
     "cheetah": ("steps/s", {"tfrl": "ppo HalfCheetah-v5 70", SB3: "sb3_ppo HalfCheetah-v5 10"}),
     "solve": ("s", {"tfrl": "solve", "tfrl.fit": "solve_by_fit", "rejax": "rejax_solve", SB3: "sb3_solve"}),
+    "solve-warm": ("s", {"tfrl": "solve", "rejax": "rejax_solve", SB3: "sb3_solve"}),
+    "readme": ("s", {"tfrl": "readme", "tfrl 0.1": "readme a3a5a48"}),
     "ddpg-64": ("steps/s", {"tfrl": "ddpg 64", "tfrl.fit": "ddpg_by_fit 64", "SBX": "sbx_ddpg 64", SB3: "sb3_ddpg 64"}),
     "ddpg-256": ("steps/s", {"tfrl": "ddpg 256", "SBX": "sbx_ddpg 256", SB3: "sb3_ddpg 256"}),
     "sac": ("steps/s", {"tfrl": "sac", "SBX": "sbx_sac"}),
@@ -74,7 +80,11 @@ def measure(command: list[str | Path], cores: set[int], unit: str, time_limit: f
         return math.inf
     if done.returncode:
         sys.exit(done.stderr)
-    return time.perf_counter() - started if unit == "s" else float(done.stdout.split()[-1])
+    return (
+        time.perf_counter() - started
+        if unit == "s" and "seconds:" not in done.stdout
+        else float(done.stdout.split()[-1])
+    )
 
 
 def compare(workload: str, python: Path, options: argparse.Namespace) -> list[list[str]]:
@@ -90,10 +100,16 @@ def compare(workload: str, python: Path, options: argparse.Namespace) -> list[li
             for count in options.peer_cores or (1, len(every_core)):
                 command = [python, HERE / "peers.py", function, str(count), *arguments]
                 entries.append((name, command, set(every_core[:count])))
-    rounds = []
-    for seed in range(options.repeats):
-        os.environ["BENCHMARK_SEED"] = str(seed)
-        rounds.append([measure(command, cores, unit, options.time_limit) for _, command, cores in entries])
+    rounds, is_warm = [], workload.endswith("-warm")
+    with tempfile.TemporaryDirectory() as folder:
+        for seed in range(options.repeats + is_warm):
+            os.environ["BENCHMARK_SEED"] = str(seed % options.repeats)
+            rounds.append([])
+            for index, (_, command, cores) in enumerate(entries):
+                cache = f"{folder}/{index}" if is_warm else f"{folder}/{index}-{seed}"
+                os.environ.update(KEEP_ALL, TFRL_CACHE=cache, JAX_COMPILATION_CACHE_DIR=cache)
+                rounds[-1].append(measure(command, cores, unit, options.time_limit))
+    rounds = rounds[is_warm:]  # the first only filled the caches
     best: dict[str, tuple[float, float, float, int]] = {}
     for (name, _, cores), samples in zip(entries, zip(*rounds, strict=True), strict=True):
         result = statistics.median(samples), min(samples), max(samples), len(cores)
@@ -112,20 +128,24 @@ def compare(workload: str, python: Path, options: argparse.Namespace) -> list[li
 
 
 def main() -> None:
+    names = [*WORKLOADS, "controllers"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"{', '.join(WORKLOADS)} (default: all)")
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"{', '.join(names)} (default: all)")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--without", nargs="+", default=[], metavar="CONTESTANT")
     parser.add_argument("--peer-cores", type=int, nargs="+", help="how many each peer gets (default: one, and all)")
     parser.add_argument("--time-limit", type=float, default=3600, help="seconds after which a contestant is stopped")
     parser.add_argument("--peers", type=Path, default=HERE.parent / ".venv-peers", help="their virtual environment")
     options = parser.parse_args()
-    if unknown := set(options.workloads) - set(WORKLOADS):
-        parser.error(f"no workload {', '.join(unknown)}; choose from {', '.join(WORKLOADS)}")
+    if unknown := set(options.workloads) - set(names):
+        parser.error(f"no workload {', '.join(unknown)}; choose from {', '.join(names)}")
     python = peer_python(options.peers.absolute())
     for folder in (sysconfig.get_path("purelib"), HERE.parent / "tfrl"):  # as pip does, but `make test` skips
         compileall.compile_dir(folder, quiet=2, workers=0)
-    for name in options.workloads or WORKLOADS:
+    for name in options.workloads or names:
+        if name == "controllers":
+            print(table(controllers.HEADINGS, list(controllers.rows(options.repeats))), flush=True)
+            continue
         rows = compare(name, python, options)
         print(table(["workload", "library", "median", "range", "cores", "tfrl's lead"], rows), flush=True)
 

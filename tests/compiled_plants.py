@@ -84,3 +84,19 @@ class Pole(tfrl.Plant):
         self.spin += 0.04 * 2.4 * (9.8 * self.angle - push)
         self.place, self.angle = self.place + 0.04 * self.speed, self.angle + 0.04 * self.spin
         return [self.place, self.angle, self.speed, self.spin], 1, (abs(self.angle) > 0.2) | (abs(self.place) > 1)
+
+
+class Overheating(Room):
+    """The hotter the better. Full power would take it to 40."""
+
+    def pay(self, error):
+        return self.celsius
+
+
+class RootWhenHot(Room):
+    """Its gradient is NaN only where random actions never lead."""
+
+    step_limit = 200
+
+    def pay(self, error):
+        return self.celsius + tf.where(self.celsius < 29, 0.01 * tf.sqrt(29 - self.celsius), 0.0)

@@ -1,5 +1,6 @@
 import gc
 import json
+import os
 from contextlib import closing
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from tfrl.config import registry
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+os.environ["TFRL_CACHE"] = "off"  # tests change the compiler's flags. tests/tensors/test_program_cache.py turns it on
 registry.ALGORITHMS["latch"] = "tests.team_agent:ALGORITHM"
 
 

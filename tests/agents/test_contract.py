@@ -52,6 +52,21 @@ class TestTeamPPOWithACriticOnlyEntry(TestPPO):
     settings, agents, continuous, backends = PPO | {"critic_only": ["stage"]}, 2, True, ("compiled",)
 
 
+class TestAPG(AgentContract):
+    algo, steps, continuous, backends = "apg", 6000, True, ("compiled",)
+    settings = {"num_envs": 8, "rollout_steps": 8, "hidden": [16], "eval_episodes": 16, "learning_rate": 0.03} | HOLDING
+    value_settings = AgentContract.value_settings | {"critic": True}
+
+    def fit(self, probe, *arguments, **overrides):
+        with pytest.MonkeyPatch.context() as patch:
+            if probe == "Constant":  # no action changes anything, for which it would be refused
+                patch.setattr("tfrl.experiments.planning.gradient_fault", lambda *_: None)
+            return super().fit(probe, *arguments, **overrides)
+
+    def value(self, agent, inputs):
+        return agent.value(inputs)
+
+
 class TestSAC(AgentContract):
     algo, settings, steps, continuous = "sac", REPLAY | {"num_envs": 4, "updates_per_step": 0.5} | HOLDING, 2000, True
 

@@ -10,9 +10,12 @@ import tfrl
 from tests.support import SMALL, interrupted
 from tfrl.config.resolution import Choices, resolve
 from tfrl.config.settings import MISMATCH
+from tfrl.envs.batch import NO_SEED
 from tfrl.envs.conditions.limits import Limits, upper_bound
 from tfrl.envs.conditions.source import under_conditions
 from tfrl.envs.source import EnvSource
+from tfrl.envs.stepping.choosing import make_batch
+from tfrl.envs.stepping.local import LocalBatch
 from tfrl.experiments.planning import Request, make_plan
 from tfrl.testing.contract import differing, final_arrays
 from tfrl.training.logs import read_metric
@@ -192,3 +195,22 @@ def test_the_preset_biases_only_the_readings_that_no_loop_steers(vary, biased):
     request = Request(env="examples.reactor:Reactor", preset="control", settings={"track": [[0, 2]]} | vary)
     bias = make_plan(request).config.settings.vary["bias"] or {}
     assert set(bias) == biased and all(0.5 < amount < 2 for amount in bias.values())
+
+
+@pytest.mark.parametrize("sensors", [{}, {"noise": {0: 0.3}, "bias": {1: 1.0}}])
+def test_copies_that_are_varied_together_play_as_each_would_alone(sensors):
+    vary = {"gain": [0.7, 1.3], "delay": [0, 3], "offset": 0.15} | sensors
+    source = under_conditions(EnvSource("benchmarks.plants:Oven", {}), {"vary": vary, "limits": {0: [None, 200]}})
+    together, alone = make_batch(source, 3, 0, 0), LocalBatch([source.make() for _ in range(3)])
+    assert not isinstance(together, LocalBatch)
+    rng = np.random.default_rng(0)
+    for batch in (together, alone):
+        batch.buffers.seed[:] = [1, 2, 3]
+        batch.reset()
+        batch.buffers.seed[:] = NO_SEED
+    for step in range(250):
+        together.buffers.action["action"][:] = alone.buffers.action["action"][:] = rng.random((3, 1))
+        assert len(together.step(cut=step == 30)) == len(alone.step(cut=step == 30))
+        for field in ("inputs", "next_inputs"):
+            for name, values in getattr(alone.buffers, field).items():
+                np.testing.assert_allclose(getattr(together.buffers, field)[name], values, rtol=1e-5)

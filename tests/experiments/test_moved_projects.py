@@ -3,8 +3,11 @@
 import shutil
 from pathlib import Path
 
+import pytest
+
 import tfrl
 from tests.support import SMALL
+from tfrl.config.resolution import Choices, Config, resolve
 
 PROJECT = """
 import keras
@@ -27,3 +30,32 @@ def test_a_run_evaluates_exports_and_resumes_after_its_project_has_moved(cli):
     run = tfrl.load_run("new [2]/runs/a").resume(256)
     assert run.export("new [2]/model", episodes=1).is_dir()
     assert run.config.settings.network == f"{Path('new [2]/code/mine.py').resolve()}:trunk"
+
+
+@pytest.fixture
+def copied():
+    """The plant's file in a project, and in a copy of that."""
+    Path("old/run").mkdir(parents=True)
+    (plant := Path("old/plant.py").resolve()).write_text("gain = 1")
+    resolve(Choices(env=f"{plant}:Plant")).save(Path("old/run/config.yaml"))
+    shutil.copytree("old", "new")
+    return plant, Path("new/plant.py").resolve()
+
+
+def test_a_copy_uses_its_own_file_whatever_becomes_of_the_original(copied):
+    original, own = copied
+    original.write_text("gain = 2")
+    assert Config.load(Path("new/run/config.yaml")).env == f"{own}:Plant"
+
+
+@pytest.mark.parametrize("wanted", [0, 1])
+def test_another_file_at_the_same_relative_path_is_refused_and_either_cure_works(copied, wanted):
+    (original, other), config = copied, Path("new/run/config.yaml")
+    other.write_text("gain = 2")
+    with pytest.raises(tfrl.InputError, match="which differs"):
+        Config.load(config)
+    text = config.read_text()
+    config.write_text(
+        text.replace(str(original), str(other)) if wanted else text.replace(f"{original}: ../plant.py", "")
+    )
+    assert Config.load(config).env == f"{copied[wanted]}:Plant"

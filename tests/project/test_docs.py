@@ -22,6 +22,7 @@ FIRST = ROOT / "docs" / "first-policy.md"  # the other pages build on its run
 PAGES = [FIRST, ROOT / "README.md", *sorted(set((ROOT / "docs").glob("*.md")) - {FIRST})]
 # These train or export too much for CI.
 SLOW = (
+    "apg",
     "control",
     "imitation",
     "export",

@@ -1,11 +1,13 @@
 """Lets a config find the files that it names after their project has been moved or copied as a whole."""
 
+import hashlib
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from tfrl.support.errors import InputError
 from tfrl.support.text import say_once
 
 
@@ -23,19 +25,39 @@ def relative_paths(content: Any, folder: Path) -> dict[str, str]:
     return ways
 
 
-def after_move(content: Any, ways: Mapping[str, str], folder: Path) -> Any:
+def digests(paths: Iterable[str]) -> dict[str, str]:
+    return {path: digest for path in paths if (digest := _digest(Path(path)))}
+
+
+def after_move(content: Any, ways: Mapping[str, str], saved_digests: Mapping[str, str], config: Path) -> Any:
     """`content` with each file replaced by the one that the same way leads to now, if there is one.
 
-    So a copied project uses its own files, even while the original is still there.
+    So a copied project uses its own files, even while the original is still there. But a run that has moved alone may
+    find another project's file at the end of that way.
     """
 
     def find(path: str) -> str:
-        if path not in ways or not (found := (folder / ways[path]).resolve()).exists() or found == Path(path).resolve():
+        if path not in ways or not (found := (config.parent / ways[path]).resolve()).exists():
             return path
-        say_once(f"note: {found} is used in place of {path}, since it moved with {folder}.")
+        if found == Path(path).resolve():
+            return path
+        if (original := _digest(Path(path))) and _digest(found) not in (original, saved_digests.get(path)):
+            raise InputError(
+                f"{config} names {path}, but has since moved beside {found}, which differs. To use the first, delete "
+                "its line under relative_paths there. To use the second, put its path in place of the first."
+            )
+        say_once(f"note: {found} is used in place of {path}, since it moved with {config.parent}.")
         return str(found)
 
     return _with_paths(content, find)
+
+
+def _digest(path: Path) -> str | None:
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return f"sha256-{hashlib.file_digest(file, 'sha256').hexdigest()[:16]}"
+    return None
 
 
 def _with_paths(value: Any, change: Callable[[str], str]) -> Any:

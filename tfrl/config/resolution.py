@@ -10,7 +10,7 @@ from tfrl.config import registry, yamlfile
 from tfrl.config.conversion import by_lower_case, convert, convert_values
 from tfrl.config.defaults import ALWAYS, Situation, Task, defaults_in, exceptions_of, plain_defaults
 from tfrl.config.groups import Imitation, Logs
-from tfrl.config.moving import after_move, relative_paths
+from tfrl.config.moving import after_move, digests, relative_paths
 from tfrl.config.settings import Preset, Settings
 from tfrl.config.values import as_given, plain
 from tfrl.migrations.config import upgrade
@@ -18,7 +18,7 @@ from tfrl.support.errors import InputError, check_format_version, unknown
 from tfrl.support.files import read_text, write_text
 
 FORMAT_VERSION = 4
-_RELATIVE_PATHS = "relative_paths"
+_RELATIVE_PATHS, _DIGESTS = "relative_paths", "file_digests"
 
 
 class Choices(msgspec.Struct, frozen=True, kw_only=True):
@@ -53,7 +53,7 @@ class Config(NamedTuple):
         content = {"format_version": FORMAT_VERSION, **plain(self._replace(env_args={})._asdict())}
         content["env_args"] = as_given(self.env_args)
         ways = relative_paths(content, path.parent)
-        write_text(path, yamlfile.dump(content | ({_RELATIVE_PATHS: ways} if ways else {})))
+        write_text(path, yamlfile.dump(content | ({_RELATIVE_PATHS: ways, _DIGESTS: digests(ways)} if ways else {})))
 
     @staticmethod
     def load(path: Path) -> "Config":
@@ -82,8 +82,10 @@ def read_choices(path: Path) -> Choices:
         raise InputError(f"{path} must hold keys and values, such as 'algo: ppo' and 'steps: 100000', one to a line.")
     content = by_lower_case(content, f"{path}: ")
     check_format_version(version := content.pop("format_version", FORMAT_VERSION), FORMAT_VERSION, path)
+    saved = content.pop(_DIGESTS, None)
     if isinstance(ways := content.pop(_RELATIVE_PATHS, None), dict):
-        content = after_move(content, {file: str(way) for file, way in ways.items()}, path.parent)
+        ways = {file: str(way) for file, way in ways.items()}
+        content = after_move(content, ways, saved if isinstance(saved, dict) else {}, path)
     for key in content:
         if any(key in registry.find(algo).settings.__struct_fields__ for algo in registry.ALGORITHMS):
             raise InputError(f"{path}: {key} is a setting. Indent it under 'settings:'.")

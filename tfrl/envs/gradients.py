@@ -81,8 +81,8 @@ def _judged(trial: "_Trial") -> GradientVerdict:
             "contacts. A lower rollout_steps may help."
         )
     return GradientVerdict(
-        "Its gradient misses most of what an action does. Look for rounding, a comparison or a table between the "
-        "action and the reward."
+        "Its gradient misses most of what an action does. Look for rounding, a comparison or a stopped gradient "
+        "between the action and the reward."
     )
 
 

@@ -89,6 +89,7 @@ def fast_call(function: Any, is_small: bool = True) -> Callable[..., Any]:
 def _has_private_api() -> bool:
     try:
         with tf.init_scope():
+            context.ensure_initialized()
             return bool(_FastCall(compiled(tf.negative, with_xla=False), True)(np.float32(2)) == -2)
     except Exception:  # a changed private function could raise anything
         return False
