@@ -79,7 +79,8 @@ def solve_by_fit(out: Path) -> None:
 def readme(out: Path, commit: str = "HEAD") -> str:
     """The script in that commit's README, on that commit's code."""
     archive = subprocess.run(["git", "archive", commit], check=True, capture_output=True).stdout
-    tarfile.open(fileobj=io.BytesIO(archive)).extractall(out, filter="data")
+    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        files.extractall(out, filter="data")
     compileall.compile_dir(out, quiet=2)
     (out / "oven.py").write_text(re.findall(r"```python\n(.*?)```", (out / "README.md").read_text(), re.DOTALL)[0])
     started = time.perf_counter()

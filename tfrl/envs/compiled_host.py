@@ -103,13 +103,13 @@ class CompiledHostEnv(HostEnv):
         infos = first.spec.action_outputs.items()
         given = {name: _padded([action[name] for action in actions], info.dtype) for name, info in infos}
         clocks = _padded([env._clock for env in envs], "int64")
-        states, (inputs, reward, terminated, last, metrics, *_) = _fetched(
+        states, (inputs, reward, terminated, last, metrics) = _fetched(
             first._programs.step_rows(states, clocks, given, np.int32(len(envs)))
         )
         return [
             env._advanced(
                 rows_of(states, row),
-                Outcome(rows_of(inputs, row), reward[row], terminated[row], last[row], rows_of(metrics, row)),
+                (rows_of(inputs, row), reward[row], terminated[row], last[row], rows_of(metrics, row)),
             )
             for row, env in enumerate(envs)
         ]
@@ -123,9 +123,9 @@ class CompiledHostEnv(HostEnv):
     def render(self) -> np.ndarray:
         return self.env.render(self.state)
 
-    def _advanced(self, state: Arrays, outcome: Outcome) -> Outcome:
+    def _advanced(self, state: Arrays, outcome: Sequence[Any]) -> Outcome:
         self._packed, self._clock = state, self._clock + _TICK
-        inputs, reward, terminated, last, metrics, *_ = outcome
+        inputs, reward, terminated, last, metrics = outcome
         return Outcome(inputs, reward, terminated, bool(last), finite_metrics(metrics) if last else {})
 
 
@@ -137,10 +137,10 @@ def _in_numpy(tensors: Any) -> Arrays:
     return {name: tensor.numpy() for name, tensor in tensors.items()}
 
 
-def _fetched(result: Any) -> tuple[Arrays, Outcome]:
+def _fetched(result: Any) -> tuple[Arrays, Sequence[Any]]:
     state, (inputs, *numbers, metrics, _, _) = result
     reward, terminated, last = (one.numpy() for one in numbers)
-    return _in_numpy(state), Outcome(_in_numpy(inputs), reward, terminated, last, _in_numpy(metrics))
+    return _in_numpy(state), (_in_numpy(inputs), reward, terminated, last, _in_numpy(metrics))
 
 
 def _padded(rows: Sequence[np.ndarray], dtype: str) -> np.ndarray:

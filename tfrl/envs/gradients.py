@@ -92,7 +92,7 @@ class _Trial:
         rng, leaves = np.random.default_rng(0), spec.action_leaves
 
         def share_of_range(shares: Any, name: str) -> np.ndarray:
-            return np.float32(shares * (leaves[name].high - leaves[name].low))
+            return (shares * (leaves[name].high - leaves[name].low)).astype(np.float32)
 
         self._actions = {
             name: np.float32(leaf.low) + share_of_range(rng.uniform(0.1, 0.9, (steps, _BATCH, *leaf.shape)), name)

@@ -1,9 +1,9 @@
 """A compiled environment that is written as one episode, with its state on `self`, as a Gymnasium one is."""
 
 import copy
-import itertools
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tfrl.envs.compiled import CompiledEnv
 from tfrl.specs import spaces
-from tfrl.specs.env import MASK, TensorInfo
+from tfrl.specs.env import MASK, EnvSpec
 from tfrl.support.errors import InputError
 from tfrl.support.user_code import calls_user_code
 from tfrl.tensors import seeds
@@ -25,7 +25,7 @@ class Plant(CompiledEnv):
     arithmetic, `abs` and TensorFlow's functions, with `tf.where` in place of `if`. The state is what `start` assigns.
     """
 
-    __assigned: list[str] | None = None  # in the copy that plays, the attributes that have been given a value
+    __call: "_Call | None" = None  # only in the copy on which a user's method runs
 
     @abstractmethod
     def start(self) -> Any:
@@ -41,115 +41,118 @@ class Plant(CompiledEnv):
 
     def uniform(self, low: Any = 0.0, high: Any = 1.0) -> Any:
         """A random number, or for lists of bounds a list."""
-        return _each(lambda low, high: low + (high - low) * seeds.uniform([self.__batch], self.__draw()), low, high)
+        return _each(lambda low, high: low + (high - low) * self.__draw(seeds.uniform), low, high)
 
     def normal(self, mean: Any = 0.0, std: Any = 1.0) -> Any:
-        return _each(lambda mean, std: mean + std * seeds.normal([self.__batch], self.__draw()), mean, std)
+        return _each(lambda mean, std: mean + std * self.__draw(seeds.normal), mean, std)
 
     def integers(self, low: Any, high: Any) -> Any:
         """A whole number below `high`. It is a float, like every other number."""
-        return tf.nest.map_structure(tf.floor, self.uniform(low, high))
+        return _each(lambda low, high: low + tf.floor(self.uniform(0.0, high - low)), low, high)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if self.__assigned is not None:
-            self.__assigned.append(name)
+        if self.__call:
+            self.__call.assigned[name] = None
         super().__setattr__(name, value)
 
     @calls_user_code
     def reset(self, seed: tf.Tensor, batch: int) -> dict[str, Any]:
-        episode = self.__playing({}, seed, batch)
+        episode = self.__playing({}, call := _Call(batch, seed))
         observation = episode.start()
-        return episode.__state(dict.fromkeys(episode.__assigned or ()), observation)
+        return call.state(episode, call.assigned, observation)
 
     def observe(self, state: dict[str, Any]) -> Tensors:
         return dict(state["inputs"])
 
     @calls_user_code
     def step(self, state: dict[str, Any], action: Tensors, seed: tf.Tensor) -> tuple[Any, tf.Tensor, tf.Tensor]:
-        episode = self.__playing(state["own"], seed, _batch_of(state))
-        given = spaces.rebuild(self.spec.action, "action", lambda name, _: _as_numbers(action[name]))
-        result = episode.simulate(given)
+        episode = self.__playing(state["own"], call := _Call(_batch_of(state), seed))
+        result = episode.simulate(spaces.rebuild(self.spec.action, "action", lambda name, _: _as_numbers(action[name])))
         if not isinstance(result, tuple) or len(result) not in (2, 3):
             raise InputError(
                 "simulate() must return (observation, reward), or those and terminated. tfrl applies step_limit itself."
             )
-        for name in set(episode.__assigned or ()) - state["own"].keys():
+        for name in call.assigned.keys() - state["own"].keys():
             raise InputError(f"simulate() assigns self.{name}, which no step would remember. Assign it in start() too.")
         observation, reward, terminated = (*result, False)[:3]
-        reward, terminated = episode.__number(reward, "the reward"), episode.__number(terminated, "terminated")
-        return episode.__state(state["own"], observation), tf.cast(reward, tf.float32), tf.cast(terminated, tf.bool)
+        reward, terminated = call.number(reward, "the reward"), call.number(terminated, "terminated")
+        return call.state(episode, state["own"], observation), tf.cast(reward, tf.float32), tf.cast(terminated, tf.bool)
 
     @calls_user_code
     def metrics(self, state: dict[str, Any]) -> Tensors:
-        episode = self.__playing(state["own"], None, _batch_of(state))
-        return {name: episode.__number(value, f"the summary's {name}") for name, value in episode.summary().items()}
+        episode = self.__playing(state["own"], call := _Call(_batch_of(state), None))
+        return {name: call.number(value, f"the summary's {name}") for name, value in episode.summary().items()}
 
     def info(self, state: dict[str, Any]) -> Tensors:
         """So a limit can name any number of the state."""
         return {name: value for name, value in state["own"].items() if tf.is_tensor(value) and value.shape.rank == 1}
 
-    def __playing(self, own: dict[str, Any], seed: tf.Tensor | None, batch: int) -> Self:
+    def __playing(self, own: dict[str, Any], call: "_Call") -> Self:
         episode = copy.copy(self)
         vars(episode).update(tf.nest.map_structure(lambda part: part, own))  # new lists, which the user may change
-        episode.__batch, episode.__seed, episode.__draws = batch, seed, itertools.count()
-        episode.__assigned = []
+        episode.__call = call
         return episode
 
-    def __draw(self) -> tf.Tensor:
-        draws: Iterator[int] = self.__draws
-        return seeds.fold(seeds.fold(self.__seed, 0), next(draws))
+    def __draw(self, distribution: Callable[..., tf.Tensor]) -> tf.Tensor:
+        if not (call := self.__call) or call.seed is None:
+            raise InputError("A plant can draw random numbers only in start() and simulate(). Move the draw there.")
+        call.draws += 1
+        return distribution([call.batch], seeds.fold(seeds.fold(call.seed, 0), call.draws))
 
-    def __state(self, names: dict[str, Any], observation: Any) -> dict[str, Any]:
-        own = {name: self.__numbers(getattr(self, name), f"self.{name}") for name in names}
-        observation, mask = spaces.split_mask(observation)
-        shown = {name: spaces.pick(observation, path) for name, (path, _) in self.spec.observation_leaves.items()}
-        shown |= {MASK: mask} if self.spec.masked else {}
-        infos = self.spec.training_inputs
-        return {"own": own, "inputs": {name: self.__array(value, name, infos[name]) for name, value in shown.items()}}
 
-    def __numbers(self, value: Any, role: str) -> Any:
-        if isinstance(value, np.ndarray):
-            return self.__numbers(value.tolist(), role)
-        if isinstance(value, dict):
-            return {key: self.__numbers(item, role) for key, item in value.items()}
-        return (
-            [self.__numbers(one, role) for one in value]
-            if isinstance(value, list | tuple)
-            else self.__number(value, role)
-        )
+@dataclass
+class _Call:
+    """One call of a user's method, and the tensors for what that gives."""
 
-    def __number(self, value: Any, role: str) -> tf.Tensor:
+    batch: int
+    seed: tf.Tensor | None
+    draws: int = 0
+    assigned: dict[str, None] = field(default_factory=dict)  # the names of attributes, in order
+
+    def state(self, episode: Plant, names: Iterable[str], observation: Any) -> dict[str, Any]:
+        own = {name: self._numbers(getattr(episode, name), f"self.{name}") for name in names}
+        return {"own": own, "inputs": self._inputs(episode.spec, observation)}
+
+    def number(self, value: Any, role: str) -> tf.Tensor:
         if not tf.is_tensor(value):
             if not isinstance(value, int | float | np.number | np.bool_):
-                raise InputError(f"{type(self).__name__} gave a {type(value).__name__} as {role}. Make it a number.")
+                raise InputError(f"The plant gave a {type(value).__name__} as {role}. Make it a number.")
             value = tf.constant(value, tf.bool if isinstance(value, bool | np.bool_) else tf.float32)
-        return value if value.shape.rank else tf.fill([self.__batch], value)
+        return value if value.shape.rank else tf.fill([self.batch], value)
 
-    def __array(self, value: Any, name: str, info: TensorInfo) -> tf.Tensor:
-        numbers = tf.nest.flatten(self.__numbers(value, name))
-        joined = tf.concat([tf.reshape(tf.cast(one, info.dtype), [self.__batch, -1]) for one in numbers], 1)
-        if joined.shape[1] != np.prod(info.shape):
-            raise InputError(
-                f"{type(self).__name__} gave {joined.shape[1]} numbers as {name}, but its space has the shape "
-                f"{info.shape}. Make the two agree."
-            )
-        return tf.reshape(joined, [self.__batch, *info.shape])
+    def _numbers(self, value: Any, role: str) -> Any:
+        if isinstance(value, np.ndarray):
+            return self._numbers(value.tolist(), role)
+        if isinstance(value, dict):
+            return {key: self._numbers(item, role) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self._numbers(item, role) for item in value]
+        return self.number(value, role)
+
+    def _inputs(self, spec: EnvSpec, observation: Any) -> Tensors:
+        observation, mask = spaces.split_mask(observation)
+        shown = {name: spaces.pick(observation, path) for name, (path, _) in spec.observation_leaves.items()}
+        inputs = {}
+        for name, value in (shown | ({MASK: mask} if spec.masked else {})).items():
+            info, numbers = spec.training_inputs[name], tf.nest.flatten(self._numbers(value, name))
+            joined = tf.concat([tf.reshape(tf.cast(one, info.dtype), [self.batch, -1]) for one in numbers], 1)
+            if joined.shape[1] != np.prod(info.shape):
+                raise InputError(
+                    f"The plant gave {joined.shape[1]} numbers as {name}, but its space has the shape {info.shape}. "
+                    "Make the two agree."
+                )
+            inputs[name] = tf.reshape(joined, [self.batch, *info.shape])
+        return inputs
 
 
-def _each(draw: Any, first: Any, second: Any) -> Any:
+def _each(draw: Callable[[Any, Any], Any], *arguments: Any) -> Any:
     """One draw, or where an argument is a list, one for each of its elements."""
-    lengths = [len(one) for one in (first, second) if isinstance(one, list | tuple) or np.ndim(_unless_tensor(one))]
+    given = [one.tolist() if isinstance(one, np.ndarray) else one for one in arguments]
+    lengths = [len(one) for one in given if isinstance(one, list | tuple)]
     if not lengths:
-        return draw(first, second)
-    pairs = (
-        one if isinstance(one, list | tuple) or np.ndim(_unless_tensor(one)) else [one] * lengths[0]
-        for one in (first, second)
-    )
-    return [_each(draw, *pair) for pair in zip(*pairs, strict=True)]
-
-
-def _unless_tensor(value: Any) -> Any:
-    return 0 if tf.is_tensor(value) else value
+        return draw(*given)
+    columns = [one if isinstance(one, list | tuple) else [one] * lengths[0] for one in given]
+    return [_each(draw, *row) for row in zip(*columns, strict=True)]
 
 
 def _as_numbers(values: tf.Tensor) -> Any:

@@ -82,7 +82,7 @@ class QMIX(Agent):
         self.replay = EpisodeReplay(self.spec, self.state_size, settings)
         trained = {"network": None if settings.freeze_agent else self.network, "mixer": self.mixer}
         if settings.optimizer == "adam":
-            self.optimizer = Adam(trained, settings.max_grad_norm)
+            self.optimizer: Adam | RMSprop = Adam(trained, settings.max_grad_norm)
         else:
             self.optimizer = RMSprop(trained, settings.max_grad_norm, settings.rmsprop_epsilon)
         self.updates = tf.Variable(0, dtype=tf.int64, trainable=False)
