@@ -100,3 +100,33 @@ class RootWhenHot(Room):
 
     def pay(self, error):
         return self.celsius + tf.where(self.celsius < 29, 0.01 * tf.sqrt(29 - self.celsius), 0.0)
+
+
+class Costly(Room):
+    """Its action has a cost, and shows among the readings, long before its heat does."""
+
+    observation_space, observation_names = Box(-100, 100, (3,)), None
+
+    def start(self):
+        return [*super().start(), 0]
+
+    def simulate(self, action):
+        readings, reward = super().simulate(action)
+        return [*readings, action[0]], reward - 0.01 * action[0] ** 2
+
+
+class Thrifty(Room):
+    def simulate(self, action):
+        return super().simulate(action)[0], -action[0]
+
+
+class EmptyTank(tfrl.Plant):
+    observation_space, action_space, step_limit = Box(-1, 99, (1,)), Box(0.1, 1, (1,)), 200
+
+    def start(self):
+        self.level = 0
+        return [self.level]
+
+    def simulate(self, action):
+        self.level += action[0] - 0.3 * tf.sqrt(self.level)
+        return [self.level], -abs(self.level - 2)

@@ -27,7 +27,7 @@ def test_the_drivers_gradient_is_that_of_the_windows_return_through_the_stages_a
     @compiled
     def play():
         _, steps, _ = driver._play(start, number)
-        gradient, _ = driver._action_gradients(steps.before, steps.rollout.last, number)
+        gradient, _ = driver._action_gradients(steps.before, steps.rollout.first, steps.rollout.last, number)
         return steps.rollout.reward, steps.rollout.extras["unit_action"], gradient
 
     def discounted_return(shift):
@@ -62,9 +62,9 @@ def test_with_its_defaults_it_beats_the_ovens_tuned_pid_and_exports():
 
 def test_a_window_shorter_than_the_delay_is_refused_and_the_cure_works():
     options = QUICK | {"env_args": {"delay": 8}, "steps": 30_000}
-    with pytest.raises(tfrl.InputError, match="raise rollout_steps"):
-        tfrl.fit("apg", plants.Room, **options | {"rollout_steps": 5})
-    assert tfrl.fit("apg", plants.Room, **options).mean_return > -45
+    with pytest.raises(tfrl.InputError, match=r"takes 9 steps .* raise rollout_steps to 18"):
+        tfrl.fit("apg", plants.Costly, **options | {"rollout_steps": 5})
+    assert tfrl.fit("apg", plants.Costly, **options | {"rollout_steps": 18}).mean_return > -45
 
 
 @pytest.mark.optimized
@@ -134,3 +134,13 @@ def test_the_host_driver_is_refused():
 def test_check_recommends_it_only_where_the_gradient_is_useful(plant, algo, cli):
     report = cli("check", f"tests.compiled_plants:{plant}", "--steps", 100, "--json").json
     assert report["recommended"]["algo"] == algo and ("apg" in report["refusals"]) == (algo == "ppo")
+
+
+def test_a_tank_that_starts_empty_trains_although_its_first_state_has_no_gradient():
+    assert tfrl.fit("apg", plants.EmptyTank, steps=30_000, **QUICK).mean_return > -10
+
+
+def test_a_reward_for_saving_energy_is_not_silent_beside_a_limit():
+    for algo in ("apg", "ppo"):
+        plan = make_plan(Request(algo=algo, env=plants.Thrifty, settings={"limits": {"celsius": [10, None]}}))
+        assert not getattr(plan.config.settings, "novelty_weight", 0)

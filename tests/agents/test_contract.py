@@ -55,13 +55,7 @@ class TestTeamPPOWithACriticOnlyEntry(TestPPO):
 class TestAPG(AgentContract):
     algo, steps, continuous, backends = "apg", 6000, True, ("compiled",)
     settings = {"num_envs": 8, "rollout_steps": 8, "hidden": [16], "eval_episodes": 16, "learning_rate": 0.03} | HOLDING
-    value_settings = AgentContract.value_settings | {"critic": True}
-
-    def fit(self, probe, *arguments, **overrides):
-        with pytest.MonkeyPatch.context() as patch:
-            if probe == "Constant":  # no action changes anything, for which it would be refused
-                patch.setattr("tfrl.experiments.planning.gradient_fault", lambda *_: None)
-            return super().fit(probe, *arguments, **overrides)
+    value_settings = AgentContract.value_settings | {"critic": True, "check_gradient": False}  # no action matters
 
     def value(self, agent, inputs):
         return agent.value(inputs)

@@ -80,9 +80,9 @@ def test_a_compiled_environment_learns_and_its_metrics_become_curves(backend):
         ("drifts", 2, "but step() gives float64[batch]"),
         ("int_reward", 2, "reward as int64[batch]"),
         ("raises", 1, "KeyError: 'mine'"),
-        ("numpy", 0, "drawn once and then frozen"),
-        ("one_draw", 0, "the same random numbers"),
-        ("mixes", 0, "depends on the others in its batch"),
+        ("numpy", 2, "drawn once and then frozen"),
+        ("one_draw", 2, "the same random numbers"),
+        ("mixes", 2, "depends on the others in its batch"),
     ],
 )
 def test_check_names_a_compiled_environments_mistakes(fault, status, message, cli):

@@ -1,5 +1,8 @@
 """`tfrl.Plant`: an episode written with attributes, which runs as a batch."""
 
+from collections import deque
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -9,7 +12,7 @@ import tfrl
 from benchmarks import plants as in_python
 from examples import compiled_plants, reactor
 from tests.compiled_plants import Room
-from tfrl.envs.compiled_checks import batch_warnings
+from tfrl.envs.compiled_checks import batch_faults
 from tfrl.envs.compiled_host import CompiledHostEnv
 from tfrl.envs.conditions.source import under_conditions
 from tfrl.envs.source import EnvSource
@@ -39,7 +42,7 @@ def test_the_examples_follow_their_python_forms(compiled, plain, state, measured
 
 def test_episodes_draw_apart_and_leave_the_plant_as_it_was():
     plant = compiled_plants.Oven()
-    assert batch_warnings(plant) == [] and not hasattr(plant, "celsius")
+    assert batch_faults(plant) == [] and not hasattr(plant, "celsius")
     own = plant.reset(seeds.root(0, 0), 4000)["own"]
     assert abs(np.corrcoef(own["celsius"], own["target"])[0, 1]) < 0.05
     np.testing.assert_allclose([np.min(own["target"]), np.max(own["target"])], [150, 210], atol=0.2)
@@ -112,9 +115,32 @@ def test_copies_that_step_in_one_call_play_the_episodes_that_they_would_alone():
         (lambda self, action: ([1, 2, 3], 0), "3 numbers as observation"),
         (lambda self, action: ([1, 2], None), "NoneType as the reward"),
         (lambda self, action: ([1, 2], max(action[0], 0)), "tf.where in place of if"),
-        (lambda self, action: (self.pipe.append(0) or [1, 2], 0), "Make the two agree"),
+        (lambda self, action: (self.pipe.append(0) or [1, 2], 0), r"self.pipe is a list of 1 .* but a list of 2"),
+        (lambda self, action: (tf.stack([self.celsius, self.target]), 0), "episodes would be mixed up"),
+        (lambda self, action: (self.line.append(action[0]) or [1, 2], 0), "changes self.line in place"),
+        (lambda self, action: (setattr(self.part, "watts", action[0]) or [1, 2], 0), "changes self.part in place"),
+        (lambda self, action: setattr(self, "step", 0.1), "self.step, a name that tfrl.Plant uses"),
     ],
 )
 def test_mistakes_are_named(simulate, message):
     with pytest.raises(tfrl.InputError, match=message):
-        EnvSource(type("Mine", (Room,), {"simulate": simulate}), {})
+        EnvSource(
+            type("Mine", (Room,), {"simulate": simulate, "line": deque([0]), "part": SimpleNamespace(watts=0)}), {}
+        )
+
+
+@pytest.mark.parametrize(
+    ("pay", "message"),
+    [
+        (lambda self, error: -tf.reduce_sum(tf.square([error])), "depends on the others in its batch"),
+        (lambda self, error: error + np.random.normal(), "frozen"),
+    ],
+)
+def test_training_refuses_what_only_a_batch_shows(pay, message):
+    with pytest.raises(tfrl.InputError, match=message):
+        tfrl.fit("ppo", type("Mine", (Room,), {"pay": pay}))
+
+
+def test_an_error_of_types_gets_a_hint():
+    with pytest.raises(TypeError, match=r"give them 0\.0 and not 0"):
+        EnvSource(type("Mine", (Room,), {"heat": lambda self, asked: tf.maximum(0, asked)}), {})

@@ -59,3 +59,14 @@ def test_another_file_at_the_same_relative_path_is_refused_and_either_cure_works
         text.replace(str(original), str(other)) if wanted else text.replace(f"{original}: ../plant.py", "")
     )
     assert Config.load(config).env == f"{copied[wanted]}:Plant"
+
+
+def test_a_run_that_moves_alone_does_not_take_another_folder_for_its_own():
+    Path("project/runs/a").mkdir(parents=True)
+    arguments = {"data": str(Path("project").resolve()), "separator": "/"}
+    resolve(Choices(env_args=arguments)).save(Path("project/runs/a/config.yaml"))
+    shutil.copytree("project", "copy")
+    assert Config.load(Path("copy/runs/a/config.yaml")).env_args == arguments | {"data": str(Path("copy").resolve())}
+    shutil.copytree("project/runs/a", "archive/2025/a")
+    with pytest.raises(tfrl.InputError, match="which differs"):
+        Config.load(Path("archive/2025/a/config.yaml"))

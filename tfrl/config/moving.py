@@ -17,7 +17,7 @@ def relative_paths(content: Any, folder: Path) -> dict[str, str]:
 
     def note(path: str) -> str:
         with suppress(OSError, ValueError):  # text that no file could be called, or a file on another drive
-            if Path(path).is_absolute() and Path(path).exists():
+            if Path(path).is_absolute() and Path(path).name and Path(path).exists():
                 ways[path] = Path(os.path.relpath(Path(path).resolve(), folder.resolve())).as_posix()
         return path
 
@@ -53,7 +53,11 @@ def after_move(content: Any, ways: Mapping[str, str], saved_digests: Mapping[str
 
 
 def _digest(path: Path) -> str | None:
+    """Of a file's bytes, or of the names in a folder."""
     with suppress(OSError):
+        if path.is_dir():
+            names = ascii(sorted(entry.name for entry in path.iterdir()))
+            return f"names-{hashlib.sha256(names.encode()).hexdigest()[:16]}"
         if path.is_file():
             with path.open("rb") as file:
                 return f"sha256-{hashlib.file_digest(file, 'sha256').hexdigest()[:16]}"

@@ -8,7 +8,6 @@ from itertools import islice
 
 import numpy as np
 
-from tfrl.envs import catalog
 from tfrl.envs.adapters.vector import VectorBatch
 from tfrl.envs.host import HostEnv
 from tfrl.envs.probes import ONE_COPY
@@ -42,10 +41,10 @@ def try_out(source: EnvSource, most_steps: int) -> Trial:
         with closing(source.make()) as env:
             _measure(trial, env, most_steps)
             _try_repeating(trial, source, env)
-        if source.is_compiled and source.compiled and source.name not in catalog.OWN:
-            from tfrl.envs.compiled_checks import batch_warnings
+        if source.is_compiled and source.compiled and source.is_users:
+            from tfrl.envs.compiled_checks import batch_faults
 
-            trial.warnings += batch_warnings(source.compiled)
+            trial.errors += batch_faults(source.compiled)
         if source.make_vector:
             _step_together(VectorBatch(source.make_vector(2), source.spec), trial.steps)
     except InputError as error:

@@ -54,10 +54,11 @@ def check_tensors(env: CompiledEnv) -> None:
         raise InputError(f"XLA cannot compile {name}: {reason}. Use other operations, of fixed shapes.") from error
 
 
-def batch_warnings(env: CompiledEnv) -> list[str]:
-    """What stepping one episode at a time cannot show."""
-    action, warnings = _resting_action(env), []
+def batch_faults(env: CompiledEnv) -> list[str]:
+    """What stepping one episode at a time cannot show. With any of these, training would learn another task."""
+    action, faults = _resting_action(env), []
 
+    @calls_user_code
     def play(first_seed: tf.Tensor, others_seed: tf.Tensor) -> list[tf.Tensor]:
         """All that is seen, where the first episode starts from one seed and the others from another."""
         state = where_rows(tf.range(_BATCH) == 0, env.reset(first_seed, _BATCH), env.reset(others_seed, _BATCH))
@@ -67,22 +68,24 @@ def batch_warnings(env: CompiledEnv) -> list[str]:
             seen += [*tf.nest.flatten(env.observe(state)), reward]
         return seen
 
-    def rows(function: Any, *purposes: int) -> np.ndarray:
-        seen = function(*(seeds.root(0, purpose) for purpose in purposes))
+    def rows(*purposes: int) -> np.ndarray:
+        seen = play(*(seeds.root(0, purpose) for purpose in purposes))  # op by op, which is sooner than compiling
         return np.concatenate([np.reshape(part, [_BATCH, -1]) for part in seen], -1, dtype=np.float64)
 
-    traced = compiled(play)
-    usual, mixed = rows(traced, 0, 0), rows(traced, 0, 1)
-    if not np.array_equal(usual, rows(compiled(lambda *given: play(*given)), 0, 0), equal_nan=True):
-        warnings.append(
-            "Tracing it again gave other episodes. Python's and NumPy's random numbers are drawn once and then "
-            "frozen, so draw with tfrl.seeds."
+    usual, mixed = rows(0, 0), rows(0, 1)
+    if not np.array_equal(usual, rows(0, 0), equal_nan=True):
+        faults.append(
+            "Running it again gave other episodes. Python's and NumPy's random numbers are drawn once and then "
+            "frozen, so draw with tfrl.seeds, or in a tfrl.Plant with self.uniform and self.normal."
         )
-    if not np.allclose(usual[0], mixed[0], equal_nan=True):
-        warnings.append("One episode's outcome depends on the others in its batch. Give each reduction an axis.")
+    elif not np.allclose(usual[0], mixed[0], equal_nan=True):
+        faults.append(
+            "One episode's outcome depends on the others in its batch. Give each reduction an axis, or in a "
+            "tfrl.Plant use sum() on a list."
+        )
     elif (usual == usual[0]).all() and not np.array_equal(usual, mixed):
-        warnings.append("All episodes of a batch get the same random numbers. Start each draw's shape with the batch.")
-    return warnings
+        faults.append("All episodes of a batch get the same random numbers. Start each draw's shape with the batch.")
+    return faults
 
 
 def _resting_action(env: CompiledEnv) -> dict[str, tf.Tensor]:

@@ -1,6 +1,7 @@
 """Whether a compiled environment's derivatives say what its actions really do, so that `apg` can follow them."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from tfrl.tensors.packing import floats_of, packed, unpacked
 from tfrl.tensors.rollout import Tensors
 
 _BATCH = 64
+_LONGEST_DEAD_TIME = 300  # steps for which a response is awaited
 _NUDGE = 0.01  # of an action's range
 _MOST_UNEXPLAINED, _MOST_NOT_FINITE = 0.6, 0.05  # shares of the nudge's effect, and of the episodes
 _REWARD, _READINGS = np.eye(2, dtype=np.float32)  # what a trial adds up
@@ -35,7 +37,8 @@ class GradientJudge:
 
     def verdict(self, window: int) -> GradientVerdict:
         if (steps := min(window, self._env.step_limit)) not in self._verdicts:
-            self._verdicts[steps] = _judged(_Trial(self._step, packed(self._start), self._env.spec, steps))
+            trial_of = partial(_Trial, self._step, packed(self._start), self._env.spec)
+            self._verdicts[steps] = _judged(trial_of(steps), trial_of(min(self._env.step_limit, _LONGEST_DEAD_TIME)))
         return self._verdicts[steps]
 
     def _step_and_gradients(
@@ -46,14 +49,19 @@ class GradientJudge:
             tape.watch(sources)
             state, reward, terminated = env.step(unpacked(before, self._start), action, seeds.fold(time + 1, 0))
             readings = [one for one in env.observe(state).values() if one.dtype.is_floating]
-            shown = sum(tf.reduce_sum(tf.reshape(one, [_BATCH, -1]), 1) for one in readings)
-            value, after = weights[:, 0] * reward + weights[:, 1] * shown, packed(state)
+            shown = tf.concat([tf.zeros([_BATCH, 0]), *(tf.reshape(one, [_BATCH, -1]) for one in readings)], 1)
+            value, after = weights[:, 0] * reward + weights[:, 1] * tf.reduce_sum(shown, 1), packed(state)
         outputs, upstream = [value, *(after[name] for name in later)], [tf.ones_like(value), *later.values()]
-        return (after, value, terminated), tape.gradient(outputs, sources, upstream, "zero")
+        return (after, value, terminated, shown), tape.gradient(outputs, sources, upstream, "zero")
 
 
-def _judged(trial: "_Trial") -> GradientVerdict:
+def _judged(trial: "_Trial", long_trial: "_Trial") -> GradientVerdict:
     try:
+        if long_trial.steps > trial.steps and (dead_time := long_trial.dead_time(trial.steps)):
+            return GradientVerdict(
+                f"An action takes {dead_time} steps to show, which is beyond the window of {trial.steps}, so raise "
+                f"rollout_steps to {2 * dead_time}."
+            )
         effect, foretold = trial.nudge(_REWARD)
         if is_flat := bool(not effect.any() and trial.has_endings and np.isfinite(foretold).all()):
             effect, foretold = trial.nudge(_READINGS)
@@ -77,8 +85,8 @@ def _judged(trial: "_Trial") -> GradientVerdict:
         return GradientVerdict(None, is_flat)
     if np.abs(foretold).sum() > np.abs(effect).sum():
         return GradientVerdict(
-            f"Over {trial.steps} steps its gradient is far steeper than what an action really does, as with chaos or "
-            "contacts. A lower rollout_steps may help."
+            f"Over {trial.steps} steps its gradient is far steeper than what an action really does, as with chaos, "
+            "contacts or static friction. A lower rollout_steps may help."
         )
     return GradientVerdict(
         "Its gradient misses most of what an action does. Look for rounding, a comparison or a stopped gradient "
@@ -105,23 +113,38 @@ class _Trial:
 
     def nudge(self, measure: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each episode, how the sum of the measure changes, and how it should by the slopes at both ends."""
-        nudged = {name: actions + self._nudges[name] for name, actions in self._actions.items()}
-        states, values, endings = zip(*(self._play(one, measure) for one in (self._actions, nudged)), strict=True)
+        nudged = self._nudged()
+        states, values, endings, _ = zip(*(self._play(one, measure) for one in (self._actions, nudged)), strict=True)
         counts = np.cumsum(endings[0] | endings[1], 0) == 0  # the steps before either ends
         self.has_endings = not counts.all()
         counts[0] |= endings[0][0] & endings[1][0]  # or a task of one step would show nothing
         slopes = [self._slope(*one, measure, counts) for one in zip(states, (self._actions, nudged), strict=True)]
         return np.where(counts, values[1] - values[0], 0).sum(0), (slopes[0] + slopes[1]) / 2
 
-    def _play(self, actions: Tensors, measure: np.ndarray) -> tuple[list[Tensors], np.ndarray, np.ndarray]:
-        states, values, endings = [self._start], [], []
-        weights, nothing = np.tile(measure, (_BATCH, 1)), _zeros_for(states[0])
+    def dead_time(self, window: int) -> int | None:
+        """The steps until a reading responds, if within the window none does but by repeating the action."""
+        *_, endings, readings = zip(*(self._play(one, _REWARD) for one in (self._actions, self._nudged())), strict=True)
+        counts = np.cumsum(endings[0] | endings[1], 0)[..., None] == 0
+        with np.errstate(invalid="ignore"):
+            response = np.where(counts, np.abs(readings[1] - readings[0]), 0).max(1)  # [steps, readings]
+            if (np.ptp(response[:window], 0) > 0.1 * response[0]).any():
+                return None
+        late = (response[:, ~response[0].astype(bool)] > 0).any(1)
+        return int(late.argmax()) + 1 if late.any() else None
+
+    def _nudged(self) -> Tensors:
+        return {name: actions + self._nudges[name] for name, actions in self._actions.items()}
+
+    def _play(self, actions: Tensors, measure: np.ndarray) -> tuple[list[Tensors], np.ndarray, np.ndarray, np.ndarray]:
+        """The states, and for each step the measure, the endings and the readings."""
+        states, outcomes = [self._start], []
+        weights, nothing = np.tile(measure, (_BATCH, 1)), _zeros_for(self._start)
         for time in range(self.steps):
-            (state, value, ended), _ = self._step(states[-1], _at(actions, time), np.int64(time), weights, nothing)
+            (state, *outcome), _ = self._step(states[-1], _at(actions, time), np.int64(time), weights, nothing)
             states.append(state)
-            values.append(value.numpy())
-            endings.append(ended.numpy())
-        return states, np.array(values, np.float64), np.array(endings)
+            outcomes.append([one.numpy() for one in outcome])
+        values, endings, readings = map(np.array, zip(*outcomes, strict=True))
+        return states, values.astype(np.float64), endings, readings
 
     def _slope(self, states: list[Tensors], actions: Tensors, measure: np.ndarray, counts: np.ndarray) -> np.ndarray:
         later, slope = _zeros_for(states[0]), np.zeros(_BATCH)

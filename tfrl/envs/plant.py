@@ -2,7 +2,9 @@
 
 import copy
 from abc import abstractmethod
-from collections.abc import Callable, Iterable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -16,6 +18,12 @@ from tfrl.support.errors import InputError
 from tfrl.support.user_code import calls_user_code
 from tfrl.tensors import seeds
 from tfrl.tensors.rollout import Tensors
+
+_TENSORS = (
+    "In a tfrl.Plant, each number is a float32 tensor with a value for each episode. Use TensorFlow's functions in "
+    "place of math's and NumPy's, and give them 0.0 and not 0. Write tf.where(x > 3, 1.0, 0.0) to count a comparison, "
+    "and tf.gather(table, tf.cast(index, tf.int32)) to look something up."
+)
 
 
 class Plant(CompiledEnv):
@@ -51,6 +59,8 @@ class Plant(CompiledEnv):
         return _each(lambda low, high: low + tf.floor(self.uniform(0.0, high - low)), low, high)
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if callable(getattr(Plant, name, None)) or name == "spec" or (self.__call and name == "step_limit"):
+            raise InputError(f"The plant assigns self.{name}, a name that tfrl.Plant uses itself. Choose another.")
         if self.__call:
             self.__call.assigned[name] = None
         super().__setattr__(name, value)
@@ -58,7 +68,8 @@ class Plant(CompiledEnv):
     @calls_user_code
     def reset(self, seed: tf.Tensor, batch: int) -> dict[str, Any]:
         episode = self.__playing({}, call := _Call(batch, seed))
-        observation = episode.start()
+        with _watching(self):
+            observation = episode.start()
         return call.state(episode, call.assigned, observation)
 
     def observe(self, state: dict[str, Any]) -> Tensors:
@@ -67,7 +78,9 @@ class Plant(CompiledEnv):
     @calls_user_code
     def step(self, state: dict[str, Any], action: Tensors, seed: tf.Tensor) -> tuple[Any, tf.Tensor, tf.Tensor]:
         episode = self.__playing(state["own"], call := _Call(_batch_of(state), seed))
-        result = episode.simulate(spaces.rebuild(self.spec.action, "action", lambda name, _: _as_numbers(action[name])))
+        given = spaces.rebuild(self.spec.action, "action", lambda name, _: _as_numbers(action[name]))
+        with _watching(self):
+            result = episode.simulate(given)
         if not isinstance(result, tuple) or len(result) not in (2, 3):
             raise InputError(
                 "simulate() must return (observation, reward), or those and terminated. tfrl applies step_limit itself."
@@ -76,7 +89,11 @@ class Plant(CompiledEnv):
             raise InputError(f"simulate() assigns self.{name}, which no step would remember. Assign it in start() too.")
         observation, reward, terminated = (*result, False)[:3]
         reward, terminated = call.number(reward, "the reward"), call.number(terminated, "terminated")
-        return call.state(episode, state["own"], observation), tf.cast(reward, tf.float32), tf.cast(terminated, tf.bool)
+        following = call.state(episode, state["own"], observation)
+        for name, before in state["own"].items():
+            if (old := _kind(before)) != (new := _kind(following["own"][name])):
+                raise InputError(f"self.{name} is {old} after start(), but {new} after simulate(). Make the two agree.")
+        return following, tf.cast(reward, tf.float32), tf.cast(terminated, tf.bool)
 
     @calls_user_code
     def metrics(self, state: dict[str, Any]) -> Tensors:
@@ -116,8 +133,13 @@ class _Call:
     def number(self, value: Any, role: str) -> tf.Tensor:
         if not tf.is_tensor(value):
             if not isinstance(value, int | float | np.number | np.bool_):
-                raise InputError(f"The plant gave a {type(value).__name__} as {role}. Make it a number.")
+                raise InputError(f"The plant gave a {type(value).__name__} as {role}. Use a number, or a list.")
             value = tf.constant(value, tf.bool if isinstance(value, bool | np.bool_) else tf.float32)
+        if value.shape.rank and value.shape[0] != self.batch:
+            raise InputError(
+                f"The plant gave an array's tensor as {role}, in which the episodes would be mixed up. Keep arrays as "
+                "lists, and take an element first, as in action[0]. tf.unstack turns such a tensor into a list."
+            )
         return value if value.shape.rank else tf.fill([self.batch], value)
 
     def _numbers(self, value: Any, role: str) -> Any:
@@ -143,6 +165,41 @@ class _Call:
                 )
             inputs[name] = tf.reshape(joined, [self.batch, *info.shape])
         return inputs
+
+
+@contextmanager
+def _watching(plant: Plant) -> Iterator[None]:
+    """A user's method runs once, for all steps of all episodes. So a change to what lies outside the state is lost."""
+    kinds = [kind for kind in type(plant).__mro__ if kind not in Plant.__mro__]
+    held = {name: value for owner in (*reversed(kinds), plant) for name, value in vars(owner).items()}
+    before = {name: _contents(value) for name, value in held.items() if not name.startswith(("__", "_abc"))}
+    try:
+        yield
+    except (TypeError, NotImplementedError, tf.errors.InvalidArgumentError) as error:
+        error.add_note(_TENSORS)
+        raise
+    for name in (name for name, contents in before.items() if _contents(held[name]) != contents):
+        raise InputError(
+            f"The plant changes self.{name} in place, which no step would remember. Only numbers, and lists or dicts "
+            f"of them, can be its state: assign those in start()."
+        )
+
+
+def _contents(value: Any, depth: int = 4) -> Any:
+    if isinstance(value, int | float | np.number | np.ndarray):
+        return np.asarray(value).tobytes()
+    is_ours = type(value).__module__.partition(".")[0] in ("builtins", "tfrl", "keras", "tensorflow", "gymnasium")
+    parts = value if isinstance(value, dict) or is_ours else getattr(value, "__dict__", value)
+    parts = list(parts.values()) if isinstance(parts, dict) else parts
+    if depth and isinstance(parts, list | tuple | deque | set):
+        return [_contents(part, depth - 1) for part in parts]
+    return id(value)
+
+
+def _kind(value: Any) -> str:
+    if isinstance(value, list | dict):
+        return f"a {type(value).__name__} of {len(value)} ({', '.join(sorted({*map(_kind, tf.nest.flatten(value))}))})"
+    return value.dtype.name + (str(value.shape[1:].as_list()) if value.shape.rank > 1 else "")
 
 
 def _each(draw: Callable[[Any, Any], Any], *arguments: Any) -> Any:

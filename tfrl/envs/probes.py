@@ -15,6 +15,7 @@ from tfrl.support.errors import InputError, gist
 _STEPS, _FEWEST_STEPS, _SECONDS = 16, 3, 0.5  # of each replay
 _TEAM_STEPS, _TEAM_EPISODES, _TEAM_SECONDS = 2000, 16, 2
 _OWN_NORMALIZER = "Remove it. tfrl's normalize_observations, which is on by default, does that inside the export."
+NO_GRADIENT = "It is stepped from Python, which gives no gradient. You could write it as a tfrl.Plant."
 ONE_COPY = "Train with --set num_envs=1, which never opens a second one."
 
 
@@ -32,6 +33,11 @@ def check_before_training(source: EnvSource, copies: int, sums_rewards: bool) ->
     if not source.is_users or source.spaces_only:
         return
     with keeping_global_generators():
+        if source.is_compiled and source.compiled:
+            from tfrl.envs.compiled_checks import batch_faults
+
+            for fault in batch_faults(source.compiled):
+                raise InputError(f"{source.name} cannot be trained on. {fault}")
         if source.wrappers:
             _check_wrappers_keep_nothing(source)
         if copies > 1 and not (source.make_vector or source.is_compiled):
@@ -40,11 +46,11 @@ def check_before_training(source: EnvSource, copies: int, sums_rewards: bool) ->
             _check_rewards_add_up(source)
 
 
-def gradient_fault(source: EnvSource, window: int) -> str | None:
+def gradient_fault(source: EnvSource, window: int, has_limits: bool = False) -> str | None:
     """Why an algorithm that differentiates windows of so many steps could not learn here."""
     if not source.compiled:
-        return "It is stepped from Python, which gives no gradient. You could write it as a tfrl.Plant."
-    if source.has_silent_reward:
+        return NO_GRADIENT
+    if not has_limits and source.has_silent_reward:  # a limit's penalty does depend on the state
         return "Its reward depends on the action alone until some goal is reached, so no gradient leads there."
     return source.gradients.verdict(window).fault
 

@@ -16,7 +16,7 @@ from tfrl.config.resolution import Choices, Config, Selection, checked_choices, 
 from tfrl.config.values import plain
 from tfrl.envs.conditions.sensors import usual_bias
 from tfrl.envs.conditions.source import Conditioned, under_conditions
-from tfrl.envs.probes import check_before_training, gradient_fault
+from tfrl.envs.probes import NO_GRADIENT, check_before_training, gradient_fault
 from tfrl.envs.source import NO_ENV, EnvSource, Factory, env_flag, name_of, runs_code
 from tfrl.experiments import folder, teachers, user_networks
 from tfrl.experiments.stored import StoredRun, reads_global_state
@@ -97,8 +97,12 @@ def make_plan(request: Request) -> Plan:
 def _check_differentiable(config: Config, source: EnvSource) -> None:
     if not source.spec.has_actuators:
         raise InputError(f"{config.algo} needs one agent whose action is a bounded Box of floats. Use --algo ppo.")
-    if fault := gradient_fault(source, config.settings.rollout_steps):
-        raise InputError(f"{config.algo} cannot learn on {source.name}. {fault} --algo ppo needs no gradient.")
+    settings, refusal = config.settings, f"{config.algo} cannot learn on {source.name}."
+    if not source.compiled:
+        raise InputError(f"{refusal} {NO_GRADIENT} --algo ppo needs no gradient.")
+    is_checked = plain(settings).get("check_gradient", True)
+    if is_checked and (fault := gradient_fault(source, settings.rollout_steps, bool(settings.limits))):
+        raise InputError(f"{refusal} {fault} --algo ppo needs no gradient. To try anyway, set check_gradient=false.")
     if config.backend == "host":
         raise InputError(f"{config.algo} needs the compiled driver. Leave --backend out, or use --algo ppo.")
     if not source.is_compiled and (config.settings.vary or {}).get("args"):

@@ -6,6 +6,7 @@ it gets a folder of this process's own, which holds links to those entries of th
 
 import atexit
 import hashlib
+import importlib.util
 import json
 import os
 import shutil
@@ -15,7 +16,6 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
-from importlib import metadata
 from pathlib import Path
 
 import filelock
@@ -50,7 +50,7 @@ def caching_programs() -> Iterator[None]:
 @cache
 def _of_this_process() -> "ProgramCache | None":
     given = os.environ.get(FOLDER_VARIABLE)
-    if given == "off" or _FOLDER_FLAG in os.environ.get(_FLAGS, ""):
+    if (given or "").lower() in ("off", "0") or _FOLDER_FLAG in os.environ.get(_FLAGS, ""):
         return None
     try:
         cached = ProgramCache(Path(given or platformdirs.user_cache_dir("tfrl")).absolute() / "programs", _machine())
@@ -67,7 +67,10 @@ def _machine() -> str:
     first_core = Path("/proc/cpuinfo").read_text().partition("\n\n")[0].splitlines()
     processor = [line for line in first_core if line.startswith(("model", "flags", "Features", "CPU part"))]
     asked = [os.environ.get(name) for name in ("XLA_FLAGS", _FLAGS, "TF_NUM_INTRAOP_THREADS")]
-    facts = processor, usable_cores(), metadata.version("tensorflow"), asked
+    # Its libraries tell one build from another, under whichever name it was installed, and without importing it.
+    package = importlib.util.find_spec("tensorflow")
+    libraries = sorted(Path(str(package and package.origin)).parent.glob("libtensorflow*"))
+    facts = processor, usable_cores(), asked, [(one.name, one.stat().st_size, one.stat().st_mtime) for one in libraries]
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
 
@@ -76,8 +79,9 @@ class ProgramCache:
 
     def __init__(self, store: Path, machine: str) -> None:
         store.mkdir(0o700, parents=True, exist_ok=True)
-        if (status := store.stat()).st_uid != os.getuid() or status.st_mode & 0o077:
-            raise PermissionError(f"other users can reach {store}. Delete it.")
+        if (status := store.stat()).st_uid != os.getuid() or status.st_mode & 0o022:
+            raise PermissionError(f"other users can write to {store}. Delete it.")
+        store.chmod(0o700)  # TensorFlow makes it again, readable, if it is deleted during a run
         if shutil.disk_usage(store).free < _LEAST_FREE_BYTES:
             raise OSError("the disk is nearly full.")
         self._store, self._machine, self.own = store, machine, Path(tempfile.mkdtemp(prefix="process-", dir=store))

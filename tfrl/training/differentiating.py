@@ -6,7 +6,7 @@ from tfrl.agents.differentiating import ACTION_GRADIENT, UNIT_ACTION, Differenti
 from tfrl.specs.env import WATCHED
 from tfrl.support.errors import TrainingError
 from tfrl.tensors.calls import compiled_ahead
-from tfrl.tensors.loops import scan, take_rows, where_rows
+from tfrl.tensors.loops import scan, take_rows
 from tfrl.tensors.packing import floats_of, packed, unpacked
 from tfrl.tensors.rollout import Tensors
 from tfrl.training.compiled import CompiledDriver, Episodes, Step
@@ -44,25 +44,30 @@ class DifferentiatingDriver(CompiledDriver):
         return packed(episodes)
 
     def _learn_from_steps(self, steps: Step, number: tf.Tensor, total: tf.Tensor) -> Tensors:
-        gradient, lost = compiled_ahead(self._action_gradients)(steps.before, steps.rollout.last, number)
+        gradient, lost = compiled_ahead(self._action_gradients)(
+            steps.before, steps.rollout.first, steps.rollout.last, number
+        )
         rollout = steps.rollout._replace(extras=steps.rollout.extras | {ACTION_GRADIENT: gradient})
         return self._learn_from(rollout, number, total) | {_LOST: lost}
 
-    def _action_gradients(self, before: Tensors, last: tf.Tensor, number: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def _action_gradients(
+        self, before: Tensors, first: tf.Tensor, last: tf.Tensor, number: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
         window = self._settings.rollout_steps
 
         def earlier(later: Tensors, time: tf.Tensor) -> tuple[Tensors, tuple[tf.Tensor, tf.Tensor]]:
             is_cut = tf.gather(last, time) | (time == window - 1)
             step = number * window + tf.cast(time, tf.int64)
-            gradients = self._step_back(take_rows(before, time), step, later, is_cut)
-            sizes = [tf.cast(tf.reduce_sum(tf.abs(one), 1), tf.float32) for one in tf.nest.flatten(gradients)]
-            is_finite = tf.add_n(sizes) < _LARGEST
-            by_action, by_state = where_rows(is_finite, gradients, tf.nest.map_structure(tf.zeros_like, gradients))
-            return by_state, (by_action, is_finite)
+            by_action, by_state = self._step_back(take_rows(before, time), step, later, is_cut)
+            is_usable = _is_finite([by_action])
+            can_go_on = is_usable & _is_finite(list(by_state.values()))
+            by_state = {name: tf.where(can_go_on[:, None], one, tf.zeros_like(one)) for name, one in by_state.items()}
+            is_whole = can_go_on | (is_usable & tf.gather(first, time))  # nothing comes before an episode's start
+            return by_state, (tf.where(is_usable[:, None], by_action, 0.0), is_whole)
 
         nothing = {name: tf.zeros(matrix.shape[1:], matrix.dtype) for name, matrix in floats_of(before).items()}
-        _, (gradient, is_finite) = scan(earlier, nothing, window, reverse=True)
-        return gradient, tf.reduce_mean(tf.cast(~is_finite, tf.float32))
+        _, (gradient, is_whole) = scan(earlier, nothing, window, reverse=True)
+        return gradient, tf.reduce_mean(tf.cast(~is_whole, tf.float32))
 
     def _step_back(
         self, before: Tensors, number: tf.Tensor, later: Tensors, is_cut: tf.Tensor
@@ -84,3 +89,8 @@ class DifferentiatingDriver(CompiledDriver):
         carried = [tf.cast(agent.gamma * decay, name)[:, None] * later[name] for name in following]
         sources = rollout.extras[UNIT_ACTION], floats_of(before)
         return tape.gradient([worth, *following.values()], sources, [tf.ones_like(worth), *carried], "zero")
+
+
+def _is_finite(matrices: list[tf.Tensor]) -> tf.Tensor:
+    """[envs, n] for each -> [envs]."""
+    return tf.add_n([tf.cast(tf.reduce_sum(tf.abs(one), 1), tf.float32) for one in matrices]) < _LARGEST

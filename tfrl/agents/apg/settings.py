@@ -46,6 +46,8 @@ class APGSettings(Settings, frozen=True, kw_only=True):
     """Of the hidden layers."""
     gamma: Fraction = 0.98
     """The discount: what a reward is worth if it comes one step later."""
+    check_gradient: bool = True
+    """Before training, refuse a plant whose gradient does not say what its actions do."""
     critic: Annotated[bool, Unless(_SURVIVAL, True)] = False
     """A critic estimates what follows the window. It is needed where an action pays off only later than that, or
     where the reward is for staying alive."""

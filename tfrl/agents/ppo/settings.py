@@ -29,7 +29,7 @@ _SILENT = Case(
     lambda run: (
         run.task is not None
         and byte_size(run.task.spec.policy_inputs) <= _MOST_COMPARED
-        and not run.values["imitate"]
+        and not (run.values["imitate"] or run.values["limits"])
         and run.task.has_silent_reward
     ),
 )
