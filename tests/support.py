@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -67,3 +68,10 @@ def run_python(*arguments):
     out, err = process.communicate(timeout=600)
     assert process.returncode == 0, err
     return out, err
+
+
+def task_of(spec, step_limit=None):
+    """Stands for an environment whose reward is informative."""
+    return SimpleNamespace(
+        spec=spec, step_limit=step_limit, has_silent_reward=False, pays_only_for_survival=lambda window: False
+    )

@@ -57,7 +57,7 @@ def test_a_trial_finds_nothing_wrong_with(make):
 
 def test_check_reports_and_its_status_says_whether_anything_can_train(cli):
     report = cli("check", "Pendulum-v1", "--json").json
-    assert report["algorithms"][:5] == ["ppo", "sac", "ddpg", "td3", "options"] and report["compiled"]
+    assert report["algorithms"][:6] == ["ppo", "apg", "sac", "ddpg", "td3", "options"] and report["compiled"]
     assert report["episodes"] == {"terminated": 0, "truncated": 10, "time_limit": 200}
     assert -8 <= report["ranges"]["observation"][0] < -1 and "Discrete" in report["refusals"]["dqn"]
     broken = cli("check", "tests.python_envs:Counter", "--env-arg", "broken_at=5")

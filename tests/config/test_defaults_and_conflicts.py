@@ -1,11 +1,11 @@
 """A setting's default stands beside its field, features come in groups, and one table says what cannot combine."""
 
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
 import tfrl
+from tests.support import task_of
 from tfrl.config import registry
 from tfrl.config.conflicts import CONFLICTS, check_conflicts
 from tfrl.config.defaults import plain_defaults
@@ -17,7 +17,7 @@ from tfrl.experiments import training
 from tfrl.specs import spaces
 from tfrl.specs.env import EnvSpec
 
-TASK = SimpleNamespace(spec=EnvSpec(spaces.box(0, 1, (3,)), spaces.box(0, 1, (2,))), step_limit=None)
+TASK = task_of(EnvSpec(spaces.box(0, 1, (3,)), spaces.box(0, 1, (2,))))
 
 
 def settings_of(algo, preset=None, **given):
@@ -79,6 +79,7 @@ REFUSED = [
     ("ppo", "tests.python_envs:Relay", {"track": [["z"]]}, "track with a team whose members' spaces differ"),
     ("ppo", "CartPole-v1", {"max_action_change": 1}, "max_action_change with an action that is not a Box"),
     ("ppo", "tfrl/Spread-v0", {"vary": {"delay": 1}}, "vary with a team"),
+    ("ppo", "tfrl/Spread-v0", {"novelty_weight": 0.1}, "novelty_weight with a team"),
     ("options", "CartPole-v1", {"limits": {0: [-1, 1]}}, "limits with options"),
     ("dqn", "CartPole-v1", {"device": "cpu:0,cpu:1"}, "several devices or workers with"),
 ]
@@ -99,5 +100,5 @@ def test_limits_are_refused_on_several_replicas():
 
 
 def test_a_feature_that_an_algorithm_lacks_is_refused_with_those_that_have_it():
-    with pytest.raises(tfrl.InputError, match=r"dqn has no setting critic_only.*ppo, sac, ddpg, td3\."):
+    with pytest.raises(tfrl.InputError, match=r"dqn has no setting critic_only.*ppo, apg, sac, ddpg, td3\."):
         settings_of("dqn", critic_only="load")

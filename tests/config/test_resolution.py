@@ -2,7 +2,6 @@
 
 import contextlib
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tfrl
-from tests.support import ROOT, run_python
+from tests.support import ROOT, run_python, task_of
 from tfrl.config import registry, yamlfile
 from tfrl.config import resolution as config
 from tfrl.specs import spaces, teams
@@ -140,7 +139,7 @@ def test_mangled_text_gives_a_config_or_our_own_error(start, length, inserted):
 
 def defaults(action, preset=None, **asked):
     spec = EnvSpec(spaces.box(0, 1, (3,)), action)
-    task = SimpleNamespace(spec=spec, step_limit=None)
+    task = task_of(spec)
     return config.resolve(config.checked_choices({"env": "Unseen-v0", **asked}), preset, task=task).settings
 
 
@@ -156,7 +155,7 @@ def test_defaults_follow_the_task_and_yield_to_the_user_and_to_presets():
 @pytest.mark.parametrize(("step_limit", "gamma"), [(2, 0.95), (25, 0.96), (1000, 0.99), (None, 0.99)])
 def test_a_teams_discount_follows_the_length_of_its_episodes(step_limit, gamma):
     team = teams.team_spec(dict.fromkeys("ab", EnvSpec(spaces.box(0, 1, (3,)), spaces.discrete(2))))
-    task = SimpleNamespace(spec=team, step_limit=step_limit)
+    task = task_of(team, step_limit=step_limit)
     assert config.resolve(config.checked_choices({"env": "Unseen-v0"}), task=task).settings.gamma == gamma
 
 
@@ -165,4 +164,4 @@ def test_a_config_that_the_release_stored_takes_none_of_the_new_defaults():
     stored, asked = config.Config.load(path), config.read_choices(path)
     assert (stored.settings.image_range, stored.settings.recompute_advantages) == ("declared", False)
     spec = EnvSpec(spaces.box(0, 1, (3,)), spaces.box(0, 1, (2,)))
-    assert config.resolve(asked, "default", task=SimpleNamespace(spec=spec, step_limit=None)) == stored
+    assert config.resolve(asked, "default", task=task_of(spec)) == stored

@@ -118,3 +118,21 @@ def test_a_mask_that_the_space_omits_is_used_and_a_deployed_policy_forgives_what
     spec = EnvSource(lambda: Shop(reset=(shown, {})), {}).spec
     inputs, batch = _read(spec, shown, None)
     assert (inputs["observation_price"].tolist(), inputs["action_mask"].tolist(), batch) == ([3], [0, 1], ())
+
+
+@pytest.mark.parametrize("shown", [[0.1, 2], (0.1, 2), np.array([0.1, 2]), np.float32([0.1, 2])])
+def test_the_usual_step_is_read_quickly_and_as_a_reset_is(shown, monkeypatch):
+    class Steady(gym.Env):
+        observation_space, action_space = gym.spaces.Box(0, 9, (2,)), gym.spaces.Discrete(2)
+
+        def reset(self, *, seed=None, options=None):
+            return shown, {}
+
+        def step(self, action):
+            return shown, np.float32(1), np.False_, 0, {}
+
+    env = EnvSource(Steady, {}).make()
+    first = env.reset(0)["observation"]
+    monkeypatch.setattr("tfrl.envs.adapters.readings.agent_inputs", None)
+    outcome = env.step({"action": np.array(0)})
+    assert outcome.inputs["observation"].tobytes() == first.tobytes() and (outcome.reward, outcome.last) == (1, False)

@@ -10,6 +10,7 @@ _OLD_VALUES: list[tuple[int, tuple[str, ...], dict[str, Any]]] = [
     (1, (*_WITH_NETWORKS, "options"), {"convolutions": []}),
     (2, _WITH_NETWORKS, {"image_range": "declared"}),
     (2, ("ppo",), {"recompute_advantages": False, "center_values": False}),
+    (3, ("ppo",), {"novelty_weight": 0.0}),
     (2, ("options",), {"mode": "hierarchy", "n_step": 1, "option_updates_per_step": None}),
 ]
 

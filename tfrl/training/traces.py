@@ -2,9 +2,9 @@
 
 import csv
 import io
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -74,6 +74,11 @@ class _Traced(HostEnv):
 
     def step(self, action: Arrays) -> Outcome:
         return self._after(spaces.copied(action), self._env.step(action))
+
+    @classmethod
+    def step_each(cls, envs: Sequence[Self], actions: Sequence[Arrays]) -> Iterable[Outcome]:
+        taken, inner = [spaces.copied(action) for action in actions], [env._env for env in envs]
+        return map(cls._after, envs, taken, inner[0].step_each(inner, actions))
 
     def baseline_step(self, name: str) -> Outcome:
         unknown = {key: np.full(leaf.shape, np.nan) for key, leaf in self.spec.action_leaves.items()}

@@ -92,7 +92,8 @@ class GymnasiumEnv(HostEnv):
             values = np.asarray(observation)
         except ValueError:  # it is ragged
             return None
-        return values if values.shape == self._plain_shape and values.dtype.kind in "fi" else None
+        is_plain = values.shape == self._plain_shape and values.dtype.kind in "fi"
+        return values.astype(np.float32, copy=False) if is_plain else None
 
     def _mask(self, info: Mapping[str, Any]) -> Any:
         if self._mask_method is None:
