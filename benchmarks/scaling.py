@@ -81,7 +81,12 @@ def breakdown() -> None:
     # Multiplications and additions for one row: a forward pass, and a backward one without the input's gradient.
     kernels = [[2 * math.prod(layer.kernel.shape) for layer in net.dense] for net in (agent.actor, agent.critic)]
     needed = steps * sum(sum(net) + settings.epochs * (3 * sum(net) - net[0]) for net in kernels)
-    plan = fast_call(compiled(lambda rollout: agent.plan(rollout, agent.measurements(rollout), seed)))
+
+    def batch_and_rounds(rollout):
+        batch = agent.make_batch(rollout, agent.measure(rollout), tf.constant(0.0))
+        return batch.features, batch.estimates.advantage, agent.draw_rounds(seed)
+
+    plan = fast_call(compiled(batch_and_rounds))
     learn = fast_call(compiled(lambda rollout: agent.learn(rollout, tf.constant(0.0), seed), False), is_small=False)
     parts = seconds_of(
         {

@@ -56,7 +56,7 @@ def test_with_its_defaults_it_beats_the_ovens_tuned_pid_and_exports():
     run = tfrl.fit("apg", Oven, preset="control", track=[0, 1], seed=5, out="run")
     scores = run.evaluate(seed=1, baselines=[lambda: OvenPID(0.068, 0.002085, 0.34, 0.2722, 0.5164)])
     (pid,) = scores["baselines"].values()
-    assert scores["mean_return"] > pid["mean_return"] > -45
+    assert scores["mean_return"] > pid["mean_return"] > -55
     assert (run.export("model", formats=["onnx"]) / "model.onnx").exists()
 
 

@@ -97,7 +97,7 @@ def test_the_padding_of_a_smaller_members_action_counts_in_neither_ratio_nor_ent
     extras = agent.act(TimeStep(inputs, ended), None, seed)[2]
     step = Rollout(inputs, ended, extras, tf.ones([4, 2]), tf.ones([4, 2], tf.bool), ended, inputs)
     rollout = tf.nest.map_structure(lambda part: part[None], step)
-    batch = agent.make_batch(rollout, agent.measure(rollout))
+    batch = agent.make_batch(rollout, agent.measure(rollout), 0.0)
     smaller, larger = batch.take([0, 2, 4, 6]), batch.take([1, 3, 5, 7])
 
     def metric(name, minibatch):
@@ -122,7 +122,7 @@ def test_shuffled_sequences_repeat_what_the_actor_did_and_what_the_critic_saw(en
         driver.advance(0, 3, 10)
         rollout = tf.nest.map_structure(tf.constant, driver.collect(3)[0])
     rows = agent.draw_rounds(seeds.root(0, 0))[0][0]
-    batch = agent.make_batch(rollout, agent.measure(rollout)).take(rows)
+    batch = agent.make_batch(rollout, agent.measure(rollout), 0.0).take(rows)
     assert np.abs(batch.actor_state).max() > 0.1 and np.ptp(batch.log_prob) > 0.01
     assert agent.learner.actor_loss(batch, tf.constant(0.0))[1]["approx_kl"] < 1e-10
     old = batch.estimates
@@ -143,7 +143,7 @@ def test_a_time_limit_is_valued_with_the_episodes_own_memory_and_an_ending_is_no
     state = tf.zeros([1, 16])
     for count in range(4):
         last_value, state = agent.critic(agent.encoder({"observation": tf.constant([[float(count)]])}), state)
-    target = agent.make_batch(rollout, agent.measure(rollout)).estimates.target.numpy()
+    target = agent.make_batch(rollout, agent.measure(rollout), 0.0).estimates.target.numpy()
     assert abs(last_value) > 0.05
     np.testing.assert_allclose(target[[2, 5]], 1 if terminates else 1 + 0.99 * last_value[0, 0], atol=1e-5)
 
