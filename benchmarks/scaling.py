@@ -76,7 +76,8 @@ def breakdown() -> None:
     """The limit is the rate of XLA's own large float32 product, on all cores."""
     square = tf.ones([2048, 2048])
     multiply = compiled(tf.matmul)
-    agent, driver, settings = build(settings=PPO_WORKLOAD)
+    staged, driver, settings = build(settings=PPO_WORKLOAD)
+    agent = staged.agent
     steps, seed, rollout = settings.iteration_steps, seeds.root(0, 0), driver.collect(0)[0]
     # Multiplications and additions for one row: a forward pass, and a backward one without the input's gradient.
     kernels = [[2 * math.prod(layer.kernel.shape) for layer in net.dense] for net in (agent.actor, agent.critic)]
