@@ -40,7 +40,9 @@ class EpisodePrograms:
             seed = seeds.fold(clock[0], clock[1] + 1)
             return _first(self._env.baseline_action(name, self.unpacked(state), seed) or {})
 
-        return self._baseline_actions.setdefault(name, compiled(choose))
+        if name not in self._baseline_actions:
+            self._baseline_actions[name] = compiled(choose)
+        return self._baseline_actions[name]
 
     def unpacked(self, state: Tensors) -> Any:
         return unpacked(tf.nest.map_structure(tf.convert_to_tensor, state), self._like)
