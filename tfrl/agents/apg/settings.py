@@ -33,7 +33,6 @@ class APGSettings(Settings, frozen=True, kw_only=True):
         "learning_rate": "1e-3..3e-2",
         "gamma": GAMMAS,
         "rollout_steps": [16, 32, 64],
-        "trace_decay": [0.9, 0.95, 1.0],
     }
 
     num_envs: Count = 32
