@@ -70,3 +70,13 @@ def test_a_run_that_moves_alone_does_not_take_another_folder_for_its_own():
     shutil.copytree("project/runs/a", "archive/2025/a")
     with pytest.raises(tfrl.InputError, match="which differs"):
         Config.load(Path("archive/2025/a/config.yaml"))
+
+
+def test_another_file_is_refused_also_when_the_original_is_gone(copied):
+    (original, other), config = copied, Path("new/run/config.yaml")
+    original.unlink()
+    other.write_text("gain = 2")
+    with pytest.raises(tfrl.InputError, match="which differs"):
+        Config.load(config)
+    config.write_text(config.read_text().replace(str(original), str(other)))
+    assert Config.load(config).env == f"{other}:Plant"

@@ -41,7 +41,8 @@ def after_move(content: Any, ways: Mapping[str, str], saved_digests: Mapping[str
             return path
         if found == Path(path).resolve():
             return path
-        if (original := _digest(Path(path))) and _digest(found) not in (original, saved_digests.get(path)):
+        known = {_digest(Path(path)), saved_digests.get(path)} - {None}
+        if known and _digest(found) not in known:
             raise InputError(
                 f"{config} names {path}, but has since moved beside {found}, which differs. To use the first, delete "
                 "its line under relative_paths there. To use the second, put its path in place of the first."
