@@ -3,7 +3,7 @@ VENV ?= .venv
 # uv installs the test packages in a third of the time, but ignores pip's configuration.
 INSTALLER ?= pip
 BIN := $(abspath $(VENV))/bin
-TEST_EXTRAS := dev,litert,micro,serving,multiagent,box2d,atari,mujoco,gymnax,brax,smax,sumo,minari,tune,video
+TEST_EXTRAS := dev,litert,micro,serving,multiagent,box2d,atari,mujoco,gymnax,brax,smax,sumo,fmu,minari,tune,video
 PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadgroup
 TF_AGENTS_VENV := $(VENV)-tf-agents
 TF_AGENTS_PYTHON := $(abspath $(TF_AGENTS_VENV))/bin/python

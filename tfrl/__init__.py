@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from tfrl.envs.compiled import CompiledEnv as CompiledEnv
     from tfrl.envs.plant import Plant as Plant
     from tfrl.experiments.run import Run, fit, load_run
+    from tfrl.plants.identification.identify import identify
     from tfrl.runtime.loading import load_policy
     from tfrl.tensors import seeds as seeds
     from tfrl.traffic.adaptation import adapt
@@ -36,6 +37,7 @@ __all__ = [
     "VerificationError",
     "adapt",
     "fit",
+    "identify",
     "load_policy",
     "load_run",
 ]
@@ -51,6 +53,7 @@ _LAZY = {
     "Settings": "tfrl.config.settings:Settings",
     "adapt": "tfrl.traffic.adaptation:adapt",
     "fit": "tfrl.experiments.run:fit",
+    "identify": "tfrl.plants.identification.identify:identify",
     "load_policy": "tfrl.runtime.loading:load_policy",
     "load_run": "tfrl.experiments.run:load_run",
     "seeds": "tfrl.tensors.seeds",

@@ -20,6 +20,7 @@ from tfrl.training.signals import PARENT_VARIABLE, stop_when_closed
 
 COMMANDS = {
     "check": "Try an environment, and report its spaces, speed and problems, and the algorithms that fit.",
+    "identify": "Fit a model of a plant to its logs, for a controller to be trained on.",
     "train": "Train an agent, or resume a run.",
     "tune": "Search for better settings, and confirm them on fresh seeds.",
     "plot": "Draw the learning curves of runs or groups of seeds.",

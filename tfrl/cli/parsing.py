@@ -153,4 +153,6 @@ def describe_evaluation(summary: dict[str, Any]) -> str:
         lines.append("On the varied plants: " + (line + worst).format_map(varied))
     if limits := summary.get("limits"):
         lines.append(violations_text(limits))
+    if "caveat" in summary and "stress" not in summary:  # whose verdict begins with it
+        lines.append(summary["caveat"])
     return "\n".join(lines)

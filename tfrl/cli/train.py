@@ -29,7 +29,10 @@ def add_arguments(parser: Parser) -> None:
     parser.add_argument("--resume", metavar="RUN", help="continue this run from its newest checkpoint")
     parser.add_argument("--out", metavar="RUN", help="the run's folder (default: a new one in runs/)")
     parser.add_argument("--fallback", metavar="VALUE", help="the safe action for a failed sensor, such as 0 or [0,5]")
-    parser.add_argument("--export", metavar="MODEL_DIR", help="afterwards, export to ONNX and SavedModel here")
+    parser.add_argument("--export", metavar="MODEL_DIR", help="afterwards, export the policy here")
+    parser.add_argument(
+        "--format", nargs="+", action="extend", metavar="NAME", help="of --export (default: onnx and savedmodel)"
+    )
 
 
 def run(options: Namespace) -> Report:
@@ -37,6 +40,7 @@ def run(options: Namespace) -> Report:
     from tfrl.experiments.planning import make_plan
     from tfrl.experiments.run import load_run
     from tfrl.experiments.training import resume, start
+    from tfrl.export.options import ExportOptions
     from tfrl.export.publishing import check_model_folder
     from tfrl.training.cluster import Cluster
 
@@ -46,6 +50,9 @@ def run(options: Namespace) -> Report:
         if is_group:
             raise InputError("--export takes one run. Train the seeds, then export one of them with tfrl export.")
         check_model_folder(Path(options.export))
+        ExportOptions.of(options.format)  # so that a missing compiler shows before training
+    elif options.format:
+        raise InputError("--format says what --export writes. Add --export MODEL_DIR, or drop it.")
     if is_group and cluster.workers > 1:
         raise InputError("--seeds uses the cores of one machine. Unset TF_CONFIG, or train one seed.")
     if options.resume is not None:
@@ -73,9 +80,8 @@ def run(options: Namespace) -> Report:
     text = f"{trained.path}: {result['env_steps']:,} steps, {outcome}"
     if options.export is not None:
         try:
-            result["version"] = str(
-                trained.export(options.export, offline=not has_played, fallback=fallback_of(options.fallback))
-            )
+            chosen = {"formats": options.format, "offline": not has_played, "fallback": fallback_of(options.fallback)}
+            result["version"] = str(trained.export(options.export, **chosen))
         except TfrlError as error:
             raise type(error)(f"{error}\nThe run is safe in {trained.path}; export it with tfrl export.") from error
         text += f"\nExported to {result['version']}"

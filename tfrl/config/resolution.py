@@ -106,7 +106,7 @@ class Selection(NamedTuple):
     preset: str
     given: dict[str, Any]  # the settings that the user gave, or that follow from those, in their fields' types
     asked: Choices
-    inherited: Preset | None = None  # the settings of the run that `--init` names, which take the preset's place
+    inherited: Preset | None = None  # in the preset's place: the settings of `--init`'s run, or a plant file's
 
 
 def select(asked: Choices, preset: str | None = None, parent: Config | None = None) -> Selection:

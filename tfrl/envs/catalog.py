@@ -42,6 +42,11 @@ def is_of_jax_library(name: str) -> bool:
     return name.rpartition(":")[0] in JAX_LIBRARIES
 
 
+def is_plant_file(name: str) -> bool:
+    """An FMU counts, so that it is refused with the plant file that it needs."""
+    return name.lower().endswith((".yaml", ".yml", ".fmu"))
+
+
 def with_absolute_paths(env_id: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
     """So that a run finds its files from any working directory."""
     files = OWN[env_id].files if env_id in OWN else ()

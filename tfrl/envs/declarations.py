@@ -110,7 +110,7 @@ def _listed(given: Any, leaves: Mapping[str, Leaf], role: str) -> dict[str, str]
     if len(names) != len(elements):
         raise InputError(f"{role} has {len(names)} names for {len(elements)} elements. Give one for each.")
     for name in names:
-        if not _is_text(name) or name.isdecimal():
+        if not is_label(name) or name.isdecimal():
             raise InputError(f"{role} has {name!r}. Make each name up to {_LONGEST_TEXT} letters, and no number.")
     return dict(zip(elements, names, strict=True))
 
@@ -126,12 +126,12 @@ def _units(given: Any, spec: EnvSpec, about: About, is_unwrapped: bool) -> dict[
                 elements = element_names({name: leaf})
                 known = {str(path[-1]) if path else name: elements} | {one: [one] for one in elements} | known
     for name, unit in given.items():
-        if not _is_text(unit or "-"):
+        if not is_label(unit or "-"):
             raise InputError(f"The environment's unit of {name} is {unit!r}. Make it up to {_LONGEST_TEXT} letters.")
     # Other keys may be numbers in `info`, which a limit can name.
     by_element = {element: unit for name, unit in given.items() for element in known.get(name, [str(name)])}
     return {element: unit for element, unit in by_element.items() if unit}
 
 
-def _is_text(given: Any) -> bool:
+def is_label(given: Any) -> bool:
     return isinstance(given, str) and 0 < len(given) <= _LONGEST_TEXT and given.isprintable()

@@ -1,8 +1,10 @@
-"""What an environment may add to the evaluation that ends a run. Host and compiled environments share this."""
+"""What an environment may add to its training and its evaluation. Host and compiled environments share this."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from tfrl.envs.advice import Advice
 
 
 class Played(NamedTuple):
@@ -17,6 +19,8 @@ class Scoring:
     # The metric that says which of two policies is better, by being lower. If one is named, a run with `init` and
     # `keep_best` also plays its starting weights on the final episodes, and keeps those if they are better.
     cost_metric: str | None = None
+    advice: Advice | None = None
+    caveat: str | None = None  # what must be said wherever its figures are
 
     @staticmethod
     def write_report(run: Path, policy: str, played: Mapping[str, Played]) -> None:

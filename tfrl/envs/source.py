@@ -1,6 +1,7 @@
 """Turns what a user calls an environment into Python instances and, where one exists, a compiled form."""
 
 import inspect
+import os
 import pkgutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import chdir, contextmanager
@@ -44,16 +45,18 @@ _PACKAGE_OF_PREFIX = {"ALE/": "ale_py", "PointMaze_": "gymnasium_robotics", "Ant
 
 def name_of(env: str | Factory) -> str:
     """The name by which a later process, in any working directory, finds this environment."""
+    env = os.fspath(env) if isinstance(env, os.PathLike) else env
     if isinstance(env, str):
-        return absolute_name(env)
+        return str(Path(env).resolve()) if catalog.is_plant_file(env) else absolute_name(env)
     if not callable(env):
         raise InputError("Give an environment's name, or a function that makes one: training needs several copies.")
     return importable_name(env) or UNNAMED_FACTORY
 
 
 def runs_code(name: str) -> bool:
-    """Whether using this name would import a module that it chooses."""
-    return (":" in name and not catalog.is_of_jax_library(name)) or name == UNNAMED_FACTORY
+    """Whether using this name could run code that it chooses: a module, or a plant file's FMU or reward."""
+    is_imported = ":" in name and not catalog.is_of_jax_library(name)
+    return is_imported or catalog.is_plant_file(name) or name == UNNAMED_FACTORY
 
 
 def env_flag(name: str) -> str:
@@ -63,6 +66,8 @@ def env_flag(name: str) -> str:
 
 def public_name(name: str) -> str:
     """`name` without the folders of this machine."""
+    if catalog.is_plant_file(name):
+        return Path(name).name
     location, _, attribute = name.rpartition(":")
     return f"{Path(location).name}:{attribute}" if location.endswith(".py") else name
 
@@ -77,6 +82,7 @@ class EnvSource:
     ) -> None:
         """Without `with_global_state`, a team's `state()` is never called. With `spaces_only`, no method is."""
         self.with_global_state, self.spaces_only = with_global_state, spaces_only
+        env = os.fspath(env) if isinstance(env, os.PathLike) else env
         self.name = name_of(env)
         self.is_named = isinstance(env, str)  # a function may lean on state that only this process has
         self.args = catalog.with_absolute_paths(self.name, as_given(args))
@@ -111,7 +117,7 @@ class EnvSource:
         scoring = self._compiled or trial
         self.baselines = scoring.baselines
         self.cost_metric = scoring.cost_metric
-        self.write_report = scoring.write_report
+        self.write_report, self.advice, self.caveat = scoring.write_report, scoring.advice, scoring.caveat
 
     def arguments(self) -> dict[str, Any]:
         """Those that were given, and the defaults of the others."""
@@ -238,6 +244,8 @@ def _find_factory(name: str, args: Mapping[str, Any]) -> Factory:
         )
     if name in catalog.OWN:
         return partial(catalog.make_simulator, name)
+    if catalog.is_plant_file(name):
+        return pkgutil.resolve_name("tfrl.plants.opening:factory_for")(name)
     location, _, attribute = name.rpartition(":")
     if not location and name.endswith(".py"):
         raise InputError(f"Name the function that makes the environment too, as in {name}:make_env.")

@@ -117,6 +117,7 @@ def compare(
     ours, *others = played.values()
     about = about_elements(plain.spec)
     summary = ours.summary | {"name": first.name, "step_seconds": plain.spec.about and plain.spec.about.step_seconds}
+    summary |= {"caveat": plain.caveat} if plain.caveat else {}
     summary["labels"] = {element: about.label(element) for element in ours.summary["actions"]}
     if others:
         summary["baselines"] = {

@@ -85,6 +85,7 @@ def export_run(run: TrainedRun, out: Path | None, agent: str | None, options: Ex
     if agent and settings.has_one_policy_for_all and _members_act_alike(loaded.model):
         origin["for_any_agent"] = True
     origin |= {name: plain(getattr(settings, name)) for name in CONDITIONS} if settings.vary or settings.limits else {}
+    origin |= {"caveat": result["caveat"]} if "caveat" in result else {}
     origin |= {"violations": result["limits"]} if "limits" in result else {}
     asked = {name: getattr(settings, name) for name in ("fallback", "check_bounds", "hold_steps")}
     options = replace(options, **{name: value for name, value in asked.items() if getattr(options, name) is None})

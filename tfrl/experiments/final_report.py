@@ -71,6 +71,7 @@ def report(
         result["baselines"] = compare_with_baselines(source, config.algo, evaluation, path)
     if own_report := registry.find(config.algo).report:
         result |= pkgutil.resolve_name(own_report)(agent, source, path)
+    result |= {"caveat": source.caveat} if source.caveat else {}
     if source.scales_rewards:
         result["training_rewards_are_scaled"] = True
     folder.write_result(path, result)

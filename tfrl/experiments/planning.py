@@ -13,7 +13,9 @@ from tfrl.config import registry
 from tfrl.config.conflicts import check_conflicts
 from tfrl.config.groups import NETWORK_SETTINGS, Controls
 from tfrl.config.resolution import Choices, Config, Selection, checked_choices, configure, read_choices, select
+from tfrl.config.settings import Preset
 from tfrl.config.values import plain
+from tfrl.envs.advice import Advice
 from tfrl.envs.conditions.sensors import usual_bias
 from tfrl.envs.conditions.source import Conditioned, under_conditions
 from tfrl.envs.probes import NO_GRADIENT, check_before_training, gradient_fault
@@ -76,6 +78,8 @@ def make_plan(request: Request) -> Plan:
         load_tensorflow()  # the plant's file would import it, more slowly
 
     source = _open_environment(selection, request.env, is_named=bool(asked.env or parent))
+    if source.advice and not parent:
+        selection = _advised(asked, request.preset, source.advice)
     config = configure(selection, source)._replace(env=source.name, env_args=source.args)
     check_conflicts(config.algo, config.settings, source.spec, request.cluster.is_replicated)
     sums_rewards = config.settings.sums_rewards and "team_reward" not in asked.settings
@@ -92,6 +96,21 @@ def make_plan(request: Request) -> Plan:
         networks,
         controller,
     )
+
+
+def _advised(asked: Choices, preset: str | None, advice: Advice) -> Selection:
+    """The advice joins the preset, so all that the user gives goes before it."""
+    algorithm = registry.find(algo := asked.algo or advice.algo)
+    preset = preset or (advice.preset if advice.preset in algorithm.presets else None)
+    selection = select(Choices(algo=algo).under(asked), preset)
+    steps, settings = algorithm.presets[selection.preset]
+    changes = dict(advice.with_preset) if algo == advice.algo else {"vary": advice.with_preset.get("vary", {})}
+    if selection.preset != advice.preset:
+        changes = {}
+    elif "vary" in changes:
+        changes["vary"] = settings["vary"] | changes["vary"]
+    changes |= {name: one for name, one in advice.settings.items() if name in algorithm.settings.__struct_fields__}
+    return selection._replace(inherited=Preset(steps, {**settings, **changes}))
 
 
 def _check_differentiable(config: Config, source: EnvSource) -> None:

@@ -41,7 +41,7 @@ class Interrupted(KeyboardInterrupt):
         self.exit_status = 128 + signal_number
 
 
-def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
+def unknown(kind: str, name: object, known: Iterable[str], most_listed: int = 12) -> InputError:
     """The error for a name that does not exist, with one that does if that is close, or all if they are few."""
     by_lower_case = {option.lower(): option for option in sorted(known)}
     message, asked = f"Unknown {kind} {name!r}.", unicodedata.normalize("NFKC", str(name)).lower()
@@ -49,7 +49,7 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
     longer = [option for option in by_lower_case if len(asked) > 2 and asked in option]
     for nearest in close or sorted(longer, key=len)[:1]:
         message += f" Did you mean {by_lower_case[nearest]!r}?"
-    if 0 < len(by_lower_case) <= 12:
+    if 0 < len(by_lower_case) <= most_listed:
         message += f" Choose from: {', '.join(by_lower_case.values())}."
     return InputError(message)
 

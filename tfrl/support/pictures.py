@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -13,6 +14,17 @@ from tfrl.support.errors import InputError
 from tfrl.support.files import atomic_file
 
 _FORMATS = (".png", ".svg", ".pdf")
+STYLE: Any = {"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "tfrl"}  # a "$" in a name stays text
+
+
+def time_unit(step_seconds: float | None, steps: int) -> tuple[float, str]:
+    """The length of a step, in a unit that suits so many of them."""
+    if not step_seconds:
+        return 1, "steps"
+    for size, unit in ((3600, "h"), (60, "min")):
+        if steps * step_seconds > 10 * size:
+            return step_seconds / size, unit
+    return step_seconds, "s"
 
 
 def check_picture_path(path: Path) -> None:

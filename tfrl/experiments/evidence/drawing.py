@@ -9,11 +9,11 @@ from matplotlib.figure import Figure
 
 from tfrl.config import yamlfile
 from tfrl.envs.conditions.source import Conditioned
-from tfrl.experiments.evidence.episode_plot import STYLE, draw_episode
+from tfrl.experiments.evidence.episode_plot import draw_episode
 from tfrl.experiments.evidence.page import write_page
 from tfrl.experiments.evidence.stress import Stress
 from tfrl.experiments.evidence.trials import Loops, Played, typical_episode, worst_episode
-from tfrl.support.pictures import save
+from tfrl.support.pictures import STYLE, save
 from tfrl.support.text import say
 
 

@@ -1,7 +1,6 @@
 """Draws one episode: readings, set points, limits and actions over time, with every controller in each panel."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,20 +9,10 @@ from matplotlib.figure import Figure
 from tfrl.envs.conditions.limits import Limit
 from tfrl.specs.elements import about_elements, element_bounds, element_names, observed_leaves
 from tfrl.specs.env import EnvSpec
+from tfrl.support.pictures import time_unit
 from tfrl.training.traces import Steps
 
 _MOST_READINGS, _MOST_ACTIONS = 6, 4  # panels
-STYLE: Any = {"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "tfrl"}  # a "$" in a name stays text
-
-
-def time_unit(spec: EnvSpec, steps: int) -> tuple[float, str]:
-    """The length of a step, in a unit that suits so many of them."""
-    if not (seconds := spec.about and spec.about.step_seconds):
-        return 1, "steps"
-    size, unit = next(
-        one for one in ((3600, "h"), (60, "min"), (1, "s")) if one[0] == 1 or steps * seconds > 10 * one[0]
-    )
-    return seconds / size, unit
 
 
 def draw_episode(
@@ -35,7 +24,9 @@ def draw_episode(
         element_names(observed_leaves(spec)),
         element_names(spec.action_leaves),
     )
-    step, unit = time_unit(spec, max(len(episode.rewards) for episode in episodes.values()))
+    step, unit = time_unit(
+        spec.about and spec.about.step_seconds, max(len(episode.rewards) for episode in episodes.values())
+    )
     limited = {limit.name: [one for one in limits if one.name == limit.name] for limit in limits}
     taken = {name for loop in loops for name in loop} | {name for name in readings if about.name(name) in limited}
     others = [name for name in readings if name not in taken]

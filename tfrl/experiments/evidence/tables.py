@@ -159,6 +159,8 @@ def all_tables(summary: Summary) -> list[Table]:
 def verdicts(summary: Summary) -> Iterator[str]:
     """Limits first, and the varied plants after the nominal one, which no real plant equals."""
     first = next(iter(players_of(summary)))
+    if "caveat" in summary:
+        yield summary["caveat"]
     plants = {"nominal plant" if "stress" in summary or "limits" in summary else "": players_of(summary)}
     if "stress" in summary:
         plants["varied plants"] = summary["stress"]["trials"][-1]["controllers"]

@@ -1,0 +1,123 @@
+"""The set-point task on a model that was fitted to logs, in TensorFlow's operations."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.envs.plant import Plant
+from tfrl.plants.file import PlantFile
+from tfrl.plants.model import FittedModel
+from tfrl.plants.task import SetPointTask
+from tfrl.support.errors import InputError
+from tfrl.tensors.rollout import Tensors
+
+# The logs have measured the gain and the delay, and hold the loads. So less is varied than for a simulator.
+_VARY = {"gain": [0.8, 1.2], "delay": [0, 1], "offset": 0.05}
+_SETTLING = 4  # in rise times
+_MARGIN, _STRAYING_COST = 0.15, 4.0  # of a signal's logged range; and of going a whole range beyond that, in each step
+_FURTHEST = 2.0  # logged ranges beyond the logs, at which an output stops
+
+
+class FittedPlant(SetPointTask, Plant):
+    """An episode starts at a moment of the logs, as one member explains it. The load of another moment follows."""
+
+    def __init__(self, file: PlantFile, model: FittedModel) -> None:
+        noise = dict(zip(model.outputs, model.noise.tolist(), strict=True))
+        super().__init__(file, _SETTLING * model.response_steps, noise, model.units)
+        self._structure, self._change_scale = model.structure, np.float32(model.change_scale)
+        self._mean, self._std, lowest, highest = np.float32(model.scales)
+        self._members = [np.float32(part) for part in model.members]
+        self._span = highest - lowest
+        self._known = lowest - _MARGIN * self._span, highest + _MARGIN * self._span
+        furthest = np.array([lowest - _FURTHEST * self._span, highest + _FURTHEST * self._span])
+        self._furthest = ((furthest - self._mean) / self._std)[:, : len(model.outputs)]
+
+        moments = model.moments
+        usable = np.flatnonzero(_keep_limits(model, file))
+        usable = usable[np.argsort(moments.member[usable], kind="stable")]
+        self._member, self._state, self._load, self._history = (np.float32(part[usable]) for part in moments[:4])
+        ends = (np.searchsorted(self._member, self._member, side) for side in ("left", "right"))
+        self._of_same_member = np.float32(np.stack(list(ends), 1))
+
+        learning = {"rollout_steps": self.window, "gamma": round(1 - 1 / self.window, 4), "vary": _VARY}
+        self.advice = self.advice_with("apg", learning | {"check_gradient": bool(file.reward)})
+        errors = (
+            f"{error:.2g} {model.units.get(name, '')}".strip() + f" in {name}"
+            for name, error in model.findings["errors"].items()
+        )
+        self.caveat = (
+            f"All of this evidence comes from a model that was fitted to {model.findings['steps']:,} steps of logs, and "
+            f"none from the plant. On logs that it had not seen, its typical error was {', and '.join(errors)}."
+        )
+
+    def when(self, condition: Any, then: Callable[[], list[Any]], otherwise: list[Any]) -> list[Any]:
+        return [tf.where(condition, new, old) for new, old in zip(then(), otherwise, strict=True)]
+
+    def start_model(self) -> tuple[list[Any], list[Any]]:
+        moment = _as_index(self.integers(0.0, len(self._member)))
+        other = _as_index(self.integers(*tf.unstack(tf.gather(self._of_same_member, moment), axis=1)))
+        self.member, self.state = tf.gather(self._member, moment), tf.gather(self._state, moment)
+        self.load, self.later_load = tf.gather(self._load, moment), tf.gather(self._load, other)
+        self.history, self.steps_outside, self.straying = tf.gather(self._history, moment), 0, 0
+        signals = self._in_own_units(self.history[:, 0])
+        return signals[: self._structure.outputs], signals[self._structure.outputs :]
+
+    def step_model(self, driving: list[Any], is_disturbed: Any) -> list[Any]:
+        count, (ages, which) = self._structure.outputs, self._structure.taps
+        load = tf.where(is_disturbed[:, None], self.later_load, self.load)
+        given = (tf.stack(driving, 1) - self._mean[count:]) / self._std[count:]
+        self.history = tf.concat([given[:, None], self.history[:, :-1]], 1)
+        arriving = [self.history[:, age, one] + load[:, count + one] for age, one in zip(ages, which, strict=True)]
+        features = tf.concat([self.state, tf.stack([*arriving, tf.ones_like(self.member)], 1)], 1)
+        linear, inner, outer = (tf.gather(part, _as_index(self.member)) for part in self._members)
+        change = _product(features, linear) + _product(tf.tanh(_product(features, inner)), outer) + load[:, :count]
+        change = tf.clip_by_value(change, -1e3, 1e3)
+        outputs = tf.clip_by_value(self.state[:, :count] + self._change_scale * change, *self._furthest)
+        self.state = tf.concat([outputs, change, self.state[:, count:]], 1)[:, : self._structure.state_size]
+
+        signals = self._in_own_units(given)
+        together, (low, high) = tf.stack(signals, 1), self._known
+        self.straying = tf.reduce_sum(
+            tf.square(tf.nn.relu(tf.maximum(low - together, together - high)) / self._span), 1
+        )
+        self.steps_outside += tf.cast(self.straying > 0, tf.float32)
+        return signals[:count]
+
+    def simulate(self, action: list[Any]) -> tuple[Any, ...]:
+        """Where the logs have never been the model is a guess, which a policy would learn to exploit."""
+        readings, reward = super().simulate(action)
+        return readings, reward - _STRAYING_COST * self.straying
+
+    def summary(self) -> dict[str, Any]:
+        return {"share_outside_logs": self.steps_outside / tf.maximum(self.steps, 1.0)}
+
+    def info(self, state: dict[str, Any]) -> Tensors:
+        """So that a limit bounds the output itself, and not its noisy reading."""
+        return dict(zip(self.file.outputs, state["own"]["outputs"], strict=True))
+
+    def _in_own_units(self, inputs: tf.Tensor) -> list[tf.Tensor]:
+        """The outputs, and then these inputs."""
+        signals = tf.concat([self.state[:, : self._structure.outputs], inputs], 1)
+        return tf.unstack(signals * self._std + self._mean, axis=1)
+
+
+def _keep_limits(model: FittedModel, file: PlantFile) -> np.ndarray:
+    """Whether each moment does. From one that is about to pass a limit, no controller could keep it."""
+    keeps = np.ones(len(model.moments.member), bool)
+    for name, (low, high) in file.limits.items():
+        lowest, highest = model.moments.reach[:, :, model.outputs.index(name)].T
+        keeps &= (lowest >= (-np.inf if low is None else low)) & (highest <= (np.inf if high is None else high))
+    if not keeps.any():
+        raise InputError("The logs hardly ever kept the limits, so no episode could start within them. Check limits.")
+    return keeps
+
+
+def _as_index(number: tf.Tensor) -> tf.Tensor:
+    return tf.cast(number, tf.int32)
+
+
+def _product(rows: tf.Tensor, matrices: tf.Tensor) -> tf.Tensor:
+    """[batch, n], [batch, n, m] -> [batch, m]. XLA fuses this, where a batch of tiny products would be slow."""
+    return tf.reduce_sum(rows[:, :, None] * matrices, 1)

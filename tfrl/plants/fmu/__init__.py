@@ -1,0 +1,1 @@
+"""Plants that are FMUs, which FMPy runs."""

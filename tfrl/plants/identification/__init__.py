@@ -1,0 +1,1 @@
+"""Fits a model to the logs of a plant. It needs only NumPy."""

@@ -1,0 +1,77 @@
+"""Chooses the model's order and delays, and fits the members of the ensemble."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tfrl.plants.identification.least_squares import Fit, Problem, with_hidden_units
+from tfrl.plants.identification.stretches import Stretches
+from tfrl.plants.model import Structure
+
+MEMBERS, ORDERS = 5, (1, 2, 3)
+_HIDDEN_UNITS = 6
+_WORTHWHILE = 0.1  # the gain in `Fit.score` for which a higher order is taken
+
+
+def best_structure(
+    stretches: Stretches, change_scale: np.ndarray, longest_delay: int, rng: np.random.Generator
+) -> tuple[Fit, Fit]:
+    """The lowest order that fits nearly as well as the next: its linear fit, and that with hidden units."""
+    best: tuple[Fit, Fit] | None = None
+    delays = _delays_one_step_ahead(stretches, change_scale, longest_delay)
+    for order in ORDERS:
+        structure = Structure(stretches.outputs.shape[-1], delays, order)
+        linear = _with_best_delays(stretches, structure, change_scale, longest_delay)
+        curved = _curved(stretches, linear, change_scale, rng)
+        if best and curved.score > best[1].score - _WORTHWHILE:
+            break
+        best = linear, curved
+    assert best
+    return best
+
+
+def members(stretches: Stretches, linear: Fit, change_scale: np.ndarray, rng: np.random.Generator) -> Iterator[Fit]:
+    """Each starts from other hidden units, and weighs the stretches by chance (the Bayesian bootstrap)."""
+    while True:
+        yield _curved(stretches, linear, change_scale, rng, rng.exponential(size=len(stretches.places)))
+
+
+def _curved(
+    stretches: Stretches,
+    linear: Fit,
+    change_scale: np.ndarray,
+    rng: np.random.Generator,
+    counts: np.ndarray | float = 1.0,
+) -> Fit:
+    problem = Problem(stretches, linear.structure, change_scale, counts)
+    return problem.solve(with_hidden_units(linear.weights, _HIDDEN_UNITS, rng), linear.conditions)
+
+
+def _delays_one_step_ahead(stretches: Stretches, change_scale: np.ndarray, longest: int) -> tuple[int, ...]:
+    """Cheap enough to try every delay, and right to within a few steps."""
+    structure = Structure(stretches.outputs.shape[-1], (0,) * stretches.inputs.shape[-1], ORDERS[-1])
+
+    def error(tried: Structure) -> float:
+        return float(np.log(Problem(stretches, tried, change_scale).one_step_guess()[1] + 1e-12).sum())
+
+    for which in range(len(structure.delays)):
+        structure = min((_delayed(structure, which, delay) for delay in range(longest + 1)), key=error)
+    return structure.delays
+
+
+def _with_best_delays(stretches: Stretches, structure: Structure, change_scale: np.ndarray, longest: int) -> Fit:
+    """Changes each delay by a step, for as long as a linear model then runs closer to the logs."""
+    problem = Problem(stretches, structure, change_scale)
+    best = problem.solve(problem.one_step_guess()[0])
+    for which in range(len(structure.delays)):
+        for direction in (1, -1):
+            while 0 <= (delay := best.structure.delays[which] + direction) <= longest:
+                problem = Problem(stretches, _delayed(best.structure, which, delay), change_scale)
+                if (tried := problem.solve(best.weights, best.conditions)).score > best.score - 0.003:
+                    break
+                best = tried
+    return best
+
+
+def _delayed(structure: Structure, which: int, delay: int) -> Structure:
+    return structure._replace(delays=(*structure.delays[:which], delay, *structure.delays[which + 1 :]))
