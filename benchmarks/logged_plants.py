@@ -155,13 +155,14 @@ def run(plant: Process, controller: Any, steps: int, seed: int, hold: int | None
     The loads change about a third as often as the set points do in the logs, and start in the middle of their ranges.
     """
     rng, loads = np.random.default_rng(seed), np.mean(plant.load_ranges, 1).tolist()
+    bounds = np.transpose(list(plant.file["inputs"].values()))
     for step in range(steps):
         if step % (hold or plant.hold) == 0:
             targets = [rng.uniform(*ends) for ends in plant.file["set_points"].values()]
-        if rng.random() < 1 / (3 * (min(hold or plant.hold, plant.hold))):
+        if rng.random() < 1 / (3 * min(hold or plant.hold, plant.hold)):
             loads = [rng.uniform(*ends) for ends in plant.load_ranges]
         readings = rng.normal(plant.outputs, plant.noise).tolist()
-        inputs = list(map(float, controller.act(np.float32(readings + targets))))
+        inputs = np.clip(controller.act(np.float32(readings + targets)), *bounds).tolist()
         plant.advance(inputs, loads)
         yield readings, targets, inputs, plant.outputs
 

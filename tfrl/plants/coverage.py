@@ -4,6 +4,7 @@ from pathlib import Path
 
 from tfrl.plants.file import PlantFile
 from tfrl.plants.model import FittedModel
+from tfrl.specs.about import is_same_unit
 from tfrl.support.errors import InputError
 
 _BEYOND = 0.25  # of a signal's logged range, by which the task may go past it
@@ -22,7 +23,7 @@ def check_model_suits(model: FittedModel, file: PlantFile, path: Path) -> None:
             f"{file.step_seconds:g} s. {again}"
         )
     for name, unit in model.units.items():
-        if file.units.get(name, unit) != unit:
+        if not is_same_unit(file.units.get(name, unit), unit):
             raise InputError(f"The model has {name} in {unit}, and {path} in {file.units[name]}. {again}")
     check_within_logs(model, file)
 

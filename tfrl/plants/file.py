@@ -45,6 +45,7 @@ class PlantFile(msgspec.Struct, frozen=True, kw_only=True):
     disturbances: dict[str, Range] = {}
     noise: dict[str, NonNegative] = {}
     parameters: dict[str, Range] = {}
+    substeps: Annotated[int, msgspec.Meta(ge=1, le=10**6)] | None = None
     log_columns: dict[str, str] = {}
     log_gaps: Literal["refuse", "split"] = "refuse"
 
@@ -110,8 +111,8 @@ def _check_names(file: PlantFile) -> None:
     _check_among("noise", file.noise, file.outputs, "output")
     _check_among("safe_action", file.safe_action, file.inputs, "input")
     _check_among("units", file.units, [*signals, *file.parameters], "name")
-    if file.parameters and not file.is_fmu:
-        raise InputError("Only an FMU has parameters, and model names a fitted one. Leave them out.")
+    for key in (key for key in ("parameters", "substeps") if getattr(file, key) and not file.is_fmu):
+        raise InputError(f"Only an FMU has {key}, and model names a fitted one. Leave that key out.")
     if file.reward is not None and not file.reward.rpartition(":")[0]:
         raise InputError(f"reward cannot be {file.reward!r}. Name a function, as in reward: costs.py:reward")
 

@@ -9,13 +9,12 @@ import tensorflow as tf
 from tfrl.envs.plant import Plant
 from tfrl.plants.file import PlantFile
 from tfrl.plants.model import FittedModel
-from tfrl.plants.task import SetPointTask
+from tfrl.plants.task import SETTLING, SetPointTask
 from tfrl.support.errors import InputError
 from tfrl.tensors.rollout import Tensors
 
 # The logs have measured the gain and the delay, and hold the loads. So less is varied than for a simulator.
 _VARY = {"gain": [0.8, 1.2], "delay": [0, 1], "offset": 0.05}
-_SETTLING = 4  # in rise times
 _MARGIN, _STRAYING_COST = 0.15, 4.0  # of a signal's logged range; and of going a whole range beyond that, in each step
 _FURTHEST = 2.0  # logged ranges beyond the logs, at which an output stops
 
@@ -25,7 +24,7 @@ class FittedPlant(SetPointTask, Plant):
 
     def __init__(self, file: PlantFile, model: FittedModel) -> None:
         noise = dict(zip(model.outputs, model.noise.tolist(), strict=True))
-        super().__init__(file, _SETTLING * model.response_steps, noise, model.units)
+        super().__init__(file, SETTLING * model.response_steps, noise, model.units)
         self._structure, self._change_scale = model.structure, np.float32(model.change_scale)
         self._mean, self._std, lowest, highest = np.float32(model.scales)
         self._members = [np.float32(part) for part in model.members]

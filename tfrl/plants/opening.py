@@ -7,7 +7,7 @@ from typing import Any
 from tfrl.plants.coverage import check_model_suits
 from tfrl.plants.file import read_plant_file
 from tfrl.plants.model import MODEL, FittedModel
-from tfrl.support.errors import InputError
+from tfrl.support.errors import InputError, import_extra
 from tfrl.support.text import shell_line
 
 
@@ -19,6 +19,7 @@ def factory_for(name: str) -> Callable[..., Any]:
         raise needs_plant_file(path)
     file = read_plant_file(path)
     if file.is_fmu:
+        import_extra("fmpy", "An FMU", "fmu")
         from tfrl.plants.fmu.plant import fmu_factory
 
         return fmu_factory(file, path)

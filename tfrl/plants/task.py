@@ -11,6 +11,7 @@ from tfrl.plants.file import PlantFile, Range, set_point_name
 from tfrl.support.importing import import_attribute
 from tfrl.support.user_code import calls_user_code
 
+SETTLING = 4  # in rise times
 _SET_POINTS = 3  # in an episode
 _SHORTEST_HOLD, _LONGEST_HOLD, _LONGEST_WINDOW = 40, 400, 150  # steps
 _NARROWEST = 0.02  # of an output's range: the scale of its error, where its set point hardly moves

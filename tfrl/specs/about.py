@@ -1,8 +1,20 @@
 """What an environment says about itself beside its spaces. In a team, it describes one member."""
 
+import re
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
+
+
+def is_same_unit(first: str, second: str) -> bool:
+    """As people spell them: °C, degC and C are one, and so are mol/L and mol/l. But mW is not MW."""
+
+    def plain(unit: str) -> str:
+        bare = re.sub(r"(?i)deg(rees?)?(?=.)|[\s°^.*·]", "", unicodedata.normalize("NFKC", unit.replace("º", "°")))
+        return bare[:1] + bare[1:].lower() if bare[:1] in "mM" and len(bare) > 1 else bare.lower()
+
+    return plain(first) == plain(second)
 
 
 @dataclass(frozen=True)
