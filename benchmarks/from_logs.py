@@ -1,4 +1,4 @@
-"""From a day's logs to a controller, by the tutorial's commands. Its ONNX file then plays the true plant beside the PID.
+"""From a day's logs to a controller, by the tutorial's commands. Its ONNX file and the PID play the true plant.
 
 python -m benchmarks.from_logs reactor heater oven neutralizer tanks --seeds 7 8 9
 

@@ -17,7 +17,7 @@ from tfrl.export.options import ExportOptions
 from tfrl.export.quiet import quietly
 from tfrl.policy.model import Policy
 from tfrl.runtime.integrity import fill_in_checksum, hashes_of
-from tfrl.runtime.manifest import MANIFEST, TEST_VECTORS, public_part
+from tfrl.runtime.manifest import MANIFEST, TEST_VECTORS, contract_of, public_part
 from tfrl.specs.contract import PolicyFunction
 from tfrl.specs.spaces import Arrays, joined, row_count, rows_of
 from tfrl.support.errors import VerificationError
@@ -35,6 +35,7 @@ class Build:
     def __init__(
         self, policy: Policy, folder: Path, description: dict[str, Any], options: ExportOptions, verifier: Verifier
     ) -> None:
+        self._contract = contract_of(description)  # with names and units
         self._policy, self._folder, self._options, self._verifier = policy, folder, options, verifier
         self._job = Job(
             folder,
@@ -87,7 +88,7 @@ class Build:
         audit_version(self._folder, opened=self._finished)
 
     def open(self, name: str) -> PolicyFunction:
-        return open_format(self._folder, name, self._policy.contract, self._options.target)
+        return open_format(self._folder, name, self._contract, self._options.target)
 
     def _calibration(self) -> list[Arrays]:
         """Whole batches of usual rows and of all the rare ones, since int8 clips what lies beyond them."""

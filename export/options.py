@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tfrl.export.formats.job import DEFAULT_PREFIX
-from tfrl.export.formats.table import FORMATS, TARGETS, format_for
+from tfrl.export.formats.table import FORMATS, TARGETS, format_for, with_bases
 from tfrl.specs.safeguards import TRAINED
 from tfrl.support.errors import InputError, unknown
 
@@ -17,7 +17,16 @@ DEFAULT_FORMATS = ("onnx", "savedmodel")
 DEFAULT_TOLERANCE = 0.05
 QUANTIZATIONS = ("int8", "float16")
 _FOR_READY_CLIENTS = ("signature", "safeguards", "meaning", "environment")  # what `force` allows without a name
-_TAKEN_PREFIXES = ("selftest", "math", "string", "stdint")  # they would name the same files
+_TAKEN_PREFIXES = (
+    "selftest",
+    "math",
+    "string",
+    "stdint",
+    "stddef",
+    "stdlib",
+    "fmu_wrapper",
+    "fmu_variables",
+)  # they would name the same files
 
 
 @dataclass(frozen=True)
@@ -49,10 +58,7 @@ class ExportOptions:
         if needed and others.get("batch_size") is None:
             others["batch_size"] = 1
         asked = (needed or usual or DEFAULT_FORMATS) if formats is None else formats
-        names: list[str] = []
-        for name in [*([asked] if isinstance(asked, str) else asked), *needed]:
-            base = FORMATS[name].extends if name in FORMATS else None
-            names += [base, name] if base else [name]
+        names = [one for name in [*([asked] if isinstance(asked, str) else asked), *needed] for one in with_bases(name)]
         previous = None if against is None else Path(against)
         checks = [force] if isinstance(force, bool | str) else force
         forced = {name for check in checks if check for name in (_FOR_READY_CLIENTS if check is True else [str(check)])}

@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import tempfile
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,15 @@ def find_compiler() -> list[str]:
     )
 
 
+def compile_library(sources: Sequence[Path], flags: Sequence[str], library: Path) -> None:
+    usual = "-std=c99", "-O2", "-shared", "-fPIC"
+    done = subprocess.run(
+        [*find_compiler(), *usual, *flags, *sources, "-lm", "-o", library], capture_output=True, check=False
+    )
+    if done.returncode:
+        raise VerificationError(f"it does not compile: {done.stderr.decode(errors='replace')[:600]}")
+
+
 def struct_type(infos: Mapping[str, TensorInfo]) -> np.dtype:
     return np.dtype([(name, dtype.replace("int64", "int32"), shape) for name, (shape, dtype) in infos.items()], True)
 
@@ -48,12 +57,7 @@ class CompiledC:
         scratch = tempfile.mkdtemp(prefix="tfrl-c-")
         weakref.finalize(self, shutil.rmtree, scratch, ignore_errors=True)
         sources, library = [header.with_suffix(".c"), header.with_name(SELFTEST)], Path(scratch, "policy.so")
-        flags = ["-std=c99", "-O2", "-shared", "-fPIC", f"-D{header.stem.upper()}_SELFTEST_NO_MAIN"]
-        done = subprocess.run(
-            [*find_compiler(), *flags, *sources, "-lm", "-o", library], capture_output=True, check=False
-        )
-        if done.returncode:
-            raise VerificationError(f"it does not compile: {done.stderr.decode(errors='replace')[:600]}")
+        compile_library(sources, [f"-D{header.stem.upper()}_SELFTEST_NO_MAIN"], library)
         try:
             functions = ctypes.CDLL(str(library))
         except OSError as error:

@@ -23,6 +23,8 @@ from tfrl.specs.spaces import Arrays, rows_of
 from tfrl.support.errors import InputError, VerificationError
 
 _INT8_TOLERANCE = 0.05  # integer kernels round differently from one processor to the next
+# To replay these would run code that came with the version.
+_CODE = {"c": "build c/selftest.c for the device", "fmu": "it is code, so only its hash was checked"}
 Findings: TypeAlias = dict[str, dict[str, Any]]  # for each format
 
 
@@ -52,8 +54,9 @@ def audit_version(version: Path, timed_calls: int = 0, opened: Mapping[str, Poli
         with full_float32() if RUNTIMES[name] == "tensorflow" else nullcontext():
             file = opened.get(name) or _as_verification(open_format, version, name)
             findings[name] = _replay(file, version / FILES[name], name, manifest, vectors, timed_calls)
-    if "c" in manifest.content["formats"]:  # to replay it would run code that came with the version
-        findings["c"] = {"status": "skipped: build c/selftest.c for the device"}
+    findings |= {
+        name: {"status": f"skipped: {why}"} for name, why in _CODE.items() if name in manifest.content["formats"]
+    }
     if all(finding["status"] != "ok" for finding in findings.values()):
         needed = " or ".join(RUNTIMES[name].replace("_", "-") for name in manifest.formats)
         raise InputError(f"The hashes match, but no runtime here can replay {version}. Install {needed}.")

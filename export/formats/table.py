@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tfrl.export.c.host import find_compiler
+from tfrl.export.fmu.variables import FMU, variables_of
 from tfrl.export.quiet import quietly
 from tfrl.runtime.loading import open_file
 from tfrl.runtime.manifest import FILES
@@ -31,8 +32,8 @@ class Format(NamedTuple):
     check_contract: Callable[[Contract], object] = lambda _: None
 
 
-def _lazy(name: str) -> Callable[..., Any]:
-    return lambda *arguments: pkgutil.resolve_name(f"{__package__}.{name}")(*arguments)
+def _lazy(name: str, package: str = "tfrl.export.formats") -> Callable[..., Any]:
+    return lambda *arguments: pkgutil.resolve_name(f"{package}.{name}")(*arguments)
 
 
 def _check_fits_int32(contract: Contract) -> None:
@@ -72,6 +73,14 @@ FORMATS = {
         check_installed=find_compiler,
         check_contract=_check_fits_int32,
     ),
+    "fmu": Format(
+        (FMU,),
+        _lazy("writing:write", "tfrl.export.fmu"),
+        _lazy("running:RunningFmu", "tfrl.export.fmu"),
+        extends="c",
+        check_installed=partial(import_extra, "fmpy", "The fmu format", "fmu"),
+        check_contract=variables_of,
+    ),
     "tf-agents": Format(
         _SAVED_MODEL,
         _lazy("tf_agents_format:write"),
@@ -97,6 +106,12 @@ TARGETS = {
 }
 
 
+def with_bases(name: str) -> list[str]:
+    """The formats that must be written for this one, and then itself."""
+    base = FORMATS[name].extends if name in FORMATS else None
+    return [*with_bases(base), name] if base else [name]
+
+
 def format_for(name: str, target: str | None) -> Format:
     return (FORMATS | TARGETS.get(target or "", {}))[name]
 
@@ -104,6 +119,6 @@ def format_for(name: str, target: str | None) -> Format:
 def open_format(
     version: Path, name: str, contract: Contract | None = None, target: str | None = None
 ) -> PolicyFunction:
-    """Only c and tf-agents need the `contract`."""
+    """Only c, fmu and tf-agents need the `contract`."""
     with quietly():
         return format_for(name, target).open(version / FORMATS[name].files[0], contract)

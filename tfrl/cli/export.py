@@ -15,7 +15,7 @@ def add_arguments(parser: Parser) -> None:
         nargs="+",
         action="extend",
         metavar="NAME",
-        help="onnx, savedmodel, litert, c, tf-agents (default: the first two)",
+        help="onnx, savedmodel, litert, c, fmu, tf-agents (default: the first two)",
     )
     parser.add_argument("--prefix", metavar="NAME", help="of the C files, types and functions (default: policy)")
     parser.add_argument("--target", metavar="micro", help="write the LiteRT file for LiteRT for Microcontrollers")

@@ -151,6 +151,10 @@ def describe_evaluation(summary: dict[str, Any]) -> str:
     lines += [f"{name} {metric_text(summary, name)}" for name in own_metrics(summary)]
     if (varied := summary.get("varied")) and varied["mean_return"] is not None:
         lines.append("On the varied plants: " + (line + worst).format_map(varied))
+        lines += [
+            f"{name} {metric_text(varied, name)}"
+            for name in own_metrics(varied | {"limits": summary.get("limits", {})})
+        ]
     if limits := summary.get("limits"):
         lines.append(violations_text(limits))
     if "caveat" in summary and "stress" not in summary:  # whose verdict begins with it

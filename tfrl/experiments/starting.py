@@ -14,7 +14,7 @@ from tfrl.experiments import teachers
 from tfrl.experiments.comparing import check_baseline
 from tfrl.experiments.planning import Plan
 from tfrl.experiments.policies import open_for
-from tfrl.logs.episodes import LogOptions
+from tfrl.logs.episodes import LogOptions, Recording
 from tfrl.logs.reading import read_logs
 from tfrl.policy.model import Policy
 from tfrl.policy.tracing import TracedPolicy
@@ -38,12 +38,16 @@ _ROUNDS = 4  # of DAgger (Ross et al. 2011): the teacher steers in the first, an
 _SEED_STREAM = 25  # keeps these episodes apart from those of training and of evaluation
 
 
-def start_policy(staged: StagedAgent, plan: Plan) -> Arrays | None:
-    """Returns the inputs on which the policy imitated, if it did. Weights from another run keep their scales."""
+def start_policy(staged: StagedAgent, plan: Plan) -> tuple[Arrays | None, float | None]:
+    """Returns the inputs on which the policy imitated, if it did, and the seconds of a step in any logs.
+
+    Weights from another run keep their scales.
+    """
     policy, source, settings, seed = staged.policy, plan.source.plain, plan.config.settings, plan.config.seed
-    imitation, logs, teacher = settings.group(Imitation), None, None
+    imitation, logs, teacher, seconds = settings.group(Imitation), None, None, None
     if teachers.are_logs(imitation.imitate):
-        logs = _read(imitation.imitate, policy.contract.spec, settings.group(Logs))
+        episodes, seconds = _read(imitation.imitate, policy.contract.spec, settings.group(Logs))
+        logs = Demonstrations.of_episodes(episodes)
     elif imitation.imitate:
         teacher = _teacher(imitation.imitate, source, plan.controller)
     if not plan.parent:
@@ -55,18 +59,18 @@ def start_policy(staged: StagedAgent, plan: Plan) -> Arrays | None:
         check_memory(step_size * imitation.imitation_steps, "Imitation", "Lower imitation_steps.")
         cloner = _imitate(policy, teacher, source, imitation, seed)
     else:
-        return None
+        return None, None
     staged.agent.keep_imitated()
-    return cloner.newest_inputs()
+    return cloner.newest_inputs(), seconds
 
 
-def _read(names: tuple[str, ...], spec: EnvSpec, settings: Logs) -> Demonstrations:
+def _read(names: tuple[str, ...], spec: EnvSpec, settings: Logs) -> Recording:
     """`spec` is the policy's, so the logs need not hold what only a critic sees."""
     for name in names:
         if name.endswith(".py"):
             raise InputError(f"Name the controller in that file too, as in {name}:PID.")
     options = LogOptions(settings.log_columns, settings.log_gaps)
-    return Demonstrations.of_episodes(read_logs(names, replace(spec, critic_only=None), options).episodes)
+    return read_logs(names, replace(spec, critic_only=None), options)
 
 
 def _teacher(names: tuple[str, ...], source: EnvSource, controller: Any) -> Teacher:

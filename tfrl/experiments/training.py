@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,7 +19,7 @@ from tfrl.experiments.assembly import assemble, choose_backend
 from tfrl.experiments.final_report import report
 from tfrl.experiments.planning import Plan, Request, make_plan
 from tfrl.experiments.stored import StoredRun
-from tfrl.specs.env import check_same_interface
+from tfrl.specs.env import EnvSpec, check_same_interface
 from tfrl.specs.failures import missing_safe_action, on_failure
 from tfrl.specs.spaces import bounds_text
 from tfrl.support.compilation_cache import caching_programs
@@ -69,7 +70,7 @@ def train(plan: Plan) -> Path:
         untrained = weights_digest(staged.policy)
         if parent:
             _take_weights(parent, staged, plan)
-        imitated = start_policy(staged, plan)
+        imitated, logged_seconds = start_policy(staged, plan)
         if imitated:
             driver.extremes.update({name: values[None] for name, values in imitated.items()})
         staged.agent.prepare()
@@ -89,7 +90,9 @@ def train(plan: Plan) -> Path:
                     staged.policy.encoder.ignore_constants()
                 if imitated:
                     stored_inputs.write(path, loop.policy, loop.policy.contract, imitated, driver.extremes.ranges())
-                folder.write_record(path, source.spec, parent.path if parent else None, source.wrappers)
+                folder.write_record(
+                    path, _with_step(source.spec, logged_seconds), parent.path if parent else None, source.wrappers
+                )
             _say_safeguards(staged)
         if source.spaces_only:
             folder.write_result(path, {"env_steps": 0, "steps_per_second": None})
@@ -99,6 +102,13 @@ def train(plan: Plan) -> Path:
             say(f"Training {config.algo} on {config.env} with the {config.backend} driver, into {path}")
         _finish(path, config, loop, staged, driver, source, past_target=False)
     return path
+
+
+def _with_step(spec: EnvSpec, logged_seconds: float | None) -> EnvSpec:
+    """A policy that has copied logs must run at their interval, which the environment may not know."""
+    if not (spec.about and logged_seconds) or spec.about.step_seconds:
+        return spec
+    return spec.described(replace(spec.about, step_seconds=logged_seconds))
 
 
 def _say_safeguards(staged: "StagedAgent") -> None:

@@ -11,6 +11,7 @@ import numpy as np
 from dateutil import parser
 
 from tfrl.logs.cells import read_numbers
+from tfrl.logs.columns import STEP
 from tfrl.support.errors import InputError
 from tfrl.support.numerals import COMMA, POINT, meanings
 from tfrl.support.tables import Table
@@ -26,6 +27,7 @@ _END_OF_DAY = re.compile(r"(?<![\d:])24(?=:00(:00)?$)")
 _ZONE_BEFORE_OFFSET = re.compile(r"(UTC|GMT)(?=[-+]\d)")  # with which dateutil would turn the offset's sign round
 _LEAP_DAY = re.compile(r"\b(0?2[-/.]29|29[-/.]0?2)\b")
 _SAME_INTERVAL = 1.2  # the largest ratio between two measures of one interval
+_MOST_DRIFT = 0.05  # of the mean interval, from the one that the environment declares
 _STRETCH = 10  # steps, over which jitter evens out
 _MOST_REPEATED = 0.1  # of the rows
 
@@ -35,10 +37,11 @@ class Clock(NamedTuple):
     is_in_seconds: bool  # or else in a unit that the file does not name
     texts: Sequence[str]
     rows: Sequence[int]  # of the table
+    counts_steps: bool = False
 
     def at(self, places: np.ndarray) -> "Clock":
         texts, rows = [self.texts[place] for place in places], [self.rows[place] for place in places]
-        return Clock(self.times[places], self.is_in_seconds, texts, rows)
+        return self._replace(times=self.times[places], texts=texts, rows=rows)
 
 
 class Interval(NamedTuple):
@@ -69,7 +72,7 @@ def read_clock(table: Table, columns: Sequence[int], rows: Sequence[int]) -> Clo
         raise InputError(
             f"{table.place(rows[at])}: {texts[at]!r} is no time. Correct it, or remove the row or the column."
         )
-    return Clock(times, is_in_seconds, texts, rows)
+    return Clock(times, is_in_seconds, texts, rows, table.header[columns[-1]] == STEP)
 
 
 def _read_counter(texts: Sequence[str]) -> np.ndarray:
@@ -140,7 +143,7 @@ def timeline(table: Table, clock: Clock | None, follows: np.ndarray, splits: boo
         raise InputError(f"{table.place(clock.rows[after])}: {problem}, {SPLIT}.")
     follows &= ~is_gap
     mean = float(f"{steps[follows].mean():.4g}") if follows.any() else usual
-    return Timeline(order, follows, interval._replace(length=mean))
+    return Timeline(order, follows, None if clock.counts_steps else interval._replace(length=mean))
 
 
 def _without_repeats(
@@ -174,8 +177,11 @@ def _differ(lengths: np.ndarray, usual: float) -> np.ndarray:
     return (lengths > _SAME_INTERVAL * usual) | (_SAME_INTERVAL * lengths < usual)
 
 
-def common_seconds(intervals: Mapping[Path, Interval]) -> float | None:
-    """Refuses files whose intervals differ. Returns the seconds of a step, if any file tells them."""
+def common_seconds(intervals: Mapping[Path, Interval], declared: float | None) -> float | None:
+    """Refuses files whose intervals differ from each other, or from the `declared` seconds of a step.
+
+    Returns the seconds of a step, if any file tells them.
+    """
     first: dict[bool, Path] = {}
     for path, interval in intervals.items():
         other = first.setdefault(interval.is_in_seconds, path)
@@ -184,4 +190,18 @@ def common_seconds(intervals: Mapping[Path, Interval]) -> float | None:
                 f"{other} has a step every {intervals[other]}, and {path} one every {interval}. Keep the logs that "
                 "have the interval at which the policy will run, or export them all at that one."
             )
+    for path, interval in intervals.items() if declared else ():
+        assert declared
+        _check_is_declared(path, interval, declared)
     return intervals[first[True]].length if True in first else None
+
+
+def _check_is_declared(path: Path, interval: Interval, declared: float) -> None:
+    """Times without a unit may be in any."""
+    units = [1] if interval.is_in_seconds else _SECONDS.values()
+    if not any(abs(interval.length * seconds / declared - 1) <= _MOST_DRIFT for seconds in units):
+        renaming = "" if interval.is_in_seconds else " If that column only counts the steps, call it step."
+        raise InputError(
+            f"{path} has a step every {interval}, but step_seconds is {declared:g}. Export the logs at that interval, "
+            f"or if the controller is to run at theirs, correct step_seconds.{renaming}"
+        )

@@ -7,19 +7,20 @@ import numpy as np
 
 from tfrl.logs.cells import decimal_mark, read_values
 from tfrl.logs.clock import SPLIT, Interval, timeline
-from tfrl.logs.columns import Column, as_cell, columns_of, logged_leaves, shown_leaves
+from tfrl.logs.columns import Column, columns_of, logged_leaves, shown_leaves
 from tfrl.logs.episodes import Episode, LogOptions, as_actions, is_near_bounds
-from tfrl.logs.sheets import Sheet, read_sheet
+from tfrl.logs.headings import read_by_any_name
+from tfrl.logs.sheets import Sheet
+from tfrl.specs.about import About
 from tfrl.specs.elements import about_elements, from_columns
 from tfrl.specs.env import ALIVE, EnvSpec
 from tfrl.support.errors import InputError
-from tfrl.support.tables import MissingColumns
 from tfrl.support.text import say, with_progress
 
 
 def read_csv(path: Path, spec: EnvSpec, options: LogOptions) -> tuple[list[Episode], Interval | None]:
-    columns, splits = columns_of(spec), options.gaps == "split"
-    sheet = _read_by_any_name(path, spec, [column for column in columns if not column.is_padding], options)
+    about, columns, splits = about_elements(spec), columns_of(spec), options.gaps == "split"
+    sheet = read_by_any_name(path, about, [column for column in columns if not column.is_padding], options.columns)
     order, follows, interval = timeline(sheet.table, sheet.clock, sheet.follows, splits)
     values, is_usable = _values(sheet, columns)
     if spec.members:
@@ -35,7 +36,7 @@ def read_csv(path: Path, spec: EnvSpec, options: LogOptions) -> tuple[list[Episo
     )
     if not (splits or is_usable[~is_ending].all()):
         step, index = np.argwhere(~is_usable & ~is_ending[:, None])[0]
-        raise _unusable(sheet, columns[index], order[step], values[step, index], options)
+        raise _unusable(sheet, columns[index], order[step], values[step, index], about, options)
     is_kept = is_usable.all(1) & ~is_ending
     episodes = _episodes(spec, values, follows, is_kept)
     if not episodes:
@@ -44,22 +45,6 @@ def read_csv(path: Path, spec: EnvSpec, options: LogOptions) -> tuple[list[Episo
         left_out = np.sum(~is_kept & ~is_ending)
         say(f"{path}: {left_out:,} unusable rows were left out, and {len(episodes):,} episodes remain")
     return episodes, interval
-
-
-def _read_by_any_name(path: Path, spec: EnvSpec, columns: Sequence[Column], options: LogOptions) -> Sheet:
-    """A heading is tfrl's name for its element, or the environment's, with or without the unit."""
-    about = about_elements(spec)
-    given = {about.element(key) or key: heading for key, heading in options.columns.items()}
-    namings = [
-        {one.name: as_cell(naming(one.name)) for one in columns if not one.is_optional}
-        for naming in (about.label, about.name)
-    ]
-    for headings in namings if about.names or about.units else ():
-        try:
-            return read_sheet(path, columns, headings | given, by_step_only=True)
-        except MissingColumns:
-            continue
-    return read_sheet(path, columns, given)
 
 
 def _values(sheet: Sheet, columns: Sequence[Column]) -> tuple[np.ndarray, np.ndarray]:
@@ -93,18 +78,19 @@ def _is_idle(spec: EnvSpec, columns: Sequence[Column], values: np.ndarray) -> np
     return is_idle
 
 
-def _unusable(sheet: Sheet, column: Column, step: int, value: float, options: LogOptions) -> InputError:
-    cells = sheet.cells[column.name]
+def _unusable(sheet: Sheet, column: Column, step: int, value: float, about: About, options: LogOptions) -> InputError:
+    cells, name = sheet.cells[column.name], about.name(column.name)
     text, row = cells.texts[step], cells.rows[step]
     if quality := sheet.faults.get((column.name, row)):
         cure = "Only Good, OK and 192 are known to be good. If this is too, replace it by Good"
         problem = f"is {text!r}, with the quality {quality!r}. {cure}"
     elif np.isfinite(value):
-        cure = "Check its units" if column.is_action or column.is_whole else "Check its units, widen its Box"
-        problem = f"is {text}, and {column.name} takes {column.low:g} to {column.high:g}. {cure}"
+        cure = "Check its units" if column.is_action or column.is_whole else "Check its units, widen its range"
+        problem = f"is {text}, and {name} takes {column.low:g} to {column.high:g}. {cure}"
     else:
         problem = f"is {text!r}, which is no number. Correct it" if text else "is empty. Fill it"
-    return InputError(f"{sheet.table.place(row)}: {options.columns.get(column.name, column.name)} {problem}, {SPLIT}.")
+    heading = options.columns.get(name) or options.columns.get(column.name, name)
+    return InputError(f"{sheet.table.place(row)}: {heading} {problem}, {SPLIT}.")
 
 
 def _episodes(spec: EnvSpec, values: np.ndarray, follows: np.ndarray, is_kept: np.ndarray) -> list[Episode]:

@@ -16,7 +16,7 @@ from tfrl.support.tables import MissingColumns, Table, folded, open_table
 from tfrl.support.text import say
 
 _TIME, _DATE, _TAG, _VALUE, _QUALITY = "time", "date", "tag", "value", "quality"
-_ROLES = (EPISODE, _TIME, _DATE, _TAG, _VALUE, _QUALITY)  # the keys of `log_columns` that name no reading or action
+ROLES = (EPISODE, _TIME, _DATE, _TAG, _VALUE, _QUALITY)  # the keys of `log_columns` that name no reading or action
 _ROOM = 10  # times the size of other tables
 _TIME_HEADING = re.compile(r"((time|t)[ _]?stamp|date[ _/]?time|time)( ?[(\[].*|_\w{1,3}| utc)?")  # as in "time (s)"
 _TIME_OF_DAY = re.compile(r"time( ?[(\[](utc|local|hh.*)[)\]])?")  # which a column of dates completes
@@ -41,32 +41,23 @@ class Sheet(NamedTuple):
     faults: dict[tuple[str, int], str]  # the quality of each value that is not good, by its column and the table's row
     follows: np.ndarray  # whether each step has the episode's label of the one above it
     clock: Clock | None
+    remarks: Mapping[str, list[str]] = {}  # what stands under each column's heading: its unit, or its description
 
 
-def read_sheet(path: Path, columns: Sequence[Column], given: Mapping[str, str], by_step_only: bool = False) -> Sheet:
+def read_sheet(path: Path, columns: Sequence[Column], given: Mapping[str, str]) -> Sheet:
     """`given` has the file's own headings, for the columns that tfrl names otherwise."""
-    keys = {*(column.name for column in columns), *_ROLES}
-    for key in given:
-        if key not in keys:
-            raise unknown("key of log_columns:", key, keys)
     named = {key: folded(heading).strip() for key, heading in given.items()}
     headings = {column.name: named.get(column.name, column.name.lower()) for column in columns}
     needed = [headings[column.name] for column in columns if not column.is_optional or column.name in named]
     others = [named[key] for key in (EPISODE, _DATE) if key in named]
     try:
         table = open_table(path, list(dict.fromkeys(needed + others)), room=_ROOM)
-    except MissingColumns as error:
-        if by_step_only:
-            raise
+    except MissingColumns:
         for tag in [named[_TAG]] if _TAG in named else _TAG_HEADINGS:
             with suppress(MissingColumns):
                 table = open_table(path, [tag, named.get(_VALUE, _VALUE), *others], room=_ROOM)
                 return _by_tag(table, columns, headings, named | {_TAG: tag})
-        raise InputError(
-            f"{error.problem} Say which of its columns each one is, as in "
-            "--set 'log_columns={observation_0: TT101.PV, action_0: EY101.OUT}'. If it has a row for each tag, also "
-            "name the columns of tags and values, as in {tag: entity_id, value: state}."
-        ) from error
+        raise
     return _by_step(table, headings, named)
 
 
@@ -74,7 +65,7 @@ def _by_step(table: Table, headings: Mapping[str, str], named: Mapping[str, str]
     places = {heading: index for index, heading in enumerate(table.header)}
     used = {name: places[heading] for name, heading in headings.items() if heading in places}
     times = _time_columns(table, named, set(used.values()))
-    table = _without_units(table, [*used.values(), *times])
+    remarked, table = _split_off_units(table, [*used.values(), *times])
     if CONTROLLER in places and len(controllers := set(table.column(places[CONTROLLER])) - {""}) > 1:
         raise InputError(f"{table.path} mixes the controllers {', '.join(sorted(controllers))}. Keep the rows of one.")
     rows = range(len(table.rows))
@@ -91,7 +82,7 @@ def _by_step(table: Table, headings: Mapping[str, str], named: Mapping[str, str]
         for row, quality in _bad_qualities(table, qualities.get(index)).items()
     }
     cells = {name: Cells(table.column(index), rows) for name, index in used.items()}
-    return Sheet(table, cells, faults, follows, clock)
+    return Sheet(table, cells, faults, follows, clock, {name: remarked.column(at) for name, at in used.items()})
 
 
 def _by_tag(table: Table, columns: Sequence[Column], headings: Mapping[str, str], named: Mapping[str, str]) -> Sheet:
@@ -188,13 +179,17 @@ def _follows(labels: np.ndarray) -> np.ndarray:
     return np.append(False, labels[1:] == labels[:-1])
 
 
-def _without_units(table: Table, columns: Sequence[int]) -> Table:
-    """Up to two lines under the header may give each column's units or description."""
-    for start, cells in enumerate(table.rows[:3]):
-        texts = (cells[index].lower() for index in columns if index < len(cells))
-        if any(re.match(r"[-+]?\.?\d|nan$", text) for text in texts):
-            return table._replace(lines=table.lines[start:], rows=table.rows[start:])
-    return table
+def _split_off_units(table: Table, columns: Sequence[int]) -> tuple[Table, Table]:
+    """Up to two lines under the header may give each column's units or description. Those, and the rest."""
+
+    def has_number(cells: list[str]) -> bool:
+        return any(re.match(r"[-+]?\.?\d|nan$", cells[index].lower()) for index in columns if index < len(cells))
+
+    start = next((start for start, cells in enumerate(table.rows[:3]) if has_number(cells)), 0)
+    above, below = (
+        table._replace(lines=table.lines[part], rows=table.rows[part]) for part in (slice(start), slice(start, None))
+    )
+    return above, below
 
 
 def _time_columns(table: Table, named: Mapping[str, str], used: set[int]) -> list[int]:

@@ -14,7 +14,7 @@ from tfrl.support.errors import InputError
 from tfrl.tensors.rollout import Tensors
 
 # The logs have measured the gain and the delay, and hold the loads. So less is varied than for a simulator.
-_VARY = {"gain": [0.8, 1.2], "delay": [0, 1], "offset": 0.05}
+_VARY = {"gain": [0.8, 1.2], "delay": {0: 0.9, 1: 0.1}, "offset": 0.05, "bias": {}}
 _MARGIN, _STRAYING_COST = 0.15, 4.0  # of a signal's logged range; and of going a whole range beyond that, in each step
 _FURTHEST = 2.0  # logged ranges beyond the logs, at which an output stops
 
@@ -42,14 +42,7 @@ class FittedPlant(SetPointTask, Plant):
 
         learning = {"rollout_steps": self.window, "gamma": round(1 - 1 / self.window, 4), "vary": _VARY}
         self.advice = self.advice_with("apg", learning | {"check_gradient": bool(file.reward)})
-        errors = (
-            f"{error:.2g} {model.units.get(name, '')}".strip() + f" in {name}"
-            for name, error in model.findings["errors"].items()
-        )
-        self.caveat = (
-            f"All of this evidence comes from a model that was fitted to {model.findings['steps']:,} steps of logs, and "
-            f"none from the plant. On logs that it had not seen, its typical error was {', and '.join(errors)}."
-        )
+        self.caveat = _caveat(model)
 
     def when(self, condition: Any, then: Callable[[], list[Any]], otherwise: list[Any]) -> list[Any]:
         return [tf.where(condition, new, old) for new, old in zip(then(), otherwise, strict=True)]
@@ -100,6 +93,17 @@ class FittedPlant(SetPointTask, Plant):
         """The outputs, and then these inputs."""
         signals = tf.concat([self.state[:, : self._structure.outputs], inputs], 1)
         return tf.unstack(signals * self._std + self._mean, axis=1)
+
+
+def _caveat(model: FittedModel) -> str:
+    errors = [
+        f"{error:.2g} {model.units.get(name, '')}".strip() + f" in {name}"
+        for name, error in model.findings["errors"].items()
+    ]
+    return (
+        f"All of this evidence comes from a model that was fitted to {model.findings['steps']:,} steps of logs, and "
+        f"none from the plant. On logs that it had not seen, its typical error was {', and '.join(errors)}."
+    )
 
 
 def _keep_limits(model: FittedModel, file: PlantFile) -> np.ndarray:

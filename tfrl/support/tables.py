@@ -16,8 +16,8 @@ from tfrl.support.text import with_progress
 
 MOST_BYTES = 16 * MIB
 MOST_ROWS = 100_000
-_MOST_NAMED = 12  # columns, in a message
-_HEADER_WITHIN = 1000  # rows
+_MOST_NAMED, _LONGEST_NAMED = 12, 60  # columns in a message, and letters of each
+_HEADER_WITHIN, _USUALLY_WITHIN = 1000, 20  # rows
 _SEPARATORS = ",;\t|"
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f"))  # left by pasting, or by joining files
 
@@ -27,10 +27,13 @@ _Lines = Iterator[tuple[int, list[str]]]
 class MissingColumns(InputError):
     """No row of a table is the header that was asked for."""
 
-    def __init__(self, path: Path, columns: Sequence[str], missing: Sequence[str], line: int) -> None:
-        self.problem = f"{path} has no header with the columns {_listed(columns)}."
+    def __init__(self, path: Path, columns: Sequence[str], missing: Sequence[str], line: int, found: list[str]) -> None:
+        """`found` are the cells of the row that looks most like a header."""
+        self.found, self.problem = found, f"{path} has no header with the columns {_listed(columns)}."
         if len(missing) < len(columns):
             self.problem += f" The nearest lacks {_listed(missing)} (line {line})."
+        if any(found):
+            self.problem += f" It has {_listed([cell[:_LONGEST_NAMED] for cell in found if cell])}."
         super().__init__(f"{self.problem} Add one, or rename its columns.")
 
 
@@ -75,7 +78,7 @@ def open_table(
     `other_form` gives the columns of a header that will do in their place. The limits are multiplied by `room`.
     """
     text = read_text(path, room * MOST_BYTES).translate(_INVISIBLE)
-    missing, nearest, unreadable = list(columns), 1, None
+    missing, nearest, unreadable, found = list(columns), 1, None, list[str]()
     for separator in _SEPARATORS:
         lines = _lines(text, separator, path)
         try:
@@ -83,7 +86,9 @@ def open_table(
                 header = list(map(folded, cells))
                 present = set(header)
                 if len(lacking := [name for name in columns if name not in present]) < len(missing):
-                    missing, nearest = lacking, number
+                    missing, nearest, found = lacking, number, cells
+                elif len(missing) == len(columns) and number <= _USUALLY_WITHIN:
+                    found = max(found, cells, key=lambda row: sum(cell[:1].isalpha() for cell in row))
                 if missing and (others := other_form(header)):
                     columns, numbers, missing = others, (), []
                 if not missing:
@@ -97,7 +102,7 @@ def open_table(
                     _check_unsplit(table, name)
             _check_widths(table)
             return table
-    raise unreadable or MissingColumns(path, columns, missing, nearest)
+    raise unreadable or MissingColumns(path, columns, missing, nearest, found)
 
 
 def folded(cell: str) -> str:

@@ -15,7 +15,10 @@ from tfrl.tensors.variables import State
 
 PENALTY = "penalty"  # its group in checkpoints
 AIM = 0.6  # of the allowed rate. Aiming at the rate itself would miss it in every second run
-_LOG_WEIGHTS = (-5.0, 5.0)
+
+# Beyond the highest weight, violations would drown the reward. So the penalty then begins further from the limit, by
+# `_BACK_OFF` widths for each unit of the logarithm.
+_LOG_WEIGHTS, _HIGHEST_LOG_WEIGHT, _BACK_OFF = (-5.0, 7.0), 3.0, 3.0
 _FIRST_LOG_WEIGHT = -1.0  # low, because a policy learns caution sooner than it unlearns it
 # The cost rises smoothly from just before a limit. A step at the limit would be rare and large, and drown the reward.
 # Beyond the limit it grows ever more slowly, since a violation that no controller could avoid would do so too.
@@ -53,11 +56,12 @@ class Penalty:
     def cost(self, values: tf.Tensor, terminated: tf.Tensor) -> tf.Tensor:
         """Of the limited quantities after a step. [..., limits], [...] -> [...]."""
         excess = self._limits.excess(values) * self._values.inverse_std / _WIDTH
+        excess += _BACK_OFF * tf.nn.relu(self.log_weight - _HIGHEST_LOG_WEIGHT)
         cost = tf.reduce_sum(tf.math.log1p(tf.nn.softplus(excess)), -1)
         return cost * tf.where(terminated, self._horizon, 1.0)  # or a trip would be a way out of the penalty
 
     def weight(self) -> tf.Tensor:
-        return tf.exp(self.log_weight) / self._rewards.inverse_std
+        return tf.exp(tf.minimum(self.log_weight, _HIGHEST_LOG_WEIGHT)) / self._rewards.inverse_std
 
     def steer(self, rate: float, gain: float) -> None:
         error = np.clip(math.log(max(rate, 1e-9) / (AIM * self._limits.rate)), -_LARGEST_ERROR, _LARGEST_ERROR)

@@ -34,6 +34,7 @@ class Mismatch:
         self._ranges: dict[str, tuple[Any, Any]] = {}
         self._whole: set[str] = {"delay", "onset"}
         self._actuators = {name: leaf for name, leaf in spec.action_leaves.items() if leaf.dtype.kind == "f"}
+        self._delay_steps: list[tuple[int, float]] = []  # where delays are not equally likely
         self._read_actuators(given, spec, step_limit)
         for kind in ("noise", "bias"):
             self._read_sensors(kind, _by_name(given, kind, "{1: 0.3}"), spec)
@@ -55,7 +56,12 @@ class Mismatch:
         drawn = {}
         for number, (key, (low, high)) in enumerate(self._ranges.items()):
             share = uniform(np.shape(low), number)
-            drawn[key] = low + share * (high - low + 1) // 1 if key in self._whole else low + share * (high - low)
+            if key == "delay" and self._delay_steps:
+                drawn[key] = low + sum(more * ((share + rest) // 1) for more, rest in self._delay_steps)
+            elif key in self._whole:
+                drawn[key] = low + share * (high - low + 1) // 1
+            else:
+                drawn[key] = low + share * (high - low)
         return drawn
 
     def draw_from(self, rng: np.random.Generator) -> Draw:
@@ -107,7 +113,11 @@ class Mismatch:
                 latest,
             )  # so that in a fifth of the episodes it is there from the start
         if "delay" in given:
-            low, high = self._ranges["delay"] = _ends(given["delay"], "delay", least=0)
+            delay = given["delay"]
+            if isinstance(delay, Mapping):
+                self._delay_steps = _steps_by_share(delay)
+                delay = [min(map(int, delay)), max(map(int, delay))]
+            low, high = self._ranges["delay"] = _ends(delay, "delay", least=0)
             if low % 1 or high % 1 or high > _LONGEST_DELAY:
                 raise InputError(
                     f"vary's delay cannot be {given['delay']!r}. Give whole steps, up to {_LONGEST_DELAY}."
@@ -136,6 +146,18 @@ def _geometry_of(leaf: Leaf) -> tuple[np.ndarray, ...]:
     low, high = leaf.low.clip(-1e30, 1e30), leaf.high.clip(-1e30, 1e30)
     pivot = np.where(((low <= 0) & (high >= 0)) | (high - low > 1e18), 0, (low + high) / 2)
     return tuple(values.astype(np.float32) for values in (pivot, low, high))
+
+
+def _steps_by_share(shares: Mapping[Any, Any]) -> list[tuple[int, float]]:
+    """For each delay but the shortest: how much longer it is than the one before, and the share with at least it."""
+    are_numbers = all(str(steps).isdecimal() and isinstance(share, int | float) for steps, share in shares.items())
+    if not (are_numbers and math.isclose(sum(shares.values()), 1, abs_tol=1e-6) and min(shares.values()) > 0):
+        raise InputError(
+            f"vary's delay cannot be {dict(shares)!r}. Give whole steps, each with its share of the episodes, as in "
+            "{0: 0.9, 1: 0.1}."
+        )
+    delays, own = zip(*sorted((int(steps), share) for steps, share in shares.items()), strict=True)
+    return [(delays[place] - delays[place - 1], sum(own[place:])) for place in range(1, len(delays))]
 
 
 def _by_name(given: Mapping[str, Any], kind: str, example: str) -> Mapping[Any, Any]:

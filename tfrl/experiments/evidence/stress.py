@@ -103,7 +103,7 @@ def _one_at_a_time(vary: Mapping[str, Any], source: Conditioned) -> Iterator[tup
 
 
 def _ends(given: Any, neutral: float | None = 0, is_symmetric: bool = False) -> list[Any]:
-    ends = np.array(given, object).ravel().tolist()
+    ends = list(map(int, given)) if isinstance(given, Mapping) else np.array(given, object).ravel().tolist()
     return sorted({*ends, *([-ends[0]] if is_symmetric and len(ends) == 1 else [])} - {neutral})
 
 

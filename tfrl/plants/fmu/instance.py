@@ -1,9 +1,12 @@
 """One running copy of an FMU, in this process."""
 
 import math
+import shutil
+import uuid
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import fmpy
@@ -34,6 +37,7 @@ class Instance:
         experiment = self._description.defaultExperiment
         self._start_time = float((experiment and experiment.startTime) or 0)
         self._tolerance = float(experiment.tolerance) if experiment and experiment.tolerance else None
+        self._library = _own_library(wiring.folder, self._description)
         self._instantiate()
 
     def start(self, parameters: Mapping[str, float], driving: Sequence[float]) -> list[float]:
@@ -66,25 +70,27 @@ class Instance:
             raise self._failure(error.status, str(error)) from error
 
     def close(self) -> None:
-        if self._status != _FATAL:
+        if not self._is_beyond_repair:
             self._fmu.freeInstance()
 
     def _instantiate(self) -> None:
         try:
-            self._fmu = fmpy.instantiate_fmu(self._wiring.folder, self._description, "CoSimulation", logger=self._log)
+            self._fmu = fmpy.instantiate_fmu(
+                self._wiring.folder, self._description, "CoSimulation", logger=self._log, library_path=self._library
+            )
         except Exception as error:  # FMPy raises bare ones
             raise InputError(
                 f"The FMU cannot be started: {self._message or gist(error)}. Check that the libraries and the licence "
                 "that it needs are on this machine."
             ) from error
-        self._status: int | None = None  # of its failure
+        self._is_beyond_repair = False
         self._is_fresh, self._set, self._get = True, self._setter(self._wiring.driving), self._getter()
 
     def _renew(self) -> None:
         self._message = ""
         if self._is_fresh:
             return
-        if self._status is None:
+        if not self._is_beyond_repair:
             with suppress(FMICallException):  # not every FMU can
                 self._fmu.reset()
                 return
@@ -98,7 +104,7 @@ class Instance:
         return outputs
 
     def _failure(self, status: int, otherwise: str) -> SolverError:
-        self._status = status
+        self._is_beyond_repair = status == _FATAL
         return SolverError(" ".join((self._message or otherwise).split()).rstrip("."))
 
     def _log(self, *arguments: Any) -> None:
@@ -133,3 +139,15 @@ class Instance:
             references.append(variable.valueReference)
             places.append(place)
         return list(calls.values())
+
+
+def _own_library(folder: str, description: Any) -> str:
+    """A copy of the binary, whose global variables are then this instance's alone.
+
+    Many FMUs have some, whatever they declare. Freeing one of OpenModelica's frees the memory of all the others.
+    """
+    platform = fmpy.platform if description.fmiVersion == "2.0" else fmpy.platform_tuple
+    library = Path(folder, "binaries", platform, description.coSimulation.modelIdentifier + fmpy.sharedLibraryExtension)
+    if not library.is_file():
+        raise InputError(f"The FMU lacks its binary {library.relative_to(folder)}. Export it again.")
+    return str(shutil.copy(library, library.with_stem(f"{library.stem}-{uuid.uuid4().hex}")))

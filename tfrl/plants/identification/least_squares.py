@@ -6,6 +6,7 @@ A stretch in which the load changed fits badly, and so counts for little.
 """
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -58,7 +59,7 @@ class Problem:
         features = np.ones((*self._logged.shape[:2], self.structure.feature_count))
         features[0, :, :size], load = conditions[:, :size], conditions[:, size : size + count]
         features[:, :, size:-1] = self._arriving + np.tile(conditions[:, size + count :], self.structure.order)
-        for now, following in zip(features, features[1:], strict=False):
+        for now, following in pairwise(features):
             change = (now @ weights.linear + np.tanh(now @ weights.inner) @ weights.outer + load).clip(-1e3, 1e3)
             following[:, :count] = (now[:, :count] + self._change_scale * change).clip(-_LARGEST, _LARGEST)
             if size > count:

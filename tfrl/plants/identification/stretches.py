@@ -9,8 +9,8 @@ from tfrl.plants.model import Structure
 
 LEAD_IN = 1 / 3  # the share of a held-out stretch from which the state and the load are estimated
 _HELD_OUT = 5  # one stretch in so many
-_QUIET = 0.1  # of a lively stretch's energy. A quieter one would teach only what disturbances do
-_MOST_VALUES = 24_000  # of the outputs, in the stretches of one fit
+_QUIET = 0.05  # of a lively stretch's measure. A quieter one would teach only what disturbances do
+_MOST_VALUES = 18_000  # of the outputs, in the stretches of one fit
 
 
 class Stretches(NamedTuple):
@@ -40,8 +40,9 @@ def split(
     lead_in = int(LEAD_IN * length)
 
     def liveliest(places: Sequence[tuple[int, int]], first: int) -> list[tuple[int, int]]:
-        """By the moves from step `first` on that have time to show."""
+        """By the moves from step `first` on that have time to show, and by how far the outputs then went."""
         sums = np.array([energy[log][start + first : start + length * 5 // 6].sum() for log, start in places])
+        sums *= [logs[log][start + first : start + length, :outputs].std(0).mean() for log, start in places]
         least = _QUIET * np.sort(sums)[-_HELD_OUT:].mean() if places else 0
         return [places[index] for index in np.argsort(-sums) if sums[index] >= least]
 
