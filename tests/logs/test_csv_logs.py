@@ -1,6 +1,7 @@
 """CSV logs as plant historians write them."""
 
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import tfrl
 from tfrl.logs.episodes import LogOptions
 from tfrl.logs.reading import read_logs
 from tfrl.specs import spaces, teams
+from tfrl.specs.about import About
 from tfrl.specs.env import EnvSpec
 from tfrl.support.text import Reminder
 
@@ -271,3 +273,35 @@ def test_the_cells_of_a_member_that_is_not_alive_are_not_read():
     assert inputs["observation"][1].tolist() == [[0, 0], [14, 15]] and actions["action"][1].tolist() == [1, 2]
     with pytest.raises(tfrl.InputError, match="line 3: observation_0_0 is empty"):
         logs(text.replace("2,0\n", "2,1\n"), headings={}, spec=TEAM)
+
+
+NAMED = OVEN.described(
+    About(None, 2.0, {"observation_0": "oven", "observation_1": "target", "action_0": "power"}, {"observation_0": "°C"})
+)
+
+
+def named(header, times=range(0, 8, 2)):
+    return header + "\n" + "".join(f"{time},170,180,5000\n" for time in times)
+
+
+@pytest.mark.parametrize(
+    "header",
+    ["time (s),oven,target,power", "time,Oven [degC],target (°C),power(W)", "time,oven,target,power\ns,deg C,C,W"],
+)
+def test_declared_names_are_headings_with_or_without_their_units(header):
+    assert read(named(header), headings={}, spec=NAMED) == [[[170, 180, 5000]] * 4]
+
+
+@pytest.mark.parametrize("header", ["time,oven (°F),target,power", "time,oven,target,power\ns,[F],F,W"])
+def test_another_unit_is_refused(header):
+    with pytest.raises(tfrl.InputError, match=r"has oven in °?F, but its declared unit is °C"):
+        logs(named(header), headings={}, spec=NAMED)
+
+
+@pytest.mark.parametrize(
+    ("heading", "step", "fits"), [("time (s)", 60, False), ("time", 1, False), ("time", 2000, True), ("step", 1, True)]
+)
+def test_the_interval_is_held_against_the_declared_step(heading, step, fits):
+    text = named(f"{heading},oven,target,power", range(0, 4 * step, step))
+    with nullcontext() if fits else pytest.raises(tfrl.InputError, match=f"every {step}.* but step_seconds is 2"):
+        assert len(logs(text, headings={}, spec=NAMED).episodes) == 1

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias, get_args, get_origin
 
 import msgspec
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from tfrl.config import yamlfile
 from tfrl.config.conversion import by_lower_case, convert
 from tfrl.config.settings import Finite, LimitRate, NonNegative, Positive
+from tfrl.config.values import plain
 from tfrl.envs.declarations import is_label
 from tfrl.support.errors import InputError, check_format_version, unknown
 from tfrl.support.files import MIB, read_text
@@ -25,6 +26,7 @@ _REQUIRED = {
     "outputs": "{level: [0, 2]}",
     "set_points": "{level: [0.5, 1.5]}",
 }
+_ENTRIES = {"safe_action": "0", "limits": "[null, 330]", "units": "K", "noise": "0.1", "log_columns": "TT101.PV"}
 
 
 class PlantFile(msgspec.Struct, frozen=True, kw_only=True):
@@ -81,6 +83,7 @@ def read_plant_file(path: Path, changes: Mapping[str, Any] = {}) -> PlantFile:
     for key in ("set_points", "parameters"):
         if isinstance(ranges := given.get(key), dict):  # one number stands for a range without width
             given[key] = {name: one if isinstance(one, list) else [one, one] for name, one in ranges.items()}
+    _check_entries(given, origin)
     file = convert(given, PlantFile, "key", origin)
     try:
         _check_names(file)
@@ -90,6 +93,24 @@ def read_plant_file(path: Path, changes: Mapping[str, Any] = {}) -> PlantFile:
     location, _, function = (file.reward or "").rpartition(":")
     reward = f"{_beside(path, location)}:{function}" if location.endswith(".py") else file.reward
     return msgspec.structs.replace(file, model=_beside(path, file.model), reward=reward)
+
+
+def _check_entries(given: Mapping[str, Any], origin: str) -> None:
+    """Says which entry is wrong, where the conversion of the whole would only say under which key."""
+    for field in msgspec.structs.fields(PlantFile):
+        if field.name not in given or get_origin(field.type) is not dict:
+            continue
+        kind, entries = get_args(field.type)[1], given[field.name]
+        example = _ENTRIES.get(field.name, "[0.5, 100]")
+        if not isinstance(entries, dict):
+            raise InputError(f"{origin}{field.name} cannot be {entries!r}. Give it by name, as in {{NAME: {example}}}")
+        for name, value in entries.items():
+            try:
+                msgspec.convert(plain(value), kind, strict=False)
+            except msgspec.ValidationError as error:
+                raise InputError(
+                    f"{origin}{name} under {field.name} cannot be {value!r}. Write it as in {example}."
+                ) from error
 
 
 def _beside(path: Path, name: str) -> str:

@@ -94,7 +94,8 @@ class Limits:
         threshold = worst[in_tail]
         scale = (worst[:in_tail].clip(max=0) - threshold).sum() / (in_tail - passed)  # censored at the limit
         fitted = in_tail / len(worst) * math.exp(threshold / scale) if scale > 0 else 0.0
-        return max(fitted, passed / len(worst) / 2) if scale > 0 else passed / len(worst)
+        # A rare large disturbance gives a heavier tail than was fitted, and only the count shows that.
+        return max(fitted, (passed - 0.5) / len(worst)) if scale > 0 else passed / len(worst)
 
     def _peaks(self, episodes: Sequence[Mapping[str, float]]) -> np.ndarray:
         peaks = [[episode[one.metric] for one in self.each] for episode in episodes if PASSED in episode]

@@ -1,5 +1,6 @@
 """One running copy of an FMU, in this process."""
 
+import copy
 import math
 import shutil
 import uuid
@@ -32,12 +33,12 @@ class Wiring(NamedTuple):
 class Instance:
     def __init__(self, wiring: Wiring, description: Any = None) -> None:
         self._wiring, self._message = wiring, ""
-        self._description = description or fmpy.read_model_description(wiring.folder, validate=False)
+        description = description or fmpy.read_model_description(wiring.folder, validate=False)
+        self._description = _with_own_library(description, wiring.folder)
         self._variables = {one.name: one for one in self._description.modelVariables}
         experiment = self._description.defaultExperiment
         self._start_time = float((experiment and experiment.startTime) or 0)
         self._tolerance = float(experiment.tolerance) if experiment and experiment.tolerance else None
-        self._library = _own_library(wiring.folder, self._description)
         self._instantiate()
 
     def start(self, parameters: Mapping[str, float], driving: Sequence[float]) -> list[float]:
@@ -75,9 +76,7 @@ class Instance:
 
     def _instantiate(self) -> None:
         try:
-            self._fmu = fmpy.instantiate_fmu(
-                self._wiring.folder, self._description, "CoSimulation", logger=self._log, library_path=self._library
-            )
+            self._fmu = fmpy.instantiate_fmu(self._wiring.folder, self._description, "CoSimulation", logger=self._log)
         except Exception as error:  # FMPy raises bare ones
             raise InputError(
                 f"The FMU cannot be started: {self._message or gist(error)}. Check that the libraries and the licence "
@@ -141,8 +140,8 @@ class Instance:
         return list(calls.values())
 
 
-def _own_library(folder: str, description: Any) -> str:
-    """A copy of the binary, whose global variables are then this instance's alone.
+def _with_own_library(description: Any, folder: str) -> Any:
+    """The description of a copy of the binary, whose global variables are then this instance's alone.
 
     Many FMUs have some, whatever they declare. Freeing one of OpenModelica's frees the memory of all the others.
     """
@@ -150,4 +149,8 @@ def _own_library(folder: str, description: Any) -> str:
     library = Path(folder, "binaries", platform, description.coSimulation.modelIdentifier + fmpy.sharedLibraryExtension)
     if not library.is_file():
         raise InputError(f"The FMU lacks its binary {library.relative_to(folder)}. Export it again.")
-    return str(shutil.copy(library, library.with_stem(f"{library.stem}-{uuid.uuid4().hex}")))
+    own = copy.copy(description)
+    own.coSimulation = copy.copy(description.coSimulation)
+    own.coSimulation.modelIdentifier = f"{library.stem}_{uuid.uuid4().hex}"
+    shutil.copy(library, library.with_stem(own.coSimulation.modelIdentifier))
+    return own

@@ -1,13 +1,16 @@
 """Cuts logs into stretches of one length, and holds some of them out."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from tfrl.plants.model import Structure
 
 LEAD_IN = 1 / 3  # the share of a held-out stretch from which the state and the load are estimated
+Place: TypeAlias = tuple[int, int]  # a log, and a step in it
+
+_PHASES = 6  # the places at which a stretch may start, in each length of one
 _HELD_OUT = 5  # one stretch in so many
 _QUIET = 0.05  # of a lively stretch's measure. A quieter one would teach only what disturbances do
 _MOST_VALUES = 18_000  # of the outputs, in the stretches of one fit
@@ -36,27 +39,34 @@ def split(
 
     Each has `earlier` steps of the inputs too. Before a log's start, those are its first.
     """
-    tiles = [(log, start) for log in range(len(logs)) for start in range(0, len(logs[log]) - length + 1, length)]
-    lead_in = int(LEAD_IN * length)
+    stride, lead_in = length // _PHASES, int(LEAD_IN * length)
+    places = [(log, start) for log in range(len(logs)) for start in range(0, len(logs[log]) - length + 1, stride)]
 
-    def liveliest(places: Sequence[tuple[int, int]], first: int) -> list[tuple[int, int]]:
+    def liveliest(first: int, apart: int, barred: Sequence[Place] = ()) -> list[Place]:
         """By the moves from step `first` on that have time to show, and by how far the outputs then went."""
-        sums = np.array([energy[log][start + first : start + length * 5 // 6].sum() for log, start in places])
+        sums = np.array([energy[log][start + first : start + length - stride].sum() for log, start in places])
         sums *= [logs[log][start + first : start + length, :outputs].std(0).mean() for log, start in places]
-        least = _QUIET * np.sort(sums)[-_HELD_OUT:].mean() if places else 0
-        return [places[index] for index in np.argsort(-sums) if sums[index] >= least]
+        taken, chosen = {near for place in barred for near in _around(place, length, stride)}, {}
+        for index in np.argsort(-sums):
+            if places[index] not in taken:
+                chosen[places[index]] = sums[index]
+                taken.update(_around(places[index], apart, stride))
+        least = _QUIET * np.median(list(chosen.values())[:_HELD_OUT]) if chosen else 0
+        return [place for place, measure in chosen.items() if measure >= least]
 
-    held_out = liveliest(tiles, lead_in)[1::_HELD_OUT][: _MOST_VALUES // (length * outputs)]
-    barred = {(log, start + shift) for log, start in held_out for shift in (-length // 2, 0, length // 2)}
-    shifted = [(log, start + length // 2) for log, start in tiles if start + length // 2 + length <= len(logs[log])]
-    fitted = liveliest([place for place in tiles + shifted if place not in barred], 0)
-    if not held_out or len(fitted) < 3:
+    held_out = liveliest(lead_in, length)[1::_HELD_OUT][: _MOST_VALUES // (length * outputs)]
+    fitted = liveliest(stride, length // 2, held_out)
+    if len(held_out) < 2 or len(fitted) < 3:
         return None
     most = max(_MOST_VALUES // (length * outputs), 16)
     fitted = [fitted[index] for index in np.unique(np.linspace(0, len(fitted) - 1, most).astype(int))]
 
-    def gathered(places: Sequence[tuple[int, int]]) -> Stretches:
+    def gathered(places: Sequence[Place]) -> Stretches:
         rows = np.stack([logs[log][np.arange(start - earlier, start + length).clip(0)] for log, start in places], 1)
         return Stretches(rows[earlier:, :, :outputs], rows[:, :, outputs:], np.array(places))
 
     return gathered(sorted(fitted)), gathered(sorted(held_out))
+
+
+def _around(place: Place, distance: int, stride: int) -> list[Place]:
+    return [(place[0], place[1] + shift) for shift in range(stride - distance, distance, stride)]
