@@ -109,9 +109,9 @@ def train(plant: Path, seed: int, out: Path) -> tuple[tfrl.Run, float]:
     return run, 1 - in_fmpy[0] / in_all[0]
 
 
-def started(path: Path) -> tuple[Any, Callable[..., list[int]]]:
+def started(path: Path, scratch: Path) -> tuple[Any, Callable[..., list[int]]]:
     """In FMPy alone, with a function from names to references."""
-    description = fmpy.read_model_description(folder := fmpy.extract(path, path.with_suffix("")))
+    description = fmpy.read_model_description(folder := fmpy.extract(path, tempfile.mkdtemp(dir=scratch)))
     fmu = fmpy.instantiate_fmu(str(folder), description, "CoSimulation")
     fmu.setupExperiment()
     fmu.enterInitializationMode()
@@ -123,7 +123,7 @@ def started(path: Path) -> tuple[Any, Callable[..., list[int]]]:
 def closed_loop_difference(plant_fmu: Path, version: Path, steps: int = 400) -> tuple[float, float]:
     """Between the actions of the controller's FMU and of its ONNX file, each in its own loop; and the last error."""
     policy, loops = tfrl.load_policy(version), []
-    controller, own = started(Path(shutil.copy(version / "model.fmu", plant_fmu.with_name("controller.fmu"))))
+    controller, own = started(version / "model.fmu", plant_fmu.parent)
 
     def by_fmu(step: int, readings: list[float]) -> list[float]:
         controller.setReal(own("concentration", "kelvin", "concentration_set_point"), readings)
@@ -131,10 +131,7 @@ def closed_loop_difference(plant_fmu: Path, version: Path, steps: int = 400) -> 
         return controller.getReal(own("coolant"))
 
     for act in (by_fmu, lambda _, readings: policy.act(readings).tolist()):
-        (plant, theirs), actions = (
-            started(Path(shutil.copy(plant_fmu, plant_fmu.with_stem(f"{version.parent.name}{len(loops)}")))),
-            [],
-        )
+        (plant, theirs), actions = started(plant_fmu, plant_fmu.parent), []
         for step in range(steps):
             readings = [*plant.getReal(theirs("concentration", "kelvin")), (0.9, 0.85, 0.88)[step // 50 % 3]]
             actions.append(act(step, readings))

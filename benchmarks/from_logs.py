@@ -23,8 +23,8 @@ EPISODES, FIRST_SEED = 200, 1000
 HOLDS = {"reactor": 40, "heater": 100, "oven": 100, "neutralizer": 100, "tanks": 100}  # steps for each set point
 COMMANDS = (
     "identify logs.csv --plant plant.yaml --seed {seed}",
-    "train --env plant.yaml --out run --export saved --format onnx c --seed {seed}",
-    "evaluate saved --env plant.yaml --stress --report report.html",
+    "train --env plant.yaml --out run --export saved --format c --seed {seed}",
+    "evaluate run --stress --report report.html",
 )
 
 

@@ -36,7 +36,7 @@ class Variable(NamedTuple):
 
 def variables_of(contract: Contract) -> list[Variable]:
     """Refuses a policy that cannot be an FMU."""
-    if not (contract.spec.about and contract.spec.about.step_seconds):
+    if not contract.spec.step_seconds:
         raise InputError("An FMU must know how long its step is. Give the environment an attribute step_seconds.")
     tensors = {name: info for name, info in (contract.inputs | contract.outputs).items() if name != NEXT_STATE}
     if sum(math.prod(info.shape) for info in tensors.values()) > _MOST_VARIABLES:

@@ -30,6 +30,7 @@ SLOW = (
     "metalight",
     "microcontrollers",
     "options",
+    "plants",
     "power",
     "ppo",
     "qmix",

@@ -116,7 +116,7 @@ def compare(
     played = {one.name: play(one, source.nominal, asked.episodes, loops, is_drawn) for one in players}
     ours, *others = played.values()
     about = about_elements(plain.spec)
-    summary = ours.summary | {"name": first.name, "step_seconds": plain.spec.about and plain.spec.about.step_seconds}
+    summary = ours.summary | {"name": first.name, "step_seconds": plain.spec.step_seconds}
     summary |= {"caveat": plain.caveat} if plain.caveat else {}
     summary["labels"] = {element: about.label(element) for element in ours.summary["actions"]}
     if others:

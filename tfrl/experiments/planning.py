@@ -79,7 +79,7 @@ def make_plan(request: Request) -> Plan:
 
     source = _open_environment(selection, request.env, is_named=bool(asked.env or parent))
     if source.advice and not parent:
-        selection = _advised(asked, request.preset, source.advice)
+        selection = advised(asked, request.preset, source.advice)
     config = configure(selection, source)._replace(env=source.name, env_args=source.args)
     check_conflicts(config.algo, config.settings, source.spec, request.cluster.is_replicated)
     sums_rewards = config.settings.sums_rewards and "team_reward" not in asked.settings
@@ -98,17 +98,17 @@ def make_plan(request: Request) -> Plan:
     )
 
 
-def _advised(asked: Choices, preset: str | None, advice: Advice) -> Selection:
+def advised(asked: Choices, preset: str | None, advice: Advice) -> Selection:
     """The advice joins the preset, so all that the user gives goes before it."""
     algorithm = registry.find(algo := asked.algo or advice.algo)
     preset = preset or (advice.preset if advice.preset in algorithm.presets else None)
     selection = select(Choices(algo=algo).under(asked), preset)
     steps, settings = algorithm.presets[selection.preset]
-    changes = dict(advice.with_preset) if algo == advice.algo else {"vary": advice.with_preset.get("vary", {})}
-    if selection.preset != advice.preset:
-        changes = {}
-    elif "vary" in changes:
-        changes["vary"] = settings["vary"] | changes["vary"]
+    changes: dict[str, Any] = {}
+    if selection.preset == advice.preset:
+        if algo == advice.algo:
+            steps, changes = advice.steps or steps, dict(advice.with_preset)
+        changes["vary"] = settings["vary"] | advice.with_preset.get("vary", {})
     changes |= {name: one for name, one in advice.settings.items() if name in algorithm.settings.__struct_fields__}
     return selection._replace(inherited=Preset(steps, {**settings, **changes}))
 

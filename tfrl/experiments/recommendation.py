@@ -4,8 +4,9 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from tfrl.config import registry
-from tfrl.config.resolution import Choices, resolve
+from tfrl.config.resolution import Choices, configure, resolve, select
 from tfrl.envs.source import EnvSource
+from tfrl.experiments.planning import advised
 
 # In steps a second. Below this, PPO's million steps take longer than SAC's or DQN's fewer steps and many updates.
 _SLOW = 500
@@ -23,7 +24,8 @@ class Recommendation(NamedTuple):
 def recommend(source: EnvSource, fitting: Collection[str], steps_per_second: float) -> Recommendation:
     """`fitting` are the algorithms that accept the spaces."""
     algo, reason = _algorithm(source, fitting, steps_per_second)
-    steps = resolve(Choices(algo=algo, env=source.name, env_args=source.args), task=source).steps
+    asked = Choices(algo=algo, env=source.name, env_args=source.args)
+    steps = configure(advised(asked, None, source.advice) if source.advice else select(asked), source).steps
     if source.compiled:
         return Recommendation(algo, steps, reason, None)
     affordable = int(float(f"{_LONGEST_HOURS * 3600 * steps_per_second:.1g}"))

@@ -27,7 +27,7 @@ def read_logs(names: Sequence[str], spec: EnvSpec, options: LogOptions) -> Recor
             episodes += found
             if interval:
                 intervals[path] = interval
-    step_seconds = common_seconds(intervals, spec.about and spec.about.step_seconds)
+    step_seconds = common_seconds(intervals, spec.step_seconds)
     if step_seconds:
         say(f"The logs have a step every {step_seconds:g} s")
     return Recording(episodes, step_seconds)

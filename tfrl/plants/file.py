@@ -42,7 +42,7 @@ class PlantFile(msgspec.Struct, frozen=True, kw_only=True):
     limit_rate: LimitRate | None = None
     units: dict[str, str] = {}
     episode_steps: Annotated[int, msgspec.Meta(ge=12, le=10**6)] | None = None
-    move_cost: NonNegative = 0.1
+    move_cost: NonNegative = 0.2
     reward: str | None = None
     disturbances: dict[str, Range] = {}
     noise: dict[str, NonNegative] = {}

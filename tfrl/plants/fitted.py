@@ -13,8 +13,11 @@ from tfrl.plants.task import SETTLING, SetPointTask
 from tfrl.support.errors import InputError
 from tfrl.tensors.rollout import Tensors
 
-# The logs have measured the gain and the delay, and hold the loads. So less is varied than for a simulator.
-_VARY = {"gain": [0.8, 1.2], "delay": {0: 0.9, 1: 0.1}, "offset": 0.05, "bias": {}}
+# The logs have measured the gain and the delay, and hold the loads. So less is varied than for a simulator. But a
+# policy that has never met a longer delay can be unstable under one more step.
+_VARY = {"gain": [0.85, 1.15], "delay": {0: 0.95, 1: 0.05}, "offset": 0.03, "bias": {}}
+_STEPS, _LEARNING_RATE = 4_000_000, 5e-3
+_JUDGED_STEPS = 100_000  # of an evaluation with limits. These are cheap, and fewer would make the verdict a toss
 _MARGIN, _STRAYING_COST = 0.15, 4.0  # of a signal's logged range; and of going a whole range beyond that, in each step
 _FURTHEST = 2.0  # logged ranges beyond the logs, at which an output stops
 
@@ -26,7 +29,7 @@ class FittedPlant(SetPointTask, Plant):
         noise = dict(zip(model.outputs, model.noise.tolist(), strict=True))
         super().__init__(file, SETTLING * model.response_steps, noise, model.units)
         self._structure, self._change_scale = model.structure, np.float32(model.change_scale)
-        self._mean, self._std, lowest, highest = np.float32(model.scales)
+        self._mean, self._std, lowest, highest = np.array(model.scales, np.float32)
         self._members = [np.float32(part) for part in model.members]
         self._span = highest - lowest
         self._known = lowest - _MARGIN * self._span, highest + _MARGIN * self._span
@@ -36,12 +39,15 @@ class FittedPlant(SetPointTask, Plant):
         moments = model.moments
         usable = np.flatnonzero(_keep_limits(model, file))
         usable = usable[np.argsort(moments.member[usable], kind="stable")]
-        self._member, self._state, self._load, self._history = (np.float32(part[usable]) for part in moments[:4])
+        self._member, self._state, self._load, self._history = (part[usable].astype(np.float32) for part in moments[:4])
         ends = (np.searchsorted(self._member, self._member, side) for side in ("left", "right"))
         self._of_same_member = np.float32(np.stack(list(ends), 1))
 
-        learning = {"rollout_steps": self.window, "gamma": round(1 - 1 / self.window, 4), "vary": _VARY}
-        self.advice = self.advice_with("apg", learning | {"check_gradient": bool(file.reward)})
+        learning: dict[str, Any] = {"rollout_steps": self.window, "gamma": round(1 - 1 / self.window, 4), "vary": _VARY}
+        learning["learning_rate"] = _LEARNING_RATE
+        learning |= {"check_gradient": bool(file.reward)}  # the model's own is sound
+        learning |= {"eval_episodes": max(100, round(_JUDGED_STEPS // self.step_limit, -2))} if file.limits else {}
+        self.advice = self.advice_with("apg", learning)._replace(steps=_STEPS)
         self.caveat = _caveat(model)
 
     def when(self, condition: Any, then: Callable[[], list[Any]], otherwise: list[Any]) -> list[Any]:

@@ -28,8 +28,12 @@ class SetPointTask:
     The set points change twice in an episode, and the disturbances once.
     """
 
-    uniform: Callable[[float, float], Any]
-    normal: Callable[[float, float], Any]
+    # These come from the class that runs the task.
+    uniform: Any
+    normal: Any
+    observation_space: Any
+    action_space: Any
+    step_limit: Any
 
     def __init__(
         self, file: PlantFile, settling_steps: int, noise: Mapping[str, float], units: Mapping[str, str]
@@ -53,7 +57,7 @@ class SetPointTask:
         self._noise = [file.noise.get(name, noise.get(name, 0.0)) for name in file.outputs]
         self._loops = [(list(file.outputs).index(name), 1 / error_scale(file, name)) for name in file.set_points]
         self._move_costs = [file.move_cost / _width(ends) for ends in file.inputs.values()]
-        self._reward = file.reward and import_attribute(file.reward, "reward function")
+        self._reward: Any = file.reward and import_attribute(file.reward, "reward function")
 
     def start_model(self) -> tuple[list[Any], list[Any]]:
         """Returns the outputs, and the inputs and disturbances as they stand."""

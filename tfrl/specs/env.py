@@ -60,6 +60,10 @@ class EnvSpec:
         return not self.members and all(one.dtype.kind == "f" and (one.high - one.low <= 1e18).all() for one in leaves)
 
     @property
+    def step_seconds(self) -> float | None:
+        return self.about.step_seconds if self.about else None
+
+    @property
     def team_shape(self) -> tuple[int, ...]:
         return (len(self.members),) if self.members else ()
 

@@ -112,7 +112,7 @@ def write_csv(path: Path, traces: Mapping[str, Trace], watched: Sequence[str] = 
     """An episode's last row holds only the readings that ended it. `--imitate` reads this, if it has one controller."""
     first = next(iter(traces.values()))
     about = about_elements(first.spec)
-    seconds = first.spec.about and first.spec.about.step_seconds
+    seconds = first.spec.step_seconds
     headings = [CONTROLLER, EPISODE, STEP, *(["time (s)"] if seconds else [])]
     headings += [*map(about.label, element_names(first.read | first.spec.action_leaves)), "reward"]
     path.parent.mkdir(parents=True, exist_ok=True)

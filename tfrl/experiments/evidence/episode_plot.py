@@ -24,9 +24,7 @@ def draw_episode(
         element_names(observed_leaves(spec)),
         element_names(spec.action_leaves),
     )
-    step, unit = time_unit(
-        spec.about and spec.about.step_seconds, max(len(episode.rewards) for episode in episodes.values())
-    )
+    step, unit = time_unit(spec.step_seconds, max(len(episode.rewards) for episode in episodes.values()))
     limited = {limit.name: [one for one in limits if one.name == limit.name] for limit in limits}
     taken = {name for loop in loops for name in loop} | {name for name in readings if about.name(name) in limited}
     others = [name for name in readings if name not in taken]

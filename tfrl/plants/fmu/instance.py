@@ -119,7 +119,7 @@ class Instance:
             for call, references, places in calls:
                 call(references, [values[place] for place in places])
 
-        return partial(*calls[0][:2]) if len(calls) == 1 else each_type
+        return partial(calls[0][0], calls[0][1]) if len(calls) == 1 else each_type
 
     def _getter(self) -> Callable[[], list[float]]:
         calls = self._calls("get", self._wiring.outputs)
@@ -128,7 +128,7 @@ class Instance:
             found = (pair for call, references, places in calls for pair in zip(places, call(references), strict=True))
             return [value for _, value in sorted(found)]
 
-        return partial(*calls[0][:2]) if len(calls) == 1 else each_type
+        return partial(calls[0][0], calls[0][1]) if len(calls) == 1 else each_type
 
     def _calls(self, verb: str, names: Sequence[str]) -> list[tuple[Any, list[int], list[int]]]:
         """For each type among the variables: FMPy's method, their references, and their places among `names`."""

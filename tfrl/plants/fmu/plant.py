@@ -12,7 +12,7 @@ from tfrl.envs.gymnasium_spaces import agent_spec
 from tfrl.envs.host import HostEnv, Outcome
 from tfrl.plants.file import PlantFile
 from tfrl.plants.fmu.instance import SolverError
-from tfrl.plants.fmu.simulator import Simulator
+from tfrl.plants.fmu.simulator import Copy, Simulator
 from tfrl.plants.fmu.trials import Trials
 from tfrl.plants.task import SETTLING, SetPointTask, error_scale
 from tfrl.specs.spaces import Arrays
@@ -36,6 +36,11 @@ def fmu_factory(file: PlantFile, path: Path) -> Callable[..., "FmuPlant"]:
 
 class FmuPlant(SetPointTask, HostEnv):
     """Every episode starts from the FMU's own start values."""
+
+    # Only a plant that was `opened` has these.
+    _copy: Copy
+    _parameters: dict[str, float]
+    _random: random.Random
 
     def __init__(self, file: PlantFile, simulator: Simulator) -> None:
         trials, self._simulator = Trials(simulator, file), simulator

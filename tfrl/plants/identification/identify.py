@@ -48,8 +48,8 @@ def identify_with(logs: _Path | Sequence[_Path], plant: _Path, seed: int, change
     model.save(folder)
     draw_free_runs(folder / PICTURE, runs, file)
     count = len(model.outputs)
-    figures = np.median(errors, 0), errors.max(0), np.median(standing_still, 0), model.noise
-    figures += model.scales.lowest[:count], model.scales.highest[:count]
+    figures = [np.median(errors, 0), errors.max(0), np.median(standing_still, 0), model.noise]
+    figures += [model.scales.lowest[:count], model.scales.highest[:count]]
     keys = "typical_error", "worst_error", "error_of_standing_still", "noise", "lowest", "highest"
     return {
         "model": str(folder),
@@ -93,7 +93,7 @@ def _read(names: Sequence[str], file: PlantFile) -> list[np.ndarray]:
     elements = {name: f"{side}_{place}" for side, own in sides.items() for place, name in enumerate(own)}
     units = {elements[name]: unit for name, unit in file.units.items()}
     about = About(None, file.step_seconds, {element: name for name, element in elements.items()}, units)
-    observation, action = (spaces.box(*np.transpose(list(own.values())), (len(own),)) for own in sides.values())
+    observation, action = map(_box, sides.values())
     recording = read_logs(
         names, EnvSpec(observation, action).described(about), LogOptions(file.log_columns, file.log_gaps)
     )
@@ -102,3 +102,8 @@ def _read(names: Sequence[str], file: PlantFile) -> list[np.ndarray]:
         seen = inputs["observation"].astype(np.float64)
         logs.append(np.c_[seen[:, :count], actions["action"], seen[:, count:]])
     return logs
+
+
+def _box(ranges: Mapping[str, tuple[float, float]]) -> spaces.Leaf:
+    low, high = np.transpose(list(ranges.values()))
+    return spaces.box(low, high, low.shape)

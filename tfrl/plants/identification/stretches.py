@@ -12,7 +12,8 @@ Place: TypeAlias = tuple[int, int]  # a log, and a step in it
 
 _PHASES = 6  # the places at which a stretch may start, in each length of one
 _HELD_OUT = 5  # one stretch in so many
-_QUIET = 0.05  # of a lively stretch's measure. A quieter one would teach only what disturbances do
+# Of a lively stretch's measure. A quieter one would teach only what disturbances do, or would judge only the noise.
+_TOO_QUIET_TO_FIT, _TOO_QUIET_TO_JUDGE = 0.003, 0.05
 _MOST_VALUES = 18_000  # of the outputs, in the stretches of one fit
 
 
@@ -42,7 +43,7 @@ def split(
     stride, lead_in = length // _PHASES, int(LEAD_IN * length)
     places = [(log, start) for log in range(len(logs)) for start in range(0, len(logs[log]) - length + 1, stride)]
 
-    def liveliest(first: int, apart: int, barred: Sequence[Place] = ()) -> list[Place]:
+    def liveliest(first: int, apart: int, quiet: float, barred: Sequence[Place] = ()) -> list[Place]:
         """By the moves from step `first` on that have time to show, and by how far the outputs then went."""
         sums = np.array([energy[log][start + first : start + length - stride].sum() for log, start in places])
         sums *= [logs[log][start + first : start + length, :outputs].std(0).mean() for log, start in places]
@@ -51,11 +52,11 @@ def split(
             if places[index] not in taken:
                 chosen[places[index]] = sums[index]
                 taken.update(_around(places[index], apart, stride))
-        least = _QUIET * np.median(list(chosen.values())[:_HELD_OUT]) if chosen else 0
+        least = quiet * np.median(list(chosen.values())[:_HELD_OUT]) if chosen else 0
         return [place for place, measure in chosen.items() if measure >= least]
 
-    held_out = liveliest(lead_in, length)[1::_HELD_OUT][: _MOST_VALUES // (length * outputs)]
-    fitted = liveliest(stride, length // 2, held_out)
+    held_out = liveliest(lead_in, length, _TOO_QUIET_TO_JUDGE)[1::_HELD_OUT][: _MOST_VALUES // (length * outputs)]
+    fitted = liveliest(stride, length // 2, _TOO_QUIET_TO_FIT, held_out)
     if len(held_out) < 2 or len(fitted) < 3:
         return None
     most = max(_MOST_VALUES // (length * outputs), 16)
