@@ -11,6 +11,7 @@ _OLD_VALUES: list[tuple[int, tuple[str, ...], dict[str, Any]]] = [
     (2, _WITH_NETWORKS, {"image_range": "declared"}),
     (2, ("ppo",), {"recompute_advantages": False, "center_values": False}),
     (3, ("ppo",), {"novelty_weight": 0.0}),
+    (3, ("metalight",), {"value_term": False}),
     (2, ("options",), {"mode": "hierarchy", "n_step": 1, "option_updates_per_step": None}),
 ]
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfrl.agents.base import Agent
 from tfrl.agents.metalight.gradients import global_gradient, individual_gradient
-from tfrl.agents.metalight.lanes import FrapNetwork, JunctionEncoder
+from tfrl.agents.metalight.lanes import FrapNetwork, JunctionEncoder, ValuedFrapNetwork
 from tfrl.agents.metalight.movements import MovementEncoder, MovementNetwork
 from tfrl.agents.metalight.network import FrapHead
 from tfrl.agents.metalight.observations import is_by_movement
@@ -38,9 +38,8 @@ class Frap(Agent):
 
     def __init__(self, spec: EnvSpec, settings: FrapSettings, builder: NetworkBuilder) -> None:
         super().__init__(spec, settings, builder)
-        encoder, network = (
-            (MovementEncoder, MovementNetwork) if is_by_movement(spec) else (JunctionEncoder, FrapNetwork)
-        )
+        by_lane = JunctionEncoder, ValuedFrapNetwork if settings.value_term else FrapNetwork
+        encoder, network = (MovementEncoder, MovementNetwork) if is_by_movement(spec) else by_lane
         self.encoder, self.codec = encoder(spec), ActionCodec(spec)
         self.network = network().initialize(builder.rng)
         self.policy = Policy(spec, self.encoder, FrapHead(self.network, spec.team_shape))

@@ -4,7 +4,17 @@ from typing import ClassVar
 
 import tensorflow as tf
 
-from tfrl.agents.metalight.network import COMPETITION, DEMAND, PhaseNetwork, Shapes, Weights, compete, of_chosen
+from tfrl.agents.metalight.network import (
+    COMPETITION,
+    DEMAND,
+    PhaseNetwork,
+    Shapes,
+    Weights,
+    compete,
+    of_chosen,
+    scale_of_traffic,
+    value_and_contest,
+)
 from tfrl.policy.encoding import Encoder
 from tfrl.specs.env import EnvSpec
 from tfrl.support.errors import InputError
@@ -47,9 +57,22 @@ class FrapNetwork(PhaseNetwork):
         sizes = tf.reduce_sum(member, -1, keepdims=True)
         demand = (member / tf.maximum(sizes, 1)) @ w.rows(lane, member.shape[-1], DEMAND)
         judged = of_chosen(member, chosen) * (1 - junction["right_turn"][..., None, :])
-        return compete(w, demand, tf.matmul(judged, member, transpose_b=True), tf.minimum(sizes, 1), chosen)
+        return cls.scores(w, demand, tf.matmul(judged, member, transpose_b=True), tf.minimum(sizes, 1), chosen)
+
+    scores = staticmethod(compete)
 
     @staticmethod
     def error_scale(junction: Tensors) -> tf.Tensor:
         """The original averages over the junction's phases."""
         return tf.maximum(tf.reduce_sum(tf.reduce_max(junction["phase_lanes"], -1), -1), 1)
+
+
+class ValuedFrapNetwork(FrapNetwork):
+    """With a value term, so that Q-values are alike at junctions with few phases and with many."""
+
+    DENSE: ClassVar[Shapes] = {**FrapNetwork.DENSE, "value": (DEMAND, 1)}
+    scores = staticmethod(value_and_contest)
+
+    @staticmethod
+    def error_scale(junction: Tensors) -> tf.Tensor:
+        return scale_of_traffic(tf.reduce_sum(junction["count"], -1))

@@ -4,7 +4,16 @@ from typing import ClassVar
 
 import tensorflow as tf
 
-from tfrl.agents.metalight.network import COMPETITION, DEMAND, PhaseNetwork, Shapes, Weights, compete, of_chosen
+from tfrl.agents.metalight.network import (
+    COMPETITION,
+    DEMAND,
+    PhaseNetwork,
+    Shapes,
+    Weights,
+    of_chosen,
+    scale_of_traffic,
+    value_and_contest,
+)
 from tfrl.agents.metalight.observations import ARRIVAL_BANDS, movement_shapes
 from tfrl.policy.encoding import Encoder
 from tfrl.specs.env import EnvSpec
@@ -12,8 +21,8 @@ from tfrl.support.errors import InputError
 from tfrl.tensors.rollout import Tensors
 
 _FEATURES, _WIDTH = 13 + ARRIVAL_BANDS, 32
+_NO_VALUE = -1e4
 _RIGHTS = 3  # red, permissive and protected
-_FEW_VEHICLES = 3
 
 
 class MovementEncoder(Encoder):
@@ -22,6 +31,7 @@ class MovementEncoder(Encoder):
     def __init__(self, spec: EnvSpec) -> None:
         self._shapes = _own_shapes(spec)
         wanted = movement_shapes(self._shapes.get("near", (1,))[-1], max(spec.choices, default=1))
+        wanted |= {"next_phase": wanted["phase"]} if "next_phase" in self._shapes else {}
         if self._shapes != wanted or (len(spec.choices), len(spec.action_leaves)) != (1, 1):
             raise InputError(f"frap and metalight need a Discrete action, and Boxes of these shapes: {wanted}.")
         super().__init__(spec, normalize=False)
@@ -47,7 +57,8 @@ class MovementEncoder(Encoder):
             exists * tf.minimum(seen["green_seconds"], 30.0) / 30,
             exists * 0.2 * seen["clearance_seconds"],
         ]
-        return {
+        in_order = {"next_phase": tf.cast(seen["next_phase"] > 0.5, tf.float32)} if "next_phase" in seen else {}
+        return in_order | {
             "features": tf.concat([tf.stack(columns, -1), 0.5 * tf.sqrt(seen["moving"])], -1),
             "exists": exists,
             "green": green,
@@ -83,15 +94,19 @@ class MovementNetwork(PhaseNetwork):
         demand = w.rows(shown, phases, movements * _RIGHTS) @ w.rows(under, movements * _RIGHTS, DEMAND)
         demand += w.rows(w.either(w["phase_codes"], junction["phase"]), phases, DEMAND)
         is_phase = tf.reduce_max(green, -1, keepdims=True)
-        overlap = tf.matmul(of_chosen(green, chosen), green, transpose_b=True)
-        alone = w.rows(w.linear("value", w.rows(of_chosen(demand, chosen), DEMAND)), overlap.shape[-2])
-        # A mean, so that values are alike at lights with few phases and with many.
-        return alone + compete(w, demand, overlap, is_phase, chosen) / tf.maximum(tf.reduce_sum(is_phase, -2) - 1, 1)
+        if "next_phase" not in junction:
+            return value_and_contest(
+                w, demand, tf.matmul(of_chosen(green, chosen), green, transpose_b=True), is_phase, chosen
+            )
+        values = value_and_contest(w, demand, tf.matmul(green, green, transpose_b=True), is_phase, None)
+        # In a fixed order the next phase is the way to all the others, so it is worth as much as the best of them.
+        others = tf.where(is_phase[..., 0] > junction["phase"], values, _NO_VALUE)
+        values = tf.where(junction["next_phase"] > 0, tf.reduce_max(others, -1, keepdims=True), values)
+        return of_chosen(values[..., None], chosen)[..., 0]
 
     @staticmethod
     def error_scale(junction: Tensors) -> tf.Tensor:
-        """Returns vary more with more vehicles, and jams would otherwise drown all that quiet hours teach."""
-        return (_FEW_VEHICLES + junction["vehicles"]) / 10
+        return scale_of_traffic(junction["vehicles"])
 
 
 def _own_shapes(spec: EnvSpec) -> dict[str, tuple[int, ...]]:

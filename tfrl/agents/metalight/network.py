@@ -22,6 +22,7 @@ COMPETITION = {
     "score": (CONTEST, 1),
 }
 _TIE = 1e-5
+_FEW_VEHICLES = 3
 
 
 class Weights(dict[str, tf.Tensor]):
@@ -127,3 +128,18 @@ def compete(
     contest = w.layer("contest", w.rows(pair, CONTEST) * w.either(w.layer("relation", w["relation_codes"]), overlap))
     is_other = of_chosen(tf.constant(1 - np.eye(phases), demand.dtype), chosen)
     return tf.reduce_sum(w.rows(w.linear("score", contest), judged, phases) * w.rows(exists, 1, phases) * is_other, -1)
+
+
+def value_and_contest(
+    w: Weights, demand: tf.Tensor, overlap: tf.Tensor, exists: tf.Tensor, chosen: tf.Tensor | None
+) -> tf.Tensor:
+    """Each judged phase's own value, and the mean of its scores against the others. The arguments are `compete`'s."""
+    judged, phases = overlap.shape[-2:]
+    alone = w.rows(w.linear("value", w.rows(of_chosen(demand, chosen), DEMAND)), judged)
+    rivals = tf.maximum(tf.reduce_sum(w.rows(exists, phases), -1, keepdims=True) - 1, 1)
+    return alone + compete(w, demand, overlap, exists, chosen) / rivals
+
+
+def scale_of_traffic(vehicles: tf.Tensor) -> tf.Tensor:
+    """Returns vary more with more vehicles, and jams would otherwise drown all that quiet hours teach."""
+    return (_FEW_VEHICLES + vehicles) / 10

@@ -25,6 +25,7 @@ _HOUR = 360  # decisions
 
 
 class FrapSettings(Settings, frozen=True, kw_only=True):
+    ARCHITECTURE = ("value_term",)
     SEARCH: ClassVar[Mapping[str, Any]] = {
         "learning_rate": "2e-4..5e-3",
         "gamma": [0.7, 0.8, 0.9],
@@ -37,6 +38,9 @@ class FrapSettings(Settings, frozen=True, kw_only=True):
     rollout_steps: Count = 1
     """Must stay 1, since this agent learns after every decision."""
     eval_episodes: Count = 10
+    value_term: bool = False
+    """For junctions that are observed by lane: a phase's Q-value is its own value and the mean of its contests, in
+    place of the paper's sum of those, and errors are scaled by the traffic. By movement, that always holds."""
     buffer_size: Count = 2000
     """Decisions of each environment that replay holds."""
     warmup_steps: CountOrZero = 100
@@ -85,6 +89,7 @@ class MetaLightSettings(FrapSettings, frozen=True, kw_only=True):
     }
 
     num_envs: Count = 2
+    value_term: bool = True
     envs_per_task: Count = 1
     """Environments that share a task and its weights."""
     round_steps: Count = _HOUR
@@ -143,6 +148,7 @@ PRESETS = {
     "original": Preset(
         100 * 2 * _HOUR,
         {
+            "value_term": False,
             "second_order": True,
             "global_optimizer": "sgd",
             "global_learning_rate": 1e-3,
