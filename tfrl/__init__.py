@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from tfrl.runtime.loading import load_policy
     from tfrl.tensors import seeds as seeds
     from tfrl.traffic.adaptation import adapt
+    from tfrl.traffic.signals import load_signals
     from tfrl.training.callbacks import Callback
 
 __version__ = "0.2.0"
@@ -40,6 +41,7 @@ __all__ = [
     "identify",
     "load_policy",
     "load_run",
+    "load_signals",
 ]
 _LAZY = {
     "Agent": "tfrl.agents.base:Agent",
@@ -56,6 +58,7 @@ _LAZY = {
     "identify": "tfrl.plants.identification.identify:identify",
     "load_policy": "tfrl.runtime.loading:load_policy",
     "load_run": "tfrl.experiments.run:load_run",
+    "load_signals": "tfrl.traffic.signals:load_signals",
     "seeds": "tfrl.tensors.seeds",
 }
 

@@ -21,6 +21,7 @@ def add_arguments(parser: Parser) -> None:
         parser.add_argument(f"--{name}", metavar="FILE", help=meaning)
     for name in _BUILT_IN_FLAGS:
         parser.add_argument(f"--{name}", help="of the built-in junction: refused, with the train command to use")
+    parser.add_argument("--keep-order", action="store_true", help="only extend or end greens, in the plan's order")
     add_env_args(parser)
     parser.add_argument("--episodes", type=whole_number(1), metavar="N", help="(default: ten hours' worth)")
     parser.add_argument("--seed", type=whole_number(0), default=0, metavar="N", help="(default: 0)")
@@ -33,7 +34,7 @@ def run(options: Namespace) -> Report:
     from tfrl.traffic.verdict import verdict
 
     named = {name: value for name in (*_ENV_FLAGS, *_BUILT_IN_FLAGS) if (value := getattr(options, name)) is not None}
-    env_args = assignments(options.env_arg, "--env-arg") | named
+    env_args = assignments(options.env_arg, "--env-arg") | named | ({"keep_order": True} if options.keep_order else {})
     settings = assignments(options.set, "--set")
     pretrained = PRETRAINED if options.run is None else options.run
     adapted = adapt_from(pretrained, env_args, options.episodes, options.seed, options.out, settings)

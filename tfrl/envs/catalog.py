@@ -50,14 +50,20 @@ def is_plant_file(name: str) -> bool:
 def with_absolute_paths(env_id: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
     """So that a run finds its files from any working directory."""
     files = OWN[env_id].files if env_id in OWN else ()
-    return {
-        name: str(Path(value).expanduser().absolute()) if name in files and isinstance(value, str | Path) else value
-        for name, value in arguments.items()
-    }
+    return {name: _absolute(value, name == "routes") if name in files else value for name, value in arguments.items()}
+
+
+def _absolute(given: Any, may_list: bool) -> Any:
+    """SUMO lists its route files with commas."""
+    if may_list and isinstance(given, str) and "," in given and not Path(given).expanduser().exists():
+        given = [name.strip() for name in given.split(",")]
+    if may_list and isinstance(given, list | tuple):
+        return [_absolute(one, False) for one in given]
+    return str(Path(given).expanduser().absolute()) if isinstance(given, str | Path) else given
 
 
 def make_simulator(env_id: str, /, **arguments: Any) -> Any:
     """A `CompiledEnv`, or a `HostEnv` where the simulator is another program."""
     if env_id not in OWN:
         raise unknown("tfrl environment", env_id, OWN)
-    return pkgutil.resolve_name(OWN[env_id].maker)(**arguments)
+    return pkgutil.resolve_name(OWN[env_id].maker)(**with_absolute_paths(env_id, arguments))

@@ -116,7 +116,7 @@ class EnvSource:
         self.step_limit, self.wrappers, self.stacked_frames = trial.step_limit, trial.wrappers, trial.stacked_frames
         scoring = self._compiled or trial
         self.baselines = scoring.baselines
-        self.cost_metric = scoring.cost_metric
+        self.cost_metric, self.examiner, self.for_manifest = scoring.cost_metric, scoring.examiner, scoring.for_manifest
         self.write_report, self.advice, self.caveat = scoring.write_report, scoring.advice, scoring.caveat
 
     def arguments(self) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from tfrl.config.groups import Controls, Track
 from tfrl.config.settings import Finite, LimitRate
 from tfrl.envs.conditions.source import under_conditions
 from tfrl.envs.source import EnvSource, public_name
+from tfrl.experiments.evidence import examination
 from tfrl.experiments.evidence.stress import stress
 from tfrl.experiments.evidence.trials import Loops, Player, against, play
 from tfrl.experiments.policies import is_policy, open_for
@@ -106,25 +107,31 @@ def compare(
     source = under_conditions(plain, {**own, **given})
     loops = tracked_names(plain.spec, given["track"]) if "track" in given else loops
     players: list[Player] = []
-    for player in (first, *(rival(one, plain, asked.seed) for one in asked.baselines)):
+    baselines, examiner = list(asked.baselines), plain.examiner
+    if examiner and (asked.stress or outputs.report) and examiner.reference not in (first.name, *baselines):
+        baselines.insert(0, examiner.reference)
+    for player in (first, *(rival(one, plain, asked.seed) for one in baselines)):
         repeats = sum(other.name.rstrip("'") == player.name for other in players)
         players.append(player._replace(name=player.name + "'" * repeats))
 
     if outputs.video:
         record(outputs.video, plain.make, lambda make_env: first.play(make_env, 1))
-    is_drawn = bool(outputs.trace or outputs.plot or outputs.report)
+    is_drawn = bool(outputs.trace or (not examiner and (outputs.plot or outputs.report)))
     played = {one.name: play(one, source.nominal, asked.episodes, loops, is_drawn) for one in players}
-    ours, *others = played.values()
+    ours = played[first.name]
     about = about_elements(plain.spec)
     summary = ours.summary | {"name": first.name, "step_seconds": plain.spec.step_seconds}
     summary |= {"caveat": plain.caveat} if plain.caveat else {}
     summary["labels"] = {element: about.label(element) for element in ours.summary["actions"]}
-    if others:
-        summary["baselines"] = {
-            name: one.summary | against(ours, one) for name, one in played.items() if one is not ours
-        }
-    stressed = stress(players, played, source, asked.episodes, loops) if asked.stress else None
-    if stressed:
+    evaluations, stressed = {name: one.evaluation for name, one in played.items()}, None
+    for name, theirs in list(played.items())[1:]:
+        verdict = examination.against(ours.evaluation, theirs.evaluation, plain) if examiner else against(ours, theirs)
+        summary.setdefault("baselines", {})[name] = theirs.summary | verdict
+    if examiner:
+        summary |= examination.examine(evaluations, plain)
+        summary |= {"stress": examination.stress(players, plain, asked.episodes)} if asked.stress else {}
+    elif asked.stress:
+        stressed = stress(players, played, source, asked.episodes, loops)
         summary["stress"] = stressed.summary
 
     if outputs.trace:
@@ -132,13 +139,17 @@ def compare(
         write_csv(outputs.trace, {name: one.trace for name, one in played.items()}, watched)
         say(f"Wrote every step to {outputs.trace}")
     if outputs.plot or outputs.report:
-        from tfrl.experiments.evidence.drawing import write_pictures  # Matplotlib is slow to load
+        from tfrl.experiments.evidence.drawing import write_examined, write_pictures  # Matplotlib is slow to load
 
         played_on = (
             f"Each controller played the same {asked.episodes} episodes of the simulator, those of seed {asked.seed}."
         )
-        facts = [public_name(plain.name), played_on, "No real plant was run.", *facts]
-        write_pictures(outputs.plot, outputs.report, summary, played, stressed, source.nominal, loops, facts)
+        facts = [examiner.subject if examiner else public_name(plain.name), played_on, "No real plant was run.", *facts]
+        if examiner:
+            draw = partial(examiner.picture, examination.as_played(evaluations))
+            write_examined(outputs.plot, outputs.report, summary, draw, facts)
+        else:
+            write_pictures(outputs.plot, outputs.report, summary, played, stressed, source.nominal, loops, facts)
     return ours.evaluation, summary
 
 

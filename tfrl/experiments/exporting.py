@@ -68,6 +68,7 @@ def export_run(run: TrainedRun, out: Path | None, agent: str | None, options: Ex
         change_of_meaning=None if options.offline else run.change_of_meaning(run.env_source),
         judged=comparable_with_training(result),
         violations=violations_text(result["limits"]) if excess_rate(result.get("limits")) else None,
+        objection=result.get("objection"),
         wrappers=origin.get("wrappers", ()),
     )
     extremes, seen = loaded.extremes, loaded.seen
@@ -85,6 +86,7 @@ def export_run(run: TrainedRun, out: Path | None, agent: str | None, options: Ex
     if agent and settings.has_one_policy_for_all and _members_act_alike(loaded.model):
         origin["for_any_agent"] = True
     origin |= {name: plain(getattr(settings, name)) for name in CONDITIONS} if settings.vary or settings.limits else {}
+    origin |= result.get("for_manifest") or ({} if options.offline else run.env_source.for_manifest)
     origin |= {"caveat": result["caveat"]} if "caveat" in result else {}
     origin |= {"violations": result["limits"]} if "limits" in result else {}
     asked = {name: getattr(settings, name) for name in ("fallback", "check_bounds", "hold_steps")}

@@ -3,6 +3,7 @@
 import pkgutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,8 @@ from tfrl.config import registry
 from tfrl.config.resolution import Config
 from tfrl.envs.conditions.source import Conditioned
 from tfrl.experiments import folder, stored_inputs
+from tfrl.experiments.comparing import POLICY, Asked, Outputs, compare
+from tfrl.experiments.evidence.trials import Play, Player
 from tfrl.experiments.evidence.violations import episodes_for, judged_in, violations_text
 from tfrl.specs import ranges
 from tfrl.specs.recording import Recorder
@@ -44,15 +47,9 @@ def report(
     result: dict[str, Any] = {"env_steps": loop.env_steps, "steps_per_second": loop.steps_per_second}
     if loop.start and (cost := source.cost_metric):
         with _weights(agent, loop.start.arrays):
-            before, recorder_before = (evaluation, recorder) if loop.best is loop.start else play()
+            before = evaluation if loop.best is loop.start else play()[0]
         result["before"] = before.summary()
         say(f"On the final episodes, the starting weights have a {cost} of {before.metrics[cost]:.4g}")
-        start_is_better = before.metrics[cost] < evaluation.metrics[cost]
-        if start_is_better:
-            say(f"The trained policy's is {evaluation.metrics[cost]:.4g}, so the run keeps the starting weights")
-            loop.use_starting_model()
-            staged.policy.encoder.ignore_constants()
-            evaluation, recorder = before, recorder_before
     seen = ranges.union(policy.contract.spec, seen, recorder.ranges)
     result |= evaluation.summary()
     if conditioned.mismatch or limits:
@@ -65,12 +62,17 @@ def report(
     stored_inputs.write(path, policy, policy.contract, recorder.recording(), seen)
     if settings.keep_best:
         result["best_step"] = loop.best.step if loop.best else loop.env_steps
-    if source.baselines:
+    if source.examiner:
+        result |= _examined(
+            path, source, evaluation, partial(evaluate, policy, policy.contract, seed=FINAL_SEED, copies=copies)
+        )
+    elif source.baselines:
         from tfrl.training.baselines import compare_with_baselines
 
         result["baselines"] = compare_with_baselines(source, config.algo, evaluation, path)
     if own_report := registry.find(config.algo).report:
         result |= pkgutil.resolve_name(own_report)(agent, source, path)
+    result |= {"for_manifest": dict(source.for_manifest)} if source.for_manifest else {}
     result |= {"caveat": source.caveat} if source.caveat else {}
     if source.scales_rewards:
         result["training_rewards_are_scaled"] = True
@@ -79,9 +81,26 @@ def report(
         say("note: This run cannot be exported as it is. It made no update, so train it for longer than its warm-up.")
     if limits and not result["limits"]["met"]:
         say(f"note: This run cannot be exported as it is. {violations_text(result['limits'])}")
+    if result.get("objection"):
+        say(f"note: This run cannot be exported as it is. The {result['objection']}")
     final, statistics = comparable_with_training(result), loop.statistics
     if final and (gap := gap_to_training(final, statistics.first_returns, statistics.recent_returns)):
         say(f"note: This run cannot be exported as it is. {gap}")
+
+
+def _examined(path: Path, source: Conditioned, final: Evaluation, play: Play) -> dict[str, Any]:
+    """Plays the baselines and the stress trials on the final episodes, and writes the report."""
+    episodes = len(final.returns)
+    say(f"Playing the baselines on the same {episodes} held-out episodes")
+    outputs = Outputs(plot=path / "report.png", report=path / "report.html")
+    asked = Asked(episodes, FINAL_SEED, source.baselines, outputs, stress=True)
+    facts = ["Those episodes took no part in training, or in choosing the policy."]
+    _, summary = compare(Player(POLICY, play, lambda _: final), source.plain, asked, facts=facts)
+    return {
+        key: summary[key]
+        for key in ("baselines", "objection", "cost_label", "remarks", "tables", "stress")
+        if key in summary
+    }
 
 
 def comparable_with_training(result: Mapping[str, Any]) -> Score | None:

@@ -23,7 +23,7 @@ _FURTHEST = 2.0  # logged ranges beyond the logs, at which an output stops
 
 
 class FittedPlant(SetPointTask, Plant):
-    """An episode starts at a moment of the logs, as one member explains it. The load of another moment follows."""
+    """An episode starts at a moment of the logs, as one member explains it. Its load later steps towards another's."""
 
     def __init__(self, file: PlantFile, model: FittedModel) -> None:
         noise = dict(zip(model.outputs, model.noise.tolist(), strict=True))
@@ -57,7 +57,9 @@ class FittedPlant(SetPointTask, Plant):
         moment = _as_index(self.integers(0.0, len(self._member)))
         other = _as_index(self.integers(*tf.unstack(tf.gather(self._of_same_member, moment), axis=1)))
         self.member, self.state = tf.gather(self._member, moment), tf.gather(self._state, moment)
-        self.load, self.later_load = tf.gather(self._load, moment), tf.gather(self._load, other)
+        self.load = tf.gather(self._load, moment)
+        # A day's extremes lie hours apart, so a step seldom goes all the way from one to the other.
+        self.later_load = self.load + self.uniform()[:, None] * (tf.gather(self._load, other) - self.load)
         self.history, self.steps_outside, self.straying = tf.gather(self._history, moment), 0, 0
         signals = self._in_own_units(self.history[:, 0])
         return signals[: self._structure.outputs], signals[self._structure.outputs :]

@@ -63,3 +63,13 @@ def warn_if_far(trained: Score | None, returns: np.ndarray) -> None:
             f"warning: the policy scores {returns.mean():.6g} here, but {trained.mean_return:.6g} at the end of its "
             "training. Unless you meant to change the environment, check its code, arguments and wrappers."
         )
+
+
+def paired_interval(differences: np.ndarray) -> list[float] | None:
+    """Student's 95% interval of their mean, where there are several."""
+    from scipy import stats  # takes a second to load
+
+    if len(differences) < 2:
+        return None
+    margin = stats.t.isf(0.025, len(differences) - 1) * differences.std(ddof=1) / np.sqrt(len(differences))
+    return [float(differences.mean() - margin), float(differences.mean() + margin)]

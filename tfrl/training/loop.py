@@ -103,18 +103,9 @@ class RunLoop:
 
     def use_best_model(self) -> None:
         """For after the last checkpoint, since training cannot go on from it."""
-        self._last_model = snapshot(self._agent.model_state()) if self.start else {}
         if self.best and self.best.step != self.env_steps:
             assign(self._agent.model_state(), self.best.arrays)
             say(f"Keeping the policy of step {self.best.step:,}, which did best in the periodic evaluations")
-
-    def use_starting_model(self) -> None:
-        """Overrules `use_best_model`, in the last checkpoint too."""
-        assert self.start
-        assign(self._agent.model_state(), self._last_model)
-        self.best = self.start
-        self.save()
-        assign(self._agent.model_state(), self.best.arrays)
 
     def offer_start(self) -> None:
         """Makes the weights that training is about to change a candidate of `keep_best`."""

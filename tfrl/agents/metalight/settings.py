@@ -139,7 +139,7 @@ FRAP_PRESETS = {
     "default": Preset(25 * _HOUR, {}),
     # The meta-trained model was not trained on shared lanes or on turns that give way, and plain gradient steps
     # often leave them jammed.
-    "tfrl/Sumo-v0": Preset(30 * _HOUR, {**_WITH_ADAM, "buffer_size": 30 * _HOUR, "eval_episodes": 3}),
+    "tfrl/Sumo-v0": Preset(30 * _HOUR, {**_WITH_ADAM, "buffer_size": 30 * _HOUR}),
     "original": Preset(25 * _HOUR, {"epsilon_decay": 0.95}),
 }
 PRESETS = {
@@ -160,7 +160,6 @@ PRESETS = {
 
 _BY_MOVEMENT = {
     "num_envs": 4,
-    "eval_episodes": 3,
     "gamma": 0.88,
     "n_step": 3,
     "batch_size": 256,

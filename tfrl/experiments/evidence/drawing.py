@@ -1,6 +1,6 @@
 """Chooses the episodes that `--plot` and `--report` show, and writes those files."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -53,4 +53,19 @@ def write_pictures(
                     f"The varied plants draw, for each episode: {yamlfile.inline(stressed.source.conditions['vary'])}."
                 )
             write_page(report, summary, [*facts, mismatch], pictures)
+            say(f"Wrote the report to {report}")
+
+
+def write_examined(
+    plot: Path | None, report: Path | None, summary: Mapping[str, Any], draw: Callable[[], Figure], facts: Sequence[str]
+) -> None:
+    """For an environment whose examiner draws its picture."""
+    with matplotlib.rc_context(STYLE):
+        figure = draw()
+        if plot:
+            plot.parent.mkdir(parents=True, exist_ok=True)
+            save(figure, plot)
+        if report:
+            untried = [] if "stress" in summary else ["No stress trial was played. evaluate --stress does that."]
+            write_page(report, summary, [*facts, *untried], {"A typical episode": figure})
             say(f"Wrote the report to {report}")

@@ -10,7 +10,8 @@ from typing import Any
 from matplotlib.figure import Figure
 
 import tfrl
-from tfrl.experiments.evidence.tables import Table, all_tables, players_of, verdicts
+from tfrl.envs.scoring import Table
+from tfrl.experiments.evidence.tables import all_tables, players_of, varied_players_of, verdicts
 from tfrl.support.files import write_text
 
 _STYLE = """
@@ -47,12 +48,14 @@ def write_page(path: Path, summary: Mapping[str, Any], facts: Sequence[str], pic
 
 def _headline(summary: Mapping[str, Any]) -> tuple[str, str]:
     """The varied plants decide, where they were played."""
-    nominal = players_of(summary)
-    (name, ours), *others = (summary["stress"]["trials"][-1]["controllers"] if "stress" in summary else nominal).items()
-    subject, where = (
-        "The policy" if name == "policy" else name,
-        "on the varied plants" if "stress" in summary else "on the nominal plant only",
+    varied = varied_players_of(summary)
+    (name, ours), *others = (varied or players_of(summary)).items()
+    subject = "The policy" if name == "policy" else name
+    where = (
+        "on the varied plants" if varied else "in simulation" if "tables" in summary else "on the nominal plant only"
     )
+    if summary.get("objection"):
+        return "bad", f"{subject} is less safe than what runs today. Do not put it to use."
     if any(not one["limits"]["met"] for one in (ours, summary) if "limits" in one):
         return "bad", f"{subject} passes its limits too often. Do not put it on the plant."
     kept = "keeps its limits" if "limits" in ours else ""
@@ -65,10 +68,11 @@ def _headline(summary: Mapping[str, Any]) -> tuple[str, str]:
         ("better", "good", "than"),
     ):
         if names := [other for other, theirs in others if theirs["verdict"] == verdict]:
+            listed = ", ".join([*names[:-2], " and ".join(names[-2:])])
             start = f"{kept}, {'but' if verdict == 'worse' else 'and'} " if kept else ""
             return (
                 mood if (trials and not failed) or mood == "bad" else "",
-                f"{subject} {start}is {verdict} {link} {' and '.join(names)}, {where}.{caveat}",
+                f"{subject} {start}is {verdict} {link} {listed}, {where}.{caveat}",
             )
     return "", f"{subject} {kept or 'was played'} {where}.{caveat} It was compared with no other controller."
 
@@ -87,7 +91,7 @@ def _table(table: Table) -> str:
     )
     note = f'<p class="note">{escape(table.note)}</p>' if table.note else ""
     body = f'<div class="scroll"><table><tr>{header}</tr>\n{rows}</table></div>'
-    return f"<section><h2>{table.title}</h2>{body}{note}</section>"
+    return f"<section><h2>{escape(table.title)}</h2>{body}{note}</section>"
 
 
 def _picture(title: str, figure: Figure) -> str:

@@ -1,24 +1,23 @@
 """An evaluation's summary as tables and sentences, which the terminal and the page both show."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from tfrl.envs.conditions.limits import PASSED
+from tfrl.envs.scoring import Table
 from tfrl.experiments.evidence.violations import count_text, peaks_text
 
 Summary = Mapping[str, Any]
 _MOST_ELEMENTS = 8  # of the action
 
 
-class Table(NamedTuple):
-    title: str
-    header: list[str]
-    rows: list[list[str]]
-    note: str = ""
-
-
 def players_of(summary: Summary) -> dict[str, Summary]:
     return {summary.get("name", "policy"): summary, **summary.get("baselines", {})}
+
+
+def varied_players_of(summary: Summary) -> dict[str, Summary] | None:
+    """On the plants that draw every variation, where those were played."""
+    return summary["stress"]["trials"][-1]["controllers"] if "margins" in summary.get("stress", ()) else None
 
 
 def metric_text(summary: Summary, name: str) -> str:
@@ -49,9 +48,7 @@ def returns_table(summary: Summary) -> Table:
 
 
 def limits_table(summary: Summary) -> Table:
-    plants = {"nominal": players_of(summary)} | (
-        {"varied": summary["stress"]["trials"][-1]["controllers"]} if "stress" in summary else {}
-    )
+    plants = {"nominal": players_of(summary), "varied": varied_players_of(summary) or {}}
     rows = [
         [
             name,
@@ -152,6 +149,10 @@ def margins_table(summary: Summary) -> Table:
 
 
 def all_tables(summary: Summary) -> list[Table]:
+    if "tables" in summary:  # an examiner's
+        first, second, *others = summary["tables"]
+        trials = [summary["stress"]["table"]] if "stress" in summary else []
+        return [Table(**table) for table in (first, second, *trials, *others)]
     makers = limits_table, returns_table, loops_table, actions_table, stress_table, margins_table
     return [table for make in makers if (table := make(summary)).rows]
 
@@ -161,9 +162,11 @@ def verdicts(summary: Summary) -> Iterator[str]:
     first = next(iter(players_of(summary)))
     if "caveat" in summary:
         yield summary["caveat"]
-    plants = {"nominal plant" if "stress" in summary or "limits" in summary else "": players_of(summary)}
-    if "stress" in summary:
-        plants["varied plants"] = summary["stress"]["trials"][-1]["controllers"]
+    if summary.get("objection"):
+        yield summary["objection"]
+    varied = varied_players_of(summary)
+    plants = {"nominal plant" if varied or "limits" in summary else "": players_of(summary)}
+    plants |= {"varied plants": varied} if varied else {}
     for plant, players in plants.items():
         where, ours = f"On the {plant}, " if plant else "", players[first]
         if limits := ours.get("limits"):
@@ -171,7 +174,8 @@ def verdicts(summary: Summary) -> Iterator[str]:
             count, peaks = count_text(limits), peaks_text(limits)
             yield f"{where}{first} {kept}: {count} episodes passed one, and the peak was {peaks}."
         for name, theirs in list(players.items())[1:]:
-            yield f"{where}{_comparison(first, ours, name, theirs)}"
+            yield f"{where}{_comparison(first, ours, name, theirs, summary.get('cost_label'))}"
+    yield from summary.get("remarks", ())
     if "stress" in summary:
         failed = [trial["plant"] for trial in summary["stress"]["trials"] if trial["controllers"][first]["failure"]]
         trials = len(summary["stress"]["trials"])
@@ -182,16 +186,17 @@ def verdicts(summary: Summary) -> Iterator[str]:
         )
 
 
-def _comparison(first: str, ours: Summary, name: str, theirs: Summary) -> str:
+def _comparison(first: str, ours: Summary, name: str, theirs: Summary, cost_label: str | None) -> str:
     link = "from" if theirs["verdict"].startswith("not") else "than"
     text = f"{first} is {theirs['verdict']} {link} {name}"
     if theirs["decided_by"] == "limits":
         counts = count_text(ours["limits"]), theirs["limits"]["violations"]
         text += ", since it passes a limit in {} episodes against {}".format(*counts)
+    if theirs["decided_by"] == "hazards":
+        text += ", by the counts of unsafe events"
     if theirs["difference"] is not None:
-        text += (
-            f". Its return has a paired difference of {theirs['difference']:+.4g} over {theirs['episodes']} episodes"
-        )
+        measure = f"Its saving in {cost_label} is" if cost_label else "Its return has a paired difference of"
+        text += f". {measure} {theirs['difference']:+.4g} over {theirs['episodes']} episodes"
     return text + (
         ", with a 95% interval of {:+.4g} to {:+.4g}.".format(*theirs["interval"]) if theirs["interval"] else "."
     )

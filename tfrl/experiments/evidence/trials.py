@@ -9,6 +9,7 @@ from tfrl.envs.conditions.source import Conditioned
 from tfrl.envs.host import HostEnv
 from tfrl.experiments.evidence.step_response import loop_reports
 from tfrl.experiments.evidence.violations import excess_rate
+from tfrl.support.scores import paired_interval
 from tfrl.training.evaluation import Evaluation
 from tfrl.training.traces import Trace
 
@@ -42,27 +43,26 @@ def play(player: Player, source: Conditioned, episodes: int, loops: Loops, with_
 
 
 def against(ours: Played, theirs: Played) -> dict[str, Any]:
-    """How much more the first earns in an episode, with Student's 95% interval, and which is better.
+    """How much more the first earns in an episode, and which is better.
 
     Limits come first: a controller that passes them more often than is allowed loses to one that passes them less.
     """
-    from scipy import stats  # takes a second to load
-
-    difference = interval = None
-    if not (ours.evaluation.capped or theirs.evaluation.capped):
-        gains = ours.evaluation.returns - theirs.evaluation.returns
-        difference = float(gains.mean())
-        if len(gains) > 1:
-            margin = float(stats.t.isf(0.025, len(gains) - 1) * gains.std(ddof=1) / np.sqrt(len(gains)))
-            interval = [difference - margin, difference + margin]
+    is_cut = ours.evaluation.capped or theirs.evaluation.capped
+    gains = None if is_cut else ours.evaluation.returns - theirs.evaluation.returns
     our_rate, their_rate = (excess_rate(one.summary.get("limits")) for one in (ours, theirs))
-    if our_rate != their_rate:
-        verdict, reason = "worse" if our_rate > their_rate else "better", "limits"
+    return judged(gains, "return", "limits", their_rate - our_rate)
+
+
+def judged(gains: np.ndarray | None, measure: str, first_measure: str, first_lead: float) -> dict[str, Any]:
+    """The verdict on a controller that has these `gains` over another. Any lead in what comes first decides."""
+    difference, interval = (None, None) if gains is None else (float(gains.mean()), paired_interval(gains))
+    if first_lead:
+        verdict, measure = "better" if first_lead > 0 else "worse", first_measure
     elif interval and not interval[0] <= 0 <= interval[1]:
-        verdict, reason = "better" if interval[0] > 0 else "worse", "return"
+        verdict = "better" if interval[0] > 0 else "worse"
     else:
-        verdict, reason = "not clearly different", "return"
-    return {"difference": difference, "interval": interval, "verdict": verdict, "decided_by": reason}
+        verdict = "not clearly different"
+    return {"difference": difference, "interval": interval, "verdict": verdict, "decided_by": measure}
 
 
 def typical_episode(played: Sequence[Played]) -> int:

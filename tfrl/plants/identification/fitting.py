@@ -17,6 +17,7 @@ from tfrl.support.text import say
 _LONGEST_DELAY = 60  # steps
 _SHORTEST, _LONGEST, _RESPONSES = 60, 360, 6  # of a stretch in steps, and in rise times of the plant
 _EXPLAINED = 3  # a stretch whose squared error is within so many times the typical one had a constant load
+_USUAL_LOAD = 3  # one that is so many times larger than most is an accident of the fit
 
 
 class FreeRuns(NamedTuple):
@@ -99,7 +100,8 @@ def _moments(number: int, member: Fit, stretches: Stretches, scales: Scales, soo
     """The starts of the stretches that the member explains."""
     structure, steps = member.structure, len(stretches.outputs)
     misfit = (np.square(member.errors).mean(0) / member.typical_errors).mean(1)
-    kept = misfit <= max(_EXPLAINED, np.median(misfit))
+    sizes = np.abs(member.conditions[:, structure.state_size :]).max(1)
+    kept = (misfit <= max(_EXPLAINED, np.median(misfit))) & (sizes <= _USUAL_LOAD * np.quantile(sizes, 0.8))
     history = stretches.inputs[: len(stretches.inputs) - steps][::-1][: structure.history + 1].swapaxes(0, 1)
     readings = stretches.outputs[: soon + 1] * scales.std[: structure.outputs] + scales.mean[: structure.outputs]
     state, load = np.split(member.conditions[kept], [structure.state_size], 1)

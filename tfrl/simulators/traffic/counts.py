@@ -4,7 +4,7 @@ import itertools
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 
 from tfrl.simulators.traffic.interface import DECISION_SECONDS
-from tfrl.simulators.traffic.periods import HOUR, read_period, read_periods, with_colons
+from tfrl.simulators.traffic.periods import HOUR, has_end, read_period, read_periods, with_colons
 from tfrl.simulators.traffic.phases import MOVEMENTS
 from tfrl.support.errors import InputError, unknown
 from tfrl.support.numerals import ambiguity, is_ambiguous, read_whole_number
@@ -31,10 +31,16 @@ _APPROACHES = {
     )
     for word in (side, side[0], f"{heading}bound", f"{heading[0]}b")
 }
-_TURNS = {"l": "L", "left": "L", "r": "R", "right": "R"} | dict.fromkeys(("t", "through", "thru", "straight"), "T")
-_TURNS |= dict.fromkeys(("u", "uturn"), "U")
+_TURNS = dict.fromkeys(("l", "left", "lt"), "L") | dict.fromkeys(("r", "right", "rt"), "R")
+_TURNS |= dict.fromkeys(("t", "through", "thru", "straight", "ahead"), "T") | dict.fromkeys(("u", "uturn"), "U")
 _MOVEMENT = re.compile(rf"({'|'.join(_APPROACHES)})[\s_-]*({'|'.join(_TURNS)})(?:[\s_-]*turn)?")
 _TIME = re.compile(r"period|interval|start|(?:(?:start|begin|date|interval)[\s_/]?)?time(?:[\s_]?(?:start|stamp))?")
+_END = re.compile(r"(?:(?:interval|period|time)[\s_]?)?(?:end(?:ing)?|stop|finish|until|to)(?:[\s_]?time)?")
+# Headings under which a number is known to count no vehicles of its own.
+_NO_MOVEMENT = re.compile(
+    r"(?<![a-z])((sub)?totals?|tot|sum|all|peds?|pedestrians?|crosswalks?|bikes?|bicycles?|cyclists?|notes?|comments?|"
+    r"remarks?|weather|id|index|row|lat|latitude|lon|longitude|year|month|day|date|time|phf|percent)(?![a-z])|%|#"
+)
 _DATED = re.compile(r"(\d{1,4}[-/.]\d\d?[-/.]\d{1,4})[\st]+(.*)")
 _SITES = ("intid", "site", "intersection", "location")
 _ABSENT = {"", "*", "-"}
@@ -59,6 +65,13 @@ class Counts(NamedTuple):
     def movements(self) -> set[str]:
         return {name for _, name in self.vehicles}
 
+    def with_u_turns_as(self, turn: str, names: Collection[str] | None = None) -> "Counts":
+        """For a junction that has no way for those U-turns, or by default for any."""
+        vehicles = Counter[tuple[tuple[int, int], str]]()
+        for (span, name), count in self.vehicles.items():
+            vehicles[span, name.replace("U", turn) if names is None or name in names else name] += count
+        return self._replace(vehicles=dict(sorted(vehicles.items())))
+
     def peak_flow(self, movement: str) -> float:
         """Vehicles an hour."""
         own = ((count, span) for (span, name), count in self.vehicles.items() if name == movement)
@@ -66,7 +79,7 @@ class Counts(NamedTuple):
 
 
 def read_turning_counts(path: Path, seconds: int | None, choice: CountChoice) -> Counts:
-    """U-turns count as left turns. A lone period without an end lasts `seconds`."""
+    """A lone period without an end lasts `seconds`."""
     rows = _without_totals(_chosen(_long_rows(path), choice, path))
     first_places: dict[str, str] = {}
     for where, row in rows:
@@ -78,7 +91,7 @@ def read_turning_counts(path: Path, seconds: int | None, choice: CountChoice) ->
         if (key := (spans[row["period"]], name)) in seen:
             raise InputError(f"{where}: {name} is counted twice in the period {row['period']}. {_twice_hint(rows)}")
         seen.add(key)
-        vehicles[key[0], name.replace("U", "L")] += _vehicles(row["vehicles"], where)
+        vehicles[key] += _vehicles(row["vehicles"], where)
     length = DECISION_SECONDS * math.ceil(max(end for _, end in spans.values()) / DECISION_SECONDS)
     counts = Counts(path, dict(sorted((+vehicles).items())), length)
     if seconds and any(end > seconds for (_, end), _ in counts.vehicles):
@@ -88,6 +101,7 @@ def read_turning_counts(path: Path, seconds: int | None, choice: CountChoice) ->
 
 def departures_of(counts: Counts, seconds: int | None, skip_right_turns: bool) -> np.ndarray:
     """For the built-in junction: [DRAWS, seconds, movements], each draw with exactly the vehicles counted."""
+    counts = counts.with_u_turns_as("L")
     if rights := sum(count for (_, name), count in counts.vehicles.items() if name not in MOVEMENTS):
         if not skip_right_turns:
             raise InputError(
@@ -119,17 +133,45 @@ def _long_rows(path: Path) -> _Rows:
         raise InputError(f"{error.problem} {hint}") from error
     wide = [] if all(name in table[0][1] for name in COLUMNS[1:3]) else _wide_columns([*table[0][1]])
     time, rows = wide[0] if wide else "period", []
+    headings = list(dict.fromkeys(heading for _, row in table for heading in row))
+    end = next(filter(_END.fullmatch, headings), "")
+    _check_every_number_is_known(table, {*(wide or COLUMNS), end, *_SITES}, wide[1:])
+    labels = {"date": "", "site": ""}
     for where, row in table:
         row.update({name: folded(re.sub(r'^="(.*)"$', r"\1", cell)) for name, cell in row.items()})  # Excel's text
         dated = _DATED.fullmatch(row[time])
         row["date"], row["period"] = dated.groups() if dated else (row["date"], row[time])
         row["period"] = row["period"] or ("total" if _TOTAL.search(row["date"]) else "")
         row["site"] = next((row[name] for name in _SITES if name in row), "")
+        for label in labels:  # a merged cell is saved in its first row alone
+            row[label] = labels[label] = row[label] or labels[label]
+        if end and row[end] and not (_TOTAL.search(row["period"]) or has_end(row["period"])):
+            row["period"] += f"-{dated[2] if (dated := _DATED.fullmatch(row[end])) else row[end]}"
         rows.append((where, row))
     periods = with_colons({row["period"] for _, row in rows if not _TOTAL.search(row["period"])}, "time" in time)
     for _, row in rows:
         row["period"] = periods.get(row["period"], row["period"])
     return list(_one_for_each_movement(rows, wide[1:])) if wide else rows
+
+
+def _check_every_number_is_known(table: _Rows, used: Collection[str], movements: list[str]) -> None:
+    """A column that is passed over may hold traffic, or the half of a number that a comma has split."""
+    for heading in dict.fromkeys(heading for _, row in table for heading in row if heading not in used):
+        numbers = [(where, row) for where, row in table if read_whole_number(row.get(heading, "")) is not None]
+        for where, row in numbers if 2 * len(numbers) <= len(table) else ():
+            cells = [row[name] for name in (*movements, heading)]
+            for first, second in itertools.pairwise(cells):
+                if len(first) < 3 and is_ambiguous(f"{first},{second}"):
+                    raise InputError(
+                        f"{where}: {first},{second} may be one number, since {row[heading]} then stands under "
+                        f"{heading!r}. Write {first}{second} if it is, and otherwise empty that cell."
+                    )
+        for where, row in numbers if not _NO_MOVEMENT.search(heading) else ():
+            if read_whole_number(row[heading]):
+                raise InputError(
+                    f"{where} has {row[heading]} under {heading!r}, which is no movement that tfrl knows. If it counts "
+                    "vehicles, add them to their movement's, as in NBL, NBT or NBR. Otherwise remove the column."
+                )
 
 
 def _one_for_each_movement(rows: _Rows, headings: list[str]) -> Iterator[tuple[str, dict[str, str]]]:
@@ -148,6 +190,8 @@ def _chosen(rows: _Rows, choice: CountChoice, path: Path) -> _Rows:
             if folded(str(wanted)) not in (found := {row[column] for _, row in rows}):
                 raise unknown(f"{column} in {path}:", wanted, found - {""})
             rows = [(where, row) for where, row in rows if row[column] == folded(str(wanted))]
+    if len({row["site"] for _, row in rows} - {""}) > 1:
+        raise InputError(f"{path} counts several junctions. {_twice_hint(rows)}")
     if not rows:
         raise InputError(f"{path} holds no count. Fill in the movements' columns.")
     return rows

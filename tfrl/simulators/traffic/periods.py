@@ -15,6 +15,11 @@ HOUR, _DAY = 3600, 86_400
 _SHORTEST = 300  # of a period in plain numbers. Less may be hours, minutes or a time without its colon
 _HALVES = "Times without AM or PM are on the 24-hour clock."
 _CLOCK = re.compile(r"(\d\d?):([0-5]\d)(?::([0-5]\d))?\s*(?:([ap])\.?m\.?)?")
+_UNTIL = re.compile(r"[-\N{EN DASH}\N{EM DASH}\N{MINUS SIGN}]|\bto\b")
+
+
+def has_end(period: str) -> bool:
+    return bool(_UNTIL.search(period))
 
 
 def with_colons(periods: Collection[str], are_times: bool) -> dict[str, str]:
@@ -54,6 +59,8 @@ def read_periods(periods: dict[str, str], seconds: int, path: Path) -> dict[str,
         )
     gap = min(gaps, default=seconds)
     spans = {text: (times[0] - first, [*times, times[0] + gap][1] - first) for text, times in bounds.items()}
+    if gaps and all(end - start in (gap - 60, gap - 1) for start, end in spans.values()):  # 07:00-07:14, 07:15-07:29
+        spans = {text: (start, start + gap) for text, (start, _) in spans.items()}
     if min(end - start for start, end in spans.values()) < _SHORTEST and not is_clock:
         raise InputError(f"The periods of {path} are too short to be seconds. Write them as clock times, like 07:15.")
     ordered = sorted(set(spans.values()))
@@ -69,7 +76,7 @@ def read_periods(periods: dict[str, str], seconds: int, path: Path) -> dict[str,
 def read_period(text: str, where: str) -> list[int]:
     """Its start, and its end if it has one, in seconds."""
     times, halves = [], []
-    for part in map(str.strip, re.split(r"[-\N{EN DASH}\N{EM DASH}\N{MINUS SIGN}]|\bto\b", text)):
+    for part in map(str.strip, _UNTIL.split(text)):
         if clock := _CLOCK.fullmatch(part):
             hours = int(clock[1]) % 12 + 12 * (clock[4] == "p") if clock[4] else int(clock[1])
             times.append(HOUR * hours + 60 * int(clock[2]) + int(clock[3] or 0))

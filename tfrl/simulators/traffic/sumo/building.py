@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 from xml.etree.ElementTree import Element, ElementTree, SubElement
 
-from tfrl.simulators.traffic.sumo.lights import USUAL_YELLOW, with_losers
+from tfrl.simulators.traffic.sumo.intergreens import USUAL_YELLOW, right_of_way
 from tfrl.simulators.traffic.sumo.process import sumo_program
 
 SIDES = "WSEN"  # anticlockwise
@@ -110,7 +110,8 @@ def _add_light(junction: Junction, connections: Element, programs: Element) -> N
     states = list(greens)
     for state, following in zip(states, states[1:] + states[:1], strict=True):
         _add(program, "phase", duration=greens[state], state=state)
-        if (yellow := with_losers(state, following, "y")) != state:
+        pairs = zip(state, following, strict=True)
+        if (yellow := "".join("y" if right_of_way(new) < right_of_way(old) else old for old, new in pairs)) != state:
             _add(program, "phase", duration=junction.yellow_seconds, state=yellow)
 
 

@@ -17,10 +17,11 @@ from tfrl.support.text import say_once
 _LANE_FLOW, _TURN_LANE_FLOW = 600, 300  # vehicles an hour, beyond which a movement gets a lane more, or its own
 _METRES, _SPEED = 250, 13.9
 _WORDS = {"W": "west", "S": "south", "E": "east", "N": "north", "R": "right", "T": "through", "L": "left"}
-_DIRECTIONS = {"R": "rR", "T": "sLR", "L": "lL"}  # SUMO's, the likeliest first. Capitals are slight turns
+_DIRECTIONS = {"R": "rR", "T": "sLR", "L": "lL", "U": "tT"}  # SUMO's, the likeliest first. Capitals are slight turns
 
 
 def write_junction(counts: Counts, folder: Path) -> Path:
+    counts = counts.with_u_turns_as("L")
     lanes = {side: _lanes(*(counts.peak_flow(side + turn) for turn in TURNS)) for side in SIDES}
     exits = dict.fromkeys(SIDES, 0)
     for side in SIDES:
@@ -55,8 +56,13 @@ class Demand:
             if not link.from_edge.startswith(":"):
                 roads.setdefault(link.from_edge, []).append(link)
         ways = [(sumo.call(Approach, "approach", links[0].from_lane), links) for links in roads.values()]
-        self._counts = counts
-        self._routes = {name: _route(name, ways, counts.path) for name in counts.movements}
+        # A U-turn that the net lacks becomes the other turn that crosses the oncoming traffic.
+        keeps_left = sum(approach.offset for approach, _ in ways) > 0
+        turning_back = {
+            _side(approach) + "U" for approach, links in ways if any(one.direction in "tT" for one in links)
+        }
+        self._counts = counts.with_u_turns_as("R" if keeps_left else "L", counts.movements - turning_back)
+        self._routes = {name: _route(name, ways, counts.path) for name in self._counts.movements}
 
     def write(self, rng: np.random.Generator, folder: Path) -> Path:
         """Exactly the vehicles that were counted, each at a random time in its period."""
@@ -68,9 +74,13 @@ class Demand:
         return building.write_routes(trips, folder)
 
 
+def _side(approach: Approach) -> str:
+    return SIDES[round(approach.heading / 90) % 4]
+
+
 def _route(name: str, ways: list[tuple[Approach, list[Link]]], path: Path) -> list[str]:
     side, turn = name[0], name[1]
-    found = [(approach, links) for approach, links in ways if SIDES[round(approach.heading / 90) % 4] == side]
+    found = [(approach, links) for approach, links in ways if _side(approach) == side]
     if len(found) != 1:
         raise InputError(
             f"{path} counts traffic from the {_WORDS[side]}, where the light has {len(found)} roads. Check that north "

@@ -41,33 +41,27 @@ class Visit:
 
 
 class Detectors:
-    """For one episode. Sums are [lights], and `arrived` is [lights, movements]."""
+    """For one episode. Sums are [lights, movements]."""
 
     def __init__(self, lights: Sequence[Light], exit_lengths: dict[str, float], interval: int) -> None:
         self._lights, self._interval = lights, interval
         self._shape = len(lights), max(len(light.movements) for light in lights)
         self._links = [
-            {link.index: (light.movement_of[link.index], link.from_lane) for link in light.links} for light in lights
+            list(zip(light.movement_of, (link.from_lane for link in light.links), strict=True)) for light in lights
         ]
         self._crossings: dict[str, tuple[int, int]] = {}
         self._exits = np.zeros((*self._shape, len(exit_lengths)))
         places = {lane: place for place, lane in enumerate(exit_lengths)}
         for at, light in enumerate(lights):
-            for link in light.links:
+            for link, movement in zip(light.links, light.movement_of, strict=True):
                 if link.is_crossing:
-                    self._crossings[link.to_edge] = at, light.movement_of[link.index]
+                    self._crossings[link.to_edge] = at, movement
                 else:
-                    self._exits[at, light.movement_of[link.index], places[link.to_lane]] = 1
+                    self._exits[at, movement, places[link.to_lane]] = 1
         self._exit_room = np.maximum(self._exits @ list(exit_lengths.values()) / _QUEUED_METRES, 1)
         self._visits: dict[str, Visit] = {}
         self._time_losses: dict[str, float] = {}
-        self.delay, self.longest_wait = np.zeros((2, len(lights)))
-        self.arrived = np.zeros(self._shape)
-
-    @property
-    def unfinished(self) -> np.ndarray:
-        """The vehicles that each light has yet to let go."""
-        return np.bincount([visit.light for visit in self._visits.values()], minlength=len(self._lights))
+        self.delay, self.longest_wait, self.arrived = np.zeros((3, *self._shape))
 
     def read(self, sample: Sample) -> list[Readings]:
         near, unblocked, queued, speeds = np.zeros((4, *self._shape))
@@ -100,9 +94,12 @@ class Detectors:
             for at, light in enumerate(self._lights)
         ]
 
-    def charge(self, sample: Sample) -> np.ndarray:
+    def charge(self, sample: Sample, seconds_left: int) -> np.ndarray:
         """The seconds that each light has cost since the last sample, of vehicles and of waiting pedestrians."""
-        lost, visits, time_losses = np.zeros(len(self._lights)), {}, {}
+        lost, visits = np.zeros(self._shape), {}
+        # A vehicle that SUMO moves out of a jam is charged as if it stood there until the end.
+        for moved in filter(None, (self._visits.pop(name, None) for name in sample.teleported)):
+            lost[moved.light, moved.movement] += seconds_left
         for vehicle in sample.vehicles:
             visit = earlier = self._visits.get(name := vehicle.name)
             if vehicle.ahead and vehicle.ahead[0][2] <= _CHARGED_BEFORE:
@@ -113,17 +110,17 @@ class Detectors:
                 visit.stop_line = vehicle.odometer + distance
             elif visit and vehicle.odometer > visit.stop_line + _CHARGED_AFTER:
                 visit = None
-            time_losses[name] = vehicle.time_loss or 0.0
             if payer := earlier or visit:
-                on_road = time_losses[name] - self._time_losses.get(name, 0.0)
-                lost[payer.light] += self._interval if vehicle.time_loss is None else on_road
+                on_road = (vehicle.time_loss or 0.0) - self._time_losses.get(name, 0.0)
+                lost[payer.light, payer.movement] += self._interval if vehicle.time_loss is None else on_road
+            self._time_losses[name] = vehicle.time_loss or 0.0
             if visit:
-                visits[name] = visit
-                if vehicle.speed < WAITING_SPEED:
+                visits[name], place = visit, (visit.light, visit.movement)
+                if vehicle.speed < WAITING_SPEED and not vehicle.is_parked:
                     visit.wait += self._interval
-                    self.longest_wait[visit.light] = max(self.longest_wait[visit.light], visit.wait)
-        self._visits, self._time_losses = visits, time_losses
+                    self.longest_wait[place] = max(self.longest_wait[place], visit.wait)
+        self._visits = visits
         self.delay += lost
-        for light, _ in filter(None, map(self._crossings.get, sample.walkers)):
-            lost[light] += self._interval
-        return lost
+        for crossing in filter(None, map(self._crossings.get, sample.walkers)):
+            lost[crossing] += self._interval
+        return lost.sum(1)

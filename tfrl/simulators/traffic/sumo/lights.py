@@ -1,30 +1,18 @@
-"""What can be chosen at a light, as read from its own program: green phases, movements, and the way between greens."""
+"""What can be chosen at a light, as read from its own program: its green phases, their order, and its movements."""
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
+from itertools import groupby, takewhile
 
 import numpy as np
 
-from tfrl.simulators.traffic.sumo.session import GREEN, NEMA, Link, Phase, Program
+from tfrl.simulators.traffic.sumo.intergreens import Intergreens, right_of_way
+from tfrl.simulators.traffic.sumo.session import GREEN, NEMA, Link, Phase, Program, Stage
 from tfrl.support.errors import InputError
 
 YELLOW = "yYu"  # the last is red and yellow together
-USUAL_YELLOW = 3
 _LONGEST_ALL_RED = 6  # a longer phase that only ends some greens is one to choose
-
-
-def right_of_way(letter: str) -> int:
-    """0 for a link that must wait, 1 for one that gives way, and 2 for a protected one."""
-    return {"g": 1, "G": 2}.get(letter, 0)
-
-
-def with_losers(old: str, new: str, letter: str, links: Collection[int] | None = None) -> str:
-    """`old`, in which those of `links` (by default, all) that lose their green or their protection show `letter`."""
-    return "".join(
-        letter if right_of_way(becomes) < right_of_way(was) and (links is None or index in links) else was
-        for index, (was, becomes) in enumerate(zip(old, new, strict=True))
-    )
 
 
 class Light:
@@ -38,15 +26,21 @@ class Light:
             )
         self.name, self.links = program.name, program.links
         self._crossings = {link.index for link in self.links if link.is_crossing}
-        self.phases = list({phase.state: phase for phase in self._green_phases(program.phases)}.values())
+        in_turn = list(self._green_phases(program.phases))
+        self.phases = list({phase.state: phase for phase in in_turn}.values())
         self.greens = [phase.state for phase in self.phases]
-        self._read_clearances(program.phases)
-        groups: dict[tuple[str, ...], list[Link]] = {}
-        for link in self.links:
-            road = link.to_edge if link.is_crossing else link.from_edge
-            groups.setdefault((road, *(state[link.index] for state in self.greens)), []).append(link)
-        self.movements = list(groups.values())
-        self.movement_of = {link.index: place for place, links in enumerate(self.movements) for link in links}
+        self.intergreens = Intergreens(
+            program.phases, self.greens, {link.index for link in self.links}, self._crossings
+        )
+        self._read_order(program)
+
+        def group_of(link: Link) -> tuple[str, ...]:
+            return link.to_edge if link.is_crossing else link.from_edge, *(state[link.index] for state in self.greens)
+
+        groups = {group: place for place, group in enumerate(dict.fromkeys(map(group_of, self.links)))}
+        self.movement_of = [groups[group_of(link)] for link in self.links]  # one signal may serve several roads
+        self.movements = [[link for link in self.links if group_of(link) == group] for group in groups]
+        self.roads = [road for road, *_ in groups]  # of each movement
         # [phases, movements]
         self.rights = np.array([[right_of_way(state[one[0].index]) for one in self.movements] for state in self.greens])
         self.is_crossing = np.array([links[0].is_crossing for links in self.movements])
@@ -54,17 +48,6 @@ class Light:
         users = Counter(lane for own in lanes for lane in own)
         self.lanes = np.array([sum(1 / users[lane] for lane in own) for own in lanes])  # a shared one counts in part
         self.lanes[self.is_crossing.nonzero()] = 1
-
-    def clearance(self, old: int, new: int) -> list[tuple[str, int]]:
-        """The states between two greens, with their seconds: crossings clear, then yellow, then all-red."""
-        before, after = self.greens[old], self.greens[new]
-        walked = with_losers(before, after, "r", self._crossings)
-        stages = []
-        if walked != before:
-            stages.append((walked, self.walk_clearance_seconds))
-        if (yellow := with_losers(walked, after, "y")) != walked:
-            stages += [(yellow, self.yellow_seconds), (with_losers(walked, after, "r"), self.all_red_seconds)]
-        return [(state, seconds) for state, seconds in stages if seconds]
 
     def least_green(self, phase: int) -> int:
         """What the program itself demands: its minDur, or the whole of a phase for pedestrians alone."""
@@ -84,17 +67,17 @@ class Light:
             if max(changes.values()) > 0 or (stops_vehicles and phase.duration > _LONGEST_ALL_RED):
                 yield phase
 
-    def _read_clearances(self, phases: list[Phase]) -> None:
-        """The longest of each kind in the program."""
-        yellows, all_reds, walks = [], [0.0], []
-        for before, phase in zip(phases[-1:] + phases, phases, strict=False):
-            if set(phase.state) & set("yY"):
-                yellows.append(phase.duration)
-            elif phase.state not in self.greens:
-                if set(before.state) & set("yY"):
-                    all_reds.append(phase.duration)
-                elif with_losers(before.state, phase.state, "r", self._crossings) != before.state:
-                    walks.append(phase.duration)
-        self.yellow_seconds = math.ceil(max(yellows, default=USUAL_YELLOW))
-        self.all_red_seconds = math.ceil(max(all_reds))
-        self.walk_clearance_seconds = math.ceil(max(walks, default=self.yellow_seconds))
+    def _read_order(self, program: Program) -> None:
+        """The plan's greens in turn, and the stages by which a controller takes over from it."""
+        greens = [(index, phase) for index, phase in enumerate(program.phases) if phase.state in self.greens]
+        runs = [list(run) for _, run in groupby(greens, lambda one: one[1].state)]
+        if len(runs) > 1 and runs[0][0][1].state == runs[-1][0][1].state:
+            runs[0] += runs.pop()
+        self.order = [self.greens.index(run[0][1].state) for run in runs]
+        self.plan_seconds = [sum(phase.duration for _, phase in run) for run in runs]
+        coming = program.phases[program.current :] + program.phases[: program.current]
+        between = list(takewhile(lambda phase: phase.state not in self.greens, coming))
+        first = (program.current + len(between)) % len(coming)
+        self.first_place = next((place for place, run in enumerate(runs) if first in dict(run)), 0)
+        self.first_stages = [Stage(phase.state, math.ceil(phase.duration)) for phase in between]
+        self.first_stages.append(Stage(program.phases[first].state, 0))

@@ -16,10 +16,10 @@ import msgspec
 from tfrl.simulators.traffic.sumo import session
 from tfrl.support.errors import InputError, import_extra
 
-# No vehicle is moved out of a jam or left out of the record. Read in steps, unsorted routes would be skipped.
-_OPTIONS = {"time-to-teleport": -1, "route-steps": 0, "collision.action": "warn", "xml-validation": "never"}
+# These only say what is recorded, and how. But read in steps, unsorted routes would be skipped.
+_OPTIONS: dict[str, object] = {"route-steps": 0, "xml-validation": "never", "human-readable-time": "false"}
 _OPTIONS |= {"tripinfo-output.write-unfinished": "true", "tripinfo-output.write-undeparted": "true"}
-_OPTIONS |= {"max-depart-delay": -1, "device.tripinfo.probability": 1, "human-readable-time": "false"}
+_OPTIONS |= {"output.format": "xml", "output-suffix": ""}
 _OPTIONS |= {"no-step-log": "true", "no-warnings": "true", "duration-log.disable": "true", "verbose": "false"}
 _OPTIONS |= {"random": "false"}
 _DEEPEST_FOLDER = 24
@@ -54,7 +54,7 @@ class SumoProcess:
         # SUMO puts this before the name of every output, and so the project's own results are not overwritten.
         prefix = "../" * _DEEPEST_FOLDER + f"{self.folder.relative_to(self.folder.anchor).as_posix()}/"
         options = {**options, **_OPTIONS, "tripinfo-output": self.trips, "output-prefix": prefix}
-        command = [self._program, *(f"--{name}={value}" for name, value in options.items())]
+        command = [self._program, *(word for name, value in options.items() for word in (f"--{name}", str(value)))]
         return self.call(tuple[float, float], "load", command)
 
     def call(self, returns: Any, method: str, *arguments: object) -> Any:

@@ -14,23 +14,27 @@ from tfrl.simulators.traffic.interface import Seconds
 from tfrl.simulators.traffic.periods import HOUR
 from tfrl.simulators.traffic.sumo import counted, generated
 from tfrl.simulators.traffic.sumo.process import SumoProcess
-from tfrl.simulators.traffic.sumo.session import Program
+from tfrl.simulators.traffic.sumo.session import Program, Totals
 from tfrl.support.errors import InputError, unknown
 from tfrl.support.files import check_is_file
 from tfrl.support.text import say_once
 
 _LATEST_DEPARTURE = 31 * 86_400
 _GENERATED_SECONDS = 1200
-_LOCKED_SECONDS = 300  # after which SUMO, left to itself, would teleport a vehicle
+_UNCONTROLLABLE = {
+    "mesosim": "runs SUMO's mesoscopic model (mesosim), whose vehicles have no places for a detector to see",
+    "tls.all-off": "switches its lights off (tls.all-off)",
+}
 
 
 class Files(CountChoice, frozen=True, kw_only=True):
     sumocfg: str | None = None
     net: str | None = None
-    routes: str | None = None
+    routes: str | list[str] | None = None
     flow: str | None = None  # turning counts
     begin: Annotated[int, msgspec.Meta(ge=0)] | None = None
     seconds: Seconds | None = None
+    traffic_scale: Annotated[float, msgspec.Meta(gt=0, le=10)] = 1.0
 
     @property
     def are_given(self) -> bool:
@@ -55,6 +59,7 @@ class Project:
             self._options["net-file"] = counted.write_junction(counts, self.sumo.folder)
         self.name = Path(files.sumocfg or files.net or files.flow or "")
         begin, end = self.sumo.load(self._options | ({} if files.begin is None else {"begin": files.begin}))
+        self._read_own_options()
         self.programs = _chosen(self.sumo.call(list[Program], "programs"), names, self.name)
         self._demand = counts and counted.Demand(counts, self.programs, self.sumo)
         if counts:
@@ -67,11 +72,15 @@ class Project:
                     "as flow, and check begin."
                 )
             begin = first if files.begin is None else begin
-        self._has_own_end = end >= 0 and not files.seconds
+        self._should_play_all = not counts and (end < 0 or bool(files.seconds))
         self.begin = math.floor(begin)
         self.seconds = files.seconds or (math.ceil(end) - self.begin if end >= 0 else HOUR)
         if self.seconds <= 0:
             raise InputError(f"{self.name} ends at {end:g} s, and begin is {self.begin}. Lower begin.")
+
+    @property
+    def traffic_scale(self) -> float:
+        return self._files.traffic_scale
 
     def load(self, seed: int) -> None:
         options = self._options | {"begin": self.begin, "seed": seed}
@@ -79,53 +88,62 @@ class Project:
             options["route-files"] = self._demand.write(np.random.default_rng(seed), self.sumo.folder)
         self.sumo.load(options)
 
-    def finish(self) -> None:
-        if self.sumo.call(bool, "is_locked", _LOCKED_SECONDS):
-            say_once(
-                f"warning: in an episode of {self.name.name}, a vehicle was stuck inside a junction for good, which "
-                "inflates that episode's delay. Where vehicles block each other's paths, SUMO lets them edge past if "
-                'the sumocfg has <ignore-junction-blocker value="60"/>.'
-            )
-        if self.sumo.call(int, "finish") > 0 and not (self._has_own_end or self._demand):
+    def finish(self) -> Totals:
+        totals = self.sumo.call(Totals, "totals")
+        self.sumo.call(None, "finish")
+        if totals.still_to_come > 0 and self._should_play_all:
             say_once(
                 f"warning: vehicles or flows of {self._files.routes or self.name} lie outside the episode, from "
                 f"{self.begin:,} to {self.begin + self.seconds:,} s. Change begin or seconds to keep them."
             )
+        return totals
+
+    def _read_own_options(self) -> None:
+        names = [*_UNCONTROLLABLE, "scale", "device.tripinfo.probability", "device.tripinfo.explicit"]
+        *switches, scale, share, chosen = self.sumo.call(list[str], "options", names)
+        for (option, problem), switch in zip(_UNCONTROLLABLE.items(), switches, strict=True):
+            if switch == "true":
+                raise InputError(f"{self.name} {problem}. Remove {option} from it.")
+        if chosen or 0 <= float(share) < 1:  # only then, since this makes SUMO forget the trips of a saved state
+            self._options["device.tripinfo.probability"] = 1
+        if self._files.traffic_scale != 1:
+            self._options["scale"] = float(scale) * self._files.traffic_scale
 
     def _file_options(self, files: Files) -> dict[str, object]:
         if files.flow and files.routes:
             raise InputError("Both routes and counts describe the traffic. Leave out routes or flow.")
-        named = {"configuration-file": files.sumocfg, "net-file": files.net, "route-files": files.routes}
+        named: dict[str, str | list[str] | None] = {
+            "configuration-file": files.sumocfg,
+            "net-file": files.net,
+            "route-files": files.routes,
+        }
         if files.net and files.net.lower().endswith(".sumocfg") and not files.sumocfg:
             named |= {"configuration-file": files.net, "net-file": None}
         options: dict[str, object] = {}
-        for option, name in named.items():
-            if not name:
-                continue
-            path = Path(name)
-            check_is_file(path)
-            is_misread = "," in str(path) and option != "configuration-file"  # as a list
-            options[option] = shutil.copy(path, self.sumo.folder / path.name.replace(",", "_")) if is_misread else path
+        for option, given in named.items():
+            paths = [Path(name) for name in (given if isinstance(given, list) else [given]) if name]
+            for place, path in enumerate(paths):
+                check_is_file(path)
+                if "," in str(path) and option != "configuration-file":  # SUMO would take it for a list
+                    paths[place] = Path(shutil.copy(path, self.sumo.folder / f"{place}{path.name.replace(',', '_')}"))
+            options |= {option: ",".join(map(str, paths))} if paths else {}
         return options
 
 
 class GeneratedProject(Project):
     """Other made-up junctions in each episode, to meta-train on."""
 
-    changes_lights = True
+    changes_lights, _should_play_all = True, False
 
-    def __init__(self, junctions: int, seconds: int | None) -> None:
-        self.sumo, self._junctions = SumoProcess(), junctions
-        self.name, self.begin, self.seconds = Path("the generated junctions"), 0, seconds or _GENERATED_SECONDS
+    def __init__(self, junctions: int, files: Files) -> None:
+        self.sumo, self._junctions, self._files = SumoProcess(), junctions, files
+        self.name, self.begin, self.seconds = Path("the generated junctions"), 0, files.seconds or _GENERATED_SECONDS
         self.load(0)
 
     def load(self, seed: int) -> None:
         net, routes = generated.write(np.random.default_rng(seed), self._junctions, self.seconds, self.sumo.folder)
-        self.sumo.load({"net-file": net, "route-files": routes, "seed": seed})
+        self.sumo.load({"net-file": net, "route-files": routes, "seed": seed, "scale": self._files.traffic_scale})
         self.programs = self.sumo.call(list[Program], "programs")
-
-    def finish(self) -> None:
-        self.sumo.call(int, "finish")
 
 
 def _chosen(programs: list[Program], names: Sequence[str] | None, origin: Path) -> list[Program]:

@@ -1,103 +1,174 @@
-"""`report.html` and `report.png`: a policy beside the baselines, light by light."""
+"""What the report on traffic signals says, beyond what any controller's does."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from html import escape
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from matplotlib import colormaps
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
-from tfrl.simulators.traffic.sumo.streets import Record
-from tfrl.support import pictures
-from tfrl.support.files import write_text
+from tfrl.envs.scoring import Examiner, Played, Table
+from tfrl.simulators.traffic.sumo.lights import Light
+from tfrl.simulators.traffic.sumo.project import Project
+from tfrl.simulators.traffic.sumo.record import Record
+from tfrl.simulators.traffic.sumo.streets import OWN_PLAN
+from tfrl.simulators.traffic.sumo.timing import Rules
+from tfrl.support.scores import paired_interval
 
-_HEADINGS = {
-    "delay": "Delay, s a vehicle",
-    "queue_length": "Mean queue, vehicles",
-    "longest_wait": "Longest wait, s",
-    "unfinished": "Unfinished",
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_FEWEST_VEHICLES = 5  # in an episode, for an approach to be named in the verdict
+_MEASURES = {
+    "charged_delay": "delay (s a vehicle)",
+    "trip_time": "trip (s)",
+    "queue_length": "queue (vehicles)",
+    "longest_wait": "longest wait (s)",
+    "unfinished": "unfinished trips",
 }
-_MOST_DRAWN = 12  # lights
-_ZOOM_SECONDS, _SMOOTHING_SECONDS = 300, 60
-_LONGEST_TITLE = 50
-_STYLE = (
-    "body {font-family: sans-serif; max-width: 62em; margin: 2em auto} img {max-width: 100%} "
-    "h3 {overflow-wrap: anywhere} "
-    "table {border-collapse: collapse} td, th {padding: .2em 1em; text-align: right; border-bottom: 1px solid #ccc}"
-)
 
 
-def write_report(run: Path, policy: str, records: Mapping[str, Sequence[Record]]) -> None:
-    """`records` hold each controller's episodes, and `policy` names the learned one."""
-    baselines = [name for name in records if name != policy]
-    whole = {name: _means(one.totals for one in own) for name, own in records.items()}
-    by_light = {name: _means(one.measures for one in own) for name, own in records.items()}
-    best, lights = min(baselines, key=lambda name: whole[name]["delay"]), records[policy][0].lights
-    busiest = sorted(np.argsort(-by_light[best]["queue_length"])[:_MOST_DRAWN])
-    pictures.save(_draw({name: records[name][0] for name in (policy, best)}, busiest), run / "report.png")
-    parts = [
-        f'<!doctype html><meta charset="utf-8"><title>Traffic signals</title><style>{_STYLE}</style>',
-        "<h1>Traffic signals</h1>",
-        f"<p>The learned policy, {policy}, and the baselines played the same {len(records[policy])} episodes in SUMO. "
-        "Figures are their means, and the best in each column is bold.</p>",
-        "<h2>The whole network</h2><p>Delay covers whole trips, with the wait to enter. Unfinished trips had not "
-        "arrived when the episode ended.</p>",
-        _table(whole),
-        f"<h2>Queues and greens</h2><p>The first episode, beside the best baseline, {best}. Each colour is one of the "
-        "light's green phases, as seen at each decision, and white is a change between two.</p>",
-        '<img src="report.png" alt="Queues and green phases over time">',
-        "<h2>Each junction</h2><p>Delay is that on a light's approaches and just beyond it. Unfinished vehicles had "
-        "yet to pass it.</p>",
-    ]
-    for at, light in enumerate(lights):
-        own = {name: {measure: values[at] for measure, values in one.items()} for name, one in by_light.items()}
-        parts += [f"<h3>{escape(light)}</h3>", _table(own)]
-    write_text(run / "report.html", "\n".join(parts) + "\n")
+class TrafficExaminer(Examiner):
+    reference, cost_label = OWN_PLAN, _MEASURES["charged_delay"]
+    hazards = ("intergreens_cut", "locks", "collisions", "teleports")
+    by_chance = ("teleports",)  # jams arise far from any light too
+
+    def __init__(self, project: Project, lights: Sequence[Light], rules: Sequence[Rules]) -> None:
+        self.subject, self._lights, self._rules = f"the signals of {project.name.name}", lights, rules
+        self.trials = {
+            "a dead detector": {"dead_detectors": 1},
+            "a fifth more traffic": {"traffic_scale": 1.2 * project.traffic_scale},
+            "a fifth less traffic": {"traffic_scale": 0.8 * project.traffic_scale},
+        }
+
+    def tables(self, played: Mapping[str, Played]) -> list[Table]:
+        return [self._network(played), self._each_light(played), self._approaches(played)]
+
+    def remarks(self, played: Mapping[str, Played]) -> Iterator[str]:
+        (name, ours), theirs = next(iter(played.items())), played.get(OWN_PLAN)
+        mode = (
+            "only extends or ends greens, in the plan's order"
+            if self._rules[0].keep_order
+            else "may run the phases in any order"
+        )
+        if name != OWN_PLAN:
+            yield f"{name} {mode}."
+        if unused := sum(len(self._unused(at, ours.records)) for at in range(len(self._lights))):
+            phases = sum(len(light.greens) for light in self._lights)
+            yield f"{name} never ran {unused} of the plan's {phases} green phases."
+        if theirs is None or theirs is ours:
+            return
+        waits = (max(episode["longest_wait"] for episode in one.episodes) for one in (ours, theirs))
+        yield "The longest wait was {:.0f} s under {name}, and {:.0f} s under {other}.".format(
+            *waits, name=name, other=OWN_PLAN
+        )
+        losers = []
+        for at, road in self._roads():
+            (own, vehicles, _), (other, *_) = (self._on_road(at, road, one.records) for one in (ours, theirs))
+            if vehicles >= _FEWEST_VEHICLES and (interval := paired_interval(own - other)) and interval[0] > 0:
+                losers.append((float((own - other).mean()), f"{road} at {self._lights[at].name}"))
+        if losers:
+            loss, place = max(losers)
+            yield (
+                f"{len(losers)} of {len(self._roads())} approaches lose more time than under {OWN_PLAN}, and most of "
+                f"all {place}, by {loss:.1f} s a vehicle."
+            )
+
+    def picture(self, played: Mapping[str, Played]) -> "Figure":
+        from tfrl.simulators.traffic.sumo.picture import draw_lights  # Matplotlib is slow to load
+
+        first, *others = played
+        best = sorted(
+            (name for name in others if name != OWN_PLAN), key=lambda name: played[name].metrics["charged_delay"]
+        )
+        delays = np.array([episode["charged_delay"] for episode in played[first].episodes])
+        typical = int(np.abs(delays - delays.mean()).argmin())
+        shown = {name: played[name].records[typical] for name in (first, OWN_PLAN, *best[:1]) if name in played}
+        return draw_lights(shown, [light.name for light in self._lights], self._rules[0].decision_seconds, typical)
+
+    def _network(self, played: Mapping[str, Played]) -> Table:
+        others = list(
+            dict.fromkeys(kind for one in played.values() for record in one.records for kind in record.others)
+        )
+        rows = [
+            [
+                name,
+                *(_with_margin([episode[measure] for episode in one.episodes]) for measure in _MEASURES),
+                *(_with_margin([own.others[kind] for own in one.records if kind in own.others]) for kind in others),
+            ]
+            for name, one in played.items()
+        ]
+        note = (
+            "Each figure is the mean episode's, with its 95% interval. Delay covers whole trips, with the wait to "
+            "enter. A vehicle that SUMO teleports or removes is charged as if it had stood until the end."
+        )
+        header = ["controller", *_MEASURES.values(), *(f"delay of {kind} (s)" for kind in others)]
+        return Table("The whole network", header, rows, note)
+
+    def _each_light(self, played: Mapping[str, Played]) -> Table:
+        (name, ours), rows = next(iter(played.items())), []
+        for at, light in enumerate(self._lights):
+            planned = light.intergreens.seconds[light.intergreens.conflicts]
+            shortest = min(record.shortest_intergreen[at] for record in ours.records)
+            rows.append(
+                [
+                    light.name,
+                    f"{planned.min()} to {planned.max()}" if planned.size else "-",
+                    f"{shortest:g}" if np.isfinite(shortest) else "-",
+                    f"{np.mean([record.held_seconds[at] for record in ours.records]):.0f}",
+                    f"{sum(record.locks[at] for record in ours.records):g}",
+                    ", ".join(map(str, self._unused(at, ours.records))) or "none",
+                ]
+            )
+        header = [
+            "light",
+            "the plan's intergreens (s)",
+            "shortest shown (s)",
+            "all-red held (s an episode)",
+            "locks",
+            "phases that never ran",
+        ]
+        note = (
+            "An intergreen is the time from the end of a green to the start of one that conflicts with it. The all-red "
+            "is held while a vehicle is stranded. Green phases count from 0."
+        )
+        return Table(f"Each light, under {name}", header, rows, note)
+
+    def _approaches(self, played: Mapping[str, Played]) -> Table:
+        names, rows, last = list(dict.fromkeys([next(iter(played)), *played.keys() & {OWN_PLAN}])), [], -1
+        for at, road in self._roads():
+            delays, vehicles, waits = zip(
+                *(self._on_road(at, road, played[name].records) for name in names), strict=True
+            )
+            row = [self._lights[at].name * (at != last), road, f"{vehicles[0]:.0f}", *map(_with_margin, delays)]
+            row += [_with_margin(delays[0] - other, "+") for other in delays[1:]]
+            rows.append([*row, " / ".join(f"{wait:.0f}" for wait in waits)])
+            last = at
+        header = ["light", "road", "vehicles", *(f"delay, {name} (s)" for name in names)]
+        header += [*["difference (s)"] * (len(names) - 1), "longest wait (s)"]
+        return Table(
+            "Each approach", header, rows, "Delay is that within 400 m before the stop line, and 50 m after it."
+        )
+
+    def _roads(self) -> list[tuple[int, str]]:
+        pairs = (
+            (at, *one)
+            for at, light in enumerate(self._lights)
+            for one in zip(light.roads, light.is_crossing, strict=True)
+        )
+        return list(dict.fromkeys((at, road) for at, road, is_crossing in pairs if not is_crossing))
+
+    def _on_road(self, at: int, road: str, records: Sequence[Record]) -> tuple[np.ndarray, float, float]:
+        """Each episode's mean delay, the mean number of vehicles, and the longest wait."""
+        own = np.flatnonzero(np.array(self._lights[at].roads) == road)
+        delay, arrived = np.transpose([(one.delay[at, own].sum(), one.arrived[at, own].sum()) for one in records])
+        return delay / np.maximum(arrived, 1), arrived.mean(), max(one.longest_wait[at, own].max() for one in records)
+
+    def _unused(self, at: int, records: Sequence[Record]) -> list[int]:
+        ran = {phase for record in records for phase in record.phases[:, at].tolist()}
+        return [phase for phase in range(len(self._lights[at].greens)) if phase not in ran]
 
 
-def _means(episodes: Iterable[Mapping[str, np.ndarray | float]]) -> dict[str, np.ndarray]:
-    listed = list(episodes)
-    return {name: np.array([one[name] for one in listed]).mean(0) for name in _HEADINGS}
-
-
-def _table(rows: Mapping[str, Mapping[str, np.ndarray]]) -> str:
-    least = {measure: min(float(row[measure]) for row in rows.values()) for measure in _HEADINGS}
-    lines = ["<tr><th>Controller" + "".join(f"<th>{heading}" for heading in _HEADINGS.values())]
-    for name, row in rows.items():
-        cells = (f"<b>{row[one]:.1f}</b>" if row[one] == least[one] else f"{row[one]:.1f}" for one in _HEADINGS)
-        lines.append(f"<tr><th>{name}" + "".join(f"<td>{cell}" for cell in cells))
-    return "\n".join(["<table>", *lines, "</table>"])
-
-
-def _draw(records: Mapping[str, Record], lights: Sequence[int]) -> Figure:
-    figure = Figure(figsize=(12, 0.8 + 1.7 * len(lights)), layout="constrained")
-    rows = figure.subplots(len(lights), 2, squeeze=False)
-    for at, (queues, greens) in zip(lights, rows, strict=True):
-        _draw_light(records, at, queues, greens)
-    figure.legend(*rows[0, 0].get_legend_handles_labels(), loc="outside upper left", ncols=2, frameon=False)
-    for axes in rows[-1]:
-        axes.set_xlabel("minutes")
-    return figure
-
-
-def _draw_light(records: Mapping[str, Record], at: int, queues: Axes, greens: Axes) -> None:
-    first = next(iter(records.values()))
-    interval, decisions = first.interval, len(first.queues)
-    minutes = np.arange(1, decisions + 1) * interval / 60
-    smoothing, zoom = (min(decisions, seconds // interval) for seconds in (_SMOOTHING_SECONDS, _ZOOM_SECONDS))
-    together = np.sum([one.queues[:, at] for one in records.values()], 0)
-    start = int(np.convolve(together, np.ones(zoom), "valid").argmax())
-    span = start * interval / 60, (start + zoom) * interval / 60
-    for name, record in records.items():
-        queues.plot(minutes, np.convolve(record.queues[:, at], np.ones(smoothing) / smoothing, "same"), label=name)
-    queues.axvspan(*span, color="0.9", zorder=0)
-    queues.set(ylabel="queue", xlim=(0, minutes[-1]), ylim=(0, None))
-    queues.set_title(first.lights[at][:_LONGEST_TITLE], loc="left", parse_math=False)
-    phases = np.array([record.phases[start : start + zoom, at] for record in records.values()])
-    colours = np.where(phases[..., None] < 0, 1.0, colormaps["Dark2"](phases % 8))
-    greens.imshow(colours, aspect="auto", interpolation="nearest", extent=(*span, len(records) - 0.5, -0.5))
-    greens.axhline(0.5, color="white", linewidth=6)
-    greens.set_yticks(range(len(records)), list(records))
-    greens.set_title("green phases, in the shaded minutes", loc="left")
+def _with_margin(values: Any, sign: str = "") -> str:
+    if not len(values):
+        return "-"
+    interval = paired_interval(np.asarray(values))
+    return f"{np.mean(values):{sign}.1f}" + (f" ± {np.ptp(interval) / 2:.1f}" if interval else "")

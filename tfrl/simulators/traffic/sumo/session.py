@@ -7,6 +7,7 @@ import math
 import os
 import sys
 from importlib.util import find_spec
+from itertools import pairwise
 from typing import Any
 
 import msgspec
@@ -15,6 +16,7 @@ GREEN = "Gg"  # protected, and permissive
 NEMA = 4  # SUMO's code for a dual-ring program
 _MOST_WAITING = 200_000  # vehicles that cannot enter
 _APPROACH_METRES = 200
+_STANDING, _STRANDED = 0.1, 3.0  # speeds. Below the second, no fixed all-red clears a vehicle from a junction
 
 
 class Link(msgspec.Struct):
@@ -25,7 +27,7 @@ class Link(msgspec.Struct):
     from_lane: str
     to_edge: str
     to_lane: str
-    direction: str  # SUMO's: s, l, L, r, R or t
+    direction: str  # SUMO's: s, l, L, r, R, t or T
 
     @property
     def is_crossing(self) -> bool:
@@ -44,11 +46,21 @@ class Program(msgspec.Struct):
     kind: int
     phases: list[Phase]
     links: list[Link]
+    current: int = 0  # the phase that it shows as the project begins
+
+
+class Stage(msgspec.Struct, frozen=True):
+    """A part of a change between two greens."""
+
+    state: str
+    seconds: int
+    hold: str = ""  # if not empty, the state that is shown first, for as long as a vehicle is stranded in the junction
 
 
 class Approach(msgspec.Struct):
     edges: list[str]  # the road that leads straight to a stop line
     heading: float  # there, in degrees anticlockwise from the east
+    offset: float  # metres by which the lane passes to the left of the junction's middle
 
 
 class Vehicle(msgspec.Struct, array_like=True):
@@ -56,7 +68,9 @@ class Vehicle(msgspec.Struct, array_like=True):
     speed: float
     time_loss: float | None  # so far; None while it waits to enter the network
     odometer: float
-    ahead: list[tuple[int, int, float]]  # the light, link and distance of the next stop line, and of those after greens
+    # The light, the place among its links and the distance, of the next stop line and of those after greens.
+    ahead: list[tuple[int, int, float]]
+    is_parked: bool = False  # or at a stop of its own, which no light causes
 
 
 class Sample(msgspec.Struct, array_like=True):
@@ -64,6 +78,24 @@ class Sample(msgspec.Struct, array_like=True):
     states: list[str]  # of each light
     exits: list[tuple[int, int]]  # the vehicles on each watched lane, and those of them that stand
     walkers: list[str]  # the edge that each standing pedestrian is about to enter
+    held: list[int] = []  # the seconds for which each light has kept a green back, since the last sample
+    shown: list[tuple[float, int, str]] = []  # when which light took which state, as SUMO gives it back
+    teleported: list[str] = []
+    locked: list[int] = []  # the lights inside which a vehicle has stood for long
+
+
+class Totals(msgspec.Struct):
+    teleports: int
+    collisions: int
+    bus_types: list[str]
+    still_to_come: int  # vehicles or flows
+
+
+class _Change(msgspec.Struct):
+    stages: list[Stage]  # that are still to be shown
+    due: float
+    stranded: list[tuple[str, str]] | None = None  # each vehicle with its lane
+    latest: float = 0  # of the hold
 
 
 class Session:
@@ -93,8 +125,11 @@ class Session:
                 phases = [Phase(one.state, one.duration, one.minDur, one.maxDur) for one in logic.phases]
                 ways = enumerate(lights.getControlledLinks(name))
                 links = [self._link(index, *way[:2]) for index, alike in ways for way in alike]
-                found.append(Program(name, logic.type, phases, links))
+                found.append(Program(name, logic.type, phases, links, lights.getPhase(name)))
         return found
+
+    def options(self, names: list[str]) -> list[str]:
+        return [self._sumo.simulation.getOption(name) for name in names]
 
     def lane_lengths(self, lanes: list[str]) -> list[float]:
         return [self._sumo.lane.getLength(lane) for lane in lanes]
@@ -106,7 +141,10 @@ class Session:
         while metres < _APPROACH_METRES and (feeder := self._straight_feeder(edges[0])):
             edges.insert(0, sumo.lane.getEdgeID(feeder))
             metres += sumo.lane.getLength(feeder)
-        return Approach(edges, math.degrees(math.atan2(to_y - from_y, to_x - from_x)))
+        middle_x, middle_y = sumo.junction.getPosition(sumo.edge.getToJunction(edges[-1]))
+        heading = math.atan2(to_y - from_y, to_x - from_x)
+        offset = (to_y - middle_y) * math.cos(heading) - (to_x - middle_x) * math.sin(heading)
+        return Approach(edges, math.degrees(heading), offset)
 
     def first_minute(self, latest: int) -> float | None:
         """Runs on until a vehicle is due, and returns the whole minute before that."""
@@ -117,47 +155,94 @@ class Session:
                 return now
         return None
 
-    def watch(self, lights: list[str], exits: list[str], reach: float) -> None:
+    def watch(self, lights: list[str], exits: list[str], reach: float, max_clearing: int, locked_after: int) -> None:
         self._lights, self._exits, self._reach = {name: place for place, name in enumerate(lights)}, exits, reach
+        self._max_clearing, self._locked_after, self._changes = max_clearing, locked_after, dict[str, _Change]()
+        self._ways = {name: self._sumo.trafficlight.getControlledLinks(name) for name in lights}
+        # For each signal of a light, the place of its link for each pair of roads that it joins.
+        self._places: dict[str, list[dict[tuple[str, str], int]]] = {}
+        self._light_of_junction: dict[str, int] = {}
+        for name, signals in self._ways.items():
+            places = iter(range(sum(map(len, signals))))
+            self._places[name] = [{(_edge(way[0]), _edge(way[1])): next(places) for way in ways} for ways in signals]
+            self._light_of_junction |= {_junction(way[2]): self._lights[name] for ways in signals for way in ways}
 
-    def advance(self, changes: list[tuple[int, str, str]], until: int) -> Sample:
-        """`changes` are a second, a light and its new state, in order of time."""
-        sumo = self._sumo
-        for second, light, state in changes:
-            if second > sumo.simulation.getTime():
-                sumo.simulationStep(float(second))
-            sumo.trafficlight.setRedYellowGreenState(light, state)
-        sumo.simulationStep(float(until))
-        vehicle, lane, person, pending = sumo.vehicle, sumo.lane, sumo.person, sumo.simulation.getPendingVehicles()
+    def advance(self, changes: dict[str, list[dict[str, Any]]], until: int) -> Sample:
+        """`changes` has the stages of each light that begins to change now."""
+        sumo, sample = self._sumo, Sample([], [], [], [], [0] * len(self._lights))
+        for light, stages in changes.items():
+            self._changes[light] = _Change([Stage(**stage) for stage in stages], sumo.simulation.getTime())
+        while (now := sumo.simulation.getTime()) < until:
+            for light, change in [one for one in self._changes.items() if one[1].due <= now]:
+                self._go_on(light, change, sample)
+            sumo.simulationStep(float(min([until, *(change.due for change in self._changes.values())])))
+            sample.teleported += sumo.simulation.getStartingTeleportIDList()
+        lane, person, pending = sumo.lane, sumo.person, sumo.simulation.getPendingVehicles()
         if len(pending) > _MOST_WAITING:
             raise ValueError(f"over {_MOST_WAITING:,} vehicles cannot enter. Check the flows' number and period.")
-        vehicles = [
-            Vehicle(one, vehicle.getSpeed(one), vehicle.getTimeLoss(one), vehicle.getDistance(one), self._ahead(one))
-            for one in vehicle.getIDList()
+        sample.vehicles = [self._on_road(one, sample.locked) for one in sumo.vehicle.getIDList()]
+        sample.vehicles += [Vehicle(one, 0.0, None, 0.0, self._ahead(one)) for one in pending]
+        sample.states = [sumo.trafficlight.getRedYellowGreenState(light) for light in self._lights]
+        sample.exits = [(lane.getLastStepVehicleNumber(one), lane.getLastStepHaltingNumber(one)) for one in self._exits]
+        sample.walkers = [person.getNextEdge(one) for one in person.getIDList() if person.getWaitingTime(one)]
+        return sample
+
+    def totals(self) -> Totals:
+        sumo, simulation = self._sumo, self._sumo.simulation
+        teleports, collisions = (
+            int(simulation.getParameter("", f"stats.{key}")) for key in ("teleports.total", "safety.collisions")
+        )
+        buses = [
+            one
+            for one in sumo.vehicletype.getIDList()
+            if sumo.vehicletype.getVehicleClass(one) in ("bus", "coach", "tram")
         ]
-        return Sample(
-            vehicles + [Vehicle(one, 0.0, None, 0.0, self._ahead(one)) for one in pending],
-            [sumo.trafficlight.getRedYellowGreenState(light) for light in self._lights],
-            [(lane.getLastStepVehicleNumber(one), lane.getLastStepHaltingNumber(one)) for one in self._exits],
-            [person.getNextEdge(one) for one in person.getIDList() if person.getWaitingTime(one)],
-        )
+        begun = sumo.vehicle.getIDCount() + len(simulation.getPendingVehicles()) + sumo.person.getIDCount()
+        begun += len(sumo.vehicle.getTeleportingIDList())
+        return Totals(teleports, collisions, buses, simulation.getMinExpectedNumber() - begun)
 
-    def is_locked(self, seconds: int) -> bool:
-        """Whether a vehicle has stood inside a junction for so long."""
+    def finish(self) -> None:
+        """SUMO writes its unfinished trips as it closes."""
+        if self._is_running:
+            self._is_running = False
+            self._sumo.close()
+
+    def _go_on(self, light: str, change: _Change, sample: Sample) -> None:
+        """Shows the next stage, or holds it back for a second."""
+        lights, stage, now = self._sumo.trafficlight, change.stages[0], change.due
+        if stage.hold and self._is_obstructed(light, change):
+            state, change.due = stage.hold, now + 1
+            sample.held[self._lights[light]] += 1
+        else:
+            state, change.due = change.stages.pop(0).state, now + stage.seconds
+            if not change.stages:
+                del self._changes[light]
+        lights.setRedYellowGreenState(light, state)
+        sample.shown.append((now, self._lights[light], lights.getRedYellowGreenState(light)))
+
+    def _is_obstructed(self, light: str, change: _Change) -> bool:
+        """Whether a vehicle that was slow on a way which now has red is still there, and may still be waited for."""
+        on_lane, green = self._sumo.lane.getLastStepVehicleIDs, change.stages[-1].state
+        if change.stranded is None:
+            signals = zip(self._ways[light], green, strict=False)
+            lanes = [way[2] for ways, letter in signals if letter == "r" for way in ways if way[2]]
+            inside = [(one, lane) for lane in lanes for one in on_lane(lane)]
+            change.stranded = [(one, lane) for one, lane in inside if self._sumo.vehicle.getSpeed(one) < _STRANDED]
+            change.latest = change.due + self._max_clearing
+        return change.due < change.latest and any(one in on_lane(lane) for one, lane in change.stranded)
+
+    def _on_road(self, name: str, locked: list[int]) -> Vehicle:
         vehicle = self._sumo.vehicle
-        return any(
-            vehicle.getWaitingTime(one) > seconds and vehicle.getLaneID(one)[:1] == ":" for one in vehicle.getIDList()
-        )
-
-    def finish(self) -> int:
-        """SUMO writes its unfinished trips as it closes. Returns how many vehicles or flows were still to come."""
-        if not self._is_running:
-            return 0
-        sumo, self._is_running = self._sumo, False
-        begun = sumo.vehicle.getIDCount() + len(sumo.simulation.getPendingVehicles()) + sumo.person.getIDCount()
-        later = sumo.simulation.getMinExpectedNumber() - begun
-        sumo.close()
-        return later
+        speed, is_parked = vehicle.getSpeed(name), False
+        if speed < _STANDING:
+            waited = vehicle.getWaitingTime(name)
+            is_parked = not waited and vehicle.isStopped(name)
+            if waited > self._locked_after and (lane := vehicle.getLaneID(name)).startswith(":"):
+                locked += (
+                    [self._light_of_junction[_junction(lane)]] if _junction(lane) in self._light_of_junction else []
+                )
+        ahead = [] if is_parked else self._ahead(name)
+        return Vehicle(name, speed, vehicle.getTimeLoss(name), vehicle.getDistance(name), ahead, is_parked)
 
     def _link(self, index: int, from_lane: str, to_lane: str) -> Link:
         lane = self._sumo.lane
@@ -183,10 +268,27 @@ class Session:
             if light in self._lights:
                 if found and distance > self._reach:
                     break
-                found.append((self._lights[light], link, distance))
+                found.append((self._lights[light], self._place(vehicle, self._places[light][link]), distance))
                 if state not in GREEN:
                     break
         return found
+
+    def _place(self, vehicle: str, places: dict[tuple[str, str], int]) -> int:
+        """Where one signal serves several roads, the route tells which is the vehicle's."""
+        if len(places) > 1:
+            route = self._sumo.vehicle.getRoute(vehicle)[max(self._sumo.vehicle.getRouteIndex(vehicle), 0) :]
+            for roads in filter(places.__contains__, pairwise(route)):
+                return places[roads]
+        return next(iter(places.values()))
+
+
+def _edge(lane: str) -> str:
+    return lane.rpartition("_")[0]
+
+
+def _junction(inner_lane: str) -> str:
+    """SUMO calls it :junction_way_lane."""
+    return _edge(_edge(inner_lane))
 
 
 def serve() -> None:
