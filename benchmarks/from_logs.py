@@ -1,6 +1,6 @@
 """From a day's logs to a controller, by the tutorial's commands. Its ONNX file and the PID play the true plant.
 
-python -m benchmarks.from_logs reactor heater oven neutralizer tanks --seeds 7 8 9
+python -m benchmarks.from_logs reactor heater oven neutralizer tanks --seeds 11 12 13
 
 A seed chooses the logs, the fit and the training. The 200 episodes of the score are the same for all.
 """
@@ -75,7 +75,7 @@ def describe(found: tuple[float, int, float]) -> str:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("plants", nargs="+", choices=PLANTS)
-    parser.add_argument("--seeds", type=int, nargs="*", default=[7, 8, 9])
+    parser.add_argument("--seeds", type=int, nargs="*", default=[11, 12, 13])
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="leave the logs, runs and reports here")
     options = parser.parse_args()
     for name in options.plants:

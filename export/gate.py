@@ -37,7 +37,7 @@ class History(NamedTuple):
     wrappers: Sequence[str] = ()
     judged: Score | None = None  # like `final`, on the plants that it trained on
     violations: str | None = None  # if it passed its limits too often there
-    objection: str | None = None  # if it was less safe than the controller that it is to replace
+    objection: str | None = None  # of the environment's own, with its cure
 
 
 class Trial(NamedTuple):
@@ -102,9 +102,8 @@ def _keeps_limits(candidate: Candidate) -> str | None:
     return violations and f"{violations} Train for longer, or raise limit_rate if the plant allows that."
 
 
-def _is_as_safe_as_today(candidate: Candidate) -> str | None:
-    objection = candidate.history.objection
-    return objection and f"The {objection} The run's report.html says where. Train for longer, or with another seed."
+def _meets_no_hazard(candidate: Candidate) -> str | None:
+    return candidate.history.objection
 
 
 def _quantized_keeps_limits(candidate: Candidate) -> str | None:
@@ -195,7 +194,7 @@ GATE = [
     Check("edited", "first", _is_the_scored_policy),
     Check("exploration", "first", _does_without_exploration),
     Check("limits", "first", _keeps_limits),
-    Check("hazards", "first", _is_as_safe_as_today),
+    Check("hazards", "first", _meets_no_hazard),
     Check("environment", "first", _has_its_environment),
     Check("normalizer", "first", _takes_raw_readings),
     Check("signature", "first", _keeps_signature),

@@ -4,7 +4,7 @@ import textwrap
 from argparse import Namespace
 
 from tfrl.cli.parsing import Parser, Report, assignments, whole_number
-from tfrl.support.text import shell_line, table
+from tfrl.support.text import rounded, shell_line, table
 
 _FIGURES = "typical_error", "worst_error", "error_of_standing_still", "noise"
 
@@ -21,7 +21,12 @@ def run(options: Namespace) -> Report:
 
     found = identify_with(options.logs, options.plant, options.seed, assignments(options.set, "--set"))
     rows = [
-        [name, one["unit"], "{lowest:.4g} to {highest:.4g}".format_map(one), *(f"{one[key]:.2g}" for key in _FIGURES)]
+        [
+            name,
+            one["unit"],
+            f"{rounded(one['lowest'], 4)} to {rounded(one['highest'], 4)}",
+            *(rounded(one[key], 2) for key in _FIGURES),
+        ]
         for name, one in found["outputs"].items()
     ]
     note = (
@@ -31,6 +36,8 @@ def run(options: Namespace) -> Report:
     ).format_map(found)
     delays = (
         f"{name} arrives {steps} step{'s' * (steps != 1)} ({steps * found['step_seconds']:g} s) late"
+        if steps
+        else f"{name} acts at once"
         for name, steps in found["delays"].items()
     )
     lines = [

@@ -171,6 +171,8 @@ def _hint(text: str, error: yaml.MarkedYAMLError) -> str:
         return "Put a Windows path in single quotes, or write it with /."
     if re.search("[\t\xa0]", re.sub("#.*", "", text)):
         return "Use plain spaces, not tabs or no-break spaces."
+    if "but got '['" in (error.problem or ""):
+        return "Put a name that has brackets in quotes, as in 'Q[1]'."
     if "single document" in (error.context or ""):
         return "Keep one YAML document, or remove the --- between them."
     if re.match(r"\s*+\w[^:\n]*\n", text):

@@ -61,5 +61,10 @@ class Scoring:
     for_manifest: Mapping[str, Any] = {}  # what a device must know of it, to run a policy
 
     @staticmethod
+    def objection_to(metrics: Mapping[str, float]) -> str | None:
+        """Why a policy with these means of the metrics must not be exported, and the cure."""
+        return None
+
+    @staticmethod
     def write_report(run: Path, policy: str, played: Mapping[str, Played]) -> None:
         """Adds files to a finished run. `played` holds every baseline, and the learned policy by the name `policy`."""

@@ -117,6 +117,7 @@ class EnvSource:
         scoring = self._compiled or trial
         self.baselines = scoring.baselines
         self.cost_metric, self.examiner, self.for_manifest = scoring.cost_metric, scoring.examiner, scoring.for_manifest
+        self.objection_to = scoring.objection_to
         self.write_report, self.advice, self.caveat = scoring.write_report, scoring.advice, scoring.caveat
 
     def arguments(self) -> dict[str, Any]:

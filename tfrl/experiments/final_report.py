@@ -72,6 +72,8 @@ def report(
         result["baselines"] = compare_with_baselines(source, config.algo, evaluation, path)
     if own_report := registry.find(config.algo).report:
         result |= pkgutil.resolve_name(own_report)(agent, source, path)
+    if objection := source.objection_to(judged_in(result)["metrics"]):
+        result["objection"] = objection
     result |= {"for_manifest": dict(source.for_manifest)} if source.for_manifest else {}
     result |= {"caveat": source.caveat} if source.caveat else {}
     if source.scales_rewards:
@@ -82,7 +84,7 @@ def report(
     if limits and not result["limits"]["met"]:
         say(f"note: This run cannot be exported as it is. {violations_text(result['limits'])}")
     if result.get("objection"):
-        say(f"note: This run cannot be exported as it is. The {result['objection']}")
+        say(f"note: This run cannot be exported as it is. {result['objection']}")
     final, statistics = comparable_with_training(result), loop.statistics
     if final and (gap := gap_to_training(final, statistics.first_returns, statistics.recent_returns)):
         say(f"note: This run cannot be exported as it is. {gap}")

@@ -81,6 +81,12 @@ class StoredRun:
         mismatch = wrapper_mismatch(folder.read_wrappers(self.path), source.wrappers)
         if not mismatch and (changes := changes_of_description(self.spec, source.spec)):
             return f"Since training, the environment has changed {'; '.join(changes)}."
+        if (
+            not mismatch
+            and source.name == self.config.env
+            and self.result.get("caveat", source.caveat) != source.caveat
+        ):
+            return "Since training, the plant's model has been replaced by another fit."
         return mismatch
 
     def networks(self) -> dict[str, "Definition"]:

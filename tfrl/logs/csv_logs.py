@@ -41,8 +41,8 @@ def read_csv(path: Path, spec: EnvSpec, options: LogOptions) -> tuple[list[Episo
     episodes = _episodes(spec, values, follows, is_kept)
     if not episodes:
         raise InputError(f"{path} has no row in which every column is usable. Run without log_gaps=split, to see why.")
-    if splits:
-        left_out = np.sum(~is_kept & ~is_ending)
+    left_out = np.sum(~is_kept & ~is_ending)
+    if splits and (left_out or len(episodes) > 1):
         say(f"{path}: {left_out:,} unusable rows were left out, and {len(episodes):,} episodes remain")
     return episodes, interval
 

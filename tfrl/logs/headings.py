@@ -27,9 +27,11 @@ def read_by_any_name(path: Path, about: About, columns: Sequence[Column], given:
         sheet = read_sheet(path, columns, headings)
     except MissingColumns as error:
         sheet = _under_other_headings(path, about, columns, needed, given, error)
+    for element, heading in given.items():
+        if match := _WITH_UNIT.fullmatch(heading.strip()):
+            _check_unit(path, about, element, [match["unit"]])
     for element, remarks in sheet.remarks.items():
-        units = [unit for remark in remarks if (unit := remark.strip("()[]")) and len(unit) <= _LONGEST_UNIT]
-        _check_unit(path, about, element, units)
+        _check_unit(path, about, element, [remark.strip("()[]") for remark in remarks])
     return sheet
 
 
@@ -45,14 +47,14 @@ def _under_other_headings(
     for match in filter(None, map(_WITH_UNIT.fullmatch, error.found)):
         with_unit.setdefault(folded(match["name"]), []).append(match)
     headings = dict(given)
-    for element in (one for one in needed if one not in given):
-        name = folded(as_cell(about.name(element)))
+    for element in needed:
+        name = folded(given.get(element) or as_cell(about.name(element))).strip()
         if name in plain:
             headings[element] = name
         elif matches := with_unit.get(name):
             _check_unit(path, about, element, [match["unit"] for match in matches])
             fitting = [one for one in matches if is_same_unit(one["unit"], about.units.get(element, one["unit"]))]
-            headings[element] = fitting[0][0] if len(fitting) == 1 else name
+            headings[element] = (fitting or matches)[0][0] if len(fitting or matches) == 1 else name
     with suppress(MissingColumns):
         return read_sheet(path, columns, headings)
     example = ", ".join(
@@ -65,7 +67,7 @@ def _under_other_headings(
 
 
 def _check_unit(path: Path, about: About, element: str, units: Sequence[str]) -> None:
-    declared = about.units.get(element)
+    declared, units = about.units.get(element), [unit for unit in units if 0 < len(unit) <= _LONGEST_UNIT]
     if declared and units and not any(is_same_unit(unit, declared) for unit in units):
         raise InputError(
             f"{path} has {about.name(element)} in {units[0]}, but its declared unit is {declared}. Nothing is "

@@ -151,6 +151,9 @@ def _check_ranges(file: PlantFile) -> None:
     for name, (low, high) in (file.set_points | file.parameters).items():
         if low > high:
             raise InputError(f"{name} cannot be [{low:g}, {high:g}]. Give [lowest, highest], or one number.")
+    for name, (least, most) in file.limits.items():
+        if least is not None and most is not None and least >= most:
+            raise InputError(f"The limits of {name} cannot be [{least:g}, {most:g}]. Give [lowest, highest].")
     inner = [("set_points", name, end) for name, ends in file.set_points.items() for end in ends]
     inner += [("safe_action", name, value) for name, value in file.safe_action.items()]
     inner += [("limits", name, end) for name, ends in file.limits.items() for end in ends if end is not None]

@@ -1,24 +1,29 @@
 """The set-point task on a model that was fitted to logs, in TensorFlow's operations."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from tfrl.config.settings import Settings
 from tfrl.envs.plant import Plant
 from tfrl.plants.file import PlantFile
 from tfrl.plants.model import FittedModel
 from tfrl.plants.task import SETTLING, SetPointTask
 from tfrl.support.errors import InputError
+from tfrl.support.text import rounded
 from tfrl.tensors.rollout import Tensors
 
-# The logs have measured the gain and the delay, and hold the loads. So less is varied than for a simulator. But a
-# policy that has never met a longer delay can be unstable under one more step.
-_VARY = {"gain": [0.85, 1.15], "delay": {0: 0.95, 1: 0.05}, "offset": 0.03, "bias": {}}
+# The logs have measured the gain and the delay, and hold the loads. So less is varied than for a simulator.
+_VARY = {"gain": [0.85, 1.15], "offset": 0.03, "bias": {}}
+# But a policy that has never met a longer delay can be unstable under one more step. This is the share of the episodes
+# with that. It is at most `limit_rate`, or those alone could use it up, and make the policy timid on the logged plant.
+_LATE = 0.05
 _STEPS, _LEARNING_RATE = 4_000_000, 5e-3
 _JUDGED_STEPS = 100_000  # of an evaluation with limits. These are cheap, and fewer would make the verdict a toss
 _MARGIN, _STRAYING_COST = 0.15, 4.0  # of a signal's logged range; and of going a whole range beyond that, in each step
+_OUTSIDE, _MOST_OUTSIDE = "share_outside_logs", 0.1  # an episode's metric, and what an export allows
 _FURTHEST = 2.0  # logged ranges beyond the logs, at which an output stops
 
 
@@ -43,7 +48,12 @@ class FittedPlant(SetPointTask, Plant):
         ends = (np.searchsorted(self._member, self._member, side) for side in ("left", "right"))
         self._of_same_member = np.float32(np.stack(list(ends), 1))
 
-        learning: dict[str, Any] = {"rollout_steps": self.window, "gamma": round(1 - 1 / self.window, 4), "vary": _VARY}
+        late = min(_LATE, file.limit_rate or Settings().limit_rate) if file.limits else _LATE
+        learning: dict[str, Any] = {
+            "rollout_steps": self.window,
+            "gamma": round(1 - 1 / self.window, 4),
+            "vary": _VARY | {"delay": {0: 1 - late, 1: late}},
+        }
         learning["learning_rate"] = _LEARNING_RATE
         learning |= {"check_gradient": bool(file.reward)}  # the model's own is sound
         learning |= {"eval_episodes": max(100, round(_JUDGED_STEPS // self.step_limit, -2))} if file.limits else {}
@@ -91,7 +101,16 @@ class FittedPlant(SetPointTask, Plant):
         return readings, reward - _STRAYING_COST * self.straying
 
     def summary(self) -> dict[str, Any]:
-        return {"share_outside_logs": self.steps_outside / tf.maximum(self.steps, 1.0)}
+        return {_OUTSIDE: self.steps_outside / tf.maximum(self.steps, 1.0)}
+
+    @staticmethod
+    def objection_to(metrics: Mapping[str, float]) -> str | None:
+        if (share := metrics[_OUTSIDE]) <= _MOST_OUTSIDE:
+            return None
+        return (
+            f"The policy is where the logs have never been in {share:.0%} of its steps, and there the model is a "
+            "guess. Look at the model's fit.png, and narrow set_points or log the plant over a wider range."
+        )
 
     def info(self, state: dict[str, Any]) -> Tensors:
         """So that a limit bounds the output itself, and not its noisy reading."""
@@ -105,7 +124,7 @@ class FittedPlant(SetPointTask, Plant):
 
 def _caveat(model: FittedModel) -> str:
     errors = [
-        f"{error:.2g} {model.units.get(name, '')}".strip() + f" in {name}"
+        f"{rounded(error, 2)} {model.units.get(name, '')}".strip() + f" in {name}"
         for name, error in model.findings["errors"].items()
     ]
     return (

@@ -38,6 +38,11 @@ def with_progress(items: Iterable[_Item], work: str, unit: str) -> Iterator[_Ite
         yield item
 
 
+def rounded(number: float, digits: int) -> str:
+    """To so many significant digits, and without an exponent at the sizes that plants have."""
+    return f"{float(f'{number:.{digits}g}'):.9g}"
+
+
 def shell_line(*words: object) -> str:
     return shlex.join(map(str, words))
 

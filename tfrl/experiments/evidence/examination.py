@@ -39,7 +39,7 @@ def examine(evaluations: Mapping[str, Evaluation], source: EnvSource) -> dict[st
             f"{_episodes_with(theirs, hazard)} under {examiner.reference}"
             for hazard in hazards
         )
-        objection = f"{name} had {'; and '.join(counts)}."
+        objection = f"The {name} had {'; and '.join(counts)}. Train for longer, or with another seed."
     rows = [[name, *_hazard_cells(one, examiner)] for name, one in evaluations.items()]
     note = f"Each is the count in all {len(ours.returns)} episodes, and then the episodes that had any."
     hazard_table = Table("Safety", ["controller", *(one.replace("_", " ") for one in examiner.hazards)], rows, note)

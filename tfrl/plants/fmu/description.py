@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+from tfrl.config import yamlfile
 from tfrl.plants.file import PlantFile
 from tfrl.specs.about import is_same_unit
 from tfrl.support.errors import InputError, gist, import_extra, unknown
@@ -68,6 +69,13 @@ def variables_for(description: Any, file: PlantFile) -> dict[str, Any]:
                 f"The FMU has {name} in {unit}, and the plant file in {file.units[name]}. Nothing is converted, so "
                 f"write its unit and its range in {unit}."
             )
+    for name, (low, high) in file.driving.items():
+        start = float(found[name].start or 0)  # zero is often no more than a tool's default
+        if start and max(low - start, start - high) > high - low:
+            raise InputError(
+                f"The FMU starts with {name} at {start:g}, far from its range of {low:g} to {high:g}. Give the range "
+                "in the FMU's unit, or correct the FMU's start value."
+            )
     return found
 
 
@@ -93,7 +101,10 @@ def needs_plant_file(path: Path) -> InputError:
     description = read_description(path)
     inputs, outputs = (list(numbers_of(description, side))[:_MOST_LISTED] for side in ("input", "output"))
     ranges = {"inputs": inputs, "outputs": outputs, "set_points": outputs[:1]}
-    lines = [f"{key}: {{{', '.join(f'{name}: [LOW, HIGH]' for name in names)}}}" for key, names in ranges.items()]
+    lines = [
+        f"{key}: {{{', '.join(f'{yamlfile.inline(name)}: [LOW, HIGH]' for name in names)}}}"
+        for key, names in ranges.items()
+    ]
     return InputError(
         "An FMU does not say what the task is. Write a plant.yaml beside it, and name that:\n  "
         + "\n  ".join([f"model: {path.name}", "step_seconds: SECONDS", *lines])

@@ -2,7 +2,7 @@
 
 import copy
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from tfrl.support.text import say
 from tfrl.support.user_code import calls_user_code
 
 SOLVER_FAILED = "solver_failed"  # an episode's metric: 1 or 0
+_MOST_FAILED = 0.05  # of the episodes, for an export
 _NOISE = 0.005  # of the scale of a loop's error. Without any, a policy would learn gains that no sensor bears
 _FEW_PROCESSES = {"num_envs": 8, "rollout_steps": 256}  # the preset's batch, from fewer copies
 
@@ -85,6 +86,15 @@ class FmuPlant(SetPointTask, HostEnv):
     def close(self) -> None:
         if lent := vars(self).pop("_copy", None):
             self._simulator.give_back(lent)
+
+    @staticmethod
+    def objection_to(metrics: Mapping[str, float]) -> str | None:
+        if (share := metrics[SOLVER_FAILED]) <= _MOST_FAILED:
+            return None
+        return (
+            f"The FMU's solver failed in {share:.0%} of the policy's episodes. Train for longer, or give limits that "
+            "keep the plant from where it fails."
+        )
 
     def when(self, condition: Any, then: Callable[[], list[Any]], otherwise: list[Any]) -> list[Any]:
         return then() if condition else otherwise

@@ -1,6 +1,7 @@
 """From logs to an ensemble, and to how far that strays from the logs which it has not seen."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -9,13 +10,14 @@ import numpy as np
 from tfrl.plants.file import PlantFile
 from tfrl.plants.identification import refusals, search
 from tfrl.plants.identification.excitation import measure_excitation
-from tfrl.plants.identification.least_squares import Fit, Problem
+from tfrl.plants.identification.least_squares import Fit, Problem, typical_of
 from tfrl.plants.identification.stretches import LEAD_IN, Stretches, split
 from tfrl.plants.model import FittedModel, Moments, Scales, Weights
 from tfrl.support.text import say
 
 _LONGEST_DELAY = 60  # steps
 _SHORTEST, _LONGEST, _RESPONSES = 60, 360, 6  # of a stretch in steps, and in rise times of the plant
+_NUDGE = 0.05  # of an input's standard deviation
 _EXPLAINED = 3  # a stretch whose squared error is within so many times the typical one had a constant load
 _USUAL_LOAD = 3  # one that is so many times larger than most is an accident of the fit
 
@@ -27,6 +29,12 @@ class FreeRuns(NamedTuple):
     predicted: np.ndarray  # [members, steps, stretches, outputs]
     inputs: np.ndarray  # [steps, stretches, inputs]
     lead_in: int  # the steps that the model was shown
+    responses: np.ndarray  # [members, inputs, steps, outputs]: to a small step of each input, in the mean stretch
+
+    def disagreement(self) -> np.ndarray:
+        """[outputs]: how far the members' responses spread, as a share of their mean. Inputs count by their effect."""
+        spread, size = (np.sqrt(one.sum((0, 1))) for one in (self.responses.var(0), self.responses.mean(0) ** 2))
+        return spread / (size + 1e-30)
 
     def errors(self) -> np.ndarray:
         """[stretches, outputs]: the root mean square for the ensemble's mean."""
@@ -86,20 +94,26 @@ def fit_model(logs: Sequence[np.ndarray], file: PlantFile, seed: int) -> tuple[F
 
 def _free_runs(members: Sequence[Fit], held_out: Stretches, change_scale: np.ndarray, scales: Scales) -> FreeRuns:
     steps, _, count = held_out.outputs.shape
-    lead_in, predicted = int(LEAD_IN * steps), []
+    lead_in, predicted, responses = int(LEAD_IN * steps), [], []
     for structure, weights, *_ in members:
-        start = Problem(held_out.first(lead_in), structure, change_scale).solve(weights, only_conditions=True)
-        predicted.append(Problem(held_out, structure, change_scale).run(weights, start.conditions)[..., :count])
+        start = (
+            Problem(held_out.first(lead_in), structure, change_scale).solve(weights, only_conditions=True).conditions
+        )
+        run = partial(Problem(held_out, structure, change_scale).run, weights)
+        predicted.append(run(start)[..., :count])
+        nudges = _NUDGE * np.eye(start.shape[1])[structure.state_size + count :]
+        responses.append([(run(start + nudge)[..., :count] - predicted[-1]).mean(1) for nudge in nudges])
     logged, outputs = (
         one * scales.std[:count] + scales.mean[:count] for one in (held_out.outputs, np.array(predicted))
     )
-    return FreeRuns(logged, outputs, held_out.inputs[-steps:] * scales.std[count:] + scales.mean[count:], lead_in)
+    inputs = held_out.inputs[-steps:] * scales.std[count:] + scales.mean[count:]
+    return FreeRuns(logged, outputs, inputs, lead_in, np.array(responses)[:, :, : steps - lead_in])
 
 
 def _moments(number: int, member: Fit, stretches: Stretches, scales: Scales, soon: int) -> Moments:
     """The starts of the stretches that the member explains."""
     structure, steps = member.structure, len(stretches.outputs)
-    misfit = (np.square(member.errors).mean(0) / member.typical_errors).mean(1)
+    misfit = (np.square(member.errors).mean(0) / typical_of(member.errors)).mean(1)
     sizes = np.abs(member.conditions[:, structure.state_size :]).max(1)
     kept = (misfit <= max(_EXPLAINED, np.median(misfit))) & (sizes <= _USUAL_LOAD * np.quantile(sizes, 0.8))
     history = stretches.inputs[: len(stretches.inputs) - steps][::-1][: structure.history + 1].swapaxes(0, 1)

@@ -2,7 +2,8 @@
 
 The model runs freely through each stretch, from a state and under a load that are unknown too. Those are fitted for
 each stretch, since otherwise the controller's answer to a load would pass for the plant's answer to the controller.
-A stretch in which the load changed fits badly, and so counts for little.
+A stretch in which the load stepped fits badly, and so counts for little. A load that wanders leaves errors that follow
+one another, so only the part of each error that the earlier ones do not foretell is counted (Box and Jenkins 1970).
 """
 
 from collections.abc import Callable
@@ -10,16 +11,18 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from tfrl.plants.identification.stretches import Stretches
 from tfrl.plants.model import Structure, Weights
 
 _LARGEST = 20.0  # of a standardised output or change, so that an unstable guess stays finite
-_EVIDENCE = 20.0  # errors follow one another, so a stretch counts as only so many independent ones
+_EVIDENCE = 0.5  # of a step. No model is exact, so errors are never quite independent
+_ERROR_LAGS = 15
 _SMALLEST_ERROR = 2e-3  # in standard deviations of the output
 # The standard deviations that are expected before any log is read.
 _LINEAR, _INNER, _OUTER, _STATE, _LOAD = 10.0, 0.5, 1.0, 5.0, 2.0
-_SETTLED = 2e-4  # a smaller gain in the mean logarithm of the squared errors ends the search
+_SETTLED, _PATIENCE = 1e-3, 5  # the search ends when so many steps lower the logarithm of the squared errors by less
 
 
 class Fit(NamedTuple):
@@ -29,14 +32,35 @@ class Fit(NamedTuple):
     errors: np.ndarray  # [steps, stretches, outputs]
 
     @property
-    def typical_errors(self) -> np.ndarray:
-        """[outputs]: the mean square of the median stretch."""
-        return np.median(np.square(self.errors).mean(0), 0) + _SMALLEST_ERROR**2
-
-    @property
     def score(self) -> float:
         """Lower is better, and a difference of 0.1 is about a tenth of the squared error."""
-        return float(np.log(np.square(self.errors).mean(0) + _SMALLEST_ERROR**2).mean())
+        return float(np.log(_mean_squares(_whitened(self.errors, _whitening(self.errors))) + _SMALLEST_ERROR**2).mean())
+
+
+def typical_of(errors: np.ndarray) -> np.ndarray:
+    """[outputs]: the mean square of the median stretch."""
+    return np.median(_mean_squares(errors), 0) + _SMALLEST_ERROR**2
+
+
+def _mean_squares(errors: np.ndarray) -> np.ndarray:
+    return np.square(errors).mean(0)
+
+
+def _whitening(errors: np.ndarray) -> np.ndarray:
+    """[outputs, steps, steps]: takes from each error what an autoregression of the earlier ones foretells."""
+    steps, _, count = errors.shape
+    lags, matrices = min(_ERROR_LAGS, steps // 4), np.tile(np.eye(steps), (count, 1, 1))
+    alike = errors / np.sqrt(typical_of(errors) + _mean_squares(errors))  # so that no bad stretch decides
+    for matrix, own in zip(matrices, np.moveaxis(alike, -1, 0), strict=True):
+        rows = sliding_window_view(np.pad(own, [(lags, 0), (0, 0)]), lags + 1, 0).reshape(-1, lags + 1)[:, ::-1]
+        gram = rows.T @ rows + 1e-6 * len(rows) * np.eye(lags + 1)
+        for lag, weight in enumerate(np.linalg.solve(gram[1:, 1:], gram[1:, 0]), 1):
+            matrix -= weight * np.eye(steps, k=-lag)
+    return matrices
+
+
+def _whitened(errors: np.ndarray, whitening: np.ndarray) -> np.ndarray:
+    return np.moveaxis(whitening @ np.moveaxis(errors, -1, 0), 0, -1)
 
 
 class Problem:
@@ -47,7 +71,7 @@ class Problem:
     ) -> None:
         self.structure, self._change_scale = structure, change_scale
         self._logged, self._arriving = stretches.outputs, stretches.arriving(structure)
-        self._evidence = _EVIDENCE * np.broadcast_to(counts, self._logged.shape[1])[:, None]
+        self._evidence = _EVIDENCE * len(self._logged) * np.broadcast_to(counts, self._logged.shape[1])[:, None]
         loads = structure.outputs + len(structure.delays)
         self._expected = np.zeros((self._logged.shape[1], structure.state_size + loads))
         self._expected[:, : structure.outputs] = self._logged[0]
@@ -87,34 +111,39 @@ class Problem:
         only_conditions: bool = False,
     ) -> Fit:
         conditions = self._expected if conditions is None else conditions
-        features, damping = self.run(weights, conditions), 1e-3
+        features, damping, gains = self.run(weights, conditions), 1e-3, list[float]()
         fit = self._as_fit(weights, conditions, features)
         for _ in range(iterations):
-            typical = fit.typical_errors
-            cost, step = self._cost(fit, typical), self._stepper(fit, features, typical, only_conditions)
+            whitening = _whitening(fit.errors)
+            typical = typical_of(_whitened(fit.errors, whitening))
+            cost, step = (
+                self._cost(fit, whitening, typical),
+                self._stepper(fit, features, whitening, typical, only_conditions),
+            )
             while damping < 1e4:
                 tried = step(damping)
                 trial = self._as_fit(*tried, their_features := self.run(*tried))
-                if (gain := cost - self._cost(trial, typical)) > 0:
+                if (gain := cost - self._cost(trial, whitening, typical)) > 0:
                     break
                 damping *= 5
             else:
                 break
             fit, features, damping = trial, their_features, max(damping / 5, 1e-9)
-            if gain < _SETTLED * self._evidence.sum() * self.structure.outputs / 2 and damping < 1e-3:
+            gains.append(gain)
+            if len(gains) >= _PATIENCE and sum(gains[-_PATIENCE:]) < _SETTLED * self._evidence.sum() * len(typical) / 2:
                 break
         return fit
 
     def _as_fit(self, weights: Weights, conditions: np.ndarray, features: np.ndarray) -> Fit:
         return Fit(self.structure, weights, conditions, features[..., : self.structure.outputs] - self._logged)
 
-    def _cost(self, fit: Fit, typical: np.ndarray) -> float:
-        misfit = (self._evidence * np.log(typical + np.square(fit.errors).mean(0))).sum()
+    def _cost(self, fit: Fit, whitening: np.ndarray, typical: np.ndarray) -> float:
+        misfit = (self._evidence * np.log(typical + _mean_squares(_whitened(fit.errors, whitening)))).sum()
         unusual = (self._condition_precision * np.square(fit.conditions - self._expected)).sum()
         return float(misfit + unusual + _precision(fit.weights) @ np.square(_flat(fit.weights))) / 2
 
     def _stepper(
-        self, fit: Fit, features: np.ndarray, typical: np.ndarray, only_conditions: bool
+        self, fit: Fit, features: np.ndarray, whitening: np.ndarray, typical: np.ndarray, only_conditions: bool
     ) -> Callable[[float], tuple[Weights, np.ndarray]]:
         """A function from a damping to the weights and conditions of one step.
 
@@ -122,11 +151,12 @@ class Problem:
         """
         steps, stretches, _ = fit.errors.shape
         own, flat = fit.conditions.shape[1], _flat(fit.weights)
-        root = np.sqrt(self._evidence / steps / (typical + np.square(fit.errors).mean(0)))
-        slopes = self._sensitivities(fit.weights, features, only_conditions)
-        slopes *= root[:, None, :, None]
+        errors = _whitened(fit.errors, whitening)
+        root = np.sqrt(self._evidence / steps / (typical + _mean_squares(errors)))
+        slopes = whitening @ self._sensitivities(fit.weights, features, only_conditions).swapaxes(1, 2)
+        slopes *= root[:, :, None, None]
         slopes = slopes.reshape(stretches, -1, slopes.shape[-1])
-        errors = (fit.errors * root).swapaxes(0, 1).reshape(stretches, 1, -1)
+        errors = np.moveaxis(errors * root, 0, -1).reshape(stretches, 1, -1)
         gradients, rows = (errors @ slopes)[:, 0], slopes[..., :own].swapaxes(1, 2) @ slopes
         local, coupling = rows[..., :own] + np.diag(self._condition_precision), rows[..., own:]
         local_gradient = gradients[:, :own] + self._condition_precision * (fit.conditions - self._expected)

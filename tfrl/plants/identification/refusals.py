@@ -8,6 +8,7 @@ from tfrl.support.errors import InputError
 FEWEST_STEPS, MOST_SIGNALS = 300, 12
 _LEAST_SHARE = 0.15  # of some output's variance, that each input's own moves must cause
 _MOST_ERROR = 0.6  # of the error of standing still
+_MOST_DISAGREEMENT = 0.3  # of the members' mean response
 
 
 def check_signals_move(rows: np.ndarray, file: PlantFile) -> None:
@@ -54,11 +55,21 @@ def check_predicts(errors: np.ndarray, standing_still: np.ndarray, file: PlantFi
             )
 
 
+def check_members_agree(disagreement: np.ndarray, file: PlantFile) -> None:
+    for name, share in zip(file.outputs, disagreement, strict=True):
+        if name in file.set_points and not share <= _MOST_DISAGREEMENT:
+            raise InputError(
+                f"The logs leave open how {name} answers a step. Models that fit them equally well differ on that by "
+                f"{share:.0%}, and at most {_MOST_DISAGREEMENT:.0%} will do. The moves are too few, or too small "
+                f"beside what else disturbs it. {_test(file)}"
+            )
+
+
 def _test(file: PlantFile) -> str:
     spans = [f"{name} between {low:g} and {high:g}" for name, (low, high) in file.set_points.items() if low < high]
     stepped = f"the set point of {' and of '.join(spans)}" if spans else "the set point up and down"
     in_turn = ", one at a time," if len(file.inputs) > 1 else ""
     return (
-        f"Log a step test: change {stepped} at least 20 times{in_turn} by well more than the noise, and let the plant "
-        f"settle after each. Or step {' and '.join(file.inputs)} by hand in the same way."
+        f"Log a step test: change {stepped} at least 20 times{in_turn} by well more than noise and disturbances move "
+        f"it, and let the plant settle after each. Or step {' and '.join(file.inputs)} by hand in the same way."
     )

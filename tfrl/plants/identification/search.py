@@ -10,7 +10,7 @@ from tfrl.plants.model import Structure
 
 MEMBERS, ORDERS = 5, (1, 2, 3)
 _HIDDEN_UNITS = 6
-_WORTHWHILE = 0.1  # the gain in `Fit.score` for which a higher order is taken
+_WORTHWHILE = 0.03  # the gain in `Fit.score` for which a higher order is taken
 
 
 def best_structure(
@@ -61,13 +61,15 @@ def _delays_one_step_ahead(stretches: Stretches, change_scale: np.ndarray, longe
 
 def _with_best_delays(stretches: Stretches, structure: Structure, change_scale: np.ndarray, longest: int) -> Fit:
     """Changes each delay by a step, for as long as a linear model then runs closer to the logs."""
-    problem = Problem(stretches, structure, change_scale)
-    best = problem.solve(problem.one_step_guess()[0])
+    # One step ahead, a response that first goes the wrong way passes for a delay. So the search also starts from none.
+    starts = dict.fromkeys([structure, structure._replace(delays=(0,) * len(structure.delays))])
+    problems = (Problem(stretches, start, change_scale) for start in starts)
+    best = min((problem.solve(problem.one_step_guess()[0]) for problem in problems), key=lambda fit: fit.score)
     for which in range(len(structure.delays)):
         for direction in (1, -1):
             while 0 <= (delay := best.structure.delays[which] + direction) <= longest:
                 problem = Problem(stretches, _delayed(best.structure, which, delay), change_scale)
-                if (tried := problem.solve(best.weights, best.conditions)).score > best.score - 0.003:
+                if (tried := problem.solve(best.weights, best.conditions)).score > best.score - 0.001:
                     break
                 best = tried
     return best
