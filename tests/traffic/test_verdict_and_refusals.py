@@ -10,12 +10,13 @@ from tfrl.traffic.verdict import verdict
 RUNS = ROOT / "tests" / "fixtures" / "runs"
 
 
-@pytest.mark.parametrize(
-    ("delay", "words"), [(19, "beats every baseline"), (20, "nearby does as well"), (21, "nearby is still better")]
-)
-def test_the_verdict_compares_with_the_best_baseline(delay, words):
-    baselines = {"own_plan": {"metrics": {"time_loss": 40}}, "nearby": {"metrics": {"time_loss": 20}}}
-    assert words in verdict({"metrics": {"time_loss": delay}, "baselines": baselines})
+@pytest.mark.parametrize("delay", [19, 21])
+def test_the_verdict_names_a_baseline_that_has_less_delay(delay):
+    unclear = {"verdict": "not clearly different", "decided_by": "charged_delay", "difference": None, "interval": None}
+    rivals = {name: unclear | {"metrics": {"charged_delay": own}} for name, own in (("own_plan", 40), ("nearby", 20))}
+    tables = [{"title": "", "header": ["controller"], "rows": [["policy"]]}] * 2
+    said = verdict({"metrics": {"charged_delay": delay}, "baselines": rivals, "tables": tables})
+    assert ("nearby has less delay, 20.0 s" in said) == (delay > 20)
 
 
 @pytest.mark.parametrize(

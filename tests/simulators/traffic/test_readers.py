@@ -55,6 +55,48 @@ def test_a_count_is_read_wherever_it_has_one_meaning(cell):
     assert read("counts", f'{HEADER}7:00,N,T,"{cell}"')[0].sum() == 1300
 
 
+def table(text, **choice):
+    Path("c.csv").write_text(text)
+    return read_turning_counts(Path("c.csv"), None, CountChoice(**choice))
+
+
+@pytest.mark.parametrize(
+    ("rows", "flow"),
+    [("07:00,07:15,100\n08:00,08:15,100", 400), ("07:00,09:00,100", 50), ("0700,0714,100\n0715,0729,100", 400)],
+)
+def test_a_column_of_end_times_says_how_long_each_period_is(rows, flow):
+    assert table(f"Start Time,End Time,EBT\n{rows}").peak_flow("WT") == flow
+
+
+@pytest.mark.parametrize("column", ["date", "site"])
+def test_a_merged_cell_labels_the_rows_below_it(column):
+    rows = [
+        f"{label * (not minute)},07:{minute:02},{count}"
+        for label, count in (("12", 1), ("13", 2))
+        for minute in (0, 30)
+    ]
+    assert sum(table("\n".join([f"{column},TIME,EBT", *rows]), **{column: 13}).vehicles.values()) == 4
+
+
+def test_every_number_is_used_or_known_to_be_no_movement():
+    counts = table("Time,NB Lt,NB Ahead,NB Rt,NB U-Turn,NB Peds,Total,Other\n07:00,1,2,3,4,50,10,0")
+    assert {name: count for (_, name), count in counts.vehicles.items()} == {"SL": 1, "ST": 2, "SR": 3, "SU": 4}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("Time,NB Left,NB Thur\n07:00,20,100", "100 under 'nb thur', which is no movement"),
+        ("period,approach,movement,vehicles,trucks\n07:00,N,T,500,40", "40 under 'trucks'"),
+        ("Site,TIME,NBT\n12,07:00,5\n13,08:00,5", "2 sites. Choose one"),
+        ("TIME,NBT,EBT,Notes\n07:00,400,950,\n08:00,1,300,910", "1,300 may be one number"),
+    ],
+)
+def test_traffic_that_would_be_lost_is_refused(text, message):
+    with pytest.raises(InputError, match=message):
+        table(text)
+
+
 def test_flows_and_counts_are_told_apart_below_their_titles():
     FOLDER.mkdir()
     (FOLDER / "a").write_text("Monday\n" + flow(8))

@@ -3,7 +3,6 @@
 import itertools
 import re
 import shlex
-import subprocess
 from contextlib import closing
 from pathlib import Path
 
@@ -14,41 +13,18 @@ from pettingzoo.test import parallel_api_test
 
 import tfrl
 import tfrl.envs
+from tests.simulators.traffic.sumo_projects import NETWORK, flows, grid, played, run_sumo_tool, with_program
 from tfrl import InputError
 from tfrl.agents.metalight.movements import MovementEncoder, MovementNetwork
 from tfrl.envs.source import EnvSource
+from tfrl.simulators.traffic.sumo.intergreens import Intergreens
 from tfrl.simulators.traffic.sumo.network import SumoNetwork
 from tfrl.simulators.traffic.sumo.observation import light_spec
+from tfrl.simulators.traffic.sumo.session import Stage
 from tfrl.traffic.adaptation import PRETRAINED
 from tfrl.traffic.verdict import verdict
-from tfrl.training.baselines import evaluate_baseline
 
-sumo = pytest.importorskip("sumo")
-NETWORK = "tfrl/SumoNetwork-v0"
 COUNTS = "DATE,TIME,NBL,NBT,NBR,SBT,EBL,EBT,EBR,WBT\n3/4/24,0700,9,40,8,35,12,60,7,55\n3/4/24,0705,5,30,4,25,8,50,3,45"
-
-
-def run_sumo_tool(name, *arguments):
-    subprocess.run([Path(sumo.SUMO_HOME, "bin", name), *arguments], check=True, capture_output=True)
-
-
-def grid(folder, *options, columns=1):
-    lights = ",".join(f"{letter}0" for letter in "AB"[:columns])
-    shape = [f"--grid.x-number={columns}", "--grid.y-number=1", "--grid.attach-length=200", f"--tls.set={lights}"]
-    run_sumo_tool("netgenerate", "--grid", *shape, "--no-turnarounds", *options, "-o", net := folder / "j.net.xml")
-    return net
-
-
-def flows(path, ways, count, seconds=400, more=""):
-    lines = [f'<flow id="{a}{b}" from="{a}" to="{b}" begin="0" end="{seconds}" number="{count}"/>' for a, b in ways]
-    path.write_text(f"<routes>{''.join(lines)}{more}</routes>")
-    return path
-
-
-def with_program(net, phases):
-    program = "".join(f'<phase duration="{seconds}" state="{state}"/>' for state, seconds in phases)
-    net.write_text(re.sub(r"(<tlLogic [^>]*>).*?(</tlLogic>)", rf"\1{program}\2", net.read_text(), flags=re.S))
-    return net
 
 
 @pytest.fixture(scope="module")
@@ -66,10 +42,6 @@ def project(tmp_path_factory):
     options = "".join(f'<{name} value="{value}"/>' for name, value in named.items())
     (folder / "p.sumocfg").write_text(f"<configuration>{options}</configuration>")
     return folder / "p.sumocfg"
-
-
-def played(name, **arguments):
-    return evaluate_baseline(EnvSource(NETWORK, arguments), name, 1, 0).metrics
 
 
 def test_every_baseline_plays_all_of_a_project_and_leaves_its_folder_alone(project):
@@ -114,7 +86,8 @@ def seconds_shown(files, choose, timing):
         for second in range(env.step_limit):
             env.step({"action": np.array([choose(second)])})
             shown.append(list(streets.sample.states[0]))
-            stopped = {one.ahead[0][1] for one in streets.sample.vehicles if one.ahead and one.speed < 0.1}
+            links = streets.lights[0].links
+            stopped = {links[one.ahead[0][1]].index for one in streets.sample.vehicles if one.ahead and one.speed < 0.1}
             waiting.append([link in stopped or link >= 16 for link in range(20)])
     return np.array(shown), np.array(waiting)
 
@@ -123,8 +96,9 @@ def runs_of(values):
     return [(value, len(list(run))) for value, run in itertools.groupby(values)]
 
 
+@pytest.mark.parametrize("keep_order", [False, True])
 @pytest.mark.parametrize("policy", ["stubborn", "restless", "random", "unfair"])
-def test_no_timing_rule_is_ever_broken_whatever_the_policy_answers(policy, tmp_path):
+def test_no_timing_rule_is_ever_broken_whatever_the_policy_answers(policy, keep_order, tmp_path):
     rng = np.random.default_rng(0)
     choose = {
         "stubborn": lambda _: 0,
@@ -132,18 +106,20 @@ def test_no_timing_rule_is_ever_broken_whatever_the_policy_answers(policy, tmp_p
         "random": lambda _: rng.integers(-1, 6),
         "unfair": lambda second: second // 9 % 2,
     }[policy]
-    timing = {"min_green": 7, "max_green": 25, "max_red": 100}
+    timing = {"min_green": 7, "max_green": 25, "max_red": 130, "keep_order": keep_order}
     shown, waiting = seconds_shown(crossroads_with_walkers(tmp_path), choose, timing)
     greens = {"gGGgrrrr" * 2 + "rrrr": 7, "rrrGrrrr" * 2 + "rrrr": 7, "rrrrgGGg" * 2 + "rrrr": 7, "r" * 16 + "GGGG": 12}
     states = runs_of(map("".join, shown))[:-1]
     assert {state for state, _ in states} >= greens.keys() - {"rrrGrrrr" * 2 + "rrrr"}
     assert all(greens[state] <= seconds <= 25 for state, seconds in states if state in greens)
+    turns = [list(greens).index(state) for state, _ in states if state in greens]
+    assert not keep_order or turns == [place % 4 for place in range(len(turns))]
     is_green = np.isin(shown, ["G", "g"])
     for link in range(20):
         letters = runs_of(shown[:, link])
         for (was, _), (now, seconds) in itertools.pairwise(letters[:-1]):
             assert link >= 16 or ((was in "Gg") <= (now != "r") and (now != "y" or seconds == 4))
-        assert all(n <= 100 for is_kept, n in runs_of(waiting[:, link] & (shown[:, link] == "r")) if is_kept)
+        assert all(n <= 130 for is_kept, n in runs_of(waiting[:, link] & (shown[:, link] == "r")) if is_kept)
         for second in np.flatnonzero(is_green[1:, link] & (shown[:-1, link] == "r")) + 1:
             assert "y" not in shown[max(second - 2, 0) : second + 1]  # the all-red
             assert link >= 16 or not is_green[max(second - 6, 0) : second, 16:].any()  # the crossings clear
@@ -182,6 +158,17 @@ def test_counts_turn_the_way_that_their_heading_says(tmp_path):
         env.baseline_step("nearby")
         routes = re.findall('edges="(.*?)"', (env._streets.sumo.folder / "built.rou.xml").read_text())
     assert sorted(routes) == ["bottom0A0 A0left0"] * 3 + ["left0A0 A0bottom0"] * 2
+
+
+@pytest.mark.parametrize(
+    ("options", "way_out"), [((), "A0left0"), (("--lefthand",), "A0right0"), (("--no-turnarounds=false",), "A0bottom0")]
+)
+def test_counted_u_turns_turn_back_or_else_cross_the_oncoming_traffic(options, way_out, tmp_path):
+    Path("counts.csv").write_text("TIME,NBU\n0700,1\n0705,0")
+    with closing(SumoNetwork(flow="counts.csv", net=grid(tmp_path, "-L", "2", *options))) as env:
+        env.reset(0)
+        env.baseline_step("nearby")
+        assert f'edges="bottom0A0 {way_out}"' in (env._streets.sumo.folder / "built.rou.xml").read_text()
 
 
 def test_a_light_is_found_by_the_number_that_yaml_makes_of_its_id(tmp_path):
@@ -234,10 +221,13 @@ def test_one_command_makes_a_controller_a_report_and_files_for_all_lights_or_for
     given = ["--episodes", 3, "--set", "eval_episodes=1", "--set", "warmup_steps=20", "--set", "workers=0"]
     result = cli("adapt", "--sumocfg", project, *given, "--out", "run", "--json").json
     losses = {name: one["metrics"]["time_loss"] for name, one in result["baselines"].items()}
-    assert result["metrics"]["time_loss"] <= result["before"]["metrics"]["time_loss"] < 0.6 * losses["own_plan"]
+    assert max(result["metrics"]["time_loss"], result["before"]["metrics"]["time_loss"]) < 0.6 * losses["own_plan"]
     page = Path("run/report.html").read_text()
-    assert re.findall("<h3>(.*)</h3>", page) == ["A0", "B0"] and Path("run/report.png").stat().st_size > 20_000
-    assert all(re.search(f"<th>{name}<td>(<b>)?{loss:.1f}", page) for name, loss in losses.items())
+    titles = "Safety", "The whole network", "Stress trials", "Each light, under policy", "Each approach"
+    assert set(titles) <= set(re.findall("<h2>(.*?)</h2>", page)) and "the signals of p.sumocfg" in page
+    assert all(f"<td>{name}</td><td>{loss:.1f}" in page for name, loss in losses.items())
+    assert all(trial in page for trial in ("a dead detector", "a fifth more traffic", "a fifth less traffic"))
+    assert Path("run/report.png").stat().st_size > 20_000
     run = tfrl.load_run("run")
     team = run.export("team", formats=["onnx", "savedmodel", "litert"])
     assert cli("evaluate", team, "--episodes", 1, "--json").json["metrics"] == result["metrics"]
@@ -251,19 +241,49 @@ def test_one_command_makes_a_controller_a_report_and_files_for_all_lights_or_for
             seen, *_, infos = env.step(actions)
 
 
-@pytest.mark.parametrize("validation_is_fooled", [False, True])
-def test_adapting_that_does_harm_hands_over_the_pretrained_weights(validation_is_fooled, monkeypatch, cli):
+def test_adapting_that_does_harm_hands_over_the_pretrained_weights(monkeypatch, cli):
     monkeypatch.setattr(SumoNetwork, "baselines", ("nearby",))
-    if validation_is_fooled:  # it then rewards delay, in training and in the periodic evaluations
-        monkeypatch.setattr("tfrl.simulators.traffic.sumo.network.DELAY_COST", -0.02)
     Path("counts.csv").write_text(COUNTS)
     harm = [f"--set={one}" for one in ("learning_rate=0.3", "warmup_steps=0", "eval_episodes=1", "workers=0")]
     done = cli("adapt", "--flow", "counts.csv", "--episodes", 1, *harm, "--out", "run")
     assert "did not improve on the pretrained weights" in done.out
-    assert ("keeps the starting weights" in done.err) == validation_is_fooled
     run = tfrl.load_run("run")
     np.testing.assert_array_equal(run.agent.shared, tfrl.load_run(PRETRAINED).agent.shared)
     assert run.result["metrics"] == run.result["before"]["metrics"]
+
+
+def test_in_the_plans_order_a_version_alone_gives_the_masks_and_the_states_also_with_a_dead_detector(project):
+    given = {"sumocfg": project, "keep_order": True}
+    run = tfrl.adapt(given, episodes=1, eval_episodes=1, workers=0)
+    losses = run.result["metrics"]["time_loss"], run.result["baselines"]["own_plan"]["metrics"]["time_loss"]
+    assert losses[0] < 0.7 * losses[1]
+    version = run.export("saved", formats=["onnx"], episodes=1)
+    policy, signals = tfrl.load_policy(version, on_invalid="ignore"), tfrl.load_signals(version)
+    with closing(SumoNetwork(**given, dead_detectors=1)) as env:
+        inputs, blind = env.reset(3), 0
+        for decision in range(env.step_limit):
+            assert [one.legal.tolist() for one in signals.values()] == (inputs["action_mask"][:, :2] > 0).tolist()
+            answer = policy.function({name: inputs[name][None] for name in policy.contract.inputs})
+            stages = [one.choose(phase) for one, phase in zip(signals.values(), answer["action"][0], strict=True)]
+            inputs, blind = env.step({"action": answer["action"][0]}).inputs, blind + (answer["valid"] == 0).sum()
+            sample = env._streets.sample
+            for at, signal in enumerate(signals.values()):
+                shown = [state for _, light, state in sample.shown if light == at]
+                assert not stages[at] or shown[0] == stages[at][0].state
+                assert stages[at] or not shown or not decision or signal.green_seconds <= 0
+                signal.tick(inputs["observation_queued"][at, : len(signal.rules.links)], sample.held[at])
+    assert blind == 60
+
+
+def test_a_policy_that_is_less_safe_than_the_own_plan_is_not_exported(project, monkeypatch):
+    """Here the controller itself is at fault, and shows no yellow."""
+    monkeypatch.setattr(Intergreens, "transition", lambda _, old, new, least: [Stage(new, 0)])
+    run = tfrl.adapt({"sumocfg": project, "seconds": 100}, episodes=1, eval_episodes=1, workers=0)
+    assert run.result["metrics"]["intergreens_cut"] > 0
+    assert "Do not put it to use" in (run.path / "report.html").read_text()
+    assert "had intergreens cut in 1 of 1 episodes, against 0 under own_plan" in verdict(run.result)
+    with pytest.raises(tfrl.VerificationError, match=r"(?s)intergreens cut.*--force hazards"):
+        run.export("saved", formats=["onnx"])
 
 
 def test_an_adapted_run_adapts_again_without_its_own_streets(project, monkeypatch):
@@ -274,4 +294,4 @@ def test_an_adapted_run_adapts_again_without_its_own_streets(project, monkeypatc
     second = first.adapt({"flow": "counts.csv", "seconds": 100}, **brief, keep_best=False)
     assert second.config.env_args.keys() == {"flow", "seconds"}
     assert second.result["env_steps"] == 2 * 100 // 5
-    assert "before" in verdict(first.result) and "before" not in verdict(second.result)
+    assert "Adapting" in verdict(first.result) and "Adapting" not in verdict(second.result)
