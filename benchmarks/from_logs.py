@@ -77,7 +77,9 @@ if __name__ == "__main__":
     parser.add_argument("plants", nargs="+", choices=PLANTS)
     parser.add_argument("--seeds", type=int, nargs="*", default=[11, 12, 13])
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="leave the logs, runs and reports here")
+    parser.add_argument("--limit-rate", type=float, help="in place of the reactor's own")
     options = parser.parse_args()
+    PLANTS["reactor"].file.update({"limit_rate": options.limit_rate} if options.limit_rate else {})
     for name in options.plants:
         print(f"{name}, the PID: {describe(score(name, PLANTS[name]().pid))}", flush=True)
         for seed in options.seeds:

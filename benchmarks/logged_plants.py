@@ -38,7 +38,7 @@ class Reactor(Process):
         "set_points": {"concentration": [0.84, 0.91]},
         "safe_action": {"coolant": 290},
         "limits": {"kelvin": [None, 330]},
-        "limit_rate": 0.05,
+        "limit_rate": 0.02,
         "units": {"coolant": "K", "concentration": "mol/L", "kelvin": "K"},
     }
     pid, hold, noise, load_ranges = reactor.RobustCascade, 138, (0.001, 0.1), ((0.98, 1.02), (345, 355))

@@ -12,11 +12,14 @@ from tfrl.config.resolution import Choices, resolve
 from tfrl.config.settings import MISMATCH
 from tfrl.envs.batch import NO_SEED
 from tfrl.envs.conditions.limits import Limits, upper_bound
+from tfrl.envs.conditions.mismatch import Mismatch
 from tfrl.envs.conditions.source import under_conditions
 from tfrl.envs.source import EnvSource
 from tfrl.envs.stepping.choosing import make_batch
 from tfrl.envs.stepping.local import LocalBatch
 from tfrl.experiments.planning import Request, make_plan
+from tfrl.specs import spaces
+from tfrl.specs.env import EnvSpec
 from tfrl.testing.contract import differing, final_arrays
 from tfrl.training.logs import read_metric
 
@@ -214,3 +217,12 @@ def test_copies_that_are_varied_together_play_as_each_would_alone(sensors):
         for field in ("inputs", "next_inputs"):
             for name, values in getattr(alone.buffers, field).items():
                 np.testing.assert_allclose(getattr(together.buffers, field)[name], values, rtol=1e-5)
+
+
+def test_each_delay_may_have_its_own_share_of_the_episodes():
+    spec, rng = EnvSpec(spaces.box(0, 1, (1,)), spaces.box(0, 1, (1,))), np.random.default_rng(0)
+    mismatch = Mismatch({"delay": {0: 0.7, "1": 0.2, 4: 0.1}}, spec, 10, {})
+    delays = [int(mismatch.draw_from(rng)["delay"]) for _ in range(4000)]
+    np.testing.assert_allclose(np.bincount(delays) / 4000, [0.7, 0.2, 0, 0, 0.1], atol=0.02)
+    with pytest.raises(tfrl.InputError, match="its share of the episodes"):
+        Mismatch({"delay": {0: 0.7, 1: 0.1}}, spec, 10, {})

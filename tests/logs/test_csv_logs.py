@@ -298,6 +298,13 @@ def test_another_unit_is_refused(header):
         logs(named(header), headings={}, spec=NAMED)
 
 
+@pytest.mark.parametrize("given", ["TT101", "TT101 [°F]"])
+def test_a_heading_that_log_columns_gives_has_its_unit_checked_too(given):
+    assert read(named("time,TT101 [°C],target,power"), headings={"oven": given.replace("F", "C")}, spec=NAMED)
+    with pytest.raises(tfrl.InputError, match="has oven in °F"):
+        logs(named("time,TT101 [°F],target,power"), headings={"oven": given}, spec=NAMED)
+
+
 @pytest.mark.parametrize(
     ("heading", "step", "fits"), [("time (s)", 60, False), ("time", 1, False), ("time", 2000, True), ("step", 1, True)]
 )

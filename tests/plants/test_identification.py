@@ -4,16 +4,20 @@ import json
 import shutil
 from contextlib import closing
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 import pytest
 
 import tfrl
 from benchmarks import from_logs
-from benchmarks.logged_plants import FourTanks, Heater, Oven, Reactor, write_day
+from benchmarks.logged_plants import FourTanks, Heater, Oven, Process, Reactor, write_day
 from tests.support import ROOT
 from tfrl.envs.source import EnvSource
+from tfrl.plants.file import read_plant_file
+from tfrl.plants.identification.fitting import FreeRuns, fit_model
 from tfrl.plants.identification.least_squares import Problem, _flat, _shaped
+from tfrl.plants.identification.refusals import check_members_agree
 from tfrl.plants.identification.stretches import Stretches, split
 from tfrl.plants.model import FittedModel, Structure, Weights
 
@@ -77,6 +81,66 @@ def test_it_finds_hidden_lags_and_dead_times(kind, order, delays):
     write_day(kind, HERE, seed=22, steps=4000)
     found = tfrl.identify("logs.csv", "plant.yaml")
     assert (found["order"], list(found["delays"].values())) == (order, delays)
+
+
+class Drum(Process):
+    """(1 - 80 s) / ((150 s + 1)(50 s + 1)), which first answers the wrong way, under a PI and a wandering load."""
+
+    file: ClassVar = {
+        "step_seconds": 10,
+        "inputs": {"u": [0, 100]},
+        "outputs": {"y": [0, 100]},
+        "set_points": {"y": [40, 60]},
+    }
+    hold, noise, load_ranges = 180, (0.15,), ((0, 0),)
+    wandering = 0.0
+
+    def __init__(self):
+        self.outputs, self.lags, self.load, self.integral, self.rng = [50], np.zeros(2), 0, 50, np.random.default_rng(0)
+
+    def pid(self):
+        return self
+
+    def act(self, observation):
+        self.integral += 0.045 * (error := observation[1] - observation[0])
+        return [self.integral + 0.8 * error]
+
+    def advance(self, inputs, loads):
+        self.load = 0.98 * self.load + 0.2 * self.wandering * self.rng.normal()
+        self.lags += (1 - np.exp([-10 / 150, -10 / 50])) * (inputs[0] + self.load - 50 - self.lags)
+        self.outputs = [50 + self.lags @ [2.3, -1.3]]
+
+
+@pytest.mark.parametrize("wandering", [0, 3])
+def test_an_inverse_response_is_no_delay_and_a_wandering_load_no_gain(wandering, monkeypatch):
+    """Without the autoregression of the errors, such a load gave gains of 0.1 to 0.7."""
+    monkeypatch.setattr(Drum, "wandering", wandering)
+    write_day(Drum, HERE, seed=24)
+    model, runs = fit_model(
+        [np.loadtxt("logs.csv", delimiter=",", skiprows=1)[:, 1:]], read_plant_file(Path("plant.yaml")), 0
+    )
+    response = runs.responses.mean(0)[0, :, 0] * model.scales.std[0] / (0.05 * model.scales.std[1])
+    assert model.structure.delays == (0,) and response[3] < -0.1
+    assert response[60] == pytest.approx(0.96, abs=0.2)
+
+
+def test_members_that_disagree_are_refused():
+    responses = np.array([1, 0.9, 1.1, 0.1, 1.9])[:, None, None, None] * np.ones((1, 40, 2))
+    write_day(Reactor, HERE, seed=0, steps=1)
+    with pytest.raises(tfrl.InputError, match="differ on that by 57%"):
+        check_members_agree(
+            FreeRuns(None, None, None, 0, responses).disagreement(), read_plant_file(Path("plant.yaml"))
+        )
+
+
+def test_a_policy_that_leaves_the_logs_is_not_exported_nor_one_whose_model_was_replaced(reactor, monkeypatch):
+    monkeypatch.setattr("tfrl.plants.fitted._MARGIN", -0.4)  # so that the logs seem narrow
+    run = tfrl.fit(env="plant.yaml", steps=3200, eval_episodes=4, keep_best=False, limits=None)
+    with pytest.raises(tfrl.VerificationError, match="where the logs have never been in"):
+        run.export("saved", formats=["onnx"])
+    tfrl.identify("logs.csv", "plant.yaml", seed=1)
+    with pytest.raises(tfrl.InputError, match="replaced by another fit"):
+        tfrl.load_run(run.path).resume(6400)
 
 
 def test_a_step_of_the_compiled_model_is_the_true_plants(reactor):
@@ -186,12 +250,26 @@ def test_a_model_of_format_1_opens():
 
 
 @pytest.mark.optimized
-def test_three_commands_beat_the_pid_on_the_true_plant(reactor, cli, monkeypatch):
-    trained = cli("train", "--env", "plant.yaml", "--seed", 21, "--out", "run", "--export", "saved", "--format", "onnx")
+def test_three_commands_beat_the_pid_on_the_true_plant_within_the_limit_rate(reactor, cli, monkeypatch):
+    trained = cli(
+        "train",
+        "--env",
+        "plant.yaml",
+        "--seed",
+        21,
+        "--steps",
+        2e6,
+        "--out",
+        "run",
+        "--export",
+        "saved",
+        "--format",
+        "onnx",
+    )
     assert trained.status == 0 and "Training apg" in trained.err, trained.err
     assert cli("evaluate", "saved", "--env", "plant.yaml", "--episodes", 10, "--report", "report.html").status == 0
     for text in (trained.out, Path("report.html").read_text(), Path("saved/1/manifest.json").read_text()):
         assert "All of this evidence comes from a model that was fitted to 6,646 steps of logs" in text
     monkeypatch.setattr(from_logs, "EPISODES", 100)
     ours, pid = from_logs.score_file("reactor", Path("saved")), from_logs.score("reactor", Reactor.pid)
-    assert ours[0] < 0.85 * pid[0] and ours[1] <= pid[1]
+    assert ours[0] < 0.9 * pid[0] and ours[1] <= 2

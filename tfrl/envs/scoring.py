@@ -37,7 +37,10 @@ class Examiner(ABC):
     cost_label: str  # of `Scoring.cost_metric`, by which controllers are then compared
     hazards: Sequence[str]  # metrics that count unsafe events. A policy must not have them more than the reference
     by_chance: Sequence[str] = ()  # those of them that no controller can rule out
-    trials: Mapping[str, Mapping[str, Any]]  # the arguments that each stress trial changes
+
+    @abstractmethod
+    def trials(self) -> Mapping[str, Mapping[str, Any]]:
+        """The arguments that each stress trial changes."""
 
     @abstractmethod
     def tables(self, played: Mapping[str, Played]) -> list[Table]: ...

@@ -20,6 +20,7 @@ from tfrl.envs.source import EnvSource
 from tfrl.simulators.traffic.sumo.intergreens import Intergreens
 from tfrl.simulators.traffic.sumo.network import SumoNetwork
 from tfrl.simulators.traffic.sumo.observation import light_spec
+from tfrl.simulators.traffic.sumo.report import TrafficExaminer
 from tfrl.simulators.traffic.sumo.session import Stage
 from tfrl.traffic.adaptation import PRETRAINED
 from tfrl.traffic.verdict import verdict
@@ -42,6 +43,12 @@ def project(tmp_path_factory):
     options = "".join(f'<{name} value="{value}"/>' for name, value in named.items())
     (folder / "p.sumocfg").write_text(f"<configuration>{options}</configuration>")
     return folder / "p.sumocfg"
+
+
+@pytest.fixture
+def brief_report(monkeypatch):
+    monkeypatch.setattr(SumoNetwork, "baselines", ("own_plan",))
+    monkeypatch.setattr(TrafficExaminer, "trials", lambda _: {})
 
 
 def test_every_baseline_plays_all_of_a_project_and_leaves_its_folder_alone(project):
@@ -201,8 +208,7 @@ def test_the_network_ignores_order_and_padding_and_judges_a_chosen_phase_alike()
 
 @pytest.mark.parametrize("algo", ["frap", pytest.param("metalight", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("learns", [True, False])
-def test_a_team_learns_from_nothing_to_beat_the_own_plan(algo, learns, project, monkeypatch):
-    monkeypatch.setattr(SumoNetwork, "baselines", ("own_plan", "nearby"))
+def test_a_team_learns_from_nothing_to_beat_the_own_plan(algo, learns, project, brief_report):
     rate = {"learning_rate" if algo == "frap" else "global_learning_rate": 3e-3 * learns}
     given = {"env_args": {"sumocfg": project}, "num_envs": 2, "workers": 0, "eval_episodes": 1, **rate}
     result = tfrl.fit(algo, NETWORK, steps=2400 if learns else 240, seed=3, **given).result
@@ -229,9 +235,9 @@ def test_one_command_makes_a_controller_a_report_and_files_for_all_lights_or_for
     assert all(trial in page for trial in ("a dead detector", "a fifth more traffic", "a fifth less traffic"))
     assert Path("run/report.png").stat().st_size > 20_000
     run = tfrl.load_run("run")
-    team = run.export("team", formats=["onnx", "savedmodel", "litert"])
+    team = run.export("team", formats=["onnx", "savedmodel", "litert"], episodes=2)
     assert cli("evaluate", team, "--episodes", 1, "--json").json["metrics"] == result["metrics"]
-    whole, one = tfrl.load_policy(team), tfrl.load_policy(run.export("one", formats=["onnx"], agent="A0"))
+    whole, one = tfrl.load_policy(team), tfrl.load_policy(run.export("one", formats=["onnx"], agent="A0", episodes=2))
     with closing(tfrl.envs.parallel_env(NETWORK, sumocfg=str(project))) as env:
         seen, infos = env.reset(seed=5)
         while env.agents:
@@ -241,8 +247,7 @@ def test_one_command_makes_a_controller_a_report_and_files_for_all_lights_or_for
             seen, *_, infos = env.step(actions)
 
 
-def test_adapting_that_does_harm_hands_over_the_pretrained_weights(monkeypatch, cli):
-    monkeypatch.setattr(SumoNetwork, "baselines", ("nearby",))
+def test_adapting_that_does_harm_hands_over_the_pretrained_weights(brief_report, cli):
     Path("counts.csv").write_text(COUNTS)
     harm = [f"--set={one}" for one in ("learning_rate=0.3", "warmup_steps=0", "eval_episodes=1", "workers=0")]
     done = cli("adapt", "--flow", "counts.csv", "--episodes", 1, *harm, "--out", "run")
@@ -252,7 +257,9 @@ def test_adapting_that_does_harm_hands_over_the_pretrained_weights(monkeypatch, 
     assert run.result["metrics"] == run.result["before"]["metrics"]
 
 
-def test_in_the_plans_order_a_version_alone_gives_the_masks_and_the_states_also_with_a_dead_detector(project):
+def test_in_the_plans_order_a_version_alone_gives_the_masks_and_the_states_also_with_a_dead_detector(
+    project, brief_report
+):
     given = {"sumocfg": project, "keep_order": True}
     run = tfrl.adapt(given, episodes=1, eval_episodes=1, workers=0)
     losses = run.result["metrics"]["time_loss"], run.result["baselines"]["own_plan"]["metrics"]["time_loss"]
@@ -275,7 +282,7 @@ def test_in_the_plans_order_a_version_alone_gives_the_masks_and_the_states_also_
     assert blind == 60
 
 
-def test_a_policy_that_is_less_safe_than_the_own_plan_is_not_exported(project, monkeypatch):
+def test_a_policy_that_is_less_safe_than_the_own_plan_is_not_exported(project, brief_report, monkeypatch):
     """Here the controller itself is at fault, and shows no yellow."""
     monkeypatch.setattr(Intergreens, "transition", lambda _, old, new, least: [Stage(new, 0)])
     run = tfrl.adapt({"sumocfg": project, "seconds": 100}, episodes=1, eval_episodes=1, workers=0)
@@ -286,8 +293,7 @@ def test_a_policy_that_is_less_safe_than_the_own_plan_is_not_exported(project, m
         run.export("saved", formats=["onnx"])
 
 
-def test_an_adapted_run_adapts_again_without_its_own_streets(project, monkeypatch):
-    monkeypatch.setattr(SumoNetwork, "baselines", ("nearby",))
+def test_an_adapted_run_adapts_again_without_its_own_streets(project, brief_report):
     Path("counts.csv").write_text(COUNTS)
     brief = {"episodes": 1, "eval_episodes": 1, "workers": 0}
     first = tfrl.adapt({"sumocfg": project, "signal": "B0", "seconds": 50}, **brief)

@@ -57,7 +57,7 @@ def stress(players: Sequence[Player], source: EnvSource, episodes: int) -> dict[
     assert examiner and cost
     pair = {player.name: player for player in players if player is players[0] or player.name == examiner.reference}
     trials, rows = [], []
-    for label, changes in examiner.trials.items():
+    for label, changes in examiner.trials().items():
         say(f"Stress: {label}")
         found = {name: player.play(partial(source.make, changes), episodes) for name, player in pair.items()}
         theirs, controllers = found.get(examiner.reference), {}

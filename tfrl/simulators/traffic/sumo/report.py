@@ -33,10 +33,13 @@ class TrafficExaminer(Examiner):
 
     def __init__(self, project: Project, lights: Sequence[Light], rules: Sequence[Rules]) -> None:
         self.subject, self._lights, self._rules = f"the signals of {project.name.name}", lights, rules
-        self.trials = {
+        self._traffic_scale = project.traffic_scale
+
+    def trials(self) -> dict[str, dict[str, Any]]:
+        return {
             "a dead detector": {"dead_detectors": 1},
-            "a fifth more traffic": {"traffic_scale": 1.2 * project.traffic_scale},
-            "a fifth less traffic": {"traffic_scale": 0.8 * project.traffic_scale},
+            "a fifth more traffic": {"traffic_scale": 1.2 * self._traffic_scale},
+            "a fifth less traffic": {"traffic_scale": 0.8 * self._traffic_scale},
         }
 
     def tables(self, played: Mapping[str, Played]) -> list[Table]:
