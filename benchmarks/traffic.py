@@ -9,25 +9,26 @@ import subprocess
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import tensorflow as tf
 
 import tfrl
 from benchmarks.adaptation import HOUR, TRAFFIC
-from benchmarks.shipped import MODELS, PRETRAINED_MODEL
 from tfrl.envs.source import EnvSource
-from tfrl.experiments.comparing import Asked
-from tfrl.experiments.scoring import score
+from tfrl.experiments.comparing import rival
 from tfrl.simulators.traffic.env import Traffic
 from tfrl.simulators.traffic.sumo.junction import Sumo
+from tfrl.simulators.traffic.sumo.report import TrafficExaminer
+from tfrl.simulators.traffic.sumo.streets import BASELINES
 from tfrl.tensors import seeds
-from tfrl.traffic.verdict import verdict
 from tfrl.training.baselines import evaluate_baseline
+from tfrl.training.evaluation import Evaluation
 
 HANGZHOU = {"2159": "hangzhou_tianmushan_xueyuan_1h_8_9_2159", "2231": "hangzhou_1x1_bc-tyc_18041608_1h"}
 RESCO = ["cologne1", "cologne3", "cologne8", "ingolstadt1", "ingolstadt7"]
-NETWORK, FRESH_EPISODES, FRESH_SEED = "tfrl/SumoNetwork-v0", 3, 2026
+NETWORK, COST, FRESH_SEED = "tfrl/SumoNetwork-v0", "charged_delay", 2026
 THROUGH, LEFT = 360, 90  # vehicles an hour on each approach, for the timings
 
 
@@ -40,27 +41,29 @@ def frap(folder: Path, _: argparse.Namespace) -> None:
 
 
 def sumo(folder: Path, options: argparse.Namespace) -> None:
-    """Delay on fresh episodes: of the baselines, and of the ONNX files before adapting and after."""
+    """On fresh episodes: the baselines, and the ONNX file of each seed's adaptation, all under the same rules."""
     ratios = []
     for name in options.networks:
-        project = {"sumocfg": options.resco / name / f"{name}.sumocfg"}
+        project = {"sumocfg": options.resco / name / f"{name}.sumocfg", "keep_order": options.keep_order}
         source = EnvSource(NETWORK, project)
-        played = {rule: evaluate_baseline(source, rule, FRESH_EPISODES, FRESH_SEED) for rule in source.baselines}
-        baselines = {rule: round(one.metrics["time_loss"], 1) for rule, one in played.items()}
-        pretrained = score(str(MODELS / PRETRAINED_MODEL), NETWORK, project, Asked(FRESH_EPISODES, FRESH_SEED))
-        print(f"{name}: {baselines}, and the pretrained weights {pretrained['metrics']['time_loss']:.1f}", flush=True)
+        played = {rule: evaluate_baseline(source, rule, options.episodes, FRESH_SEED) for rule in options.baselines}
+        for rule, one in played.items():
+            print(f"{name}, {rule}: {describe(one)}", flush=True)
         for seed in options.seeds:
-            started = time.perf_counter()
-            run = tfrl.adapt(project, seed=seed, out=folder / f"{name}-{seed}")
-            seconds, file = time.perf_counter() - started, run.export(folder / name, formats=["onnx"], episodes=1)
-            delay = score(str(file), None, {}, Asked(FRESH_EPISODES, FRESH_SEED))["metrics"]["time_loss"]
-            ratios.append(delay / min(baselines.values()))
-            print(verdict(run.result))
-            print(
-                f"{name}, seed {seed}: {delay:.1f} s, {ratios[-1]:.3f} of the best baseline's, in {seconds:.0f} s",
-                flush=True,
-            )
-    print(f"Geometric mean {statistics.geometric_mean(ratios):.3f}, worst {max(ratios):.3f}")
+            # The run's own report would play 120 episodes more, and chooses nothing.
+            with mock.patch("tfrl.experiments.final_report._examined", return_value={}):
+                run = tfrl.adapt(project, seed=seed, out=folder / f"{name}-{seed}")
+            file = run.export(folder / f"{name}-{seed}-file", formats=["onnx"], episodes=1)
+            ours = rival(str(file), source, FRESH_SEED).play(source.make, options.episodes)
+            ratios.append(ours.metrics[COST] / min(one.metrics[COST] for one in played.values()))
+            print(f"{name}, seed {seed}: {describe(ours)}; {ratios[-1]:.3f} of the best baseline's", flush=True)
+    if ratios:
+        print(f"Geometric mean {statistics.geometric_mean(ratios):.3f}, worst {max(ratios):.3f}")
+
+
+def describe(found: Evaluation) -> str:
+    counts = {hazard: sum(one[hazard] > 0 for one in found.episode_metrics) for hazard in TrafficExaminer.hazards}
+    return f"{found.metrics[COST]:.1f} s, and episodes with a hazard {counts}"
 
 
 def like_junction(folder: Path) -> dict:
@@ -139,7 +142,10 @@ def main() -> None:
     parser.add_argument("experiment", choices=["frap", "sumo", "speed"])
     parser.add_argument("--resco", type=Path, default=Path("sumo_rl/nets/RESCO"))
     parser.add_argument("--networks", nargs="+", default=RESCO)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument("--seeds", type=int, nargs="*", default=[1, 2, 3])
+    parser.add_argument("--episodes", type=int, default=20)
+    parser.add_argument("--baselines", nargs="+", default=BASELINES)
+    parser.add_argument("--keep-order", action="store_true")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         globals()[options.experiment](Path(folder), options)

@@ -18,8 +18,8 @@ from tfrl.envs.source import EnvSource
 from tfrl.envs.stepping.choosing import make_batch
 from tfrl.envs.stepping.local import LocalBatch
 from tfrl.experiments.planning import Request, make_plan
-from tfrl.specs import spaces
 from tfrl.specs.env import EnvSpec
+from tfrl.specs.spaces import box
 from tfrl.testing.contract import differing, final_arrays
 from tfrl.training.logs import read_metric
 
@@ -220,7 +220,7 @@ def test_copies_that_are_varied_together_play_as_each_would_alone(sensors):
 
 
 def test_each_delay_may_have_its_own_share_of_the_episodes():
-    spec, rng = EnvSpec(spaces.box(0, 1, (1,)), spaces.box(0, 1, (1,))), np.random.default_rng(0)
+    spec, rng = EnvSpec(box(0, 1, (1,)), box(0, 1, (1,))), np.random.default_rng(0)
     mismatch = Mismatch({"delay": {0: 0.7, "1": 0.2, 4: 0.1}}, spec, 10, {})
     delays = [int(mismatch.draw_from(rng)["delay"]) for _ in range(4000)]
     np.testing.assert_allclose(np.bincount(delays) / 4000, [0.7, 0.2, 0, 0, 0.1], atol=0.02)

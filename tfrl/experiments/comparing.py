@@ -120,7 +120,7 @@ def compare(
     played = {one.name: play(one, source.nominal, asked.episodes, loops, is_drawn) for one in players}
     ours = played[first.name]
     about = about_elements(plain.spec)
-    summary = ours.summary | {"name": first.name, "step_seconds": plain.spec.step_seconds}
+    summary: dict[str, Any] = ours.summary | {"name": first.name, "step_seconds": plain.spec.step_seconds}
     summary |= {"caveat": plain.caveat} if plain.caveat else {}
     summary["labels"] = {element: about.label(element) for element in ours.summary["actions"]}
     evaluations, stressed = {name: one.evaluation for name, one in played.items()}, None

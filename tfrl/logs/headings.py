@@ -67,7 +67,7 @@ def _under_other_headings(
 
 
 def _check_unit(path: Path, about: About, element: str, units: Sequence[str]) -> None:
-    declared, units = about.units.get(element), [unit for unit in units if 0 < len(unit) <= _LONGEST_UNIT]
+    declared, units = about.units.get(element), [unit for unit in units if 0 < len(unit.strip("-")) <= _LONGEST_UNIT]
     if declared and units and not any(is_same_unit(unit, declared) for unit in units):
         raise InputError(
             f"{path} has {about.name(element)} in {units[0]}, but its declared unit is {declared}. Nothing is "

@@ -14,7 +14,7 @@ _IDLE_MARKS = re.compile(r"^\+(?=[\d.,])|(?<=\d)[ '\u2019\xa0\u202f](?=\d{3}(?!\
 
 def read_number(text: str, decimal_mark: str = POINT) -> Decimal | None:
     """None unless `text` is a finite number with that mark."""
-    plain = _IDLE_MARKS.sub("", text.strip()).replace("\N{MINUS SIGN}", "-")
+    plain = _IDLE_MARKS.sub("", text.strip().replace("\N{FULLWIDTH FULL STOP}", POINT)).replace("\N{MINUS SIGN}", "-")
     numbers, locale = _babel(decimal_mark)
     try:
         number = numbers.parse_decimal(plain, locale, strict=True)

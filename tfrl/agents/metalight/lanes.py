@@ -51,15 +51,10 @@ class FrapNetwork(PhaseNetwork):
 
     @classmethod
     def q_values(cls, parameters: tf.Tensor, junction: Tensors, chosen: tf.Tensor | None = None) -> tf.Tensor:
-        w, member = Weights(parameters, cls.shapes()), junction["phase_lanes"]
+        w = Weights(parameters, cls.shapes())
         count = tf.sigmoid(w.rows(junction["count"], 1) * w["count"] + w["count_bias"])
         lane = w.layer("lane", tf.concat([count, w.either(tf.sigmoid(w["green_codes"]), junction["green"])], -1))
-        sizes = tf.reduce_sum(member, -1, keepdims=True)
-        demand = (member / tf.maximum(sizes, 1)) @ w.rows(lane, member.shape[-1], DEMAND)
-        judged = of_chosen(member, chosen) * (1 - junction["right_turn"][..., None, :])
-        return cls.scores(w, demand, tf.matmul(judged, member, transpose_b=True), tf.minimum(sizes, 1), chosen)
-
-    scores = staticmethod(compete)
+        return compete(w, *_phases(w, lane, junction, chosen), chosen)
 
     @staticmethod
     def error_scale(junction: Tensors) -> tf.Tensor:
@@ -67,12 +62,34 @@ class FrapNetwork(PhaseNetwork):
         return tf.maximum(tf.reduce_sum(tf.reduce_max(junction["phase_lanes"], -1), -1), 1)
 
 
-class ValuedFrapNetwork(FrapNetwork):
-    """With a value term, so that Q-values are alike at junctions with few phases and with many."""
+class ValuedFrapNetwork(PhaseNetwork):
+    """Q is the junction's value, which is a sum over its lanes, and a phase's own advantage.
 
-    DENSE: ClassVar[Shapes] = {**FrapNetwork.DENSE, "value": (DEMAND, 1)}
-    scores = staticmethod(value_and_contest)
+    In the paper's, the contests must also carry that level, and its sigmoids cannot tell a long queue from a longer.
+    """
+
+    DENSE: ClassVar[Shapes] = {"lane": (3, DEMAND), "level": (DEMAND, 1), "value": (DEMAND, 1), **COMPETITION}
+    CODES: ClassVar[Shapes] = {"relation_codes": (2, 4)}
+
+    @classmethod
+    def q_values(cls, parameters: tf.Tensor, junction: Tensors, chosen: tf.Tensor | None = None) -> tf.Tensor:
+        w, count = Weights(parameters, cls.shapes()), junction["count"]
+        lane = w.layer("lane", w.rows(tf.stack([0.1 * count, 0.5 * tf.sqrt(count), junction["green"]], -1), 3))
+        exists = tf.reduce_max(junction["phase_lanes"], -2)
+        level = tf.reduce_sum(w.rows(w.linear("level", lane), count.shape[-1]) * exists, -1, keepdims=True)
+        return level + value_and_contest(w, *_phases(w, lane, junction, chosen), chosen)
 
     @staticmethod
     def error_scale(junction: Tensors) -> tf.Tensor:
         return scale_of_traffic(tf.reduce_sum(junction["count"], -1))
+
+
+def _phases(
+    w: Weights, lane: tf.Tensor, junction: Tensors, chosen: tf.Tensor | None
+) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """Each phase's demand, its overlaps, and whether it exists, as `compete` takes them."""
+    member = junction["phase_lanes"]
+    sizes = tf.reduce_sum(member, -1, keepdims=True)
+    demand = (member / tf.maximum(sizes, 1)) @ w.rows(lane, member.shape[-1], DEMAND)
+    judged = of_chosen(member, chosen) * (1 - junction["right_turn"][..., None, :])
+    return demand, tf.matmul(judged, member, transpose_b=True), tf.minimum(sizes, 1)

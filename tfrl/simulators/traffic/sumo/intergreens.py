@@ -33,7 +33,8 @@ class Intergreens:
         self._size = len(phases[0].state)
         self._is_used, self._is_crossing = (np.isin(np.arange(self._size), list(one)) for one in (used, crossings))
         shown = np.array([self.aspects(phase.state) for phase in phases])
-        self.conflicts = (shown.T.astype(int) @ shown == 0) & shown.any(0) & shown.any(0)[:, None]
+        together = shown.T.astype(int) @ shown
+        self.conflicts = (together == 0) & (np.outer(together.diagonal(), together.diagonal()) > 0)
         yellow, self._red_and_yellow = (self._longest_runs(phases, letters) for letters in ("yY", "u"))
         self._yellow = np.where(yellow > 0, yellow, yellow.max() or USUAL_YELLOW) * ~self._is_crossing
         is_break = [phase.state in greens and phase.duration >= _BRIEF for phase in phases]
@@ -100,7 +101,7 @@ class Intergreens:
         ends, starts = np.roll(shown, 1, 0) & ~shown, shown & ~np.roll(shown, 1, 0)
         for first in np.flatnonzero(ends.any(1)):
             gap, is_direct = 0.0, True
-            for later in np.arange(first, first + count) % count:
+            for later in (np.arange(first, first + count) % count).tolist():
                 pairs = np.ix_(ends[first], starts[later])
                 shortest[pairs] = np.minimum(shortest[pairs], gap)
                 direct[pairs] = np.minimum(direct[pairs], gap if is_direct else 1e9)
