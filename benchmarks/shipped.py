@@ -18,7 +18,7 @@ from tfrl.training.checkpoints import Checkpoints
 
 MODELS = Path(__file__).parent.parent / "saved_models"
 EPISODES, EPISODE_SEED = 100, 1  # training ends on seed 0's episodes
-PRETRAINED_MODEL = "metalight-network"
+PRETRAINED_MODEL = "frap-network"
 # A team's own file fits only that team, while one member's serves for any.
 ONE_MEMBER = {PRETRAINED_MODEL: "J00", "ppo-power": "pair_0"}
 # By environment. A central controller is no fair baseline for a policy that each agent runs alone.

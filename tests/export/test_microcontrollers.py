@@ -94,7 +94,7 @@ def sources(heater, cartpole, tmp_path_factory):
 
     def folder_of(name):
         if name not in folders:
-            pytest.importorskip("sumo" if name == "metalight-network" else "tfrl")
+            pytest.importorskip("sumo" if name == "frap-network" else "tfrl")
             folders[name] = of_shipped(name)
         return folders[name]
 

@@ -13,7 +13,7 @@ from tfrl.experiments.run import Run, fit, load_run
 from tfrl.support.errors import InputError
 from tfrl.traffic.refusals import check_adaptable
 
-PRETRAINED = Path(__file__).with_name("pretrained")  # a MetaLight run with only its weights left
+PRETRAINED = Path(__file__).with_name("pretrained")  # a FRAP++ run with only its weights left
 _ENV = "tfrl/SumoNetwork-v0"
 _DEFAULT_DECISIONS = 7200  # of each environment, which is ten hours
 _CANDIDATES = 2  # that `keep_best` chooses from, besides the pretrained weights

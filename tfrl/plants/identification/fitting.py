@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import partial
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -69,10 +68,10 @@ def fit_model(logs: Sequence[np.ndarray], file: PlantFile, seed: int) -> tuple[F
     change_scale = np.sqrt(np.square(fitted.outputs[lag:] - fitted.outputs[:-lag]).mean((0, 1))) / lag * 2 + 1e-6
     say(f"Fitting {len(fitted.places)} stretches of {length} steps, and holding {len(held_out.places)} out")
     linear, first = search.best_structure(fitted, change_scale, longest_delay, rng)
-    members = [first, *islice(search.members(fitted, linear, change_scale, rng), search.MEMBERS - 1)]
+    members = search.members(fitted, linear, first, change_scale, rng)
 
     runs = _free_runs(members, held_out, change_scale, scales)
-    noise = np.median(np.diff(first.errors, axis=0).std(0), 0) / np.sqrt(2) * scales.std[:count]
+    noise = np.median(np.diff(members[0].errors, axis=0).std(0), 0) / np.sqrt(2) * scales.std[:count]
     errors = dict(zip(file.outputs, np.median(runs.errors(), 0).tolist(), strict=True))
     moments = [_moments(number, one, fitted, scales, lag) for number, one in enumerate(members)]
     model = FittedModel(

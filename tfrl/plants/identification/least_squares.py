@@ -113,6 +113,9 @@ class Problem:
         conditions = self._expected if conditions is None else conditions
         features, damping, gains = self.run(weights, conditions), 1e-3, list[float]()
         fit = self._as_fit(weights, conditions, features)
+        # Hidden units that have no effect yet would be drawn to zero and stay there. So the prior is centred on their
+        # random start (anchored ensembles: Pearce et al. 2020).
+        self._anchor = _flat(Weights(0 * weights.linear, weights.inner, 0 * weights.outer))
         for _ in range(iterations):
             whitening = _whitening(fit.errors)
             typical = typical_of(_whitened(fit.errors, whitening))
@@ -140,7 +143,7 @@ class Problem:
     def _cost(self, fit: Fit, whitening: np.ndarray, typical: np.ndarray) -> float:
         misfit = (self._evidence * np.log(typical + _mean_squares(_whitened(fit.errors, whitening)))).sum()
         unusual = (self._condition_precision * np.square(fit.conditions - self._expected)).sum()
-        return float(misfit + unusual + _precision(fit.weights) @ np.square(_flat(fit.weights))) / 2
+        return float(misfit + unusual + _precision(fit.weights) @ np.square(_flat(fit.weights) - self._anchor)) / 2
 
     def _stepper(
         self, fit: Fit, features: np.ndarray, whitening: np.ndarray, typical: np.ndarray, only_conditions: bool
@@ -163,7 +166,7 @@ class Problem:
         precision = _precision(fit.weights)[: slopes.shape[-1] - own]
         all_rows = slopes.reshape(-1, slopes.shape[-1])
         shared = (all_rows.T @ all_rows)[own:, own:] + np.diag(precision)
-        gradient = gradients[:, own:].sum(0) + precision * flat[: len(precision)]
+        gradient = gradients[:, own:].sum(0) + precision * (flat - self._anchor)[: len(precision)]
 
         def step(damping: float) -> tuple[Weights, np.ndarray]:
             solved = np.linalg.solve(local * (1 + damping * np.eye(own)), np.dstack([coupling, local_gradient]))

@@ -1,7 +1,5 @@
 """Chooses the model's order and delays, and fits the members of the ensemble."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from tfrl.plants.identification.least_squares import Fit, Problem, with_hidden_units
@@ -10,7 +8,8 @@ from tfrl.plants.model import Structure
 
 MEMBERS, ORDERS = 5, (1, 2, 3)
 _HIDDEN_UNITS = 6
-_WORTHWHILE = 0.03  # the gain in `Fit.score` for which a higher order is taken
+_WORTHWHILE = 0.1  # the gain in `Fit.score` for which a higher order is taken. Less comes from fitting noise
+_STUCK = 0.5  # a member whose score is worse than the best by this has found a poor minimum
 
 
 def best_structure(
@@ -27,13 +26,28 @@ def best_structure(
             break
         best = linear, curved
     assert best
+    # A linear model of a curved plant can take the delay for too long, and no order makes up for that.
+    for which in range(len(delays)):
+        while delay := best[0].structure.delays[which]:
+            problem = Problem(stretches, _delayed(best[0].structure, which, delay - 1), change_scale)
+            linear = problem.solve(problem.one_step_guess()[0])
+            if (curved := _curved(stretches, linear, change_scale, rng)).score > best[1].score - _WORTHWHILE:
+                break
+            best = linear, curved
     return best
 
 
-def members(stretches: Stretches, linear: Fit, change_scale: np.ndarray, rng: np.random.Generator) -> Iterator[Fit]:
-    """Each starts from other hidden units, and weighs the stretches by chance (the Bayesian bootstrap)."""
-    while True:
-        yield _curved(stretches, linear, change_scale, rng, rng.exponential(size=len(stretches.places)))
+def members(
+    stretches: Stretches, linear: Fit, first: Fit, change_scale: np.ndarray, rng: np.random.Generator
+) -> list[Fit]:
+    """The best comes first. Each starts from other hidden units, and weighs the stretches by chance (Rubin 1981)."""
+    found = [first]
+    for _ in range(2 * MEMBERS):
+        found.append(_curved(stretches, linear, change_scale, rng, rng.exponential(size=len(stretches.places))))
+        found = sorted(found, key=lambda fit: fit.score)[:MEMBERS]
+        if len(found) == MEMBERS and found[-1].score < found[0].score + _STUCK:
+            break
+    return found
 
 
 def _curved(

@@ -1,5 +1,5 @@
-format_version: 3
-algo: metalight
+format_version: 4
+algo: frap
 env: tfrl/SumoNetwork-v0
 env_args: {}
 steps: 48000
@@ -17,24 +17,23 @@ settings:
   eval_sampled: false
   target_return: null
   keep_best: false
-  buffer_size: 240
-  warmup_steps: 10
-  batch_size: 48
+  fallback: null
+  check_bounds: true
+  hold_steps: null
+  vary: null
+  limits: null
+  limit_rate: 0.01
+  value_term: false
+  buffer_size: 2500
+  warmup_steps: 100
+  batch_size: 256
   gamma: 0.88
   target_period: 50
   n_step: 3
-  optimizer: sgd
+  optimizer: adam
   learning_rate: 0.001
-  learning_rate_schedule: constant
+  learning_rate_schedule: linear
   gradient_clip: 1.0
   epsilon: 0.5
   final_epsilon: 0.05
   epsilon_decay: 0.8
-  envs_per_task: 1
-  round_steps: 240
-  adaptation: decision
-  global_period: 2
-  second_order: false
-  global_optimizer: adam
-  global_learning_rate: 0.002
-  global_schedule: linear
