@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from tfrl.runtime.manifest import MANIFEST, versions
+from tfrl.runtime.integrity import check_version
+from tfrl.runtime.manifest import FILES, MANIFEST, Manifest, find_version, versions
 from tfrl.support.errors import InputError
 
 _STAGING = ".staging-"  # not a number, so TF Serving ignores it
@@ -56,6 +57,21 @@ def publish(staged: Path, check_successor_of: Callable[[Path], None]) -> Path:
                 raise
         else:
             return version
+
+
+def publish_again(version: Path) -> Path:
+    """A copy under the next number. Removing the later versions instead would end the episodes that run on them."""
+    if (found := find_version(version)) != version or not version.resolve().name.isdecimal():
+        raise InputError(f"Name the version to go back to, in its model folder, as in {found.parent / '1'}.")
+    check_version(version, Manifest.of_version(version))
+
+    def check_can_be_served(newest: Path) -> None:
+        if (newest / FILES["savedmodel"]).exists() and not (version / FILES["savedmodel"]).exists():
+            raise InputError(f"{version} has no SavedModel, so a server could not load it. Choose another version.")
+
+    with staging(version.resolve().parent) as staged:
+        shutil.copytree(version, staged, dirs_exist_ok=True)
+        return publish(staged, check_can_be_served)
 
 
 def _flush(folder: Path) -> None:

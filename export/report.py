@@ -34,7 +34,7 @@ def verification_table(manifest: Mapping[str, Any]) -> str:
     if costs := manifest["verification"].get("c"):
         text += (
             "\nThe C does {multiply_adds:,} multiply-adds a step, in {flash_bytes:,} bytes of flash besides its code, "
-            "and about {ram_bytes:,} bytes of RAM.".format_map(costs)
+            "and at most {ram_bytes:,} bytes of RAM.".format_map(costs)
         )
     if manifest.get("target"):
         order = manifest["verification"]["litert"]
@@ -89,7 +89,7 @@ def overview(manifest: Mapping[str, Any]) -> str:
     ]
     failure = on_failure(contract_of(manifest).spec, Safeguards.from_json(manifest))
     parts = [origin, table(["tensor", "side", "type", "shape"], tensors), _readings(manifest), failure]
-    return "\n\n".join(filter(None, [*parts, verification_table(manifest), *doubts]))
+    return "\n\n".join(filter(None, [*parts, manifest["verification"] and verification_table(manifest), *doubts]))
 
 
 def _readings(manifest: Mapping[str, Any]) -> str:

@@ -1,4 +1,4 @@
-"""TF Serving's configuration files, and the commands that start and query the server."""
+"""TF Serving's configuration, and the commands that start and query the server."""
 
 import json
 import re
@@ -11,18 +11,11 @@ import numpy as np
 from tfrl.export.checks.audit import read_test_vectors
 from tfrl.runtime.integrity import check_version
 from tfrl.runtime.manifest import FILES, MANIFEST, TEST_VECTORS, Manifest, find_version, versions
-from tfrl.runtime.remote import MOST_ROWS_IN_REQUEST
 from tfrl.support.errors import InputError
 
 IMAGE = "tensorflow/serving:2.20.0"  # the release whose operations exports are held to
 PLATFORM = "linux/amd64"  # the only one that the image is built for
-MODELS_CONFIG, BATCHING_CONFIG = "models.config", "batching.config"
-# A control loop waits for each answer, so no request waits for others to fill its batch.
-BATCHING = f"""\
-max_batch_size {{ value: {MOST_ROWS_IN_REQUEST} }}
-batch_timeout_micros {{ value: 0 }}
-max_enqueued_batches {{ value: 1000 }}
-"""
+MODELS_CONFIG = "models.config"
 
 
 @dataclass
@@ -48,25 +41,22 @@ class Model:
             raise InputError(f"{self.folder} is a version. Name its model folder in its place: {flags}")
 
     def served(self) -> dict[int, Path]:
-        """The versions that the server will load. A label needs its version loaded, so it pins it."""
+        """The versions that the server will load: all, or those that are pinned or labelled."""
         existing = versions(self.folder)
-        numbers = sorted((self.pinned or {max(existing)}) | set(self.labels.values()))
+        numbers = sorted((self.pinned or set(existing)) | set(self.labels.values()))
         for number in numbers:
             if number not in existing:
                 raise InputError(f"{self.folder} has no version {number}. It has {', '.join(map(str, existing))}.")
             if not (existing[number] / FILES["savedmodel"]).is_file():
                 raise InputError(
-                    f"{existing[number]} has no SavedModel. Export again with savedmodel among the formats, and serve "
-                    "that new version."
+                    f"{existing[number]} has no SavedModel, so the server could not start. Move that version out of "
+                    "the folder, and serve one that was exported with savedmodel among its formats."
                 )
         return {number: existing[number] for number in numbers}
 
-    def manifests(self) -> list[Manifest]:
-        """Of the served versions, which must be whole."""
-        manifests = {version: Manifest.of_version(version) for version in self.served().values()}
-        for version, manifest in manifests.items():
-            check_version(version, manifest)
-        return list(manifests.values())
+    def check(self) -> None:
+        for version in self.served().values():
+            check_version(version, Manifest.of_version(version))
 
 
 def models_config(models: list[Model]) -> str:
@@ -74,15 +64,17 @@ def models_config(models: list[Model]) -> str:
     for model in models:
         lines += ["  config {", f'    name: "{model.name}"', f'    base_path: "/models/{model.name}"']
         lines.append('    model_platform: "tensorflow"')
-        if model.pinned or model.labels:
-            numbers = " ".join(f"versions: {number}" for number in model.served())
-            lines.append(f"    model_version_policy {{ specific {{ {numbers} }} }}")
+        # An episode stays on the version that it began with, and a control loop's may never end. So none is unloaded.
+        numbers = " ".join(f"versions: {number}" for number in model.served())
+        policy = f"specific {{ {numbers} }}" if model.pinned else "all {}"
+        lines.append(f"    model_version_policy {{ {policy} }}")
         lines += [f'    version_labels {{ key: "{label}" value: {number} }}' for label, number in model.labels.items()]
         lines.append("  }")
     return "\n".join([*lines, "}", ""])
 
 
 def docker_command(models: list[Model], config_folder: Path) -> str:
+    """Without batching, under which one client's wrong request fails those that it is merged with."""
     words = ["docker", "run", "--rm", "--platform", PLATFORM, "-p", "127.0.0.1:8500:8500", "-p", "127.0.0.1:8501:8501"]
     for source, target in [*((model.folder, f"/models/{model.name}") for model in models), (config_folder, "/config")]:
         # --mount is parsed as CSV, so a path with a comma or a quote is quoted within it.
@@ -90,12 +82,8 @@ def docker_command(models: list[Model], config_folder: Path) -> str:
         field = '"{}"'.format(field.replace('"', '""')) if re.search('[,"\r\n]', field) else field
         words += ["--mount", f"type=bind,{field},target={target},readonly"]
     words += [IMAGE, f"--model_config_file=/config/{MODELS_CONFIG}", "--model_config_file_poll_wait_seconds=5"]
-    # Merged requests would not fit a model with a fixed batch size.
-    manifests = [manifest for model in models for manifest in model.manifests()]
-    if not any(manifest.batch_size for manifest in manifests):
-        words += ["--enable_batching=true", f"--batching_parameters_file=/config/{BATCHING_CONFIG}"]
-    if any(model.labels for model in models):  # without this, labels fail at a cold start
-        words.append("--allow_version_labels_for_unavailable_models=true")
+    # Otherwise the server rejects a whole config whose new label names a version that is not loaded yet.
+    words.append("--allow_version_labels_for_unavailable_models=true")
     return shlex.join(words)
 
 

@@ -27,10 +27,11 @@ _MOST_LISTED, _MOST_NAMED = 24, 256  # runs of elements with their own bounds
 _LONGEST_QUOTE = 80
 
 
-def header_text(manifest: Mapping[str, Any], costs: Mapping[str, int], prefix: str) -> str:
+def header_text(manifest: Mapping[str, Any], costs: Mapping[str, int], prefix: str, fits_avr: bool) -> str:
     guard, contract = f"{prefix.upper()}_H", contract_of(manifest)
     parts = [
-        _comment(list(_overview(contract, manifest, costs, prefix))) + f"\n#ifndef {guard}\n#define {guard}",
+        _comment([*_overview(contract, manifest, prefix), *_needs(costs, fits_avr)])
+        + f"\n#ifndef {guard}\n#define {guard}",
         "#include <stdint.h>",
         '#ifdef __cplusplus\nextern "C" {\n#endif',
         _struct(contract.inputs, _input_meanings(contract, manifest), f"{prefix}_inputs"),
@@ -43,7 +44,7 @@ def header_text(manifest: Mapping[str, Any], costs: Mapping[str, int], prefix: s
             else []
         ),
         "/* In selftest.c. Replays recorded decisions, and returns how many differ here: it must be 0.\n"
-        f" * That file has a main() of its own, unless you define {prefix.upper()}_SELFTEST_NO_MAIN. */\n"
+        " * Only when it is built for a desktop computer does that file have a main() of its own. */\n"
         f"int {prefix}_selftest(void);",
         "#ifdef __cplusplus\n}\n#endif",
         "#endif",
@@ -71,7 +72,7 @@ def _comment(paragraphs: Sequence[str], indent: str = "") -> str:
     return "\n".join([f"{indent}/*", *(f"{indent} * {line}".rstrip() for line in lines), f"{indent} */"])
 
 
-def _overview(contract: Contract, manifest: Mapping[str, Any], costs: Mapping[str, int], prefix: str) -> Iterator[str]:
+def _overview(contract: Contract, manifest: Mapping[str, Any], prefix: str) -> Iterator[str]:
     member = f", for its agent {_quoted(manifest['agent'])}" if manifest["agent"] else ""
     yield f"A policy that {_quoted(manifest['algo'])} learned on {_quoted(manifest['env'])}{member}, written by tfrl."
     yield from ("", f"    {prefix}_inputs in = {{0}};", f"    {prefix}_outputs out;", "    for (;;) {")
@@ -86,11 +87,15 @@ def _overview(contract: Contract, manifest: Mapping[str, Any], costs: Mapping[st
         yield f"That was wrapped in {', '.join(map(_quoted, wrappers))}, whose work is yours to repeat."
     if members := list(contract.spec.members):
         yield f"Every array holds all agents, in this order: {', '.join(map(_quoted, members))}."
+
+
+def _needs(costs: Mapping[str, int], fits_avr: bool) -> Iterator[str]:
     yield ""
     yield (
-        f"A call does {costs['multiply_adds']:,} multiply-adds. It needs {costs['flash_bytes']:,} bytes of flash "
-        f"besides its code, and about {costs['ram_bytes']:,} bytes of RAM for its stack and the two structs. Link the "
-        "maths library, and do not compile with fast maths."
+        f"A call does {costs['multiply_adds']:,} multiply-adds. On a Cortex-M4{' or an AVR' * fits_avr}, it needs "
+        f"{costs['flash_bytes']:,} bytes of flash besides its code, and at most {costs['ram_bytes']:,} bytes of RAM "
+        f"for its stack and the two structs.{' It is too large for an AVR.' * (not fits_avr)} Some other processors, "
+        "such as the ESP8266, copy constants into RAM. Link the maths library, and do not compile with fast maths."
     )
 
 

@@ -2,19 +2,32 @@
 
 import re
 
-# Each may call those before it.
+# Each may call those before it. They keep to what avr-libc has, which lacks expm1f, log1pf, erff and rintf.
 _HELPERS = {
     "least": "static float least(float a, float b) { return a > b ? b : a; }",
     "most": "static float most(float a, float b) { return a < b ? b : a; }",
     "least_integer": "static int64_t least_integer(int64_t a, int64_t b) { return a > b ? b : a; }",
     "most_integer": "static int64_t most_integer(int64_t a, int64_t b) { return a < b ? b : a; }",
     "magnitude": "static int64_t magnitude(int64_t a) { return a < 0 ? -a : a; }",
-    "square": "static float square(float x) { return x * x; }",
+    "squared": "static float squared(float x) { return x * x; }",
     "sign": "static float sign(float x) { return (float)((x > 0.0f) - (x < 0.0f)); }",
     "leaky_relu": "static float leaky_relu(float x, float slope) { return x < 0.0f ? slope * x : x; }",
-    "elu": "static float elu(float x, float alpha) { return x < 0.0f ? alpha * expm1f(x) : x; }",
-    "softplus": "static float softplus(float x) { return most(x, 0.0f) + log1pf(expf(-fabsf(x))); }",
+    "elu": "static float elu(float x, float alpha) { return x < 0.0f ? alpha * (expf(x) - 1.0f) : x; }",
+    "softplus": "static float softplus(float x) { return most(x, 0.0f) + logf(1.0f + expf(-fabsf(x))); }",
     "softsign": "static float softsign(float x) { return x / (1.0f + fabsf(x)); }",
+    "nearest": """\
+/* A half goes to the even neighbour. */
+static float nearest(float x) {
+    const float below = floorf(x), rest = x - below;
+    return rest > 0.5f || (rest == 0.5f && fmodf(below, 2.0f) != 0.0f) ? below + 1.0f : below;
+}""",
+    "error_function": """\
+/* Within 6e-7 of erf (Abramowitz and Stegun, 7.1.26). */
+static float error_function(float x) {
+    const float t = 1.0f / (1.0f + 0.3275911f * fabsf(x));
+    const float p = (((1.061405429f * t - 1.453152027f) * t + 1.421413741f) * t - 0.284496736f) * t + 0.254829592f;
+    return copysignf(1.0f - p * t * expf(-x * x), x);
+}""",
     "is_finite": """\
 /* By the exponent's bits, which an optimiser that assumes finite numbers is least likely to reason about. */
 static int is_finite(float x) {
@@ -55,7 +68,7 @@ def _weigh(width: int) -> str:
     return "\n".join(
         [
             f"/* {width} of a layer's sums. Each input's weights for them lie side by side. */",
-            f"static void weigh_{width}(float *sums, const float *inputs, const float *weights, int count) {{",
+            f"static void weigh_{width}(float *sums, const float *inputs, const IN_FLASH float *weights, int count) {{",
             *(f"    float sum{at} = 0.0f;" for at in sums),
             f"    for (int i = 0; i < count; i++, weights += {width}) {{",
             "        const float x = inputs[i];",

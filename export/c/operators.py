@@ -16,11 +16,11 @@ from tfrl.export.c.values import Kind, Value, View, kind_of, literal
 _ARITHMETIC = {"Add": "{} + {}", "Sub": "{} - {}", "Mul": "{} * {}", "Neg": "-{}"}
 _ON_INTEGERS = _ARITHMETIC | {"Min": "least_integer({}, {})", "Max": "most_integer({}, {})", "Abs": "magnitude({})"}
 _ON_FLOATS = _ARITHMETIC | {
-    **{name: f"{name.lower()}f({{}})" for name in ("Sqrt", "Exp", "Log", "Sin", "Cos", "Erf", "Floor", "Ceil")},
+    **{name: f"{name.lower()}f({{}})" for name in ("Sqrt", "Exp", "Log", "Sin", "Cos", "Floor", "Ceil")},
     **{name: f"{name.lower()}({{}})" for name in ("Sigmoid", "Softplus", "Softsign", "Sign")},
-    **{"Div": "{} / {}", "Reciprocal": "1.0f / {}", "Abs": "fabsf({})", "Round": "rintf({})", "Pow": "powf({}, {})"},
+    **{"Div": "{} / {}", "Reciprocal": "1.0f / {}", "Abs": "fabsf({})", "Round": "nearest({})", "Pow": "powf({}, {})"},
     **{"Min": "least({}, {})", "Max": "most({}, {})", "Relu": "most({}, 0.0f)", "Tanh": "fast_tanh({})"},
-    "PRelu": "leaky_relu({}, {})",
+    **{"PRelu": "leaky_relu({}, {})", "Erf": "error_function({})"},
 }
 _TESTS = {"Equal": "==", "Less": "<", "LessOrEqual": "<=", "Greater": ">", "GreaterOrEqual": ">="}
 _FLAGS = {name: f"{{}} {sign} {{}}" for name, sign in (_TESTS | {"And": "&&", "Or": "||", "Xor": "!="}).items()}
@@ -70,6 +70,9 @@ class Node:
         tensor, *others = self._inputs
         if any(isinstance(one, Value) for one in others):
             raise Untranslatable(f"{self._proto.op_type} with a shape that depends on the observation")
+        if self._proto.op_type == "Slice":  # the reference leaves a reversed one empty if it starts before the first
+            axes = others[2] if len(others) > 2 and others[2] is not None else range(len(others[0]))
+            others[0] = np.maximum(others[0], -np.take(tensor.shape, axes))
         return [
             self._program.moved(tensor, partial(np.take, indices=places)) if places.size else places.astype(np.float32)
             for places in self._evaluated([np.arange(tensor.size).reshape(tensor.shape), *others])
@@ -131,7 +134,7 @@ class Node:
         listed = list(self._options.get("axes", () if axes is None else axes))
         everything = [] if self._options.get("noop_with_empty_axes") else range(len(value.shape))
         if how == "SumSquare":
-            value, how = self._float("square({})", value), "Sum"
+            value, how = self._float("squared({})", value), "Sum"
         return self._reduced(how, value, listed or everything, self._options.get("keepdims", 1))
 
     def global_pool(self, value: Value, *, how: str) -> Value:
@@ -209,7 +212,7 @@ class Node:
     def _standardized(self, value: Value, axes: Sequence[int]) -> Value:
         value = self._program.stored(value)
         centred = self._program.stored(self._float("{} - {}", value, self._reduced("Mean", value, axes)))
-        variance = self._reduced("Mean", self._float("square({})", centred), axes)
+        variance = self._reduced("Mean", self._float("squared({})", centred), axes)
         return self._float(
             "{} / {}", centred, self._float("sqrtf({} + {})", variance, self._options.get("epsilon", 1e-5))
         )
@@ -241,7 +244,14 @@ class Node:
         return value
 
     def cast(self, value: Value) -> Value:
-        kind: Kind = kind_of(onnx.helper.tensor_dtype_to_np_dtype(self._options["to"]))
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(self._options["to"])
+        kind: Kind = kind_of(dtype)
+        if dtype.itemsize < 4 and "flag" not in (kind, value.kind):
+            if kind == "float":
+                raise Untranslatable(f"Cast to {dtype}")
+            return self._combine(
+                f"(int64_t)({dtype}_t){'to_integer({})' if value.kind == 'float' else '{}'}", kind, value
+            )
         if kind == value.kind:
             return value
         if kind == "flag":
@@ -286,7 +296,9 @@ class Node:
     def one_hot(self, indices: Value, depth: np.ndarray, values: np.ndarray) -> Value:
         axis = self._options.get("axis", -1) % (len(indices.shape) + 1)
         codes = np.arange(depth.item()).reshape(-1, *[1] * (len(indices.shape) - axis))
-        is_hot = self._combine("{} == {}", "flag", indices.rearranged(partial(np.expand_dims, axis=axis)), codes)
+        spread = self._program.stored(indices).rearranged(partial(np.expand_dims, axis=axis))
+        # A negative index counts from the end.
+        is_hot = self._combine("{} == {} || {} == {}", "flag", spread, codes, spread, codes - depth.item())
         return self.where(is_hot, values[1, ...], values[0, ...])
 
 

@@ -16,6 +16,14 @@ _SCRATCH = {"float": "scratch", "int64_t": "integers"}
 _COUNTERS = "ijklmnpqrstuvw"
 _BLOCK = 16  # sums that are formed together: four vectors of a desktop processor, or half of a Cortex-M4's registers
 _WIDTH = 116
+IN_FLASH = """\
+#ifndef __AVR__
+#define IN_FLASH
+#elif defined(__cplusplus) || defined(__STRICT_ANSI__)
+#error "On AVR, only GNU C can leave constants in flash. Compile this file as C, with -std=gnu99 or later."
+#else
+#define IN_FLASH __flash /* or every constant would be copied into RAM */
+#endif"""
 
 
 class _Statement(NamedTuple):
@@ -118,6 +126,10 @@ class Program:
         return sum(array.size * BYTES[array.c_type] for array, _ in self._used_constants())
 
     @property
+    def largest_constant_bytes(self) -> int:
+        return max((array.size * BYTES[array.c_type] for array, _ in self._used_constants()), default=0)
+
+    @property
     def scratch_bytes(self) -> int:
         return sum(size * BYTES[c_type] for c_type, size in self._allocate()[1].items())
 
@@ -197,7 +209,9 @@ class Program:
 
 def constant_array(array: Array, values: np.ndarray) -> str:
     numbers = textwrap.wrap(", ".join(map(literal, values.ravel())), _WIDTH, break_on_hyphens=False)
-    return "\n".join([f"static const {array.c_type} {array.name}[{array.size}] = {{", *indented(numbers), "};"])
+    return "\n".join(
+        [f"static const IN_FLASH {array.c_type} {array.name}[{array.size}] = {{", *indented(numbers), "};"]
+    )
 
 
 def indented(lines: Sequence[str]) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tfrl.export.c.program import constant_array, indented
+from tfrl.export.c.program import IN_FLASH, constant_array, indented
 from tfrl.export.c.source import C_TYPES
 from tfrl.export.c.values import Array, literal
 from tfrl.export.tolerance import TOLERANCE, error_scale
@@ -15,43 +15,51 @@ from tfrl.specs.spaces import Arrays, joined, row_count, rows_of
 
 _ROWS, _BYTES = 32, 16_384  # at most, since they take flash
 _TOLERANCE = 4 * TOLERANCE  # another processor's maths library, and its fused multiply-adds
-_COMPARE = """\
-static int differs(const float *found, const float *expected, int count, float tolerance) {
-    for (int i = 0; i < count; i++) {
-        if (!(fabsf(found[i] - expected[i]) <= tolerance)) return 1;
-    }
-    return 0;
-}"""
+_MAIN = """\
+/* In firmware, a main() here could take the place of the framework's own without a warning. */
+#if defined({0}_SELFTEST_MAIN) || (!defined({0}_SELFTEST_NO_MAIN) && !defined(ARDUINO) && \\
+    (defined(__linux__) || defined(__APPLE__) || defined(_WIN32)))
+int main(void) {{ return {1}_selftest(); }}
+#endif"""
 
 
 def selftest_text(contract: Contract, policy: PolicyFunction, sample: Callable[[int], Arrays], prefix: str) -> str:
     inputs = _rows(contract, policy, sample)
     vectors, tensors = inputs | policy(inputs), contract.inputs | contract.outputs
-    rows, sizes = row_count(inputs), {name: math.prod(info.shape) for name, info in tensors.items()}
-    steps = [f"{prefix}_inputs in;", f"{prefix}_outputs out;"]
-    steps += [f"memcpy(in.{name}, &known_{name}[{sizes[name]} * row], sizeof in.{name});" for name in inputs]
-    steps += [f"{prefix}_act(&in, &out);", "int is_wrong = 0;"]
+    rows, steps = row_count(inputs), [f"{prefix}_inputs in;", f"{prefix}_outputs out;", "int is_wrong = 0;"]
+
+    def for_each(name: str, statement: str) -> str:
+        """Element by element, since on AVR memcpy and memcmp cannot read flash."""
+        size = math.prod(tensors[name].shape)
+        return f"for (int i = 0; i < {size}; i++) " + statement.format(f"known_{name}[{size} * row + i]")
+
+    for name, values in inputs.items():
+        steps.append(for_each(name, f"in.{name}[i] = {{}};"))
+        # To some compilers NAN is no constant, so no array starts with one.
+        steps += [
+            f"if (row == {row}) in.{name}[{at}] = NAN;" for row, at in np.argwhere(np.isnan(values.reshape(rows, -1)))
+        ]
+        vectors[name] = np.where(np.isnan(values), 0, values)
+    steps.append(f"{prefix}_act(&in, &out);")
     for name, info in contract.outputs.items():
-        pair = f"out.{name}, &known_{name}[{sizes[name]} * row]"
+        differs = f"out.{name}[i] != {{}}"
         if info.dtype == "float32":
             tolerance = literal(_TOLERANCE * error_scale(contract, name, vectors[name]).max())
-            steps.append(f"is_wrong |= differs({pair}, {sizes[name]}, {tolerance});")
-        else:
-            steps.append(f"is_wrong |= memcmp({pair}, sizeof out.{name}) != 0;")
+            differs = f"!(fabsf(out.{name}[i] - {{}}) <= {tolerance})"
+        steps.append(for_each(name, f"is_wrong |= {differs};"))
     loop = [f"for (int row = 0; row < {rows}; row++) {{", *indented([*steps, "failures += is_wrong;"]), "}"]
-    switch = f"{prefix.upper()}_SELFTEST_NO_MAIN"
     parts = [
-        f"/* Exits with the number of decisions that differ. In firmware, define {switch} and call "
-        f'{prefix}_selftest(). */\n#include "{prefix}.h"\n\n#include <math.h>\n#include <string.h>',
+        f"/* {prefix}_selftest() returns the number of recorded decisions that differ on this device. */\n"
+        f'#include "{prefix}.h"\n\n#include <math.h>',
+        IN_FLASH,
         *(
             constant_array(Array(f"known_{name}", C_TYPES[tensors[name].dtype], values.size), values)
             for name, values in vectors.items()
         ),
-        _COMPARE,
         "\n".join(
             [f"int {prefix}_selftest(void) {{", *indented(["int failures = 0;", *loop, "return failures;"]), "}"]
         ),
-        f"#ifndef {switch}\nint main(void) {{ return {prefix}_selftest(); }}\n#endif",
+        _MAIN.format(prefix.upper(), prefix),
     ]
     return "\n\n".join(parts) + "\n"
 

@@ -8,7 +8,7 @@ import onnx
 
 from tfrl.export.c.helpers import helpers_for
 from tfrl.export.c.operators import Node, Untranslatable
-from tfrl.export.c.program import Program, Tensor, indented
+from tfrl.export.c.program import IN_FLASH, Program, Tensor, indented
 from tfrl.export.c.values import Array, Value, kind_of, whole
 from tfrl.specs.contract import Contract
 from tfrl.specs.env import TensorInfo
@@ -19,6 +19,19 @@ _FAST_MATH = """\
 #if defined(__FAST_MATH__) || defined(_M_FP_FAST) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
 #error "Fast maths lets the compiler delete the guard against NaN. Compile this file with -fno-fast-math."
 #endif"""
+# A __flash pointer reaches the first 64 KiB, which the self-test's rows and the firmware's own constants share.
+_AVR_FLASH, _AVR_ARRAY = 44_000, 2**15 - 1
+_TOO_LARGE_FOR_AVR = """\
+#ifdef __AVR__
+#error "This policy is too large for AVR. Train a smaller network, as with --set hidden=[64,64]."
+#endif"""
+
+
+def fits_avr(program: Program) -> bool:
+    return (
+        program.constant_bytes <= _AVR_FLASH
+        and max(program.largest_constant_bytes, program.scratch_bytes) <= _AVR_ARRAY
+    )
 
 
 def translate(model: onnx.ModelProto, contract: Contract) -> Program:
@@ -53,6 +66,8 @@ def source_text(program: Program, prefix: str) -> str:
         f"/* Written by tfrl from a verified policy. See {prefix}.h, and export again instead of editing. */\n"
         f'#include "{prefix}.h"\n\n#include <math.h>\n#include <string.h>',
         _FAST_MATH,
+        IN_FLASH,
+        *([] if fits_avr(program) else [_TOO_LARGE_FOR_AVR]),
         *helpers_for(body),
         *program.constants(),
         f"void {prefix}_act(const {prefix}_inputs *in, {prefix}_outputs *out) {{\n{body}\n}}",

@@ -9,7 +9,7 @@ import onnx
 from tfrl.export.c.header import header_text
 from tfrl.export.c.host import SELFTEST, CompiledC, struct_type
 from tfrl.export.c.selftest import selftest_text
-from tfrl.export.c.source import source_text, translate
+from tfrl.export.c.source import fits_avr, source_text, translate
 from tfrl.export.c.takeover import reset_text
 from tfrl.export.formats.job import Job
 from tfrl.policy.model import Policy
@@ -20,6 +20,7 @@ from tfrl.specs.takeover import can_take_over
 from tfrl.support.errors import VerificationError
 
 _MOST_STACK = 2**21  # bytes. More could overflow the stack of the process that verifies it
+_FRAMES = 320  # bytes for saved registers, counters and the maths library, of which AVR needs most
 
 
 def write(policy: Policy, job: Job) -> dict[str, Any]:
@@ -28,12 +29,12 @@ def write(policy: Policy, job: Job) -> dict[str, Any]:
     if program.scratch_bytes > _MOST_STACK:
         raise VerificationError(f"it would need {program.scratch_bytes:,} bytes of stack. Use a smaller network")
     structs = sum(struct_type(side).itemsize for side in (contract.inputs, contract.outputs))
-    costs = {"flash_bytes": program.constant_bytes, "ram_bytes": program.scratch_bytes + structs}
+    costs = {"flash_bytes": program.constant_bytes, "ram_bytes": program.scratch_bytes + structs + _FRAMES}
     costs["multiply_adds"] = program.multiply_adds
     manifest = json.loads(job.description)
     takes_over = can_take_over(contract, bool(manifest.get("max_action_change")))
     texts = {
-        f"{prefix}.h": header_text(manifest, costs, prefix),
+        f"{prefix}.h": header_text(manifest, costs, prefix, fits_avr(program)),
         f"{prefix}.c": source_text(program, prefix) + (reset_text(contract, prefix) if takes_over else ""),
         SELFTEST: selftest_text(contract, in_batches_of(job.batch_size, OnnxFile(graph)), job.sample, prefix),
     }

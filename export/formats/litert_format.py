@@ -10,13 +10,14 @@ import tensorflow as tf
 from tfrl.export.formats import savedmodel_format
 from tfrl.export.formats.job import Job
 from tfrl.policy.model import Policy
+from tfrl.policy.tracing import as_function
 from tfrl.runtime.integrity import BLANK_CHECKSUM
 from tfrl.runtime.manifest import FILES, MANIFEST, POLICY_SIGNATURE, TEST_VECTORS
 
 
 def write(policy: Policy, job: Job) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
-        savedmodel_format.save(policy, Path(folder), job.batch_size)
+        savedmodel_format.save(as_function(policy, job.batch_size), Path(folder))
         converter = tf.lite.TFLiteConverter.from_saved_model(folder, signature_keys=[POLICY_SIGNATURE])
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
         (job.folder / FILES["litert"]).write_bytes(converter.convert())

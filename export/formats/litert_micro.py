@@ -14,13 +14,13 @@ from tfrl.runtime.manifest import FILES
 from tfrl.specs.spaces import Arrays
 from tfrl.support.errors import VerificationError
 
-# Those of its operations that a policy may come to use.
+# Those of its operations that a policy may come to use, as of early 2024. Boards' libraries are often that old.
 _AVAILABLE = frozenset(
     """ABS ADD ADD_N ARG_MAX ARG_MIN AVERAGE_POOL_2D BATCH_MATMUL BATCH_TO_SPACE_ND BROADCAST_TO CAST CEIL CONCATENATION
     CONV_2D COS CUMSUM DEPTHWISE_CONV_2D DEPTH_TO_SPACE DEQUANTIZE DIV ELU EQUAL EXP EXPAND_DIMS FILL FLOOR FLOOR_DIV
     FLOOR_MOD FULLY_CONNECTED GATHER GATHER_ND GREATER GREATER_EQUAL HARD_SWISH L2_NORMALIZATION LEAKY_RELU LESS
     LESS_EQUAL LOG LOGICAL_AND LOGICAL_NOT LOGICAL_OR LOGISTIC LOG_SOFTMAX MAXIMUM MAX_POOL_2D MEAN MINIMUM MIRROR_PAD
-    MUL NEG NOT_EQUAL PACK PAD PADV2 PRELU QUANTIZE REDUCE_MAX REDUCE_MIN RELU RELU6 RESHAPE ROUND RSQRT SELECT_V2 SIN
+    MUL NEG NOT_EQUAL PACK PAD PADV2 PRELU QUANTIZE REDUCE_MAX RELU RELU6 RESHAPE ROUND RSQRT SELECT_V2 SIN
     SLICE SOFTMAX SPACE_TO_BATCH_ND SPACE_TO_DEPTH SPLIT SPLIT_V SQRT SQUARE SQUARED_DIFFERENCE SQUEEZE STRIDED_SLICE
     SUB SUM TANH TRANSPOSE TRANSPOSE_CONV UNPACK ZEROS_LIKE""".split()  # noqa: SIM905
 )
@@ -42,7 +42,7 @@ def write(policy: Policy, job: Job) -> dict[str, Any]:
 
 
 def quantize(path: Path, kind: str, calibration: list[Arrays]) -> dict[str, Any]:
-    litert_quantization.quantize(path, kind, calibration)
+    litert_quantization.quantize(path, kind, calibration, one_scale_for_dense=True)
     return {"ops": MicroEditor(path.read_bytes()).operations()}
 
 

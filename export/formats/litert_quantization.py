@@ -17,12 +17,13 @@ from tfrl.specs.spaces import Arrays
 _INT8_VERSIONS = {OP.FULLY_CONNECTED: 12, OP.BATCH_MATMUL: 2, OP.CONV_2D: 3}
 
 
-def quantize(path: Path, kind: str, calibration: list[Arrays]) -> None:
+def quantize(path: Path, kind: str, calibration: list[Arrays], one_scale_for_dense: bool = False) -> None:
+    """Microcontrollers' kernels for Xtensa, and all from before May 2024, take a dense layer's first scale for all."""
     editor = _Quantizer(path.read_bytes())
     if kind == "float16":
         editor.halve_kernels()
     else:
-        editor.use_int8(calibration)
+        editor.use_int8(calibration, {OP.BATCH_MATMUL, *[OP.FULLY_CONNECTED] * one_scale_for_dense})
     path.write_bytes(editor.packed())
 
 
@@ -40,7 +41,7 @@ class _Quantizer(Editor):
                 self.graph.tensors[index].buffer = 0  # the empty one
                 self.insert(0, OP.DEQUANTIZE, 3, [half], index)
 
-    def use_int8(self, calibration: list[Arrays]) -> None:
+    def use_int8(self, calibration: list[Arrays], with_one_scale: set[int]) -> None:
         """Follows LiteRT's 8-bit specification: symmetric kernels, int32 biases, activations with a zero point."""
         ranges = self._ranges(calibration)
         for op in self._weighted:
@@ -50,7 +51,7 @@ class _Quantizer(Editor):
                     inputs[slot], scale = self._add_activation(index, ranges[index])
                     self.insert(self.graph.operators.index(op), OP.QUANTIZE, 1, [index], inputs[slot])
                 else:
-                    channels = kernel.reshape(1 if code == OP.BATCH_MATMUL else len(kernel), -1)
+                    channels = kernel.reshape(1 if code in with_one_scale else len(kernel), -1)
                     scale = np.maximum(np.abs(channels).max(1), 1e-6) / 127
                     inputs[slot] = self.add_tensor(
                         index, "INT8", np.round(channels / scale[:, None]).astype(np.int8), scale

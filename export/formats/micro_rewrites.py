@@ -31,6 +31,7 @@ class MicroEditor(Editor):
             OP.RELU_N1_TO_1: partial(self._clip, low=-1),
             OP.RELU_0_TO_1: partial(self._clip, low=0),
             OP.SELECT: lambda op: self._before(op, OP.SELECT_V2, op.inputs, op.outputs[0]),
+            OP.REDUCE_MIN: self._reduce_min,
             OP.ONE_HOT: self._one_hot,
             OP.TILE: self._tile,
         }
@@ -87,6 +88,14 @@ class MicroEditor(Editor):
         (source,), bounds = op.inputs, [self._fixed(np.array(bound, np.float32)) for bound in (low, 1)]
         raised = self._before(op, OP.MAXIMUM, [source, bounds[0]], self.add_tensor(source, "FLOAT32"))
         self._before(op, OP.MINIMUM, [raised, bounds[1]], op.outputs[0])
+
+    def _reduce_min(self, op: Any) -> None:
+        (source, axes), (result,) = op.inputs, op.outputs
+        negated = self._before(op, OP.NEG, [source], self.add_tensor(source, "FLOAT32"))
+        largest = self._before(
+            op, OP.REDUCE_MAX, [negated, axes], self.add_tensor(result, "FLOAT32"), op.builtinOptions
+        )
+        self._before(op, OP.NEG, [largest], result)
 
     def _one_hot(self, op: Any) -> None:
         (indices, _, on, off), (result,) = op.inputs, op.outputs

@@ -1,8 +1,9 @@
 """Writes the SavedModel and its warm-up records, and runs it the way TF Serving does."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -19,15 +20,10 @@ from tfrl.specs.spaces import Arrays
 from tfrl.support.errors import InputError, VerificationError
 
 WARMUP = Path("assets.extra", "tf_serving_warmup_requests")
-_WARMUP_SIZES = (1, 2, 4, 8, 16, 32, 64)
-# Adds to the module before it is saved, and to its folder.
-Extension: TypeAlias = Callable[[tf.Module, Policy, Path], None]
 
 
-def save(
-    policy: Policy, folder: Path, batch_size: int | None, description: str = "", extend: Extension | None = None
-) -> None:
-    traced = as_function(policy, batch_size).get_concrete_function()
+def save(function: Any, folder: Path, description: str = "", extend: Callable[[tf.Module], None] | None = None) -> None:
+    traced = function.get_concrete_function()
     text = np.frombuffer(description.encode(), np.uint8)
 
     @tf.function(input_signature=[tf.TensorSpec([None], tf.int64, "rows")], autograph=False)
@@ -38,7 +34,7 @@ def save(
     module = tf.Module()
     module.weights = list(traced.variables)  # Keras 3 layers would be saved without their variables
     if extend:
-        extend(module, policy, folder)
+        extend(module)
     tf.saved_model.save(module, str(folder), signatures={POLICY_SIGNATURE: traced, DESCRIPTION_SIGNATURE: describe})
     for empty in [path for path in folder.iterdir() if path.is_dir() and not any(path.iterdir())]:
         empty.rmdir()
@@ -49,13 +45,13 @@ def write(policy: Policy, job: Job) -> dict[str, Any]:
     if "tf-agents" in job.formats:
         from tfrl.export.formats import tf_agents_format  # needs its extra
 
-        extend = tf_agents_format.extend
-    save(policy, folder, job.batch_size, job.description, extend)
+        extend = partial(tf_agents_format.extend, policy=policy, folder=folder)
+    save(_with_shape_checks(as_function(policy, job.batch_size)), folder, job.description, extend)
     (folder / WARMUP).parent.mkdir()
+    # One row, since a server that batches does not start if a record exceeds its max_batch_size.
+    request = wire.predict_request({"name": folder.parent.name, "signature_name": POLICY_SIGNATURE}, job.sample(1))
     with tf.io.TFRecordWriter(str(folder / WARMUP)) as records:
-        for inputs in map(job.sample, _WARMUP_SIZES):
-            request = wire.predict_request({"name": folder.parent.name, "signature_name": POLICY_SIGNATURE}, inputs)
-            records.write(wire.message("PredictionLog")(predict_log={"request": request}).SerializeToString())
+        records.write(wire.message("PredictionLog")(predict_log={"request": request}).SerializeToString())
     graph = SavedModel.FromString((folder / FILES["savedmodel"]).read_bytes()).meta_graphs[0].graph_def
     nodes = [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
     if problems := unsupported_ops(nodes):
@@ -63,15 +59,35 @@ def write(policy: Policy, job: Job) -> dict[str, Any]:
     return {"ops": sorted({node.op for node in nodes})}
 
 
+def _with_shape_checks(function: Any) -> Any:
+    """TF Serving checks no shapes, and the graph would broadcast one reading to all, or one state to every row."""
+    signature = function.input_signature
+
+    def act(*given: tf.Tensor) -> Any:
+        tensors = [
+            tf.raw_ops.EnsureShape(input=tensor, shape=spec.shape, name=f"shape_of_{spec.name}")
+            for tensor, spec in zip(given, signature, strict=True)
+        ]
+        checks = []
+        if len(tensors) > 1:
+            rows = tf.stack([tf.raw_ops.Shape(input=tensor)[0] for tensor in tensors])
+            message = f"{', '.join(spec.name for spec in signature)} must have the same number of rows, but have"
+            checks.append(tf.raw_ops.Assert(condition=tf.reduce_all(tf.equal(rows, rows[0])), data=[message, rows]))
+        with tf.control_dependencies(checks):
+            return function.python_function(*map(tf.identity, tensors))
+
+    return tf.function(act, input_signature=signature, autograph=False)
+
+
 class SessionModel:
     """A SavedModel in a Session, as TF Serving loads it. `tf.saved_model.load` accepts some that it cannot."""
 
     def __init__(self, folder: Path) -> None:
         with tf.Graph().as_default():
-            self._session = tf.compat.v1.Session()
+            self.session = tf.compat.v1.Session()
             try:
                 with under_plain_path(folder) as copy:
-                    self.meta_graph: Any = tf.compat.v1.saved_model.load(self._session, ["serve"], str(copy))
+                    self.meta_graph: Any = tf.compat.v1.saved_model.load(self.session, ["serve"], str(copy))
             except (OSError, RuntimeError, ValueError, tf.errors.OpError) as error:
                 raise InputError(f"TensorFlow cannot load {folder}: {error}") from error
 
@@ -79,6 +95,6 @@ class SessionModel:
         signature = self.meta_graph.signature_def[signature_name]
         feed = {tensor.name: inputs[name] for name, tensor in signature.inputs.items()}
         try:
-            return self._session.run({name: tensor.name for name, tensor in signature.outputs.items()}, feed)
+            return self.session.run({name: tensor.name for name, tensor in signature.outputs.items()}, feed)
         except tf.errors.OpError as error:
             raise VerificationError(f"it cannot run in a Session: {' '.join(error.message.split())[:300]}") from error

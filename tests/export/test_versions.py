@@ -17,7 +17,6 @@ from tests.support import ALL_FORMATS, SMALL
 from tfrl.export.checks.comparison import compare
 from tfrl.export.formats import savedmodel_format
 from tfrl.export.formats.table import open_format
-from tfrl.policy.tracing import as_function
 from tfrl.specs import spaces
 from tfrl.specs.contract import Contract
 from tfrl.specs.env import EnvSpec
@@ -56,10 +55,10 @@ def test_a_wrong_file_is_refused_and_nothing_is_published(fixture, fault, name, 
 
 
 def test_a_savedmodel_that_only_python_can_load_is_refused(cartpole, monkeypatch):
-    def save_keras_layers(policy, folder, batch_size, description, extend):
+    def save_keras_layers(function, folder, description, extend):
         module = tf.Module()
-        module.actor, module.statistics = cartpole.agent.actor, policy.encoder
-        tf.saved_model.save(module, str(folder), signatures=as_function(policy).get_concrete_function())
+        module.actor, module.statistics = cartpole.agent.actor, cartpole.model.encoder
+        tf.saved_model.save(module, str(folder), signatures=function.get_concrete_function())
 
     monkeypatch.setattr(savedmodel_format, "save", save_keras_layers)
     with pytest.raises(tfrl.VerificationError, match=r"savedmodel file failed.*cannot run in a Session"):

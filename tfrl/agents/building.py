@@ -12,6 +12,7 @@ from tfrl.policy.memory import join_state, split_state
 from tfrl.policy.pipeline import Pipeline
 from tfrl.specs.contract import STATE
 from tfrl.specs.env import ALIVE, EnvSpec
+from tfrl.support.errors import InputError
 from tfrl.tensors.rollout import Tensors, TimeStep
 from tfrl.tensors.variables import State
 
@@ -47,4 +48,11 @@ def build_agent(algo: str, spec: EnvSpec, settings: Settings, builder: NetworkBu
     """Enough to load weights into and to act. Training needs the agent's `start_training` too."""
     pipeline = Pipeline.of(spec, settings, builder)
     make = pkgutil.resolve_name(registry.find(algo).agent)
-    return StagedAgent(pipeline, make(pipeline.output_spec, settings, builder))
+    offered, agent = builder.raw_inputs, make(pipeline.output_spec, settings, builder)
+    if builder.raw_inputs != offered:  # only now is it known what the encoder must pass on raw
+        agent = make(pipeline.output_spec, settings, builder)
+    if not set(builder.raw_inputs) <= set(agent.policy.encoder.raw):
+        raise InputError(
+            f"{algo} gives its network no raw values. It must call Encoder.of with raw=builder.raw_inputs."
+        )
+    return StagedAgent(pipeline, agent)

@@ -29,7 +29,7 @@ class OffPolicyAgent(Agent):
 
     def __init__(self, spec: EnvSpec, settings: OffPolicySettings, builder: NetworkBuilder) -> None:
         super().__init__(spec, settings, builder)
-        self.encoder = Encoder.of(spec, settings, settings.group(Rows).per_row)
+        self.encoder = Encoder.of(spec, settings, settings.group(Rows).per_row, builder.raw_inputs)
         self.privileged = PrivilegedInputs(spec, settings)
         self.stack_shape = () if settings.share_weights else spec.team_shape  # of the networks' weights
         self.codec = ActionCodec(spec)

@@ -29,7 +29,8 @@ COMMANDS = {
     "evaluate": "Play a run, an exported policy or a served one, and report its return.",
     "inspect": "Show an exported policy's tensors, origin and verification.",
     "verify": "Check the hashes of a version or a lone file, and replay its test vectors in every installed runtime.",
-    "serving-config": "Write TF Serving's model and batching files, and print how to use them.",
+    "serving-config": "Write TF Serving's configuration, and print how to start and query the server.",
+    "rollback": "Make an earlier version the newest again, and leave running episodes alone.",
 }
 _DISK_ERRORS = (
     errno.ENOSPC,

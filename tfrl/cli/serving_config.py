@@ -16,13 +16,17 @@ LONGEST_PRINTED_REQUEST = 500  # characters; an image's would pass the shell's l
 
 def add_arguments(parser: Parser) -> None:
     parser.add_argument("models", nargs="+", metavar="[NAME=]MODEL_DIR", help="a name defaults to the folder's")
-    parser.add_argument("--out", metavar="DIR", help="where the files go (default: beside the first model folder)")
     parser.add_argument(
-        "--pin", action="append", default=[], metavar="[NAME:]N", help="serve this version, and not the newest"
+        "--out", metavar="DIR", help="where models.config goes (default: beside the first model folder)"
     )
     parser.add_argument(
-        "--label", action="append", default=[], metavar="[NAME:]LABEL=N", help="also serve version N, under a label"
+        "--pin",
+        action="append",
+        default=[],
+        metavar="[NAME:]N",
+        help="serve only the versions that are pinned or labelled",
     )
+    parser.add_argument("--label", action="append", default=[], metavar="[NAME:]LABEL=N", help="give version N a label")
 
 
 def run(options: Namespace) -> Report:
@@ -45,24 +49,24 @@ def run(options: Namespace) -> Report:
         model.labels[label] = int(number)
 
     models = list(by_name.values())
+    for model in models:
+        model.check()
     out = Path(options.out) if options.out else models[0].folder.resolve().parent
     if out.is_file():
         raise InputError(f"{out} is a file. --out names the folder that the files go in.")
     docker, bodies = serving.docker_command(models, out), [serving.example_request(model) for model in models]
-    config, batching = out / serving.MODELS_CONFIG, out / serving.BATCHING_CONFIG
+    config = out / serving.MODELS_CONFIG
     out.mkdir(parents=True, exist_ok=True)
     write_text(config, serving.models_config(models))
-    if not batching.exists():  # it does not depend on the models, and may have been tuned
-        write_text(batching, serving.BATCHING)
     curls = []
     for model, body in zip(models, bodies, strict=True):
         file, is_long = out / f"{model.name}.request.json", len(body) > LONGEST_PRINTED_REQUEST
         if is_long:
             write_text(file, body)
         curls.append(serving.curl_command(model, file if is_long else body))
-    result = {"models_config": str(config), "batching_config": str(batching), "docker": docker, "curl": curls}
+    result = {"models_config": str(config), "docker": docker, "curl": curls}
     lines = [
-        f"Wrote {config}, beside {batching.name}.",
+        f"Wrote {config}.",
         "",
         "Start the server (its image is for x86-64 only):",
         docker,

@@ -17,6 +17,7 @@ from tfrl.export.formats.table import FORMATS, open_format
 from tfrl.export.options import ExportOptions
 from tfrl.export.quiet import quietly
 from tfrl.networks.definitions import sources_of
+from tfrl.networks.features import RAW
 from tfrl.networks.user import run_model
 from tfrl.runtime.manifest import RUNTIMES
 from tfrl.specs import spaces
@@ -47,7 +48,9 @@ class _Part:
     def sample(self, rows: int) -> Arrays:
         rng = np.random.default_rng(0)
         return {
-            name: rng.standard_normal((rows, *info.shape), np.float32) for name, info in self.contract.inputs.items()
+            # Below 1, a raw value is the code 0 to an Embedding.
+            name: (rng.random if tensor.name.startswith(RAW) else rng.standard_normal)((rows, *info.shape), np.float32)
+            for (name, info), tensor in zip(self.contract.inputs.items(), self.model.inputs, strict=True)
         }
 
 

@@ -9,9 +9,15 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.specs.env import EnvSpec
+from tfrl.support.errors import InputError
 from tfrl.tensors.variables import State
 
 _Layer = TypeVar("_Layer", bound=keras.Layer)
+if keras.config.backend() != "tensorflow":
+    raise InputError(
+        f"tfrl needs Keras on TensorFlow, but its backend is {keras.config.backend()}. Set the environment variable "
+        "KERAS_BACKEND=tensorflow before Python starts."
+    )
 keras.saving.register_keras_serializable("tfrl")(EnvSpec)
 
 

@@ -11,12 +11,13 @@ import numpy as np
 
 from tfrl.networks.definitions import ACTION, Definition, make_model
 from tfrl.networks.dense import Network
-from tfrl.networks.features import FeatureLayout
+from tfrl.networks.features import RAW, FeatureLayout
 from tfrl.networks.preprocessing import make_preprocess
 from tfrl.networks.rows import Rows
 from tfrl.networks.user import UserTrunk
 from tfrl.networks.vision import Convolutions
 from tfrl.specs.env import EnvSpec
+from tfrl.support.errors import InputError
 
 
 class NetworkBuilder:
@@ -26,6 +27,7 @@ class NetworkBuilder:
         self.rng = np.random.default_rng(seed)
         self._definitions = definitions or {}
         self.user_models: dict[str, keras.Model] = {}  # one of those made for each setting
+        self.raw_inputs: tuple[str, ...] = ()  # the observations that those have asked for raw
 
     def network(
         self,
@@ -45,13 +47,13 @@ class NetworkBuilder:
         the outputs is shared among the rows.
         """
         if "network" in self._definitions:
-            models = self._make_models("network", layout.shapes, team_shape)
+            models = self._make_models("network", layout, team_shape)
             trunk: Any = UserTrunk(team_shape, models, list(layout.shapes.items()), extra_inputs)
             hidden = hidden if extra_inputs else ()
         else:
             trunk = self._convolutions(layout, extra_inputs, team_shape)
         inputs = trunk.output_shape[-1] if trunk else layout.size + extra_inputs
-        rows = tuple(Rows(layout.rows, (layout.size,), output_tables)) if layout.rows else None
+        rows = tuple(Rows(layout.rows, _widths(layout), output_tables)) if layout.rows else None
         sizes = [inputs, *hidden, outputs // (layout.rows or 1)]
         return Network(team_shape, sizes, activation, trunk, name, rows=rows)
 
@@ -76,7 +78,7 @@ class NetworkBuilder:
         if not self._definitions.keys() & {"network", "critic_network"}:
             trunk: Any = self._convolutions(whole, 0, team_shape)
         else:
-            models = self._make_models("critic_network", whole.shapes, team_shape, [*action.shapes, *privileged.shapes])
+            models = self._make_models("critic_network", whole, team_shape, [*action.shapes, *privileged.shapes])
             read = models[0].input.keys()
             # What the user's layers ignore joins their output, and hidden layers then mix the two.
             passed = 0
@@ -86,7 +88,7 @@ class NetworkBuilder:
                 passed = privileged.size
             trunk = UserTrunk(team_shape, models, list(whole.shapes.items()), passed)
             hidden = hidden if passed else ()
-        widths = (layout.size, action_size) if action_size else (layout.size,)
+        widths = _widths(layout.followed_by(action))
         rows = tuple(Rows(layout.rows, widths, output_tables=0)) if layout.rows else None
         sizes = [trunk.output_shape[-1] if trunk else whole.size, *hidden, outputs]
         return Network(team_shape, sizes, activation, trunk, name, layer_norm, rows)
@@ -108,13 +110,26 @@ class NetworkBuilder:
         return trunk.initialize(self.rng)
 
     def _make_models(
-        self, setting: str, shapes: Mapping[str, Any], team_shape: tuple[int, ...], extras: Collection[str] = ()
+        self, setting: str, layout: FeatureLayout, team_shape: tuple[int, ...], extras: Collection[str] = ()
     ) -> list[keras.Model]:
         definition = self._definitions[setting if setting in self._definitions else "network"]
         with _in_float32_with_seed(int(self.rng.integers(2**63))):
-            models = [make_model(definition, shapes, setting, extras) for _ in range(math.prod(team_shape))]
+            models = [
+                make_model(definition, layout.shapes, setting, extras, layout.readings)
+                for _ in range(math.prod(team_shape))
+            ]
+        raw = {name.removeprefix(RAW) for name in models[0].input if name.startswith(RAW)}
+        if raw and "network" not in self._definitions:
+            raise InputError(
+                "critic_network reads raw values, which it can only beside a network of your own. Give one."
+            )
+        self.raw_inputs = tuple(sorted({*self.raw_inputs, *raw}))
         self.user_models.setdefault(setting, models[0])
         return models
+
+
+def _widths(layout: FeatureLayout) -> tuple[int, ...]:
+    return tuple(map(math.prod, layout.shapes.values()))
 
 
 @contextmanager

@@ -11,8 +11,11 @@ from typing import Any, NoReturn, TypeAlias
 
 import keras
 import numpy as np
+import tensorflow as tf
 
 from tfrl.networks.base import all_layers, clone
+from tfrl.networks.features import RAW, Reading
+from tfrl.networks.own_scaling import expects_raw, first_readers
 from tfrl.networks.user import run_model
 from tfrl.specs.env import MASK
 from tfrl.specs.spaces import tensor_name
@@ -26,15 +29,28 @@ Definition: TypeAlias = Callable[..., Any] | keras.Layer | Architecture
 
 
 def make_model(
-    definition: Definition, shapes: Mapping[str, tuple[int, ...]], setting: str, extras: Collection[str] = ()
+    definition: Definition,
+    shapes: Mapping[str, tuple[int, ...]],
+    setting: str,
+    extras: Collection[str] = (),
+    readings: Mapping[str, Reading] = {},
 ) -> keras.Model:
     """A new model from those of the named inputs that it reads to one vector. It shares no variable with another.
 
-    `extras` are the inputs that are no observations, such as a critic's action.
+    `extras` are the inputs that are no observations, such as a critic's action. It may also read `readings` raw.
     """
     if isinstance(definition, dict):
-        return _from_architecture(definition, shapes, setting, extras)
-    inputs = _Inputs({name: keras.Input(shape, name=name, dtype="float32") for name, shape in shapes.items()})
+        offered = {RAW + name: reading.low.shape for name, reading in readings.items()}
+        model = _from_architecture(definition, {**shapes, **offered}, setting, extras)
+    else:
+        model = _from_code(definition, _Inputs(shapes, readings), setting, extras)
+    for layer in all_layers(model):
+        if hasattr(layer, "use_cudnn"):  # on a GPU, Keras would choose an operation that XLA and ONNX lack
+            layer.use_cudnn = False
+    return model
+
+
+def _from_code(definition: Any, inputs: "_Inputs", setting: str, extras: Collection[str]) -> keras.Model:
     if isinstance(definition, type):
         raise InputError(f"{setting} is the class {definition.__name__}. Give an instance of it, or a function.")
     if isinstance(definition, keras.Layer):
@@ -47,14 +63,18 @@ def make_model(
             'from its inputs, as in keras.layers.Dense(64, "relu")(inputs["observation"]).'
         )
     sources = sources_of(output)
-    read = {name: tensor for name, tensor in inputs.items() if any(tensor is source for source in sources)}
+    read = {
+        name: tensor for name, tensor in (inputs | inputs.raw).items() if any(tensor is source for source in sources)
+    }
     if len(read) < len(sources) or not read.keys() - {ACTION}:
         raise InputError(f"The output of {setting} must come from the observations in its inputs, and no other Input.")
     if not output.shape or output.shape[0] is not None or None in output.shape[1:]:
         raise InputError(f"The output of {setting} has the shape {output.shape}. Only its batch axis may be None.")
     if len(output.shape) != 2:
         output = keras.layers.Flatten()(output)
-    return _checked_copy(keras.Model(read, output, name=setting), setting)
+    model = keras.Model(read, output, name=setting)
+    _check_first_readers(model, inputs.readings, setting)
+    return _checked_copy(model, inputs.readings, setting)
 
 
 def architecture_of(model: keras.Model) -> Architecture:
@@ -72,18 +92,29 @@ def unknown_classes(architecture: Architecture) -> list[str]:
 
 
 class _Inputs(dict[str, Any]):
-    """Also knows an entry of a Dict observation by its own key."""
+    """Also knows an entry of a Dict observation by its own key. Raw inputs are made on request, and not listed."""
+
+    def __init__(self, shapes: Mapping[str, tuple[int, ...]], readings: Mapping[str, Reading]) -> None:
+        usual = {name: shape for name, shape in shapes.items() if not name.startswith(RAW)}
+        super().__init__({name: keras.Input(shape, name=name, dtype="float32") for name, shape in usual.items()})
+        self.readings, self.raw = readings, dict[str, Any]()
 
     def __missing__(self, key: str) -> Any:
         if (name := tensor_name("observation", (key,))) in self:
             return self[name]
+        if (own := str(key).removeprefix(RAW)) != key:
+            for name in self.readings.keys() & {own, tensor_name("observation", (own,))}:
+                reading = self.readings[name]
+                if RAW + name not in self.raw:
+                    self.raw[RAW + name] = keras.Input(reading.low.shape, name=RAW + name, dtype=reading.dtype)
+                return self.raw[RAW + name]
         if key == ACTION:
             raise InputError(
                 f"Only the critic_network of sac, ddpg or td3 has the input 'action'. Read only {list(self)}."
             )
         if key == MASK:
             raise InputError(f"A network gets no {MASK}, which tfrl applies to its output. Read only {list(self)}.")
-        raise unknown("network input", key, self)
+        raise unknown("network input", key, [*self, *(RAW + name for name in self.readings)])
 
 
 @calls_user_code
@@ -105,8 +136,12 @@ def _call_function(function: Callable[..., Any], inputs: _Inputs, setting: str) 
         raise
 
 
-def _on_flat_features(layer: keras.Layer, inputs: Mapping[str, Any], setting: str, extras: Collection[str]) -> Any:
+def _on_flat_features(layer: keras.Layer, offered: _Inputs, setting: str, extras: Collection[str]) -> Any:
     """A model that was built for the observations alone does not get the `extras`."""
+    inputs, readers = dict(offered), list(first_readers(layer))
+    for name, reading in offered.readings.items():
+        if any(expects_raw(reader, reading) for reader in readers):
+            inputs[name] = keras.ops.cast(offered[RAW + name], "float32")
     shape = getattr(layer, "input_shape", None) or (layer.get_build_config() or {}).get("input_shape")
     if shape and not (isinstance(shape, tuple | list) and all(type(size) is int for size in shape[1:]) and shape[1:]):
         raise InputError(f"The model given as {setting} must have one input, of a fixed shape. Or give a function.")
@@ -146,11 +181,41 @@ def sources_of(output: Any) -> list[keras.KerasTensor]:
     return sources
 
 
-def _checked_copy(model: keras.Model, setting: str) -> keras.Model:
+def _check_first_readers(model: keras.Model, readings: Mapping[str, Reading], setting: str) -> None:
+    for place, name in enumerate(tensor.name for tensor in model.inputs):
+        if not (reading := readings.get(name.removeprefix(RAW))):
+            continue
+        for layer in first_readers(model, [place]):
+            culprit = f"The layer {layer.name!r} ({type(layer).__name__}) of {setting}"
+            if isinstance(layer, keras.layers.Embedding | keras.layers.CategoryEncoding) and not reading.is_whole:
+                raise InputError(
+                    f"{culprit} needs codes, but {name.removeprefix(RAW)} is a Box of floats. Give the codes an entry "
+                    "of their own in a Dict observation, as a Discrete or a Box of integers."
+                )
+            if reading.encoding and not name.startswith(RAW) and expects_raw(layer, reading):
+                arrives = "scaled to between 0 and 1" if reading.encoding == "image" else reading.encoding
+                raise InputError(
+                    f'{culprit} is made for raw values, but inputs["{name}"] arrives {arrives}. Give it '
+                    f'inputs["{RAW}{name}"].'
+                )
+
+
+def _checked_copy(model: keras.Model, readings: Mapping[str, Reading], setting: str) -> keras.Model:
     """The run is opened later from the model's config alone, so that must give the same function."""
     copy, rng = _rebuilt(model, setting), np.random.default_rng(0)
     inputs = {name: np.float32(rng.normal(size=(2, *tensor.shape[1:]))) for name, tensor in model.input.items()}
-    first, again, copied = (np.asarray(_call(run_model, one, inputs), np.float32) for one in (model, model, copy))
+    for name in inputs.keys() & {RAW + name for name in readings}:
+        ends = readings[name.removeprefix(RAW)]
+        inputs[name] = np.stack([ends.low, ends.high]).clip(-(2**24), 2**24).astype(ends.dtype)
+    try:
+        first, again, copied = (np.asarray(_call(run_model, one, inputs), np.float32) for one in (model, model, copy))
+    except tf.errors.InvalidArgumentError as error:  # under XLA it would take another row in silence
+        if not (index := re.search(r"= (-?\d+) is not in \[0, (\d+)\)", error.message)):
+            raise
+        raise InputError(
+            f"An Embedding of {setting} has the rows 0 to {int(index[2]) - 1}, but the observation's space allows the "
+            f"code {index[1]}. Give it a row for every code, or shift the codes to begin at 0."
+        ) from error
     # A layer that is random even outside training is refused later, by name.
     if np.array_equal(first, again) and not np.allclose(first, copied, rtol=1e-4, atol=1e-5):
         names = ", ".join(_custom_classes(architecture_of(model))) or "its layers"
@@ -165,11 +230,6 @@ def _rebuilt(model: keras.Layer, setting: str) -> keras.Layer:
     for layer in all_layers(model):
         if isinstance(layer, keras.layers.Lambda):
             _refuse(layer, setting, "a Lambda holds Python code. Apply keras.ops to the tensor, or subclass Layer")
-        if isinstance(layer, keras.layers.Embedding) and _reads_floats(layer):
-            raise InputError(
-                f"The Embedding {layer.name!r} of {setting} would read floats: a Box arrives scaled, and a Discrete "
-                f"one-hot. Dense({layer.output_dim}, use_bias=False) on that is the same embedding."
-            )
     try:
         with warnings.catch_warnings(action="ignore"):  # of a lambda, which the refusal below names
             architecture_of(model)
@@ -181,10 +241,6 @@ def _rebuilt(model: keras.Layer, setting: str) -> keras.Layer:
         else:
             hint = "Let its __init__ take **kwargs and pass them to Keras, and give it a get_config() for the rest"
         _refuse(layer, setting, f"Keras cannot rebuild it from its config ({reason}). {hint}")
-
-
-def _reads_floats(layer: keras.Layer) -> bool:
-    return any(tensor.dtype == "float32" for call in layer._inbound_nodes for tensor in call.input_tensors)
 
 
 def _not_rebuildable(model: keras.Layer) -> Iterator[tuple[keras.Layer, Exception]]:

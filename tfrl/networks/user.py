@@ -56,6 +56,6 @@ class UserTrunk(Layer):
         for name, shape in self._shapes:
             part, used = features[:, used : used + math.prod(shape)], used + math.prod(shape)
             if name in model.input:
-                inputs[name] = tf.reshape(part, [-1, *shape])
+                inputs[name] = tf.cast(tf.reshape(part, [-1, *shape]), model.input[name].dtype)
         output = run_model(model, inputs, training)
         return tf.concat([output, features[:, -self._passed :]], -1) if self._passed else output

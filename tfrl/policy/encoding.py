@@ -1,5 +1,7 @@
 """From raw observations to the features that networks read."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import tensorflow as tf
 
@@ -7,7 +9,7 @@ from tfrl.config.groups import Networks
 from tfrl.config.settings import Settings
 from tfrl.learning.moments import RunningMoments, RunningRange
 from tfrl.networks.base import Layer
-from tfrl.networks.features import FeatureLayout, Image
+from tfrl.networks.features import RAW, FeatureLayout, Image, Reading
 from tfrl.networks.rows import count_rows
 from tfrl.networks.vision import image_shape
 from tfrl.policy.actions import UNBOUNDED
@@ -17,6 +19,7 @@ from tfrl.tensors.rollout import Tensors
 
 # Without normalisation, features are still capped, so that no finite observation can overflow a network.
 _RAW_LIMIT = 1e9
+_LARGEST_CODE = 2**24  # that float32 carries exactly
 
 
 class Encoder(Layer):
@@ -25,6 +28,7 @@ class Encoder(Layer):
     `layout` tells networks where each lies. Without `convolutions`, an image is a Box like any other. With
     `track_images`, 0 to 1 spans the values that training has seen in an image, and not its bounds. With `rows`, the
     observation is a table of so many, which share their statistics. With `pooled`, so do a team's members.
+    The observations that `raw` names follow once more, as they are.
     """
 
     def __init__(
@@ -36,6 +40,7 @@ class Encoder(Layer):
         track_images: bool = False,
         rows: int = 0,
         pooled: bool = False,
+        raw: Sequence[str] = (),
     ) -> None:
         super().__init__("encoder")
         self._spec, self._convolutions, self._clip, self._rows = spec, convolutions, clip, rows
@@ -64,28 +69,30 @@ class Encoder(Layer):
         measured = (*spec.team_shape, 1, box_size // rows) if rows else (*spec.team_shape, box_size)
         self.moments = RunningMoments(measured, "normalizer", self._pooled) if normalize and box_size else None
         shapes = {name: self._encoded_shape(leaves[name]) for name in (*self._images, *self._boxes, *self._discretes)}
-        self.layout = FeatureLayout(shapes, tuple(self._images.values()), tuple(convolutions))
+        self.raw, readings = tuple(raw), {name: self._reading(name, leaf) for name, leaf in leaves.items()}
+        shapes |= {RAW + name: readings[name].low.shape for name in self.raw}
+        self.layout = FeatureLayout(shapes, tuple(self._images.values()), tuple(convolutions), readings=readings)
         self.output_shape = (None, *spec.team_shape, self.layout.size)
         if rows:
-            self.layout = FeatureLayout({name: shape[1:] for name, shape in shapes.items()}, rows=rows)
+            of_a_row = {name: one._replace(low=one.low.min(0), high=one.high.max(0)) for name, one in readings.items()}
+            self.layout = FeatureLayout(
+                {name: shape[1:] for name, shape in shapes.items()}, rows=rows, readings=of_a_row
+            )
 
     @staticmethod
-    def of(spec: EnvSpec, settings: Settings, per_row: bool = False) -> "Encoder":
+    def of(spec: EnvSpec, settings: Settings, per_row: bool = False, raw: Sequence[str] = ()) -> "Encoder":
         networks, pooled = settings.group(Networks), settings.has_one_policy_for_all
+        normalize, track_images = networks.normalize_observations, networks.image_range == "seen"
         if per_row:
-            return Encoder(spec, networks.normalize_observations, rows=count_rows(spec), pooled=pooled)
-        track_images = networks.image_range == "seen"
-        return Encoder(
-            spec, networks.normalize_observations, networks.convolutions, track_images=track_images, pooled=pooled
-        )
+            return Encoder(spec, normalize, rows=count_rows(spec), pooled=pooled, raw=raw)
+        return Encoder(spec, normalize, networks.convolutions, track_images=track_images, pooled=pooled, raw=raw)
 
     def call(self, inputs: Tensors) -> tf.Tensor:
         """[..., *leaf shape] for each leaf -> [..., (agents,) size]."""
         parts = [self._pixels(inputs, name) for name in self._images]
         parts += [self._normalized(self.box_values(inputs))] if self._boxes else []
-        return tf.concat(
-            parts + [self.one_hot(leaf, self.flat(inputs, name)) for name, leaf in self._discretes.items()], -1
-        )
+        parts += [self.one_hot(leaf, self.flat(inputs, name)) for name, leaf in self._discretes.items()]
+        return tf.concat(parts + [self._raw_values(inputs, name) for name in self.raw], -1)
 
     def one_hot(self, leaf: Leaf, values: tf.Tensor) -> tf.Tensor:
         """The codes of a discrete leaf's elements, end to end."""
@@ -163,6 +170,26 @@ class Encoder(Layer):
             return own or (1,)
         counts = self._spec.counts(leaf)
         return (*own, counts[0]) if len(set(counts)) == 1 else (sum(counts),)
+
+    def _reading(self, name: str, leaf: Leaf) -> Reading:
+        own = leaf.shape[len(self._spec.team_shape) :] or (1,)
+        low, high = leaf.low.reshape(-1, *own).min(0), leaf.high.reshape(-1, *own).max(0)
+        is_whole = leaf.dtype.kind in "biu" and max(-low.min(), high.max()) <= _LARGEST_CODE
+        dtype = "int32" if is_whole and name not in self._images else "float32"
+        if name not in self._boxes:
+            return Reading(low, high, dtype, is_whole, "one-hot" if leaf.discrete else "image")
+        return Reading(low, high, dtype, is_whole, "standardised" if self.moments or leaf.dtype == np.uint8 else None)
+
+    def _raw_values(self, inputs: Tensors, name: str) -> tf.Tensor:
+        values = tf.cast(self.flat(inputs, name), tf.float32)
+        if inputs[name].dtype == tf.uint8 and name in self._images:
+            return values
+        if not self.layout.readings[name].is_whole:
+            return tf.clip_by_value(values, -_RAW_LIMIT, _RAW_LIMIT)
+        # A wrong code makes its row invalid, and must not stop an Embedding for all the others.
+        leaf = self._spec.observation_leaves[name][1]
+        low, high = (self._spec.per_agent(bound).astype(np.float32) for bound in (leaf.low, leaf.high))
+        return tf.maximum(tf.minimum(tf.where(is_finite(values), values, 0.0), high), low)
 
     def _image_shape(self, leaf: Leaf, shape: tuple[int, ...]) -> tuple[int, int, int, int] | None:
         bounded = bool(leaf.low.min() > -UNBOUNDED and leaf.high.max() < UNBOUNDED)

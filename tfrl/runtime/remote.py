@@ -1,6 +1,7 @@
 """A model on TF Serving as a policy function, with retries and one version for each episode."""
 
 import json
+import re
 import time
 from collections.abc import Callable
 from functools import partial
@@ -17,7 +18,7 @@ from tfrl.specs.spaces import Arrays, Space, joined, row_count, rows_of
 from tfrl.support.errors import InputError, ServerError
 
 _Result = TypeVar("_Result")
-MOST_ROWS_IN_REQUEST = 1024  # the max_batch_size that `tfrl serving-config` writes; the server refuses more
+_MOST_ROWS = 1024  # in one request, until a server that batches names a lower limit
 
 
 class ServedModel:
@@ -28,6 +29,7 @@ class ServedModel:
         self._url, self._retries = url, retries
         self._transport = (Rest if address.scheme.startswith("http") else Grpc)(address, timeout)
         self._pinned: int | None = None
+        self._most_rows = _MOST_ROWS
         self.manifest = self._read_manifest()
 
     def __call__(self, inputs: Arrays) -> Arrays:
@@ -39,9 +41,16 @@ class ServedModel:
             outputs = self._transport.predict(POLICY_SIGNATURE, rows_of(inputs, rows), self._pinned)
             return {name: outputs[name].astype(info.dtype) for name, info in self.manifest.contract.outputs.items()}
 
-        size = self.manifest.batch_size or MOST_ROWS_IN_REQUEST
+        size = self.manifest.batch_size or self._most_rows
         starts = range(0, row_count(inputs), size)
-        return joined([self._attempt(partial(predict, slice(start, start + size))) for start in starts])
+        try:
+            return joined([self._attempt(partial(predict, slice(start, start + size))) for start in starts])
+        except ServerError as error:
+            limit = re.search(r"larger than maximum input batch size (\d+)", str(error))
+            if not limit or self.manifest.batch_size or not 0 < int(limit[1]) < size:
+                raise
+            self._most_rows = int(limit[1])
+            return self(inputs)
 
     def release_version(self) -> None:
         self._pinned = None

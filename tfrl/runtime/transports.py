@@ -3,6 +3,7 @@
 import http.client
 import json
 import re
+import socket
 import threading
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple, TypeAlias
@@ -100,6 +101,9 @@ class Rest(Transport):
         with self._lock:  # a connection carries one request at a time
             try:
                 self._connection.request("POST" if body else "GET", path, body, {"Content-Type": "application/json"})
+                # The server leaves Nagle's algorithm on, so a long reply would wait 40 ms for a delayed ACK.
+                if hasattr(socket, "TCP_QUICKACK"):
+                    self._connection.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
                 response = self._connection.getresponse()
                 text = response.read().decode(errors="replace")
             except (OSError, http.client.HTTPException) as error:
@@ -120,6 +124,7 @@ class Grpc(Transport):
         self._grpc = grpc = import_extra("grpc", "The gRPC client", "serving")
         self._wire = import_extra("tfrl.runtime.wire", "The gRPC client", "serving")
         options = [("grpc.max_receive_message_length", -1), ("grpc.initial_reconnect_backoff_ms", 100)]
+        options.append(("grpc.max_reconnect_backoff_ms", 1000))  # or the pause would grow to two minutes
         if address.scheme == "grpcs":
             self._channel = grpc.secure_channel(address.host, grpc.ssl_channel_credentials(), options)
         else:

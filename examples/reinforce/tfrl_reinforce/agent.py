@@ -26,7 +26,7 @@ class Reinforce(tfrl.Agent):
         super().__init__(spec, settings, builder)
         if spec.members or len(spec.choices) != 1 or len(spec.action_leaves) != 1:
             raise tfrl.InputError("reinforce needs one agent with a Discrete action. Use ppo.")
-        self.encoder = layers.Encoder.of(spec, settings)
+        self.encoder = layers.Encoder.of(spec, settings, raw=builder.raw_inputs)
         self.actor = builder.network(self.encoder.layout, settings.hidden, spec.choices[0], "tanh")
         self.actor.initialize_orthogonally(builder.rng, last_gain=0.01)
         self.critic = builder.critic(self.encoder.layout, settings.hidden, "tanh")

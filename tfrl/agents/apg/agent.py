@@ -50,7 +50,7 @@ class APG(DifferentiatingAgent):
             raise misfit("Actions for apg must be floats, since whole numbers have no gradient.", spec)
         super().__init__(spec, settings, builder)
         self.gamma, self.trace_decay = settings.gamma, settings.trace_decay if settings.critic else 1.0
-        self.encoder, self.codec = Encoder.of(spec, settings), ActionCodec(spec)
+        self.encoder, self.codec = Encoder.of(spec, settings, raw=builder.raw_inputs), ActionCodec(spec)
         self.privileged = PrivilegedInputs(spec, settings)
         layout, hidden, activation = self.encoder.layout, settings.hidden, settings.activation
 

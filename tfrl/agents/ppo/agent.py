@@ -40,7 +40,7 @@ class PPO(ReplicableAgent):
 
     def __init__(self, spec: EnvSpec, settings: PPOSettings, builder: NetworkBuilder) -> None:
         super().__init__(spec, settings, builder)
-        self.encoder = Encoder.of(spec, settings, settings.group(Rows).per_row)
+        self.encoder = Encoder.of(spec, settings, settings.group(Rows).per_row, builder.raw_inputs)
         self.codec = ActionCodec(spec)
         self.privileged = PrivilegedInputs(
             spec,
@@ -57,7 +57,8 @@ class PPO(ReplicableAgent):
         self.actor.initialize_orthogonally(builder.rng, last_gain=0.01)
         self.critic = self._network(partial(builder.critic, layout, privileged=self.privileged.layout), 1, "critic")
         self.critic.initialize_orthogonally(builder.rng, last_gain=1)
-        self.exploration = Exploration(self.codec, self.encoder.output_shape[-1] + identity_size, settings, builder.rng)
+        inputs = self.encoder.output_shape[-1] + identity_size
+        self.exploration = Exploration(self.codec, inputs, layout.without_raw, settings, builder.rng)
         self.head = GaussianOrLogitsHead(self.actor, *sizes, agents, list(range(agents)), settings.agent_identity)
         self.policy = Policy(spec, self.encoder, self.head)
 
@@ -151,7 +152,7 @@ class PPO(ReplicableAgent):
             streams = streams_of(rollout, self.settings.team_reward)
             measured["rewards"] = {"returns": self.reward_scaler.returns(streams.reward, streams.first)}
         if self.novelty:
-            features = self.encoder(join_leading(rollout.inputs))
+            features = self.encoder.layout.without_raw(self.encoder(join_leading(rollout.inputs)))
             measured["novelty"] = {"features": tf.reshape(features, [*rollout.last.shape, -1])}
         return measured
 
@@ -170,7 +171,8 @@ class PPO(ReplicableAgent):
         next_critic_features = self.critic_features(next_features, next_inputs)
         if self.novelty:
             weight = ramp(settings.novelty_weight, 0.0, _NOVELTY_SHARE, progress)
-            streams = streams._replace(reward=streams.reward + weight * self.novelty.bonus(next_features))
+            bonus = self.novelty.bonus(self.encoder.layout.without_raw(next_features))
+            streams = streams._replace(reward=streams.reward + weight * bonus)
             self.novelty.remember(measured["novelty"]["features"])
         estimates, critic_state = self.learner.estimate(
             critic_features, next_critic_features, streams, self.critic_state

@@ -1,5 +1,6 @@
 """The distribution that PPO draws actions from: Gaussian for continuous ones, and categorical for discrete ones."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import keras
@@ -50,11 +51,21 @@ class ActionDistribution(NamedTuple):
 
 
 class Exploration(Layer):
-    """Holds the Gaussian's standard deviation, which only training needs. The actor has `inputs` inputs."""
+    """Holds the Gaussian's standard deviation, which only training needs.
 
-    def __init__(self, codec: ActionCodec, inputs: int, settings: PPOSettings, rng: np.random.Generator) -> None:
+    The actor has `inputs` inputs, and `scaled` keeps those of them that tfrl's own layers can read.
+    """
+
+    def __init__(
+        self,
+        codec: ActionCodec,
+        inputs: int,
+        scaled: Callable[[tf.Tensor], tf.Tensor],
+        settings: PPOSettings,
+        rng: np.random.Generator,
+    ) -> None:
         super().__init__("exploration")
-        self._codec = codec
+        self._codec, self._scaled = codec, scaled
         self._widest_log_std = max(_WIDEST_LOG_STD, settings.initial_log_std)
         self.log_std = self.std_network = self.movable = None
         size = codec.continuous_size
@@ -74,7 +85,7 @@ class Exploration(Layer):
         mean, log_std = decision.continuous, self.log_std
         if self.std_network:
             assert mean is not None
-            offset = tf.reshape(self.std_network(actor_inputs), mean.shape)
+            offset = tf.reshape(self.std_network(self._scaled(actor_inputs)), mean.shape)
             log_std = tf.minimum(log_std + offset, self._widest_log_std)
         logits = [] if decision.scores is None else self._codec.split(mask_scores(decision.scores, legal))
         return ActionDistribution(self._codec, mean, log_std, movable, logits)

@@ -61,7 +61,7 @@ class QMIX(Agent):
             raise misfit("qmix and vdn need a Discrete action space for every agent.", spec)
         if settings.freeze_agent and settings.mixer == "sum":
             raise InputError("VDN's mixer has no weights, so freeze_agent leaves nothing to train. Leave it out.")
-        self.encoder = Encoder.of(spec, settings)
+        self.encoder = Encoder.of(spec, settings, raw=builder.raw_inputs)
         self.codec = ActionCodec(spec)
         self.state_moments, self.reward_moments = RunningMoments((spec.global_state_size,)), RunningMoments(())
         self.has_seen_ending = tf.Variable(False, trainable=False)
@@ -164,6 +164,7 @@ class QMIX(Agent):
     def global_state(self, inputs: Tensors, features: tf.Tensor) -> tf.Tensor:
         """The environment's own, or else the agents' observations, joined."""
         if GLOBAL_STATE not in inputs:
+            features = self.encoder.layout.without_raw(features)
             return tf.reshape(features * inputs[ALIVE][..., None], [*features.shape[:-2], -1])
         state, moments = inputs[GLOBAL_STATE], self.state_moments
         return moments(state) if self.settings.group(Networks).normalize_observations else state

@@ -99,7 +99,8 @@ class Cloner:
                 chosen = seeds.integers([_BATCH_SIZE], seeds.fold(own_seed, 0), count)
             batch = take_rows(rows, chosen)
             features = self._policy.encoder(batch)
-            features += self._noise * seeds.normal(features.shape, seeds.fold(own_seed, 1))
+            noise = self._noise * seeds.normal(features.shape, seeds.fold(own_seed, 1))
+            features += self._policy.encoder.layout.without_raw(noise)
             with tf.GradientTape() as tape:
                 if self._head_width:
                     decision, state = self._policy.head.unroll(features, state, batch[_FIRST], batch.get(ALIVE))
