@@ -7,6 +7,7 @@ TEST_EXTRAS := dev,litert,micro,serving,multiagent,box2d,atari,mujoco,gymnax,bra
 PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadgroup
 TF_AGENTS_VENV := $(VENV)-tf-agents
 TF_AGENTS_PYTHON := $(abspath $(TF_AGENTS_VENV))/bin/python
+OLD_MICRO_VENV := $(VENV)-old-micro
 SITE_PACKAGES := -c "import sysconfig; print(sysconfig.get_path('purelib'))"
 
 # The tests start many processes, and each would otherwise compile TensorFlow's source again.
@@ -34,7 +35,7 @@ test-export: $(VENV)/installed-for-tests
 	rm -rf build/check
 	$(BIN)/python -m tfrl.train --steps 20000 --out build/check/run --export build/check/model
 
-test-tfrl: $(VENV)/installed-for-tests
+test-tfrl: $(VENV)/installed-for-tests $(OLD_MICRO_VENV)/installed
 	$(PYTEST) -m "$(MARKS)"
 
 test-tf-agents: $(VENV)/installed-for-tests
@@ -79,4 +80,12 @@ $(TF_AGENTS_VENV)/installed: $(VENV)/installed-for-tests
 	$(BIN)/python $(SITE_PACKAGES) > "$$($(TF_AGENTS_PYTHON) $(SITE_PACKAGES))/borrowed.pth"
 	sed -n '/^tf-agents =/,/^[a-z]/s/^ //p' setup.cfg > $(TF_AGENTS_VENV)/extra.txt
 	$(TF_AGENTS_PYTHON) -m pip install --quiet --no-compile --no-warn-conflicts -r $(TF_AGENTS_VENV)/extra.txt
+	touch $@
+
+# The oldest LiteRT Micro that is published, which stands for boards' libraries. It is built only for this Python.
+$(OLD_MICRO_VENV)/installed: $(VENV)/installed-for-tests
+	mkdir -p $(OLD_MICRO_VENV)
+	if $(BIN)/python -c "import sys, sysconfig; sys.exit((sys.version_info[:2], sysconfig.get_platform()) != ((3, 11), 'linux-x86_64'))"; then \
+		$(BIN)/python -m venv --clear --without-pip $(OLD_MICRO_VENV) && \
+		$(BIN)/python -m pip --python $(OLD_MICRO_VENV)/bin/python install --quiet --no-deps tflite-micro==0.dev20231010131554 "numpy<2"; fi
 	touch $@

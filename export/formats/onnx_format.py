@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+import tensorflow as tf
 import tf2onnx
 from onnxruntime import quantization
 
@@ -23,7 +24,10 @@ _WEIGHTED_OPS = ["MatMul", "Gemm", "Conv"]  # all else, normalisation included, 
 
 
 def write(policy: Policy, job: Job) -> dict[str, Any]:
-    function = as_function(policy, job.batch_size)
+    function = inner = as_function(policy, job.batch_size)
+    # tf2onnx fails on a tensor from outside the trace that no output needs, such as an activity regulariser's factor.
+    if any(outer.dtype != tf.resource for outer in inner.get_concrete_function().captured_inputs):
+        function = tf.function(lambda *tensors: inner(*tensors), inner.input_signature, autograph=False)
     handlers: dict[str, Any] = {"SelectV2": (_as_where, []), "Erfc": (_as_one_less_erf, [])}
     model, _ = tf2onnx.convert.from_function(
         function, function.input_signature, opset=OPSET, custom_op_handlers=handlers

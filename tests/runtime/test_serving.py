@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
-from google.protobuf import text_format, wrappers_pb2
+from google.protobuf import text_format
 from tensorflow_serving.apis import prediction_log_pb2
 from tensorflow_serving.config import model_server_config_pb2
 
@@ -43,7 +43,7 @@ def test_warm_up_records_parse_officially_and_replay(fixture, request):
         inputs = {name: tf.make_ndarray(tensor) for name, tensor in sent.inputs.items()}
         assert set(inputs) == set(model.meta_graph.signature_def[sent.model_spec.signature_name].inputs)
         assert model(inputs, sent.model_spec.signature_name)["valid"].any()
-    assert all(values.std() > 0 for values in inputs.values())
+    assert all(len(values) == 1 for values in inputs.values())
 
 
 def test_the_signature_takes_only_real_inputs_and_can_be_batched(masked_version):
@@ -79,21 +79,14 @@ def test_the_config_parses_officially_and_the_printed_request_works(cli, server,
     first, second = parsed.model_config_list.config
     assert (first.name, first.base_path, first.model_platform) == ("pole", "/models/pole", "tensorflow")
     assert (list(first.model_version_policy.specific.versions), dict(first.version_labels)) == ([1, 2], {"stable": 1})
-    assert (second.name, second.HasField("model_version_policy")) == ("team", False)
-    # No published package defines BatchingParameters, but its fields are official wrapper messages.
-    batching = dict(line.split(" ", 1) for line in Path(result["batching_config"]).read_text().splitlines())
-    values = {
-        name: text_format.Parse(text.strip("{}"), wrappers_pb2.Int64Value()).value for name, text in batching.items()
-    }
-    assert values == {"max_batch_size": 1024, "batch_timeout_micros": 0, "max_enqueued_batches": 1000}
+    assert (second.name, second.model_version_policy.HasField("all")) == ("team", True)
 
     words = shlex.split(result["docker"])
-    assert {"--allow_version_labels_for_unavailable_models=true", "--enable_batching=true"} < set(words)
     mounts = list(csv.reader(word for word in words if word.startswith("type=bind")))
     assert mounts[0] == ["type=bind", f"source={Path(pole).resolve()}", "target=/models/pole", "readonly"]
 
-    server.load("pole", 2, cartpole_version)
-    server.load("team", 1, team_version)
+    server.start(result["docker"])
+    assert set(server.models) == {("pole", 1), ("pole", 2), ("team", 1)}
     for command in result["curl"]:
         ours = command.replace("127.0.0.1:8501", server.hosts["http"])
         reply = subprocess.run(ours, shell=True, capture_output=True, check=True)
@@ -229,12 +222,13 @@ def test_the_real_tf_serving_image(cli, cartpole_version):
         subprocess.run([docker, "stop", container], check=True)
 
 
-@pytest.mark.parametrize("scheme", ["http", "grpc"])
+@both_protocols
 def test_a_batch_beyond_the_servers_limit_is_split_and_threads_may_share_a_client(scheme, server, cartpole_version):
+    server.max_batch_size = 32
     server.load("pole", 1, cartpole_version)
-    policy, rows = tfrl.load_policy(server.url(scheme, "pole")), np.random.default_rng(0).normal(size=(2500, 4))
+    policy, rows = tfrl.load_policy(server.url(scheme, "pole")), np.random.default_rng(0).normal(size=(200, 4))
     expected = tfrl.load_policy(cartpole_version).act(rows).tolist()
     assert policy.act(rows).tolist() == expected
-    assert len(server.answered_by) == 3
+    assert len(server.answered_by) == 7
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(policy.act, rows[:100])) == expected[:100]

@@ -159,7 +159,8 @@ def _rescale(unit: tf.Tensor, leaf: Leaf) -> tf.Tensor:
     """Maps [-1, 1] onto the bounds and clips. An element that lacks a bound keeps its scale."""
     low, high = np.maximum(leaf.low, -UNBOUNDED), np.minimum(leaf.high, UNBOUNDED)
     centre, half_range = centre_and_half_range(low, high)
-    value = unit * as_constant(half_range) + as_constant(centre)
+    # Where the bounds are equal, LiteRT's converter would make the product with 0 a constant of one row.
+    value = unit * as_constant(np.where(half_range == 0, 1, half_range)) + as_constant(centre)
     value = tf.maximum(tf.minimum(value, as_constant(_inwards(high, low))), as_constant(_inwards(low, high)))
     return value if leaf.dtype.kind == "f" else tf.cast(tf.floor(value + 0.5), tf.int64)
 

@@ -28,12 +28,15 @@ class FreeRuns(NamedTuple):
     predicted: np.ndarray  # [members, steps, stretches, outputs]
     inputs: np.ndarray  # [steps, stretches, inputs]
     lead_in: int  # the steps that the model was shown
-    responses: np.ndarray  # [members, inputs, steps, outputs]: to a small step of each input, in the mean stretch
+    responses: np.ndarray  # [members, inputs, steps, stretches, outputs]: to a small step of each input
 
     def disagreement(self) -> np.ndarray:
-        """[outputs]: how far the members' responses spread, as a share of their mean. Inputs count by their effect."""
+        """[outputs]: the spread of the members' responses over their mean, in the median stretch.
+
+        Inputs count by their effect.
+        """
         spread, size = (np.sqrt(one.sum((0, 1))) for one in (self.responses.var(0), self.responses.mean(0) ** 2))
-        return spread / (size + 1e-30)
+        return np.median(spread / (size + 1e-30), 0)
 
     def errors(self) -> np.ndarray:
         """[stretches, outputs]: the root mean square for the ensemble's mean."""
@@ -101,7 +104,7 @@ def _free_runs(members: Sequence[Fit], held_out: Stretches, change_scale: np.nda
         run = partial(Problem(held_out, structure, change_scale).run, weights)
         predicted.append(run(start)[..., :count])
         nudges = _NUDGE * np.eye(start.shape[1])[structure.state_size + count :]
-        responses.append([(run(start + nudge)[..., :count] - predicted[-1]).mean(1) for nudge in nudges])
+        responses.append([run(start + nudge)[..., :count] - predicted[-1] for nudge in nudges])
     logged, outputs = (
         one * scales.std[:count] + scales.mean[:count] for one in (held_out.outputs, np.array(predicted))
     )
