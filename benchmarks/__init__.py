@@ -1,4 +1,4 @@
-"""Timings and long learning runs. Run them from the checkout, as `python -m benchmarks.NAME`."""
+"""What the manual's figures come from. `python -m benchmarks` runs them, from the checkout."""
 
 import sys
 

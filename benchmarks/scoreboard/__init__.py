@@ -1,0 +1,13 @@
+"""Runs the benchmarks, keeps their results, and writes those into the manual.
+
+A benchmark is a module of `benchmarks` with these names:
+
+- `CASES`, a list of dicts. Each is measured in a process of its own.
+- `measure(folder, **case)`, which returns a dict of figures.
+- `CODE`, the paths whose change outdates a result.
+- `table(rows)`, which returns Markdown. A row is a case with its figures.
+- Optionally `IS_TIMED = True`, to be run alone, and `draw(rows, path)`, for a picture.
+"""
+
+NAMES = ("from_logs", "fmu", "signals", "adaptation")
+TRAINING = ("tfrl/training", "tfrl/learning", "tfrl/tensors", "tfrl/policy")

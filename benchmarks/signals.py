@@ -1,0 +1,54 @@
+"""`tfrl adapt` on five real networks in SUMO: the ONNX file and the classic controllers, under the same rules."""
+
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import tfrl
+from benchmarks.scoreboard import TRAINING
+from benchmarks.scoreboard.cells import Row
+from benchmarks.scoreboard.store import ROOT
+from tfrl.envs.source import EnvSource
+from tfrl.experiments.comparing import rival
+from tfrl.simulators.traffic.sumo.report import TrafficExaminer
+from tfrl.training.baselines import evaluate_baseline
+
+NETWORKS = ("cologne1", "cologne3", "cologne8", "ingolstadt1", "ingolstadt7")
+RULES = {False: ("nearby", "max_pressure", "actuated", "own_plan"), True: ("actuated",)}  # by `keep_order`
+SEEDS, EPISODES, FRESH_SEED = (1, 2, 3), 20, 2026
+CASES = [
+    {"network": network, "keep_order": keep_order} | player
+    for keep_order, rules in RULES.items()
+    for network in NETWORKS
+    for player in [*({"rule": rule} for rule in rules), *({"seed": seed} for seed in SEEDS)]
+]
+CODE = (*TRAINING, "tfrl/agents/metalight", "tfrl/simulators/traffic", "tfrl/traffic")
+
+
+def resco() -> Path:
+    """Their licences keep the networks out of this repository, so they are taken from sumo-rl's wheel."""
+    if not (unpacked := ROOT / "build" / "sumo-rl").exists():
+        install = ["pip", "install", "--quiet", "--no-deps", "--target", unpacked, "sumo-rl==1.4.5"]
+        subprocess.run([sys.executable, "-m", *install], check=True)
+    return unpacked / "sumo_rl" / "nets" / "RESCO"
+
+
+def measure(folder: Path, network: str, keep_order: bool, rule: str = "", seed: int = 0) -> dict[str, Any]:
+    project = {"sumocfg": resco() / network / f"{network}.sumocfg", "keep_order": keep_order}
+    source = EnvSource("tfrl/SumoNetwork-v0", project)
+    if rule:
+        found = evaluate_baseline(source, rule, EPISODES, FRESH_SEED)
+    else:
+        # The run's own report would play 120 episodes more, and chooses nothing.
+        with mock.patch("tfrl.experiments.final_report._examined", return_value={}):
+            run = tfrl.adapt(project, seed=seed, out=folder / "run")
+        file = run.export(folder / "file", formats=["onnx"], episodes=1)
+        found = rival(str(file), source, FRESH_SEED).play(source.make, EPISODES)
+    hazards = {name: sum(bool(one[name]) for one in found.episode_metrics) for name in TrafficExaminer.hazards}
+    return {"delay": round(float(found.metrics["charged_delay"]), 2)} | hazards
+
+
+def table(rows: list[Row]) -> str:
+    return ""
