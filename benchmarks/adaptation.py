@@ -19,7 +19,6 @@ from tfrl.networks.builder import NetworkBuilder
 from tfrl.policy.actions import mask_scores
 from tfrl.simulators.traffic.env import Traffic
 from tfrl.support.tables import read_table
-from tfrl.support.text import table
 from tfrl.tensors import seeds
 from tfrl.training.compiled import CompiledDriver
 
@@ -91,4 +90,5 @@ def table(rows: list[Row]) -> str:
     low, high = stats.ttest_rel(*zip(*(pair for pair in paired if len(pair) == 2), strict=True)).confidence_interval()
     headings = ["Start", "Unadapted, median", "Adapted, median", "Adapted, each seed"]
     difference = f"{low:+.2f} to {high:+.2f}".replace("-", "\N{MINUS SIGN}")
-    return f"{markdown(headings, lines)}\n\nMetaLight less the control, paired by seed, is {difference} with 95% confidence."
+    verdict = f"MetaLight less the control, paired by seed, is {difference} with 95% confidence."
+    return f"{markdown(headings, lines)}\n\n{verdict}"

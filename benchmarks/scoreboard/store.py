@@ -1,4 +1,4 @@
-"""The results, in one JSON file for each benchmark. Each knows its commit, its machine and the code that it measured."""
+"""One JSON file of results for each benchmark. A result names its commit, its machine and the code that it measured."""
 
 import ast
 import fcntl

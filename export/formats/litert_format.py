@@ -1,5 +1,6 @@
 """Writes and annotates `model.tflite`, with built-in operations only."""
 
+import re
 import tempfile
 import zipfile
 from pathlib import Path
@@ -13,6 +14,7 @@ from tfrl.policy.model import Policy
 from tfrl.policy.tracing import as_function
 from tfrl.runtime.integrity import BLANK_CHECKSUM
 from tfrl.runtime.manifest import FILES, MANIFEST, POLICY_SIGNATURE, TEST_VECTORS
+from tfrl.support.errors import VerificationError
 
 
 def write(policy: Policy, job: Job) -> dict[str, Any]:
@@ -20,7 +22,14 @@ def write(policy: Policy, job: Job) -> dict[str, Any]:
         savedmodel_format.save(as_function(policy, job.batch_size), Path(folder))
         converter = tf.lite.TFLiteConverter.from_saved_model(folder, signature_keys=[POLICY_SIGNATURE])
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
-        (job.folder / FILES["litert"]).write_bytes(converter.convert())
+        try:
+            content = converter.convert()
+        except Exception as error:  # the converter's own class is not public
+            if lacking := re.search(r"TF Select ops: (.*)", str(error)):
+                reason = f"LiteRT has no counterpart of TensorFlow's {lacking[1]}. Use another format."
+                raise VerificationError(reason) from None
+            raise
+    (job.folder / FILES["litert"]).write_bytes(content)
     return {}
 
 

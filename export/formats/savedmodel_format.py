@@ -54,6 +54,8 @@ def write(policy: Policy, job: Job) -> dict[str, Any]:
         records.write(wire.message("PredictionLog")(predict_log={"request": request}).SerializeToString())
     graph = SavedModel.FromString((folder / FILES["savedmodel"]).read_bytes()).meta_graphs[0].graph_def
     nodes = [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
+    if any("Random" in node.op for node in nodes):
+        raise VerificationError("It draws random numbers even outside training. Export only to onnx.")
     if problems := unsupported_ops(nodes):
         raise VerificationError(f"A stock TF Serving cannot run {', '.join(problems)}. Export only to onnx or litert.")
     return {"ops": sorted({node.op for node in nodes})}

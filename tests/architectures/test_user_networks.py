@@ -21,6 +21,7 @@ from tfrl.export.formats.table import open_format
 from tfrl.learning.optimizers import StackedAdam
 from tfrl.networks.builder import NetworkBuilder
 from tfrl.networks.features import FeatureLayout
+from tfrl.networks.user import run_model
 from tfrl.testing.contract import differing, final_arrays
 
 BRIEF = SMALL | {"steps": 128, "eval_episodes": 1, "network_formats": ["onnx"]}
@@ -111,7 +112,10 @@ def test_keras_normalization_keeps_its_statistics_adapted_or_given():
     adapted.adapt(3 + 2 * ROWS["observation"])
     model = keras.Sequential([keras.Input([4]), adapted, layers.Normalization(mean=1.0, variance=4.0)])
     run = tfrl.fit(network=model, **BRIEF)  # which opens the run afresh, from its checkpoint
-    np.testing.assert_allclose(run.model.head.actor.trunk(ROWS["observation"]), model(ROWS["observation"]), 1e-6)
+    (trained,) = run.model.head.actor.trunk.models
+    np.testing.assert_allclose(
+        run_model(trained, {"raw_observation": ROWS["observation"]}), model(ROWS["observation"]), 1e-6
+    )
     run.model.save("policy.keras")
     for file in (keras.saving.load_model("policy.keras"), open_format(run.export("model"), "onnx")):
         np.testing.assert_allclose(file(ROWS)["scores"], run.policy(ROWS)["scores"], atol=1e-6)
@@ -209,7 +213,7 @@ class Unsaveable(keras.Layer):
         (layers.Dense, "Give an instance"),
         (lambda: keras.Sequential(), "with one argument"),
         (lambda x: x["action"], "Only the critic_network"),
-        (lambda x: layers.Embedding(4, 2)(x["observation"]), r"Dense\(2, use_bias=False\)"),
+        (lambda x: layers.Embedding(4, 2)(x["observation"]), "needs codes, but observation is a Box of floats"),
         (lambda x: layers.Dense(2, softer)(x["observation"]), "softer.*Use a named function"),
         (lambda x: Rigid()(x["observation"]), r"\*\*kwargs"),
         (keras.Sequential([layers.LSTM(2)]), "start it with a keras.Input"),

@@ -232,7 +232,8 @@ def test_awkward_operators_give_onnx_runtimes_values(nodes, outputs):
     model = onnx.parser.parse_model(
         f"""<ir_version: 8, opset_import: ["" : 17]> test (float[1, 4] observation) => (float[1, {outputs}] action)
         <int64[1] before_first = {{-9}}, int64[1] far_before = {{-99}}, int64[1] one = {{1}},
-         int64[1] backwards = {{-1}}, int64 depth = {{3}}, float[2] off_on = {{0, 1}}> {{ {nodes}\n action = Identity (y) }}"""
+         int64[1] backwards = {{-1}}, int64 depth = {{3}}, float[2] off_on = {{0, 1}}>
+        {{ {nodes}\n action = Identity (y) }}"""
     )
     sides = ({name: TensorInfo((size,), "float32")} for name, size in (("observation", 4), ("action", outputs)))
     source = source_text(translate(model, mock.Mock(**dict(zip(("inputs", "outputs"), sides, strict=True)))), "p")

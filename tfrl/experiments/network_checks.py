@@ -1,8 +1,10 @@
 """Tries a user's network in XLA and in each export format before training, and names the layer that fails."""
 
 import itertools
+import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -59,6 +61,11 @@ def check_networks(models: Mapping[str, keras.Model], formats: Sequence[str]) ->
     required = ExportOptions.of(formats).formats if formats else ()
     for setting, model in models.items():
         if failure := _first_failure(model, _compile_gradients):
+            if not _failure(_compile_outputs, model.output):
+                raise InputError(
+                    f"In {setting}, TensorFlow cannot take the gradient of {failure[0]} under XLA: {failure[1]}. Put "
+                    "it before every layer that trains, or replace it."
+                )
             raise InputError(f"In {setting}, {failure[0]} cannot be trained under XLA: {failure[1]}. Replace it.")
     installed = [name for name in RUNTIMES if name in required or find_spec(RUNTIMES[name])]
     for setting, name in itertools.product(sorted(models.keys() - {"critic_network"}), installed):
@@ -89,6 +96,10 @@ def _failure(trial: Callable[[_Part], None], output: Any) -> str | None:
     except OSError:
         raise
     except Exception as error:  # converters and runtimes share no base class
+        if lacking := re.search(r"No registered '(\w+)' OpKernel for XLA", str(error)):
+            return f"XLA lacks the operation {lacking[1]}"
+        if rigid := re.search(r"with op (\w+) must be a compile-time constant", str(error)):
+            return f"XLA has the operation {rigid[1]} only for constants"
         return gist(error)
     return None
 
@@ -102,15 +113,28 @@ def _operations(model: keras.Model) -> Iterator[Any]:
             yield operation
 
 
-def _compile_gradients(part: _Part) -> None:
-    """Without running them, which would move the model's statistics and seeds."""
+def _compile(function: Callable[[Tensors], Any], part: _Part) -> None:
+    """Without running it, which would move the model's statistics and seeds."""
 
+    def on_unknown_values(inputs: Tensors) -> Any:
+        # XLA may take an argument for a constant, which in training no observation is.
+        return function({name: values * tf.random.uniform([]) for name, values in inputs.items()})
+
+    inputs = tf.nest.map_structure(tf.constant, part.sample(_ROWS))
+    compiled(on_unknown_values).experimental_get_compiler_ir(inputs)("hlo")
+
+
+def _compile_outputs(part: _Part) -> None:
+    _compile(lambda inputs: part(inputs, training=True), part)
+
+
+def _compile_gradients(part: _Part) -> None:
     def gradients(inputs: Tensors) -> Any:
         with tf.GradientTape() as tape:
             outputs = part(inputs, training=True)
         return outputs, tape.gradient(outputs, part.model.trainable_variables, unconnected_gradients="zero")
 
-    compiled(gradients).experimental_get_compiler_ir(tf.nest.map_structure(tf.constant, part.sample(_ROWS)))("hlo")
+    _compile(gradients, part)
 
 
 def _export(name: str, part: _Part) -> None:
@@ -122,3 +146,10 @@ def _export(name: str, part: _Part) -> None:
         for key, alone in part({tensor: values[row : row + 1] for tensor, values in inputs.items()}).items():
             if not np.allclose(outputs[key][row], alone[0], rtol=1e-3, atol=1e-3, equal_nan=True):
                 raise ValueError("the file gives other values than the layer does for each row alone")
+    is_raw = [tensor.name.startswith(RAW) for tensor in part.model.inputs]
+    for values in itertools.compress(inputs.values(), np.logical_not(is_raw)):
+        values[0] = np.nan
+    with suppress(tf.errors.InvalidArgumentError):  # from a lookup, which in a policy never gets a NaN
+        for key, beside in part(inputs).items():
+            if not np.allclose(outputs[key][1:], beside[1:], rtol=1e-3, atol=1e-3, equal_nan=True):
+                raise ValueError("it mixes the rows of a batch, so one client's readings would change another's action")

@@ -72,7 +72,10 @@ def _from_code(definition: Any, inputs: "_Inputs", setting: str, extras: Collect
         raise InputError(f"The output of {setting} has the shape {output.shape}. Only its batch axis may be None.")
     if len(output.shape) != 2:
         output = keras.layers.Flatten()(output)
-    model = keras.Model(read, output, name=setting)
+    try:
+        model = keras.Model(read, output, name=setting)
+    except ValueError as error:
+        raise InputError(f"Keras cannot make a model of {setting}: {gist(error)}. Replace that layer.") from error
     _check_first_readers(model, inputs.readings, setting)
     return _checked_copy(model, inputs.readings, setting)
 
@@ -216,6 +219,8 @@ def _checked_copy(model: keras.Model, readings: Mapping[str, Reading], setting: 
             f"An Embedding of {setting} has the rows 0 to {int(index[2]) - 1}, but the observation's space allows the "
             f"code {index[1]}. Give it a row for every code, or shift the codes to begin at 0."
         ) from error
+    if first.shape[1:] != model.output.shape[1:]:
+        _refuse_misshapen(model, inputs, setting)
     # A layer that is random even outside training is refused later, by name.
     if np.array_equal(first, again) and not np.allclose(first, copied, rtol=1e-4, atol=1e-5):
         names = ", ".join(_custom_classes(architecture_of(model))) or "its layers"
@@ -226,10 +231,24 @@ def _checked_copy(model: keras.Model, readings: Mapping[str, Reading], setting: 
     return copy
 
 
+def _refuse_misshapen(model: keras.Model, inputs: Mapping[str, np.ndarray], setting: str) -> None:
+    for layer in model.layers:
+        declared = keras.tree.flatten(layer.output)[0]
+        if (given := run_model(keras.Model(model.input, declared), inputs).shape[1:]) != declared.shape[1:]:
+            raise InputError(
+                f"The layer {layer.name!r} ({type(layer).__name__}) of {setting} declares the shape "
+                f"{declared.shape[1:]}, but outside training it gives {tuple(given)}. Replace it."
+            )
+
+
 def _rebuilt(model: keras.Layer, setting: str) -> keras.Layer:
     for layer in all_layers(model):
         if isinstance(layer, keras.layers.Lambda):
             _refuse(layer, setting, "a Lambda holds Python code. Apply keras.ops to the tensor, or subclass Layer")
+        if isinstance(layer, keras.layers.JaxLayer | keras.layers.TorchModuleWrapper | keras.layers.TFSMLayer):
+            _refuse(
+                layer, setting, "its config names code outside Keras. Make it of Keras's layers, and copy its weights"
+            )
     try:
         with warnings.catch_warnings(action="ignore"):  # of a lambda, which the refusal below names
             architecture_of(model)

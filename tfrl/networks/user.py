@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tfrl.networks.base import Layer, all_layers
@@ -40,6 +41,8 @@ class UserTrunk(Layer):
 
     def call(self, features: tf.Tensor, training: bool = False) -> tf.Tensor:
         """[batch, (agents,) inputs] -> [batch, (agents,) n]."""
+        # The row of a failed sensor is discarded later, but a layer that looks values up would raise an error first.
+        features = tf.where(tf.abs(features) < np.inf, features, 0.0)
         if not self._team_shape:
             return self._run(self.models[0], features, training)
         members = zip(self.models, tf.unstack(features, axis=1), strict=True)

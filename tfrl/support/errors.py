@@ -56,7 +56,7 @@ def unknown(kind: str, name: object, known: Iterable[str], most_listed: int = 12
 
 def gist(error: BaseException) -> str:
     """Another library's error in one short line, from the first of a chain, which the later ones wrap in advice."""
-    while earlier := error.__cause__ or error.__context__:
+    while earlier := error.__cause__ or (None if error.__suppress_context__ else error.__context__):
         error = earlier
     return " ".join(str(error).split())[:300].rstrip(".") or repr(error)
 
