@@ -7,7 +7,7 @@ import argparse
 import sys
 from collections import Counter
 
-from benchmarks.scoreboard import NAMES, running
+from benchmarks.scoreboard import NAMES, pages, running
 from tfrl.cli.parsing import assignments
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
@@ -22,5 +22,6 @@ if not options.check:
     if changes := running.uncommitted(left):
         sys.exit(f"A result names the commit that it measured. Commit these first:\n{changes}")
     left = running.run(left)
+    pages.write()
 counts = Counter(one.name for one in left)
 sys.exit("\n".join(f"{name}: {count} without a current result" for name, count in counts.items()) or 0)

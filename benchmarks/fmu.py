@@ -1,18 +1,14 @@
 """From a Modelica model to a controller and back into an FMU. It needs OpenModelica's `omc` on the PATH.
 
-python -m benchmarks.fmu --seeds 7 8 9
-
 The rival is the reactor's cascade of PIDs, tuned by search on the varied plants that the policy trains on.
 """
 
-import argparse
 import shutil
 import subprocess
 import tempfile
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -22,6 +18,8 @@ import numpy as np
 from scipy import optimize
 
 import tfrl
+from benchmarks.scoreboard import TRAINING
+from benchmarks.scoreboard.cells import Row, listed, markdown, pick
 from examples.reactor import RobustCascade
 from tfrl.envs.conditions.source import Conditioned
 from tfrl.envs.stepping.local import LocalBatch
@@ -40,6 +38,8 @@ disturbances: {feed_kelvin: [345, 355]}
 parameters: {ua: [0.9, 1.1]}
 """
 SEARCH_SEED, FRESH_SEED, EPISODES = 3, 7, 200
+CASES = [{"player": "cascade"}, *({"player": "ppo", "seed": seed} for seed in (7, 8, 9))]
+CODE = (*TRAINING, "tfrl/plants", "tfrl/agents/ppo", "tfrl/envs", "export/fmu", "examples/Reactor.mo")
 
 
 def compile_reactor(folder: Path) -> Path:
@@ -74,9 +74,10 @@ def tuned_cascade(source: Conditioned) -> type:
     return cascade_with(found.x)
 
 
-def scores(player: Any, source: Conditioned) -> str:
+def scores(player: Any, source: Conditioned) -> dict[str, float]:
     varied, nominal = (played(player, one, FRESH_SEED, EPISODES) for one in (source, source.nominal))
-    return f"varied {varied.returns.mean():.2f} with {varied.terminated} failures, nominal {nominal.returns.mean():.2f}"
+    returns = {"varied": round(float(varied.returns.mean()), 3), "nominal": round(float(nominal.returns.mean()), 3)}
+    return returns | {"failures": int(varied.terminated)}
 
 
 def timed(function: Callable[..., Any], seconds: list[float]) -> Callable[..., Any]:
@@ -142,20 +143,29 @@ def closed_loop_difference(plant_fmu: Path, version: Path, steps: int = 400) -> 
     return float(np.abs(np.subtract(*loops)).max()), abs(readings[0] - readings[2])
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--seeds", type=int, nargs="*", default=[7, 8, 9])
-    options, report = parser.parse_args(), partial(print, flush=True)
-    with tempfile.TemporaryDirectory() as scratch:
-        plant = compile_reactor(Path(scratch))
-        source = make_plan(Request(env=str(plant))).source
-        report(f"The tuned cascade: {scores(tuned_cascade(source), source)}")
-        for seed in options.seeds:
-            began = time.perf_counter()
-            run, ours = train(plant, seed, Path(scratch, f"run{seed}"))
-            seconds, version = time.perf_counter() - began, run.export(Path(scratch, f"saved{seed}"), formats=["fmu"])
-            difference, _ = closed_loop_difference(plant.with_name("Reactor.fmu"), version)
-            report(
-                f"Seed {seed}: {scores(str(version), source)}; {seconds:.0f} s, and {ours:.0%} of stepping is tfrl's; "
-                f"the FMU's actions differ from the ONNX file's by at most {difference:.1e} K"
-            )
+def measure(folder: Path, player: str, seed: int = 0) -> dict[str, float]:
+    plant = compile_reactor(folder)
+    source = make_plan(Request(env=str(plant))).source
+    if player == "cascade":
+        return scores(tuned_cascade(source), source)
+    run, ours = train(plant, seed, folder / "run")
+    version = run.export(folder / "saved", formats=["fmu"])
+    difference, _ = closed_loop_difference(plant.with_name("Reactor.fmu"), version)
+    return scores(str(version), source) | {"ours": round(ours, 3), "difference": difference}
+
+
+def table(rows: list[Row]) -> str:
+    figures = {"varied": ".2f", "nominal": ".2f", "failures": "d"}
+    lines = [
+        [label, *(listed(rows, figure, style, player=player) for figure, style in figures.items())]
+        for player, label in {
+            "ppo": "PPO, from the plant file alone",
+            "cascade": "The cascade, tuned by search",
+        }.items()
+    ]
+    worst = max(row["difference"] for row in pick(rows, player="ppo"))
+    return (
+        f"{markdown(['Controller', 'Return on varied plants', 'On the model', 'Failed episodes'], lines)}\n\n"
+        f"Of training's stepping time, {listed(rows, 'ours', '.0%')} is spent outside the calls into the FMU. In closed "
+        f"loop, the exported FMU's actions differ from the ONNX file's by at most {worst:.4f} K."
+    )

@@ -1,15 +1,10 @@
 """From a day's logs to a controller, by the tutorial's commands. Its ONNX file and the PID play the true plant.
 
-python -m benchmarks.from_logs reactor heater oven neutralizer tanks --seeds 11 12 13
-
 A seed chooses the logs, the fit and the training. The 200 episodes of the score are the same for all.
 """
 
-import argparse
 import subprocess
 import sys
-import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -18,9 +13,19 @@ import numpy as np
 
 import tfrl
 from benchmarks.logged_plants import PLANTS, Process, run, write_day
+from benchmarks.scoreboard import TRAINING
+from benchmarks.scoreboard.cells import Row, listed, markdown, pick
+from benchmarks.scoreboard.one_case import cpu_seconds
 
 EPISODES, FIRST_SEED = 200, 1000
 HOLDS = {"reactor": 40, "heater": 100, "oven": 100, "neutralizer": 100, "tanks": 100}  # steps for each set point
+SEEDS = (21, 22, 23)
+CASES = [
+    {"plant": plant} | player
+    for plant in ("reactor", "neutralizer", "tanks", "heater", "oven")
+    for player in [{"rule": "PID"}, *({"seed": seed} for seed in SEEDS)]
+]
+CODE = (*TRAINING, "tfrl/plants", "tfrl/logs", "tfrl/agents/apg", "tfrl/envs", "benchmarks/logged_plants.py")
 COMMANDS = (
     "identify logs.csv --plant plant.yaml --seed {seed}",
     "train --env plant.yaml --out run --export saved --format c --seed {seed}",
@@ -56,33 +61,31 @@ def score_file(name: str, path: Path) -> tuple[float, int, float]:
     return score(name, fresh)
 
 
-def measure(name: str, seed: int, folder: Path) -> str:
-    write_day(PLANTS[name], folder, seed)
-    seconds = []
+def measure(folder: Path, plant: str, rule: str = "", seed: int = 0) -> dict[str, Any]:
+    if rule:
+        return _named(score(plant, PLANTS[plant]().pid))
+    write_day(PLANTS[plant], folder, seed)
+    began = cpu_seconds()
     for command in COMMANDS:
-        began = time.perf_counter()
         words = [sys.executable, "-m", "tfrl", *command.format(seed=seed).split()]
         if (done := subprocess.run(words, cwd=folder, capture_output=True, text=True, check=False)).returncode:
-            return f"refused: {done.stderr.partition('error: ')[2] or done.stderr}"
-        seconds.append(f"{time.perf_counter() - began:.0f}")
-    return f"{describe(score_file(name, folder / 'saved'))}; the commands took {' + '.join(seconds)} s"
+            return {"refused": done.stderr.partition("error: ")[2] or done.stderr}
+    seconds = round(cpu_seconds() - began)
+    return _named(score_file(plant, folder / "saved")) | {"seconds": seconds}
 
 
-def describe(found: tuple[float, int, float]) -> str:
-    return "integral error {:.4g}, {} violations, moves of {:.1f}%".format(*found)
+def _named(found: tuple[float, int, float]) -> dict[str, float]:
+    return {name: round(value, 3) for name, value in zip(("error", "violations", "moves"), found, strict=True)}
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("plants", nargs="+", choices=PLANTS)
-    parser.add_argument("--seeds", type=int, nargs="*", default=[11, 12, 13])
-    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="leave the logs, runs and reports here")
-    parser.add_argument("--limit-rate", type=float, help="in place of the reactor's own")
-    options = parser.parse_args()
-    PLANTS["reactor"].file.update({"limit_rate": options.limit_rate} if options.limit_rate else {})
-    for name in options.plants:
-        print(f"{name}, the PID: {describe(score(name, PLANTS[name]().pid))}", flush=True)
-        for seed in options.seeds:
-            with tempfile.TemporaryDirectory() as scratch:
-                found = measure(name, seed, (options.keep or Path(scratch)) / f"{name}-{seed}")
-            print(f"{name} seed {seed}: {found}", flush=True)
+def table(rows: list[Row]) -> str:
+    lines = []
+    for plant in dict.fromkeys(row["plant"] for row in rows):
+        pid, *seeds = pick(rows, plant=plant)
+        gains = ", ".join(f"{1 - row['error'] / pid['error']:.0%}" if "error" in row else "refused" for row in seeds)
+        counts = f"{listed(seeds, 'violations', 'd')} against {pid['violations']}"
+        moves = f"{listed(seeds, 'moves')} against {pid['moves']:.1f}"
+        has_limit = "limits" in PLANTS[plant].file
+        lines.append([plant.title(), gains, counts if has_limit else "No limit", moves, listed(seeds, "seconds", "d")])
+    headings = ["Plant", "Less error than the PID", "Episodes over the limit", "Mean move, % of range", "CPU seconds"]
+    return markdown(headings, lines)

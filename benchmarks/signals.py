@@ -50,5 +50,34 @@ def measure(folder: Path, network: str, keep_order: bool, rule: str = "", seed: 
     return {"delay": round(float(found.metrics["charged_delay"]), 2)} | hazards
 
 
+def _hazards(rows: list[Row]) -> str:
+    counts = {name.replace("_", " "): sum(row[name] for row in rows) for name in TrafficExaminer.hazards}
+    return ", ".join(f"{name} in {count}" for name, count in counts.items() if count) or "None"
+
+
+def _table_for(rows: list[Row], rules: tuple[str, ...]) -> str:
+    lines, ratios = [], []
+    for network in NETWORKS:
+        ours = [row for row in pick(rows, network=network) if "seed" in row]
+        theirs = [row for row in pick(rows, network=network) if row.get("rule") in rules]
+        ratios += (own := [row["delay"] / min(rule["delay"] for rule in theirs) for row in ours])
+        cells = [listed(theirs, "delay", rule=rule) for rule in rules]
+        shares = ", ".join(f"{ratio:.2f}" for ratio in own) or NOT_RUN
+        lines.append([f"`{network}`", listed(ours, "delay"), *cells, shares, _hazards(ours)])
+    headings = [
+        "Network",
+        "Adapted",
+        *(f"`{rule}`" for rule in rules),
+        "Adapted ÷ the best rule",
+        "Its hazards, in episodes",
+    ]
+    return (
+        f"{markdown(headings, lines)}\n\nThe geometric mean of those ratios is {statistics.geometric_mean(ratios):.2f}."
+    )
+
+
 def table(rows: list[Row]) -> str:
-    return ""
+    # The own plan keeps its order in any case.
+    in_order = [row for row in rows if row["keep_order"] or row.get("rule") == "own_plan"]
+    parts = [_table_for(pick(rows, keep_order=False), RULES[False]), "With `keep_order`, for the rules too:"]
+    return "\n\n".join([*parts, _table_for(in_order, (*RULES[True], "own_plan"))])

@@ -6,7 +6,7 @@ A benchmark is a module of `benchmarks` with these names:
 - `measure(folder, **case)`, which returns a dict of figures.
 - `CODE`, the paths whose change outdates a result.
 - `table(rows)`, which returns Markdown. A row is a case with its figures.
-- Optionally `IS_TIMED = True`, to be run alone, and `draw(rows, path)`, for a picture.
+- Optionally `IS_TIMED = True`, for one that must run alone.
 """
 
 NAMES = ("from_logs", "fmu", "signals", "adaptation")
