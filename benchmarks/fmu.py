@@ -156,16 +156,14 @@ def measure(folder: Path, player: str, seed: int = 0) -> dict[str, float]:
 
 def table(rows: list[Row]) -> str:
     figures = {"varied": ".2f", "nominal": ".2f", "failures": "d"}
+    labels = {"ppo": "PPO, from the plant file alone", "cascade": "The cascade, tuned by search"}
     lines = [
         [label, *(listed(rows, figure, style, player=player) for figure, style in figures.items())]
-        for player, label in {
-            "ppo": "PPO, from the plant file alone",
-            "cascade": "The cascade, tuned by search",
-        }.items()
+        for player, label in labels.items()
     ]
     worst = max(row["difference"] for row in pick(rows, player="ppo"))
     return (
         f"{markdown(['Controller', 'Return on varied plants', 'On the model', 'Failed episodes'], lines)}\n\n"
-        f"Of training's stepping time, {listed(rows, 'ours', '.0%')} is spent outside the calls into the FMU. In closed "
-        f"loop, the exported FMU's actions differ from the ONNX file's by at most {worst:.4f} K."
+        f"Of training's stepping time, {listed(rows, 'ours', '.0%')} is spent outside the calls into the FMU. In "
+        f"closed loop, the exported FMU's actions differ from the ONNX file's by at most {worst:.4f} K."
     )

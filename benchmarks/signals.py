@@ -1,5 +1,6 @@
 """`tfrl adapt` on five real networks in SUMO: the ONNX file and the classic controllers, under the same rules."""
 
+import statistics
 import subprocess
 import sys
 from pathlib import Path
@@ -8,7 +9,7 @@ from unittest import mock
 
 import tfrl
 from benchmarks.scoreboard import TRAINING
-from benchmarks.scoreboard.cells import Row
+from benchmarks.scoreboard.cells import NOT_RUN, Row, listed, markdown, pick
 from benchmarks.scoreboard.store import ROOT
 from tfrl.envs.source import EnvSource
 from tfrl.experiments.comparing import rival
@@ -64,16 +65,9 @@ def _table_for(rows: list[Row], rules: tuple[str, ...]) -> str:
         cells = [listed(theirs, "delay", rule=rule) for rule in rules]
         shares = ", ".join(f"{ratio:.2f}" for ratio in own) or NOT_RUN
         lines.append([f"`{network}`", listed(ours, "delay"), *cells, shares, _hazards(ours)])
-    headings = [
-        "Network",
-        "Adapted",
-        *(f"`{rule}`" for rule in rules),
-        "Adapted ÷ the best rule",
-        "Its hazards, in episodes",
-    ]
-    return (
-        f"{markdown(headings, lines)}\n\nThe geometric mean of those ratios is {statistics.geometric_mean(ratios):.2f}."
-    )
+    headings = ["Network", "Adapted", *(f"`{rule}`" for rule in rules), "Adapted ÷ the best rule", "Its hazards"]
+    mean = f"The geometric mean of those ratios is {statistics.geometric_mean(ratios):.2f}."
+    return f"{markdown(headings, lines)}\n\n{mean}"
 
 
 def table(rows: list[Row]) -> str:
