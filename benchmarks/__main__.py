@@ -22,6 +22,7 @@ if not options.check:
     if changes := running.uncommitted(left):
         sys.exit(f"A result names the commit that it measured. Commit these first:\n{changes}")
     left = running.run(left)
-    pages.write()
+    if not left:
+        pages.write()
 counts = Counter(one.name for one in left)
 sys.exit("\n".join(f"{name}: {count} without a current result" for name, count in counts.items()) or 0)

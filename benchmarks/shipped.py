@@ -18,9 +18,8 @@ from tfrl.training.checkpoints import Checkpoints
 
 MODELS = Path(__file__).parent.parent / "saved_models"
 EPISODES, EPISODE_SEED = 100, 1  # training ends on seed 0's episodes
-PRETRAINED_MODEL = "frap-network"
 # A team's own file fits only that team, while one member's serves for any.
-ONE_MEMBER = {PRETRAINED_MODEL: "J00", "ppo-power": "pair_0"}
+ONE_MEMBER = {"metalight-network": "J00", "ppo-power": "pair_0"}
 # By environment. A central controller is no fair baseline for a policy that each agent runs alone.
 RULES = {
     "CartPole-v1": ["benchmarks.rules:balance"],
@@ -42,8 +41,6 @@ def replace_version(name: str) -> None:
         for version in superseded:
             shutil.rmtree(version)
         shutil.copy(run.path / CONFIG, folder)  # with every setting written out, it does not depend on the presets
-        if name == PRETRAINED_MODEL:
-            keep_in_package(run)
 
 
 def keep_in_package(run: tfrl.Run) -> None:
@@ -73,10 +70,15 @@ def write_score(name: str) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="+", choices=[path.parent.name for path in MODELS.glob(f"*/{CONFIG}")])
+    names = [PRETRAINED.name, *(path.parent.name for path in MODELS.glob(f"*/{CONFIG}"))]
+    parser.add_argument("names", nargs="+", choices=names)
     parser.add_argument("--score-only", action="store_true", help="train nothing")
     options = parser.parse_args()
     for name in options.names:
+        if name == PRETRAINED.name:
+            with tempfile.TemporaryDirectory() as scratch:
+                keep_in_package(tfrl.fit(config=PRETRAINED / CONFIG, out=scratch))
+            continue
         if not options.score_only:
             replace_version(name)
         write_score(name)

@@ -61,11 +61,13 @@ def _table_for(rows: list[Row], rules: tuple[str, ...]) -> str:
     for network in NETWORKS:
         ours = [row for row in pick(rows, network=network) if "seed" in row]
         theirs = [row for row in pick(rows, network=network) if row.get("rule") in rules]
-        ratios += (own := [row["delay"] / min(rule["delay"] for rule in theirs) for row in ours])
+        ratios += (own := [row["delay"] / min(rule["delay"] for rule in theirs) for row in ours if theirs])
         cells = [listed(theirs, "delay", rule=rule) for rule in rules]
         shares = ", ".join(f"{ratio:.2f}" for ratio in own) or NOT_RUN
-        lines.append([f"`{network}`", listed(ours, "delay"), *cells, shares, _hazards(ours)])
+        lines.append([f"`{network}`", listed(ours, "delay"), *cells, shares, _hazards(ours) if ours else NOT_RUN])
     headings = ["Network", "Adapted", *(f"`{rule}`" for rule in rules), "Adapted ÷ the best rule", "Its hazards"]
+    if not ratios:
+        return "This has not been run."
     mean = f"The geometric mean of those ratios is {statistics.geometric_mean(ratios):.2f}."
     return f"{markdown(headings, lines)}\n\n{mean}"
 

@@ -52,7 +52,7 @@ def page() -> str:
         earlier = setting_texts(algorithms[LIKE[name]].settings) if name in LIKE else shared
         facts = [f"It has the settings of `{LIKE[name]}`, but for those below."] if name in LIKE else []
         facts += [f"Its presets are {listed(algorithm.presets)}."]
-        facts += [f"[`tfrl tune`](tuning.md) searches {listed(algorithm.settings.SEARCH)}."]
+        facts += [f"[`tfrl tune`](training.md#seeds-and-searches) searches {listed(algorithm.settings.SEARCH)}."]
         rows = [row for row in setting_texts(algorithm.settings) if row not in earlier]
         parts += [f"## `{name}`", "\n".join(facts), table(rows)]
     return "\n\n".join(parts) + "\n"

@@ -21,9 +21,21 @@ __all__ = ["wrap_policy"]
 
 
 def wrap_policy(source: Run | DeployedPolicy | str | os.PathLike[str], env: Any = None) -> Any:
-    """A deterministic `TFPolicy` from a run, or from anything that `tfrl.load_policy` takes or returns.
+    """Makes a policy for TF-Agents' drivers.
 
-    Given a TF-Agents `env`, the policy has that one's specs, and otherwise those of the environment it was trained on.
+    Args:
+        source: A run, or anything that `tfrl.load_policy` takes or returns.
+        env: A TF-Agents environment whose specs it is to have. By default it has those that it trained on.
+
+    Returns:
+        A deterministic `TFPolicy`. Its state returns to zero on each `FIRST` step, and its `info` holds `valid` and
+        `scores`. A mask is read from the observation's `action_mask` entry.
+
+    Raises:
+        InputError: The environment's sizes differ from the policy's, or the policy is a whole team's.
+
+    Example:
+        >>> tfrl.tf_agents.wrap_policy("runs/pole").action(time_step)  # doctest: +SKIP
     """
     if isinstance(source, str | os.PathLike):
         source = load_run(source) if not is_address(source) and is_run(Path(source)) else load_policy(source)

@@ -11,7 +11,8 @@ _PLACE = re.compile(r"(<!-- scoreboard (\w+) -->\n).*?(<!-- end -->)", re.DOTALL
 
 
 def section(name: str) -> str:
-    results = store.load(name)
+    if not (results := store.load(name)):
+        return f"*`python -m benchmarks {name}` has not been run.*"
     table = importlib.import_module(f"benchmarks.{name}").table([one["case"] | one["figures"] for one in results])
     commits = ", ".join(dict.fromkeys(f"`{one['commit']}`" for one in results))
     machines = "; ".join(dict.fromkeys(one["machine"] for one in results))

@@ -114,7 +114,7 @@ def sources(heater, cartpole, tmp_path_factory):
 
     def folder_of(name):
         if name not in folders:
-            pytest.importorskip("sumo" if name == "frap-network" else "tfrl")
+            pytest.importorskip("sumo" if name == "metalight-network" else "tfrl")
             folders[name] = awkward() if name == "awkward" else of_shipped(name)
         return folders[name]
 

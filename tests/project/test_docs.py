@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+import tfrl
+from benchmarks.scoreboard import pages
 from docs import settings_page
 from tests.support import ROOT
 from tfrl.cli.main import main
@@ -21,25 +23,10 @@ from tfrl.runtime.manifest import versions
 FIRST = ROOT / "docs" / "first-policy.md"  # the other pages build on its run
 PAGES = [FIRST, ROOT / "README.md", *sorted(set((ROOT / "docs").glob("*.md")) - {FIRST})]
 # These train or export too much for CI.
-SLOW = (
-    "apg",
-    "control",
-    "imitation",
-    "export",
-    "off-policy",
-    "metalight",
-    "microcontrollers",
-    "options",
-    "plants",
-    "power",
-    "ppo",
-    "qmix",
-    "scaling",
-    "settings",
-    "traffic",
-    "tuning",
-)
+SLOW = ("agents", "control", "export", "logs", "microcontrollers", "plants", "settings", "traffic")
 BLOCK = re.compile(r"^```(bash|python|yaml|csv|c)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+# A page shows the real command. A comment before its block has the flags that shorten it here.
+SHORTENING = re.compile(r"^<!-- in tests: (.*) -->\n```bash\n((?s:.*?))^```", re.MULTILINE)
 
 
 @pytest.fixture(scope="module")
@@ -65,9 +52,14 @@ def test_examples_run(page, workspace, monkeypatch, cli, server):
     run_examples(page, cli, server)
 
 
+def shortened(block):
+    flags, code = block.groups()
+    return "```bash\n" + re.sub("(?m)^tfrl (train|adapt) .*", rf"\g<0> {flags}", code) + "```"
+
+
 def run_examples(page, cli, server=None):
     names = {"__name__": "__main__"}
-    for language, code in BLOCK.findall(page.read_text()):
+    for language, code in BLOCK.findall(SHORTENING.sub(shortened, page.read_text())):
         if "localhost:850" in code:
             for number, version in versions(Path("saved_models/cartpole")).items():
                 server.load("cartpole", number, version)
@@ -99,3 +91,12 @@ def test_help_explains_every_setting(algo, order, capsys):
     texts = meanings(settings)
     assert set(texts) == set(settings.__struct_fields__)
     assert all(f" {name}=" in shown and text[:25] in shown for name, text in texts.items())
+
+
+def test_the_tables_of_results_are_what_the_scoreboard_holds():
+    for page in pages.PAGES:
+        assert page.read_text("utf-8") == pages.filled(page), "run: python -m benchmarks"
+
+
+def test_the_wrapper_for_smacs_interface_trains():
+    assert tfrl.fit("vdn", "examples.smac_style:make", steps=64, episode_steps=1, eval_episodes=1).mean_return in (0, 1)

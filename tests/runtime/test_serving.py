@@ -94,7 +94,7 @@ def test_the_config_parses_officially_and_the_printed_request_works(cli, server,
 
 
 def test_a_long_request_is_sent_from_a_file(cli, server):
-    lights = ROOT / "saved_models" / "frap-network"
+    lights = ROOT / "saved_models" / "metalight-network"
     (command,) = cli("serving-config", lights, "--out", "my 'config'", "--json").json["curl"]
     assert len(command) < 500 and "request.json" in command
     server.load(lights.name, 1, lights / "1")

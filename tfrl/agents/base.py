@@ -20,6 +20,13 @@ class Agent(keras.Model, ABC):
     """A policy, and all that trains it. It never calls an environment, and keeps all that changes in variables.
 
     A subclass builds its networks and `policy` in `__init__`, and what only training needs in `start_training`.
+    `examples/reinforce` is a whole one.
+
+    Args:
+        spec: The spaces, as the agent sees them after the run's stages.
+        settings: An instance of the algorithm's `Settings`.
+        builder: Its `network` and `critic` give networks, whose dense layers you initialise from its `rng`. Make the
+            encoder with `tfrl.layers.Encoder.of(spec, settings, raw=builder.raw_inputs)`.
     """
 
     policy: Policy  # without the stages
@@ -46,7 +53,10 @@ class Agent(keras.Model, ABC):
 
     @abstractmethod
     def learn(self, rollout: Rollout, progress: tf.Tensor, seed: tf.Tensor) -> Tensors:
-        """Updates the variables and returns scalar metrics. `progress` goes from 0 towards 1 over the run."""
+        """Updates the variables and returns scalar metrics. `progress` goes from 0 towards 1 over the run.
+
+        The rollout's `inputs`, `extras`, `reward`, `terminated`, `last` and `next_inputs` are [time, envs, ...].
+        """
 
     @abstractmethod
     def model_state(self) -> State:

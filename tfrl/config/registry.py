@@ -13,23 +13,40 @@ ENTRY_POINT_GROUP = "tfrl.algorithms"
 
 
 class Algorithm(NamedTuple):
-    """What tfrl knows of an algorithm before it builds the agent."""
+    """What tfrl knows of an algorithm before it builds the agent.
 
-    agent: str  # module:Class
+    A package's entry point in the group `tfrl.algorithms` gives it its name, which cannot be one of tfrl's.
+
+    Args:
+        agent: The `Agent` class, as `module:Class`.
+        settings: Its `Settings` class, in a module that imports no TensorFlow.
+        presets: Under an environment's id or another name. `"default"` serves the rest, and must be there.
+        default_env: The id that it trains on if none is given.
+        report: A `module:function` that adds the algorithm's own files and results to a finished run.
+        family: Algorithms of one family can start from each other's runs, whatever the spaces' sizes.
+        choose_preset: From an environment and its arguments to a preset's name and the arguments to use.
+        uses_global_state: It learns from a team's `state()`, which is otherwise never called.
+        replicable: Its agent is a `ReplicableAgent`.
+        differentiates: Its agent is a `DifferentiatingAgent`.
+        defaults_for: From the task, and the user's steps and settings, to what replaces the `"default"` preset.
+        vary_preset: From a preset's name and the user's settings to another form of that preset, if one suits them.
+
+    Example:
+        >>> presets = {"default": tfrl.Preset(100_000, {})}
+        >>> MINE = tfrl.Algorithm("mine.agent:Mine", tfrl.NetworkSettings, presets, "CartPole-v1")
+    """
+
+    agent: str
     settings: type[Settings]
-    presets: Mapping[str, Preset]  # under an environment's id or another name; "default" serves the rest
+    presets: Mapping[str, Preset]
     default_env: str
-    report: str | None = None  # module:function, which adds the algorithm's own files and results to a finished run
-    family: str | None = None  # algorithms of one family can start from each other's runs, whatever the spaces' sizes
-    # From an environment and its arguments to a preset's name and the arguments to use, where the id is not enough.
+    report: str | None = None
+    family: str | None = None
     choose_preset: Callable[[str, dict[str, Any]], tuple[str, dict[str, Any]]] | None = None
-    uses_global_state: bool = False  # it learns from a team's `state()`, which is otherwise never called
-    replicable: bool = False  # its agent is a `ReplicableAgent`
-    differentiates: bool = False  # its agent is a `DifferentiatingAgent`
-    # From the task, and the steps and settings that the user gave, to what replaces the "default" preset.
-    # A single setting's default stands better beside its field, as an `Unless`.
+    uses_global_state: bool = False
+    replicable: bool = False
+    differentiates: bool = False
     defaults_for: Callable[[Task, int | None, Mapping[str, Any]], Preset] | None = None
-    # From a preset's name and the settings that the user gave, to another form of that preset, if one suits them.
     vary_preset: Callable[[str, Mapping[str, Any]], Preset | None] | None = None
 
 

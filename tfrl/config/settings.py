@@ -62,7 +62,15 @@ class _WithGroups(msgspec.StructMeta):
 
 
 class Settings(msgspec.Struct, metaclass=_WithGroups, frozen=True, kw_only=True):
-    """What the drivers and the run loop read. The text below each field is what `tfrl train --help` shows."""
+    """What the drivers and the run loop read. The text below each field is what `tfrl train --help` shows.
+
+    A subclass may set `ARCHITECTURE`, the settings that give stored weights their meaning, and `SEARCH`, those that
+    `tfrl tune` varies.
+
+    Example:
+        >>> class MySettings(tfrl.Settings, frozen=True, kw_only=True):
+        ...     gamma: float = 0.99
+    """
 
     GROUPS: ClassVar[tuple[type[Group], ...]] = ()  # the features of `tfrl.config.groups` that the algorithm has
     # Settings that give stored weights their meaning. A run started with `--init` inherits them.
@@ -162,5 +170,15 @@ class Settings(msgspec.Struct, metaclass=_WithGroups, frozen=True, kw_only=True)
 
 
 class Preset(NamedTuple):
+    """A named group of settings.
+
+    Args:
+        steps: How long a run trains.
+        settings: What replaces the defaults.
+
+    Example:
+        >>> quick = tfrl.Preset(50_000, {"num_envs": 8})
+    """
+
     steps: int
     settings: Mapping[str, Any]

@@ -13,7 +13,23 @@ __all__ = ["parallel_env"]
 
 
 def parallel_env(env_id: str, *, render_mode: str | None = None, **arguments: Any) -> Any:
-    """One of tfrl's team environments as a PettingZoo `ParallelEnv`."""
+    """Makes one of tfrl's team environments for other libraries. Importing `tfrl.envs` gives Gymnasium the others.
+
+    Args:
+        env_id: Such as `"tfrl/Spread-v0"`.
+        render_mode: `"rgb_array"`, to draw it.
+        **arguments: The environment's own.
+
+    Returns:
+        A PettingZoo `ParallelEnv`.
+
+    Raises:
+        InputError: The id names no team, or the extra `multiagent` is not installed.
+
+    Example:
+        >>> tfrl.envs.parallel_env("tfrl/Spread-v0", N=2).possible_agents
+        ['agent_0', 'agent_1']
+    """
     wrappers = import_extra("tfrl.envs.adapters.to_pettingzoo", "A PettingZoo environment", "multiagent")
     if env_id in OWN and not OWN[env_id].is_team:
         raise InputError(f"{env_id} has a single agent. Make it with gymnasium.make.")

@@ -27,6 +27,30 @@ class CompiledEnv(Scoring, ABC):
 
     Every method works on a batch of episodes at once. All that changes is in the state: a tensor, or dicts and tuples
     of tensors, each with the batch first. tfrl applies the time limit and restarts the episodes that end.
+
+    Observations and actions are dicts under the exported tensors' names. For a mask, give the observation space an
+    `action_mask` entry, and return it as float32. Draw random numbers only from `tfrl.seeds`.
+
+    Attributes:
+        observation_space: A Gymnasium space.
+        action_space: Likewise.
+        step_limit: The steps after which an episode is cut off.
+
+    Example:
+        >>> class Drift(tfrl.CompiledEnv):
+        ...     observation_space = gymnasium.spaces.Box(-30, 30, (1,))
+        ...     action_space = gymnasium.spaces.Box(-1, 1, (1,))
+        ...     step_limit = 20
+        ...
+        ...     def reset(self, seed, batch):
+        ...         return tfrl.seeds.uniform([batch, 1], seed, -5, 5)
+        ...
+        ...     def observe(self, state):
+        ...         return {"observation": state}
+        ...
+        ...     def step(self, state, action, seed):
+        ...         state += action["action"]
+        ...         return state, -abs(state[:, 0]), abs(state[:, 0]) > 20
     """
 
     observation_space: gym.Space[Any]

@@ -31,6 +31,25 @@ class Plant(CompiledEnv):
 
     Each number is then a tensor with a value for each episode, and an array is a list of such numbers. So use
     arithmetic, `abs` and TensorFlow's functions, with `tf.where` in place of `if`. The state is what `start` assigns.
+
+    Attributes:
+        observation_space: A Gymnasium space.
+        action_space: Likewise.
+        step_limit: The steps after which an episode is cut off.
+
+    Example:
+        >>> class Room(tfrl.Plant):
+        ...     observation_space = gymnasium.spaces.Box(-50, 100, (1,))
+        ...     action_space = gymnasium.spaces.Box(0, 2000, (1,))
+        ...     step_limit = 60
+        ...
+        ...     def start(self):
+        ...         self.celsius = self.uniform(5, 30)
+        ...         return [self.celsius]
+        ...
+        ...     def simulate(self, action):
+        ...         self.celsius += action[0] / 1000 - 0.05 * self.celsius
+        ...         return [self.celsius], -abs(self.celsius - 21)
     """
 
     __call: "_Call | None" = None  # only in the copy on which a user's method runs
@@ -52,6 +71,7 @@ class Plant(CompiledEnv):
         return _each(lambda low, high: low + (high - low) * self.__draw(seeds.uniform), low, high)
 
     def normal(self, mean: Any = 0.0, std: Any = 1.0) -> Any:
+        """A Gaussian random number, or for lists a list."""
         return _each(lambda mean, std: mean + std * self.__draw(seeds.normal), mean, std)
 
     def integers(self, low: Any, high: Any) -> Any:

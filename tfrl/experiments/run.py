@@ -44,7 +44,35 @@ def fit(
     callbacks: Sequence[Callback] | None = None,
     **settings: Any,
 ) -> "Run":
-    """Trains an agent, as `python -m tfrl.train` does. Further keywords are the algorithm's settings."""
+    """Trains an agent, as `python -m tfrl.train` does.
+
+    Args:
+        algo: The algorithm's name. The default is `"ppo"`, or what `config`, `init` or a plant file implies.
+        env: A Gymnasium id, `file.py:factory`, `module:factory`, a plant file, or a class or function that makes an
+            environment. Each algorithm has a default, which for PPO is `CartPole-v1`.
+        steps: How many steps to train for, over all copies of the environment. The default is the preset's.
+        seed: All of the run's randomness follows from it. The default is 0.
+        env_args: Keywords for the environment: numbers, text, paths, arrays, lists, tuples and dicts.
+        preset: A named group of settings. The default is the one for the environment's id, if there is one.
+        config: A YAML file of these choices. The other arguments go before it.
+        backend: `"compiled"`, `"host"`, or by default `"auto"`, which takes the compiled driver where it can.
+        init: A run whose weights, normalisers and settings to begin with.
+        out: The run's folder, which must be new or empty. The default is the first free `runs/ALGO-ENV-N`.
+        device: Such as `"cpu"`, `"gpu:1"`, or for PPO `"gpu:0,gpu:1"`. By default a GPU is used if there is one.
+        callbacks: Objects that watch the run, and may stop it.
+        **settings: The algorithm's settings, which `tfrl train --algo NAME --help` lists.
+
+    Returns:
+        The finished run.
+
+    Raises:
+        InputError: A choice, a file or the environment cannot be used. Nothing has been written.
+        TrainingError: Training could not go on. The last good checkpoint is kept.
+        KeyboardInterrupt: Ctrl-C or SIGTERM stopped it, after a checkpoint.
+
+    Example:
+        >>> run = tfrl.fit("ppo", "CartPole-v1", steps=50_000, hidden=[32, 32], out="runs/pole")
+    """
     check_not_being_imported(env)
     request = Request(
         algo=algo,
@@ -67,12 +95,38 @@ def fit(
 def load_run(
     path: str | os.PathLike[str], env: str | Factory | None = None, env_args: Mapping[str, Any] | None = None
 ) -> "Run":
-    """Opens a run. Evaluating, exporting or resuming it imports its environment, unless `env` gives another."""
+    """Opens a run. Evaluating, exporting or resuming it imports its environment, unless `env` gives another.
+
+    Args:
+        path: The run's folder.
+        env: Needed where the run trained on a lambda, on a class of the main script, or on a file that has gone.
+        env_args: Keywords for the environment. By default they are the run's.
+
+    Returns:
+        The run.
+
+    Raises:
+        InputError: The folder holds no run, a damaged one, or one in a newer format.
+
+    Example:
+        >>> run = tfrl.load_run("runs/pole")
+    """
     return Run(Path(path), env, env_args)
 
 
 class Run(TrainedRun):
-    """A run's folder, with its best policy so far, or without `keep_best` that of its newest checkpoint."""
+    """A run's folder, with its best policy so far, or without `keep_best` that of its newest checkpoint.
+
+    `fit`, `load_run` and `adapt` return one. It follows its folder, so it has the new policy once that has trained on.
+
+    Attributes:
+        path: The folder.
+        config: The resolved choices: `algo`, `env`, `env_args`, `steps`, `seed` and `settings`.
+
+    Example:
+        >>> run.config.settings.hidden
+        (32, 32)
+    """
 
     def evaluate(
         self,
@@ -88,10 +142,34 @@ class Run(TrainedRun):
         report: str | os.PathLike[str] | None = None,
         **settings: Any,
     ) -> dict[str, Any]:
-        """Returns what `tfrl evaluate --json` prints.
+        """Plays the policy without exploration, and any baselines on the same episodes.
 
-        `baselines` are names, controllers of your own, or other runs and files. Further keywords replace the run's
-        `vary`, `limits`, `limit_rate` or `track`.
+        Args:
+            episodes: How many each controller plays.
+            seed: Chooses the episodes. Training's final evaluation played those of seed 0.
+            sampled: Explore as in training.
+            baselines: The environment's own by name, your controllers as classes or objects, or other runs and files.
+            trace: A CSV file to write every step to.
+            plot: A picture to draw a typical episode in.
+            video: A `.gif` or `.mp4` file for the first episode.
+            stress: Also play mismatched plants, and find the gain and the delay at which each controller fails.
+            report: An HTML file to write all the evidence to.
+            **settings: In place of the run's `vary`, `limits`, `limit_rate` or `track`.
+
+        Returns:
+            What `tfrl evaluate --json` prints: `mean_return`, `std_return`, `episodes`, `metrics`, and where they apply
+            `limits`, `loops`, `stress` and `baselines`. Each baseline has its own figures, the policy's paired
+            `difference`, that one's 95% `interval`, and a `verdict`.
+
+        Raises:
+            InputError: The environment or a baseline cannot be used, or does not fit the policy.
+
+        Example:
+            >>> def lean(observation):
+            ...     return int(observation[2] > 0)
+            >>> scores = run.evaluate(episodes=10, seed=1, baselines=[lean])
+            >>> scores["mean_return"] > scores["baselines"]["lean"]["mean_return"]
+            True
         """
         outputs = Outputs(*(None if path is None else Path(path) for path in (trace, plot, video, report)))
         others = baselines if isinstance(baselines, list | tuple) else [baselines]
@@ -122,7 +200,23 @@ class Run(TrainedRun):
     def resume(
         self, steps: int | None = None, *, device: str | None = None, callbacks: Sequence[Callback] | None = None
     ) -> "Run":
-        """Trains on from the newest checkpoint, to the run's total or to a new one."""
+        """Trains on from the newest checkpoint.
+
+        Args:
+            steps: The new total, which schedules then follow. By default it is the run's own.
+            device: As for `fit`.
+            callbacks: As for `fit`.
+
+        Returns:
+            The finished run.
+
+        Raises:
+            InputError: Another process is training it, or its environment has changed.
+            TrainingError: As for `fit`.
+
+        Example:
+            >>> run = run.resume(60_000)
+        """
         self.refresh()
         training.resume(self, steps, Cluster(device), checked(callbacks))
         self.refresh()
@@ -137,7 +231,24 @@ class Run(TrainedRun):
         out: str | os.PathLike[str] | None = None,
         **settings: Any,
     ) -> "Run":
-        """`tfrl.adapt`, beginning with this run's weights."""
+        """`tfrl.adapt`, beginning with this run's weights.
+
+        Args:
+            env_args: The arguments of `tfrl/SumoNetwork-v0`, such as `sumocfg`, `flow` and `keep_order`.
+            episodes: How many each of two copies trains for. The default comes to ten hours of traffic.
+            seed: As for `fit`.
+            out: As for `fit`.
+            **settings: Those of the algorithm `frap`.
+
+        Returns:
+            The new run. Its folder has `report.html`, and its `result` has the `baselines` and the score `before`.
+
+        Raises:
+            InputError: SUMO is not installed, or the project or the counts cannot be used.
+
+        Example:
+            >>> tfrl.load_run("runs/city").adapt({"sumocfg": "suburb.sumocfg"})  # doctest: +SKIP
+        """
         adapt_from = pkgutil.resolve_name("tfrl.traffic.adaptation:adapt_from")
         return adapt_from(self.path, env_args, episodes, seed, out, settings)
 
@@ -160,7 +271,37 @@ class Run(TrainedRun):
         prefix: str = DEFAULT_PREFIX,
         target: str | None = None,
     ) -> Path:
-        """Writes, verifies and publishes the next version in the model folder `out`, and returns its path."""
+        """Writes the policy's files, verifies them, and publishes them as the next version.
+
+        Args:
+            out: The model folder. The default is `saved_models/` and the run's name.
+            formats: Of `"onnx"`, `"savedmodel"`, `"litert"`, `"c"`, `"fmu"` and `"tf-agents"`. The default is the
+                first two.
+            agent: A team's member, to export alone.
+            quantize: `"float16"` or `"int8"`, for ONNX and LiteRT.
+            batch_size: Fixes the batch, for runtimes that need static shapes.
+            against: The version to compare with, in place of the folder's newest.
+            tolerance: The share of the return that may be lost, by quantising or against that version.
+            force: The names of the gate's checks that may fail. True means those for clients that are ready.
+            episodes: How many each check plays, in place of its own number.
+            fallback: The action for a failed sensor, or `"hold"`. This and the next two replace the run's settings.
+            check_bounds: Whether a reading outside its Box has failed, or `"trained"` for the range that training saw.
+            hold_steps: For how many steps the last action is repeated before the fallback.
+            offline: Verify on the inputs that the run has kept, without its environment.
+            prefix: Of the names and files in C.
+            target: `"micro"`, for LiteRT for Microcontrollers.
+
+        Returns:
+            The new version's folder.
+
+        Raises:
+            VerificationError: A file differs from the policy, or the gate refuses it. Nothing is published.
+            InputError: The choices do not fit together, or a format's extra is not installed.
+
+        Example:
+            >>> run.export("saved_models/pole", formats=["onnx"]).name
+            '1'
+        """
         options = ExportOptions.of(
             formats,
             against,

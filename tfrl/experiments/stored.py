@@ -51,6 +51,7 @@ class StoredRun:
 
     @property
     def mean_return(self) -> float | None:
+        """Of the final evaluation. It is None until then, and where episodes never end."""
         return self.result.get("mean_return")
 
     @property

@@ -31,7 +31,11 @@ class Decision(NamedTuple):
 
 
 class Head(Layer):
-    """The part of a policy that an algorithm supplies."""
+    """The part of a policy that an algorithm supplies.
+
+    It is saved by its constructor's arguments, which may be plain values and layers. It may use only operations that
+    ONNX, LiteRT and TF Serving all have.
+    """
 
     state_layout: Mapping[str, int] = {}  # the named slices of `state`, and their widths
     largest_state: float | None = None  # where its elements stay within plus and minus this, as a GRU's do

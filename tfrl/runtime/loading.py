@@ -25,11 +25,28 @@ def load_policy(
     retries: int = 2,
     any_thread: bool = False,
 ) -> DeployedPolicy:
-    """Loads a version, a model folder's newest version, a lone .onnx or .tflite file, or a TF Serving address.
+    """Opens an exported or served policy. It needs no TensorFlow, and runs no code that the file names.
 
-    `format` picks "onnx" or "litert" within a version, and `providers` are ONNX Runtime's. `on_invalid` says what
-    `act` does when a row's `valid` is 0. `timeout` (seconds) and `retries` apply to each request to a server.
-    With `any_thread`, the calls of one episode may come from different threads, as from a pool.
+    Args:
+        source: A version, a model folder for its newest version, a lone `.onnx` or `.tflite` file, or an address such
+            as `http://HOST:8501/v1/models/NAME` or `grpc://HOST:8500/NAME`.
+        format: `"onnx"` or `"litert"`. The default is the first that the version has and the machine can run.
+        providers: ONNX Runtime's. One that cannot start is an error, and no silent fallback to the CPU.
+        on_invalid: What `act` does besides giving the safe action when a sensor has failed: `"warn"`, `"raise"` or
+            `"ignore"`. Python shows a repeated warning once, so check `valid` in a control loop.
+        timeout: In seconds, for each request to a server.
+        retries: How often a request is repeated after a time-out, a broken connection or "unavailable".
+        any_thread: Lets the calls of one episode come from different threads, as from a pool.
+
+    Returns:
+        The policy.
+
+    Raises:
+        InputError: The file is missing, is in a newer format, or differs from its checksum.
+        ServerError: The server did not answer, or refused.
+
+    Example:
+        >>> policy = tfrl.load_policy("saved_models/pole")
     """
     if is_address(source):
         if providers:

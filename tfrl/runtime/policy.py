@@ -108,7 +108,15 @@ class _OneCaller:
 
 
 class DeployedPolicy:
-    """What `tfrl.load_policy` returns. Threads may share it unless it has state, which is one caller's episode."""
+    """What `tfrl.load_policy` returns. Threads may share it unless it has state, which is one caller's episode.
+
+    Attributes:
+        manifest: The version's description, as a dict.
+
+    Example:
+        >>> policy.manifest["algo"]
+        'ppo'
+    """
 
     def __init__(
         self,
@@ -135,7 +143,27 @@ class DeployedPolicy:
         self._familiar = ranges.around(self._spec, self._trained) if self._trained else {}  # until it has been left
 
     def act(self, observation: Any, action_mask: Any = None) -> Any:
-        """The action for one observation, or actions for a batch. A team also takes and gives dicts by agent name."""
+        """Takes one decision. It is quickest on one float array.
+
+        Args:
+            observation: As the environment gives it, or a batch, in which each row is a stream of episodes of its own.
+                A team takes a dict by agent name, or arrays with an agent axis.
+            action_mask: Non-zero where an action is legal. It may instead be the observation's `action_mask` entry.
+
+        Returns:
+            The action in the environment's own units, in the form in which the observation came.
+
+        Raises:
+            InputError: A shape is wrong, two threads share a state, or a sensor has failed under `on_invalid="raise"`.
+            ServerError: The server did not answer, or refused.
+
+        Warns:
+            UntrainedInputWarning: The first time that a reading leaves the range that training saw.
+
+        Example:
+            >>> policy.act([0.0, 0.1, 0.02, -0.1]) in (0, 1) and bool(policy.valid)
+            True
+        """
         thread = self._thread
         row = thread.row
         if row and row.takes(observation, action_mask):
@@ -171,9 +199,18 @@ class DeployedPolicy:
         return {agent: teams.member_action(self._spec, outputs, str(agent), batch) for agent in observation}
 
     def reset(self, streams: int | Sequence[int] | np.ndarray | None = None, *, action: Any = None) -> None:
-        """Starts a new episode: for all rows of the batch, or for `streams`, given as indices or a boolean mask.
+        """Starts a new episode, by clearing the policy's memory. A served policy may then move to a newer version.
 
-        `action` is where another controller has left the actuator. The policy goes on from there, without a bump.
+        Args:
+            streams: The rows of the batch, as indices or a boolean mask. The default is all.
+            action: Where another controller has left the actuator. The policy goes on from there, without a bump.
+
+        Raises:
+            InputError: The numbers could be indices or a mask, or the policy has neither `track` nor a rate limit to
+                take over with.
+
+        Example:
+            >>> policy.reset()
         """
         start = None if action is None else self._state_after(action)
         if start is not None and streams is not None and self._state is None:

@@ -45,7 +45,14 @@ def floor_plan(layout: str) -> np.ndarray:
 
 
 class FourRooms(CompiledEnv):
-    """Entering the goal pays 1 and ends the episode. Nothing else pays, and nothing is random."""
+    """A grid of rooms. Entering the goal pays 1 and ends the episode. Nothing else pays, and nothing is random.
+
+    Args:
+        layout: `classic`, the default, has the 104 cells of Sutton, Precup and Singh (1999). `large` is 21 by 21, and
+            `nine` has nine rooms of 7 by 7.
+        goal: `[column, row]`, `null` for no reward, or by default `corner`.
+        max_episode_steps: 200 by default.
+    """
 
     def __init__(self, **arguments: Any) -> None:
         given = convert(arguments, Arguments, "tfrl/FourRooms-v0 argument")

@@ -24,7 +24,15 @@ class Arguments(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Smax(CompiledEnv):
-    """Fallen units stay in the team, with one legal action. Each agent gets an equal share of the team's reward."""
+    """JaxMARL's battles against its heuristic enemy, with `win_rate` in the metrics. It needs the extra `smax`.
+
+    Each agent gets an equal share of the enemy's lost health, and of 1 for a win. Fallen units stay in the team, with
+    one legal action. Compiling it takes most of a minute.
+
+    Args:
+        map: Such as `2s3z`. The default is `3m`.
+        max_episode_steps: 100 by default.
+    """
 
     def __init__(self, **arguments: Any) -> None:
         given = convert(arguments, Arguments, "tfrl/SMAX-v0 argument")

@@ -27,7 +27,16 @@ class Arguments(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Spread(CompiledEnv):
-    """The state's tensors are float64 [B, agents, 2]."""
+    """Agents cover as many landmarks without touching each other, as in mpe2's `simple_spread_v4`.
+
+    Under the baseline `own_landmark`, each steers for the landmark of its own number. Under `nearest_free`, they in
+    turn claim the nearest that is left.
+
+    Args:
+        N: The number of agents, 3 by default.
+        local_ratio: The weight of collisions in the reward, 0.5 by default.
+        max_cycles: An episode's steps, 25 by default.
+    """
 
     baselines = ("own_landmark", "nearest_free")
 
@@ -39,6 +48,7 @@ class Spread(CompiledEnv):
         self.spec = teams.team_spec({f"agent_{index}": member for index in range(given.N)}, 6 * given.N**2)
 
     def reset(self, seed: tf.Tensor, batch: int) -> Tensors:
+        """The state's tensors are float64 [batch, agents, 2]."""
         place, landmarks = tf.unstack(seeds.uniform([2, batch, self._agents, 2], seed, -1.0, 1.0, tf.float64))
         return {"place": place, "velocity": tf.zeros_like(place), "landmarks": landmarks}
 

@@ -1,4 +1,7 @@
-"""Stateless randomness. A seed is an int64 scalar, and a draw is a hash of it and of the element's place."""
+"""Stateless randomness. A seed is an int64 scalar, and a draw is a hash of it and of the element's place.
+
+A seed always gives the same numbers, so give each draw in a method its own, as `fold(seed, 0)` and `fold(seed, 1)`.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -38,6 +41,7 @@ def _bits(shape: Sequence[int], seed: tf.Tensor, count: int) -> tf.Tensor:
 def uniform(
     shape: Sequence[int], seed: tf.Tensor, low: Any = 0.0, high: Any = 1.0, dtype: tf.DType = tf.float32
 ) -> tf.Tensor:
+    """Values of that shape, from `low` up to but without `high`."""
     unit = tf.cast(tf.cast(_bits(shape, seed, 23), tf.int32), dtype) * 2.0**-23
     low, high = tf.convert_to_tensor(low, dtype), tf.convert_to_tensor(high, dtype)
     return low + (high - low) * unit
@@ -53,7 +57,7 @@ def philox_uniform(shape: Sequence[int], seed: tf.Tensor, low: float = 0.0, high
 
 
 def normal(shape: Sequence[int], seed: tf.Tensor, draw: Callable[..., tf.Tensor] = uniform) -> tf.Tensor:
-    """Box and Muller's transform."""
+    """Standard Gaussian values of that shape, by Box and Muller's transform."""
     radius, angle = tf.unstack(draw([2, *shape], seed))
     return tf.sqrt(-2 * tf.math.log(1 - radius)) * cos_pi(2 * angle)
 

@@ -28,7 +28,12 @@ _Trained = Callable[[str], tuple[Run, Any]]  # from a backend to a run on `Match
 
 
 class AgentContract:
-    """Subclass this as `TestSomething`, and set `algo`, `steps`, and `settings` that learn the probes in that many."""
+    """Subclass this as `TestSomething`, and set `algo`, `steps`, and `settings` that learn the probes in that many.
+
+    It tests learning on both drivers, legal actions, seeds, exact resuming, every format, values at time limits, and an
+    ablation that must fail. The attributes `continuous` and `agents` choose the probes' spaces, and the test of values
+    needs `value`.
+    """
 
     algo: str
     steps: int

@@ -20,6 +20,7 @@ _CANDIDATES = 2  # that `keep_best` chooses from, besides the pretrained weights
 # The pretrained weights already control well, so they are changed gently.
 _FINE_TUNING = {
     "keep_best": True,
+    "eval_episodes": 10,  # three could miss a lock that comes in one episode of five
     "num_envs": 2,
     "batch_size": 128,
     "learning_rate": 3e-4,
@@ -36,7 +37,24 @@ def adapt(
     out: str | os.PathLike[str] | None = None,
     **settings: Any,
 ) -> Run:
-    """A controller for the SUMO project or the counts that `env_args` name, from tfrl's own pretrained weights."""
+    """Trains a controller for every light of a SUMO project, or for counts, from tfrl's own pretrained weights.
+
+    Args:
+        env_args: The arguments of `tfrl/SumoNetwork-v0`, such as `sumocfg`, `flow` and `keep_order`.
+        episodes: How many each of two copies trains for. The default comes to ten hours of traffic.
+        seed: As for `fit`.
+        out: As for `fit`.
+        **settings: Those of the algorithm `frap`.
+
+    Returns:
+        The new run. Its folder has `report.html`, and its `result` has the `baselines` and the score `before`.
+
+    Raises:
+        InputError: SUMO is not installed, or the project or the counts cannot be used.
+
+    Example:
+        >>> tfrl.adapt({"sumocfg": "city.sumocfg", "keep_order": True}, out="runs/city")  # doctest: +SKIP
+    """
     return adapt_from(PRETRAINED, env_args, episodes, seed, out, settings)
 
 

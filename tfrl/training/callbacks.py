@@ -11,7 +11,18 @@ _EVENTS = ("on_log", "on_evaluation", "on_checkpoint")
 
 
 class Callback:
-    """Override the methods that you need. One that returns True stops the run, with a checkpoint."""
+    """Watches a run. Override the methods that you need.
+
+    One that returns True stops the run, which is saved and evaluated as a finished one is. Before an exception from one
+    is passed on, a checkpoint is saved. On several machines, only the first calls them.
+
+    Example:
+        >>> class StopWhenGood(tfrl.Callback):
+        ...     def on_log(self, row):
+        ...         return (row["100rew"] or 0) > 50
+        >>> tfrl.fit("ppo", "CartPole-v1", callbacks=[StopWhenGood()]).result["env_steps"] < 100_000
+        True
+    """
 
     def on_log(self, row: dict[str, Any]) -> bool | None:
         """`row` is the newest line of `metrics.csv`, with None for an empty cell."""

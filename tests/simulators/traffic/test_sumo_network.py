@@ -5,6 +5,7 @@ import re
 import shlex
 from contextlib import closing
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -245,6 +246,12 @@ def test_one_command_makes_a_controller_a_report_and_files_for_all_lights_or_for
             actions = whole.act(seen, action_mask=masks)
             assert actions == {name: one.act(seen[name], action_mask=masks[name]) for name in seen}
             seen, *_, infos = env.step(actions)
+
+
+def test_by_default_the_report_rests_on_ten_episodes_whatever_the_pretrained_run_had(project):
+    with mock.patch("tfrl.traffic.adaptation.fit") as fit:
+        tfrl.adapt({"sumocfg": project, "seconds": 50})
+    assert fit.call_args.kwargs["eval_episodes"] >= 10
 
 
 def test_adapting_that_does_harm_hands_over_the_pretrained_weights(brief_report, cli):

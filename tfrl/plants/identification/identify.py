@@ -23,9 +23,23 @@ _Path = str | os.PathLike[str]
 
 
 def identify(logs: _Path | Sequence[_Path], plant: _Path, *, seed: int = 0, **changes: Any) -> dict[str, Any]:
-    """Fits a model to CSV files or folders of them, and returns what `tfrl identify --json` prints.
+    """Fits a model of a plant to its logs, and writes it into the folder that the plant file names.
 
-    Further keywords replace keys of the plant file, such as `log_gaps="split"`.
+    Args:
+        logs: CSV files, or folders of them.
+        plant: The plant file.
+        seed: For the members' starting weights.
+        **changes: In place of keys of the plant file, such as `log_gaps="split"`.
+
+    Returns:
+        What `tfrl identify --json` prints: the paths `model` and `picture`, the `order`, the `delays`, and each of the
+        `outputs` with its errors on held-out stretches.
+
+    Raises:
+        InputError: A file cannot be read, or the logs do not show the plant. The message names a test that would.
+
+    Example:
+        >>> tfrl.identify("examples/reactor_logs.csv", "plant.yaml")["delays"]  # doctest: +SKIP
     """
     return identify_with(logs, plant, seed, changes)
 

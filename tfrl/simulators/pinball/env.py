@@ -33,6 +33,17 @@ class Arguments(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Pinball(CompiledEnv):
+    """The task of Konidaris and Barto (2009), with RLPy's physics. The actions are +x, +y, -x, -y and none.
+
+    Args:
+        map: A `.cfg` file, with the lines `ball RADIUS`, `target X Y RADIUS`, `start X Y`, and any number of
+            `polygon X Y X Y X Y ...`. The default is tfrl's own.
+        goal_reward: 10,000 by default.
+        thrust_reward: -5 by default.
+        idle_reward: -1 by default.
+        max_episode_steps: 1,000 by default.
+    """
+
     def __init__(self, **arguments: Any) -> None:
         self._given = given = convert(arguments, Arguments, "tfrl/Pinball-v0 argument")
         self.map = read_map(DEFAULT_MAP if given.map is None else Path(given.map))

@@ -27,7 +27,68 @@ _LOGGED_BASELINES = ("fp", "wmmse", "random", "maximum", "fullrandom", "fullmax"
 
 
 class Power(CompiledEnv):
-    """The state holds the layout, the coming slot's fading, and what the slot just played gave."""
+    """Device-to-device pairs share resource blocks with a cell's downlinks and uplinks.
+
+    In each slot of 20 ms, every pair's transmitter picks one block and a power. The gain from one node to another is
+    `|h|² S 10^(-(114.8 + 36.7 log10 d) / 10)`, with d in km, the same on every block (Meng et al., arXiv 1901.07159). A
+    link's rate is `log2(1 + SINR)` bit/s/Hz, with the SINR capped at 1,000. The metrics are the mean `rate` over all
+    links, and the sums `d2d`, `bs` (downlinks) and `cue` (uplinks).
+
+    **Actions.** A continuous action is a score from 0 to 1 for each block. The largest picks the block, and 38 times it
+    is the power in dBm; below 5 dBm the transmitter is off. A discrete action `a` means the block `a // levels` and the
+    level `a % levels`. Level 0 is off, and the others step evenly from the least power to the most.
+
+    **By neighbours.** A pair's neighbours are the links whose transmitters it received most strongly in the slot just
+    played, weakest first and itself last. It sees their power on each block as `log10(1 + mW) / 4`, the power received
+    from them as `log10(1 + power / noise) / 10`, and their rates / 10. Its reward is the sum of those rates.
+
+    **By blocks.** A pair sees a row for each block, of what it measures and what that block's other links, its victims,
+    could report about the slot just played. Every report is assumed to arrive, exactly and at no cost. Gains are
+    divided by the noise, and L(x) is `log10(1 + x) / 4`. The columns are:
+
+    - 0: whether the pair transmitted on this block.
+    - 1: L of the interference at its receiver.
+    - 2: L of the summed gain from its transmitter to the victims.
+    - 3: L of the largest ratio of what it would put on a victim at full power to that one's floor. The floor is noise
+      and other interference, or a thousandth of the victim's signal if that is more.
+    - 4: the rate that the victims would lose if it sent 20 dBm here, / 10.
+    - 5, 6 and 7: L of its own gain, L of its power, and its rate / 10.
+    - 8 to 15: running means of those, to which each slot adds a quarter. They start at a slot of only listening.
+
+    **Baselines.** Judge a policy by how much of the gap from `fp` to `greedy` it closes, and beside `quietest`.
+
+    - `off`; `random`; and `maximum`, which is full power with pair i on block i mod 8.
+    - `fp` and `wmmse`: 100 iterations of those methods on `maximum`'s blocks, with the slot's true gains.
+    - `greedy`: central, on the true gains. In three sweeps, each pair takes the best block and level for the sum rate.
+      `greedy_late` has the previous slot's gains.
+    - `quietest`: 20 dBm. With a chance of 0.3 a slot, a pair moves to the block where it heard the least.
+    - `fullrandom` and `fullmax`: all blocks at once.
+
+    Args:
+        layout_seed: Fixes positions and shadowing, and is 0 by default. `null` draws them for each episode.
+        actions: `continuous`, the default, or `discrete`.
+        levels: Of power, for discrete actions: 10.
+        observation: `neighbors`, the default, or `blocks`.
+        reward: `neighbors`, or `externality`, which is a pair's rate less what it takes from all other links (Nasir and
+            Guo 2021).
+        profile: `physical`, the default, has 4 dB of shadowing, and Rayleigh fading with a correlation of 0.64 between
+            slots. `upstream` keeps the source program's 17.4 dB, its real innovations with a correlation of 0.29, and
+            its radii, whose squares are uniform from a to b² and not from a² to b².
+        pairs: 10.
+        users: 4, each with a downlink and an uplink.
+        neighbors: 16.
+        resource_blocks: Twice the users. With fewer, cellular links share blocks.
+        pair_blocks: Pairs may use only this many of the first blocks.
+        slots: An episode's length, 50.
+        min_power_dbm: Of a pair, 5.
+        max_power_dbm: 38.
+        station_power_dbm: For each block, 40.
+        user_power_dbm: 30.
+        noise_dbm: -114.
+        user_radii: The ring around the base station, [0.01, 1] km.
+        transmitter_radii: Likewise, [0.01, 0.9].
+        receiver_radii: The ring around a pair's transmitter, [0.001, 0.1].
+    """
 
     baselines = (*RULES, *LATE_RULES)
     safe_action = 0  # the least power, which disturbs nobody

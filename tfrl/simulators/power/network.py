@@ -29,7 +29,7 @@ def milliwatts(dbm: float) -> float:
 
 
 class Network(msgspec.Struct, frozen=True, kw_only=True):
-    """The environment's arguments; `docs/power.md` explains each. Links are the pairs, the downlinks, the uplinks."""
+    """The environment's arguments; `Power` explains each. Links are the pairs, the downlinks, the uplinks."""
 
     profile: Literal["physical", "upstream"] = "physical"
     actions: Literal["continuous", "discrete"] = "continuous"

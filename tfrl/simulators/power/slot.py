@@ -37,7 +37,7 @@ class Slot:
         return tf.reduce_sum(tf.gather(self.rates, self._neighbors, batch_dims=1), -1)
 
     def block_features(self) -> tf.Tensor:
-        """[batch, pairs, choosable blocks, BLOCK_FEATURES], in the order of `docs/power.md`."""
+        """[batch, pairs, choosable blocks, BLOCK_FEATURES], in the order that `Power` lists."""
         pairs, disturbance = self._network.pairs, self._disturbance_without_each_pair
         reach = tf.where(self._signal > 0, self._other_gains[:, :, None, :pairs], 0.0)  # to the links on each block
         # A link whose SINR is above the cap loses nothing until the interference brings it down to the cap.

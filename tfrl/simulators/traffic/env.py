@@ -35,6 +35,43 @@ _Step: TypeAlias = tuple[Junctions, tf.Tensor, tf.Tensor]
 
 
 class Traffic(CompiledEnv):
+    """The junction of the MetaLight paper, with CityFlow's car-following and a decision every 10 seconds.
+
+    It has four arms of 300 m, each with a left and a through lane. A change of phase takes 5 s of all-red, and nothing
+    limits a green or a red. Right turns, shared lanes and other vehicles are refused. The reward is -0.25 for each
+    vehicle that waits.
+
+    Lanes are in the order WT, WL, ST, SL, ET, EL, NT, NL. The phases 1 to 8 are WT+ET, ST+NT, WL+EL, SL+NL, WT+WL,
+    ET+EL, ST+SL and NT+NL. The settings are `4a` 1234, `4b` 5678, `4c` 1378, `4d` 2456, `6a` 123456, `6b` 123478 (a
+    guess, since it was not published), `6c` 245678, `6d` 135678, `6e` 123568, `6f` 134578 and `8`.
+
+    **The observation** holds the layout, so one file serves any junction that fits its padding with zeros.
+
+    - `count` [lanes]: vehicles within 290 m of the stop line.
+    - `green` [lanes]: 1 if the present phase serves the lane.
+    - `phase_lanes` [phases, lanes]: 1 where a phase serves a lane.
+    - `right_turn` [lanes]: 1 if the lane only turns right, so that sharing it does not relate two phases.
+    - `action_mask` [phases]: 1 for the phases that exist. Any other action keeps the present phase.
+
+    **The metrics** `trip_time` and `approach_time` run from a vehicle's scheduled departure to its route's end and to
+    the stop line, or else to the episode's end. There are also `throughput` and `queue_length`.
+
+    **The baselines** are `fixed_time`, with 30 s for each phase; `max_pressure`; and `sotl`, which moves on once at
+    most 3 vehicles wait at this phase and more than 6 at the others.
+
+    Args:
+        flow: CityFlow's JSON, or a CSV of counts. By default each episode makes up 700 to 2,000 vehicles an hour.
+        phases: A setting, by default 8, or a list such as `[WT+ET, ST+NT]`.
+        vary_phases: With no phases and no files, each episode draws a setting. It is true, except under `frap`.
+        roadnet: CityFlow's JSON, for the phases and the roads' names.
+        tasks: A CSV with the columns `setting`, `flow` and perhaps `split`. Flows lie beside it or in `flows/`.
+        split: Each episode draws a row whose split starts with this, by default `train`.
+        seconds: 3,600, or the counts' span.
+        right_turns: With `skip`, counted right turns are left out and not refused.
+        max_lanes: The padding, 24.
+        max_phases: Likewise, 8.
+    """
+
     baselines = ("fixed_time", *baselines.RESPONSIVE)
     cost_metric = "trip_time"
 

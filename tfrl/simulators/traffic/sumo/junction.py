@@ -30,7 +30,12 @@ class LaneTiming(Timing, frozen=True, kw_only=True):
 
 
 class Sumo(StreetView):
-    """The mask shows which phases exist, as on the built-in junction. The timing rules overrule a forbidden one."""
+    """One light of a SUMO project, in the observation of `tfrl/Traffic-v0`.
+
+    It has the files, timing rules, metrics and baselines of `tfrl/SumoNetwork-v0`, but `decision_seconds` is 10. The
+    mask shows only which phases exist, and the rules overrule a forbidden one. Lanes cannot tell a protected turn from
+    a permissive one, and show no pedestrians, so there is a warning at a light that has either.
+    """
 
     def __init__(self, **arguments: Any) -> None:
         files, timing, faults, given = convert_each(

@@ -47,9 +47,12 @@ def _draw_light(records: Mapping[str, Record], at: int, interval: int, queues: A
     queues.axvspan(*span, color="0.9", zorder=0)
     queues.set(ylabel="queue (vehicles)", xlim=(0, minutes[-1]), ylim=(0, None))
     phases = np.array([record.phases[start : start + zoom, at] for record in records.values()])
-    colours = np.where(phases[..., None] < 0, 1.0, _COLOURS(phases % _COLOURS.N))
+    # A change can be over before the next decision, and would then not be seen at all.
+    before = np.concatenate([phases[:, :1], phases[:, :-1]], 1)
+    is_changing = (phases < 0) | ((before >= 0) & (before != phases))
+    colours = np.where(is_changing[..., None], 1.0, _COLOURS(phases % _COLOURS.N))
     greens.imshow(colours, aspect="auto", interpolation="nearest", extent=(*span, len(records) - 0.5, -0.5))
     for between in range(1, len(records)):
         greens.axhline(between - 0.5, color="white", linewidth=6)
     greens.set_yticks(range(len(records)), list(records))
-    greens.set_title("its greens in the shaded minutes, as seen at each decision", loc="left", fontsize="medium")
+    greens.set_title("its greens in the shaded minutes, to the nearest decision", loc="left", fontsize="medium")
