@@ -208,7 +208,7 @@ def test_the_self_test_fails_on_avr_where_it_should(sources, arduino_core):
 
 @needs_avr
 def test_a_policy_that_is_too_large_for_avr_says_so():
-    folder = tfrl.fit(hidden=[128, 128], **BRIEF).export(formats=["c"], episodes=1) / "c"
+    folder = tfrl.fit(**BRIEF | {"hidden": [128, 128]}).export(formats=["c"], episodes=1) / "c"
     done = subprocess.run(["avr-gcc", "-mmcu=atmega2560", "-c", folder / "policy.c"], capture_output=True, text=True)
     assert "too large for AVR" in done.stderr and "or an AVR" not in (folder / "policy.h").read_text()
 

@@ -51,7 +51,7 @@ class _Plane:
         if not self._elements:
             return None
         x, y = np.meshgrid(*(np.linspace(low, high, _GRID) for low, high in zip(self.low, self.high, strict=True)))
-        raw = np.repeat(self._agent.encoder.raw(self._start).numpy(), x.size, 0)
+        raw = np.repeat(self._agent.encoder.joined(self._start).numpy(), x.size, 0)
         raw[:, self._elements] = np.stack([x.ravel(), y.ravel()], -1)
         if self.is_whole:
             raw = np.clip(np.round(raw), self._agent.encoder.low, self._agent.encoder.low + self._agent.encoder.span)
@@ -61,7 +61,7 @@ class _Plane:
         inputs = {name: np.concatenate([step[name] for step in steps]) for name in steps[0]}
         views = self._agent.encoder(inputs)
         if self._elements:
-            described = self._agent.encoder.raw(inputs).numpy()[:, self._elements]
+            described = self._agent.encoder.joined(inputs).numpy()[:, self._elements]
         else:
             described = (views.place if self._agent.encoder.f_func in ("nnf", "agent") else views.features).numpy()
         return self._agent.slots.f(views).numpy(), described

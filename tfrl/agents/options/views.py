@@ -92,7 +92,7 @@ class ViewEncoder(Encoder):
             self._place_indices = self._place_indices[list(settings.f_indices)]
 
     def call(self, inputs: Tensors) -> Views:
-        views = self.of_raw(self.raw(inputs))
+        views = self.of_raw(self.joined(inputs))
         if self.f_func not in _ATARI_INPUTS:
             return views
         values = tf.cast(inputs[self._place_leaves[0]], tf.float32)
@@ -113,7 +113,7 @@ class ViewEncoder(Encoder):
             place = tf.concat([coordinates[:, self._slices[name]] for name in self._place_leaves], -1)
         return Views(coordinates, tf.concat(list(features.values()), -1), self._cell(raw), place)
 
-    def raw(self, inputs: Tensors) -> tf.Tensor:
+    def joined(self, inputs: Tensors) -> tf.Tensor:
         """[B, dimensions], in the observation's own units."""
         parts = [self._thinned(leaf, tf.cast(inputs[name], tf.float32)) for name, leaf in self._leaves.items()]
         widths = [part.stop - part.start for part in self._slices.values()]
@@ -122,7 +122,7 @@ class ViewEncoder(Encoder):
     def update_range(self, inputs: Tensors, then_freeze: tf.Tensor) -> None:
         """Sets the range of unbounded elements from a batch, unless it is frozen."""
         if not self.bounded.all():
-            self._seen.update(self.raw(inputs), tf.cast(~self.frozen, tf.float32))
+            self._seen.update(self.joined(inputs), tf.cast(~self.frozen, tf.float32))
             reach = _STANDARD_DEVIATIONS / self._seen.inverse_std
             keep = self.frozen | self.bounded
             self.low.assign(tf.where(keep, self.low, self._seen.mean - reach))

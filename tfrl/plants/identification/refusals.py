@@ -9,6 +9,8 @@ FEWEST_STEPS, MOST_SIGNALS = 300, 12
 _LEAST_SHARE = 0.15  # of some output's variance, that each input's own moves must cause
 _MOST_ERROR = 0.6  # of the error of standing still
 _MOST_DISAGREEMENT = 0.3  # of the members' mean response
+# A model that is this close on held-out moves gives good controllers, even where its members differ on a held step.
+_CLOSE = 0.1  # of the error of standing still
 
 
 def check_signals_move(rows: np.ndarray, file: PlantFile) -> None:
@@ -55,9 +57,9 @@ def check_predicts(errors: np.ndarray, standing_still: np.ndarray, file: PlantFi
             )
 
 
-def check_members_agree(disagreement: np.ndarray, file: PlantFile) -> None:
-    for name, share in zip(file.outputs, disagreement, strict=True):
-        if name in file.set_points and not share <= _MOST_DISAGREEMENT:
+def check_members_agree(disagreement: np.ndarray, relative_errors: np.ndarray, file: PlantFile) -> None:
+    for name, share, error in zip(file.outputs, disagreement, relative_errors, strict=True):
+        if name in file.set_points and not (share <= _MOST_DISAGREEMENT or error <= _CLOSE):
             raise InputError(
                 f"The logs leave open how {name} answers a step. Models that fit them equally well differ on that by "
                 f"{share:.0%}, and at most {_MOST_DISAGREEMENT:.0%} will do. The moves are too few, or too small "

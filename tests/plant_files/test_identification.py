@@ -15,9 +15,8 @@ from benchmarks.logged_plants import FourTanks, Heater, Oven, Process, Reactor, 
 from tests.support import ROOT
 from tfrl.envs.source import EnvSource
 from tfrl.plants.file import read_plant_file
-from tfrl.plants.identification.fitting import FreeRuns, fit_model
+from tfrl.plants.identification.fitting import fit_model
 from tfrl.plants.identification.least_squares import Problem, _flat, _shaped
-from tfrl.plants.identification.refusals import check_members_agree
 from tfrl.plants.identification.stretches import Stretches, split
 from tfrl.plants.model import FittedModel, Structure, Weights
 
@@ -119,18 +118,17 @@ def test_an_inverse_response_is_no_delay_and_a_wandering_load_no_gain(wandering,
     model, runs = fit_model(
         [np.loadtxt("logs.csv", delimiter=",", skiprows=1)[:, 1:]], read_plant_file(Path("plant.yaml")), 0
     )
-    response = runs.responses.mean(0)[0, :, 0] * model.scales.std[0] / (0.05 * model.scales.std[1])
+    response = runs.responses.mean((0, 3))[0, :, 0] * model.scales.std[0] / (0.05 * model.scales.std[1])
     assert model.structure.delays == (0,) and response[3] < -0.1
     assert response[60] == pytest.approx(0.96, abs=0.2)
 
 
-def test_members_that_disagree_are_refused():
-    responses = np.array([1, 0.9, 1.1, 0.1, 1.9])[:, None, None, None] * np.ones((1, 40, 2))
-    write_day(Reactor, HERE, seed=0, steps=1)
-    with pytest.raises(tfrl.InputError, match="differ on that by 57%"):
-        check_members_agree(
-            FreeRuns(None, None, None, 0, responses).disagreement(), read_plant_file(Path("plant.yaml"))
-        )
+def test_a_load_that_outweighs_the_moves_is_refused_since_the_members_disagree(monkeypatch):
+    """Their gains are then one to four times the plant's."""
+    monkeypatch.setattr(Drum, "wandering", 7)
+    write_day(Drum, HERE, seed=24)
+    with pytest.raises(tfrl.InputError, match="The logs leave open how y answers a step"):
+        tfrl.identify("logs.csv", "plant.yaml")
 
 
 def test_a_policy_that_leaves_the_logs_is_not_exported_nor_one_whose_model_was_replaced(reactor, monkeypatch):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import tfrl
-from tests.plants.fmus import PLANT, tank_plant
+from tests.plant_files.fmus import PLANT, tank_plant
 from tests.support import SMALL
 from tfrl.envs.source import EnvSource
 from tfrl.experiments.planning import Request, make_plan
