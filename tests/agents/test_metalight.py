@@ -216,7 +216,7 @@ def test_what_cannot_work_is_refused_with_the_reason():
 
 
 def test_a_sampled_evaluation_plays_the_shared_weights_whatever_its_number_of_rows():
-    settings = MetaLightSettings(epsilon=0, final_epsilon=0)
+    settings = MetaLightSettings(epsilon=0, final_epsilon=0, value_term=False)
     env = CompiledHostEnv(Traffic())
     agent = ready_agent("metalight", env.spec, settings)
     agent.shared.assign(np.float32(PARAMETERS))

@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from pathlib import Path
+from typing import Any
 
 from tfrl.cli.parsing import Parser, Report
 from tfrl.support.errors import InputError
@@ -22,7 +23,7 @@ def run(options: Namespace) -> Report:
 
     if is_address(path := options.source):
         # A SavedModel describes itself as it was before it was verified.
-        manifest = {"verification": {}} | load_policy(path).manifest
+        manifest: dict[str, Any] = {"verification": {}} | load_policy(path).manifest
     else:
         path = Path(path) if Path(path).is_file() else find_version(Path(path))
         manifest = (open_checked(path)[1] if path.is_file() else Manifest.of_version(path)).content

@@ -206,7 +206,7 @@ def _check_first_readers(model: keras.Model, readings: Mapping[str, Reading], se
 def _checked_copy(model: keras.Model, readings: Mapping[str, Reading], setting: str) -> keras.Model:
     """The run is opened later from the model's config alone, so that must give the same function."""
     copy, rng = _rebuilt(model, setting), np.random.default_rng(0)
-    inputs = {name: np.float32(rng.normal(size=(2, *tensor.shape[1:]))) for name, tensor in model.input.items()}
+    inputs = {name: rng.normal(size=(2, *one.shape[1:])).astype(np.float32) for name, one in model.input.items()}
     for name in inputs.keys() & {RAW + name for name in readings}:
         ends = readings[name.removeprefix(RAW)]
         inputs[name] = np.stack([ends.low, ends.high]).clip(-(2**24), 2**24).astype(ends.dtype)
