@@ -375,8 +375,9 @@ def test_an_operation_that_is_lacking_is_named():
 def in_the_oldest_interpreter(version, tensors, inputs):
     """Its Python wrapper would import TensorFlow, so this calls the module beneath."""
     code = """
-import sys, numpy as np
-from tflite_micro.python.tflite_micro import _runtime
+import sys, sysconfig, numpy as np
+sys.path.append(sysconfig.get_path("platlib") + "/tflite_micro/python/tflite_micro")
+import _runtime
 model, config = open(sys.argv[1], "rb").read(), _runtime.PythonInterpreterConfig.kAllocationRecording
 interpreter = _runtime.InterpreterWrapper(model, [], 2**24, 0, config)
 rows = []
