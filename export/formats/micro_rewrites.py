@@ -39,6 +39,9 @@ class MicroEditor(Editor):
             if rewrite := rewrites.get(self.code_of(op)):
                 rewrite(op)
                 self.graph.operators.remove(op)
+            elif self.code_of(op) == OP.CAST and "BOOL" in map(self._kind, [*op.inputs, *op.outputs]):
+                self._cast_flags(op)
+                self.graph.operators.remove(op)
         for op in list(self.graph.operators):
             if self.code_of(op) == OP.CONCATENATION:
                 self._join_in_stages(op)
@@ -96,6 +99,15 @@ class MicroEditor(Editor):
             op, OP.REDUCE_MAX, [negated, axes], self.add_tensor(result, "FLOAT32"), op.builtinOptions
         )
         self._before(op, OP.NEG, [largest], result)
+
+    def _cast_flags(self, op: Any) -> None:
+        """Older interpreters cannot cast to or from bool. They log that, and go on with whatever was in memory."""
+        (source,), (result,) = op.inputs, op.outputs
+        if self._kind(result) == "BOOL":
+            self._before(op, OP.NOT_EQUAL, [source, self._fixed(np.zeros((), self._kind(source).lower()))], result)
+        else:
+            choices = [self._fixed(np.full(self._shape(result), one, self._kind(result).lower())) for one in (1, 0)]
+            self._before(op, OP.SELECT_V2, [source, *choices], result)
 
     def _one_hot(self, op: Any) -> None:
         (indices, _, on, off), (result,) = op.inputs, op.outputs

@@ -33,7 +33,7 @@ from tfrl.export.checks.verification import Verifier
 from tfrl.export.formats import c_format
 from tfrl.export.formats.job import Job
 from tfrl.export.formats.table import open_format
-from tfrl.runtime.local import OnnxFile, converted
+from tfrl.runtime.local import OnnxFile, converted, in_batches_of
 from tfrl.runtime.manifest import find_version
 from tfrl.specs import teams
 from tfrl.specs.env import TensorInfo
@@ -210,7 +210,8 @@ def test_the_self_test_fails_on_avr_where_it_should(sources, arduino_core):
 def test_a_policy_that_is_too_large_for_avr_says_so():
     folder = tfrl.fit(**BRIEF | {"hidden": [128, 128]}).export(formats=["c"], episodes=1) / "c"
     done = subprocess.run(["avr-gcc", "-mmcu=atmega2560", "-c", folder / "policy.c"], capture_output=True, text=True)
-    assert "too large for AVR" in done.stderr and "or an AVR" not in (folder / "policy.h").read_text()
+    header = " ".join((folder / "policy.h").read_text().replace(" * ", " ").split())
+    assert "too large for AVR" in done.stderr and "On a Cortex-M4, it needs" in header
 
 
 def test_no_array_starts_with_a_nan(sources):
@@ -389,9 +390,20 @@ for row in zip(*np.load("inputs.npz").values()):
 np.savez("outputs.npz", *map(np.array, zip(*rows)))
 """
     np.savez("inputs.npz", *(converted(inputs[one["name"]], one["dtype"]) for one in tensors["inputs"]))
-    subprocess.run([OLD_MICRO, "-I", "-c", code, version / "model.tflite", str(len(tensors["outputs"]))], check=True)
+    command = [OLD_MICRO, "-I", "-c", code, version / "model.tflite", str(len(tensors["outputs"]))]
+    assert subprocess.run(command, capture_output=True, text=True, check=True).stderr == ""  # its only sign of a fault
     with np.load("outputs.npz") as outputs:
         return dict(zip((one["name"] for one in tensors["outputs"]), outputs.values(), strict=True))
+
+
+def varied_rows(inputs):
+    """The test vector, with other readings, and in the last row with a failed sensor."""
+    rows, rng = {name: np.repeat(values[:1], 20, 0) for name, values in inputs.items()}, np.random.default_rng(0)
+    for name, values in rows.items():
+        if name.startswith("observation") and values.dtype == np.float32:
+            values[1:] *= rng.uniform(0, 1, values[1:].shape)
+            values[-1] = np.nan
+    return rows
 
 
 def check_micro(run, **options):
@@ -403,8 +415,10 @@ def check_micro(run, **options):
         inputs = {name: vectors[name] for name in run.policy.contract.inputs}
     found = open_format(version, "litert", target="micro")(inputs)
     if OLD_MICRO.exists() and "BATCH_MATMUL" not in manifest["verification"]["litert"]["ops"]:
-        for name, values in in_the_oldest_interpreter(version, manifest["verification"]["litert"], inputs).items():
-            np.testing.assert_allclose(values, found[name], 1e-4, 1e-4)
+        rows = varied_rows(inputs)
+        newest = in_batches_of(1, open_format(version, "litert", target="micro"))(rows)
+        for name, values in in_the_oldest_interpreter(version, manifest["verification"]["litert"], rows).items():
+            np.testing.assert_allclose(values, newest[name], 1e-4, 1e-4)
     if not options:
         expected = run.policy(inputs)
         assert all(np.allclose(found[name], expected[name], 1e-4, 1e-4) for name in run.spec.action_leaves)
