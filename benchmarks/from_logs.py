@@ -19,11 +19,11 @@ from benchmarks.scoreboard.one_case import cpu_seconds
 
 EPISODES, FIRST_SEED = 200, 1000
 HOLDS = {"reactor": 40, "heater": 100, "oven": 100, "neutralizer": 100, "tanks": 100}  # steps for each set point
-SEEDS = (21, 22, 23)
+SEEDS = dict.fromkeys(("reactor", "neutralizer", "tanks", "heater", "oven"), (21, 22, 23)) | {"tanks": (24, 25, 26)}
 CASES = [
     {"plant": plant} | player
-    for plant in ("reactor", "neutralizer", "tanks", "heater", "oven")
-    for player in [{"rule": "PID"}, *({"seed": seed} for seed in SEEDS)]
+    for plant, seeds in SEEDS.items()
+    for player in [{"rule": "PID"}, *({"seed": seed} for seed in seeds)]
 ]
 CODE = (*TRAINING, "tfrl/plants", "tfrl/logs", "tfrl/agents/apg", "tfrl/envs", "benchmarks/logged_plants.py")
 COMMANDS = (

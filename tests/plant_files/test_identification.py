@@ -14,7 +14,9 @@ from benchmarks import from_logs
 from benchmarks.logged_plants import FourTanks, Heater, Oven, Process, Reactor, write_day
 from tests.support import ROOT
 from tfrl.envs.source import EnvSource
+from tfrl.experiments.planning import Request, make_plan
 from tfrl.plants.file import read_plant_file
+from tfrl.plants.fitted import FittedPlant
 from tfrl.plants.identification.fitting import fit_model
 from tfrl.plants.identification.least_squares import Problem, _flat, _shaped
 from tfrl.plants.identification.stretches import Stretches, split
@@ -144,6 +146,21 @@ def test_a_policy_that_leaves_the_logs_is_not_exported_nor_one_whose_model_was_r
     tfrl.identify("logs.csv", "plant.yaml", seed=1)
     with pytest.raises(tfrl.InputError, match="replaced by another fit"):
         tfrl.load_run(run.path).resume(6400)
+
+
+def test_a_strong_actuator_gets_a_lower_learning_rate_and_a_policy_that_chatters_is_not_exported(reactor):
+    """At the usual rate, a policy for the four tanks ended in a limit cycle, with 15 times the PID's error."""
+
+    def learning_rate():
+        return make_plan(Request(env="plant.yaml")).config.settings.learning_rate
+
+    usual = learning_rate()
+    with closing(EnvSource("plant.yaml", {}).make()) as env:
+        env.reset(1)
+        *_, last = (env.step({"action": np.float32([296 + step % 2 * 6])}) for step in range(env.step_limit))
+    assert "by 30% of their range" in FittedPlant.objection_to(last.metrics)
+    edit("plant.yaml", "290", "200")
+    assert learning_rate() < usual / 2
 
 
 def test_a_step_of_the_compiled_model_is_the_true_plants(reactor):

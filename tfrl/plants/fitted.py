@@ -10,7 +10,7 @@ from tfrl.config.settings import Settings
 from tfrl.envs.plant import Plant
 from tfrl.plants.file import PlantFile
 from tfrl.plants.model import FittedModel
-from tfrl.plants.task import SETTLING, SetPointTask
+from tfrl.plants.task import SETTLING, SetPointTask, error_scale
 from tfrl.support.errors import InputError
 from tfrl.support.text import rounded
 from tfrl.tensors.rollout import Tensors
@@ -21,9 +21,13 @@ _VARY = {"gain": [0.85, 1.15], "offset": 0.03, "bias": {}}
 # with that. It is at most `limit_rate`, or those alone could use it up, and make the policy timid on the logged plant.
 _LATE = 0.05
 _STEPS, _LEARNING_RATE = 4_000_000, 5e-3
+# Where one step of an input moves an output far, that rate carries the loop's gain past stability within a few updates.
+# The gradients are then chaos, and never lead back. So beyond this share of a set point's range, the rate falls.
+_STRONG = 0.3
 _JUDGED_STEPS = 100_000  # of an evaluation with limits. These are cheap, and fewer would make the verdict a toss
 _MARGIN, _STRAYING_COST = 0.15, 4.0  # of a signal's logged range; and of going a whole range beyond that, in each step
 _OUTSIDE, _MOST_OUTSIDE = "share_outside_logs", 0.1  # an episode's metric, and what an export allows
+_MOVE, _LARGEST_MOVE = "mean_move", 0.2  # likewise, as a share of an input's range in each step
 _FURTHEST = 2.0  # logged ranges beyond the logs, at which an output stops
 
 
@@ -54,7 +58,7 @@ class FittedPlant(SetPointTask, Plant):
             "gamma": round(1 - 1 / self.window, 4),
             "vary": _VARY | {"delay": {0: 1 - late, 1: late}},
         }
-        learning["learning_rate"] = _LEARNING_RATE
+        learning["learning_rate"] = float(f"{_LEARNING_RATE * min(1, _STRONG / _authority(model, file)):.2g}")
         learning |= {"check_gradient": bool(file.reward)}  # the model's own is sound
         learning |= {"eval_episodes": max(100, round(_JUDGED_STEPS // self.step_limit, -2))} if file.limits else {}
         self.advice = self.advice_with("apg", learning)._replace(steps=_STEPS)
@@ -71,6 +75,7 @@ class FittedPlant(SetPointTask, Plant):
         # A day's extremes lie hours apart, so a step seldom goes all the way from one to the other.
         self.later_load = self.load + self.uniform()[:, None] * (tf.gather(self._load, other) - self.load)
         self.history, self.steps_outside, self.straying = tf.gather(self._history, moment), 0, 0
+        self.moved = 0
         signals = self._in_own_units(self.history[:, 0])
         return signals[: self._structure.outputs], signals[self._structure.outputs :]
 
@@ -97,20 +102,28 @@ class FittedPlant(SetPointTask, Plant):
 
     def simulate(self, action: list[Any]) -> tuple[Any, ...]:
         """Where the logs have never been the model is a guess, which a policy would learn to exploit."""
+        for new, old, (low, high) in zip(action, self.commands, self.file.inputs.values(), strict=True):
+            self.moved += abs(new - old) / (high - low) / len(action)
         readings, reward = super().simulate(action)
         return readings, reward - _STRAYING_COST * self.straying
 
     def summary(self) -> dict[str, Any]:
-        return {_OUTSIDE: self.steps_outside / tf.maximum(self.steps, 1.0)}
+        steps = tf.maximum(self.steps, 1.0)
+        return {_OUTSIDE: self.steps_outside / steps, _MOVE: self.moved / steps}
 
     @staticmethod
     def objection_to(metrics: Mapping[str, float]) -> str | None:
-        if (share := metrics[_OUTSIDE]) <= _MOST_OUTSIDE:
-            return None
-        return (
-            f"The policy is where the logs have never been in {share:.0%} of its steps, and there the model is a "
-            "guess. Look at the model's fit.png, and narrow set_points or log the plant over a wider range."
-        )
+        if (share := metrics[_OUTSIDE]) > _MOST_OUTSIDE:
+            return (
+                f"The policy is where the logs have never been in {share:.0%} of its steps, and there the model is a "
+                "guess. Look at the model's fit.png, and narrow set_points or log the plant over a wider range."
+            )
+        if (move := metrics[_MOVE]) > _LARGEST_MOVE:
+            return (
+                f"The policy moves its inputs by {move:.0%} of their range in each step, so its loop is unstable. "
+                "Train it again with a third of its learning_rate, or raise move_cost."
+            )
+        return None
 
     def info(self, state: dict[str, Any]) -> Tensors:
         """So that a limit bounds the output itself, and not its noisy reading."""
@@ -131,6 +144,18 @@ def _caveat(model: FittedModel) -> str:
         f"All of this evidence comes from a model that was fitted to {model.findings['steps']:,} steps of logs, and "
         f"none from the plant. On logs that it had not seen, its typical error was {', and '.join(errors)}."
     )
+
+
+def _authority(model: FittedModel, file: PlantFile) -> float:
+    """The most that an input's whole range moves a steered output in one step, as a share of the set point's range."""
+    linear, inner, outer = model.members
+    slopes = (linear + (inner * (1 - np.tanh(inner[:, -1:]) ** 2)) @ outer).mean(0)  # at the logs' mean
+    count, std, shares = len(model.outputs), model.scales.std, [1e-9]
+    for which, (low, high) in enumerate(file.inputs.values()):
+        effects = slopes[model.structure.state_size + which] * model.change_scale * std[:count] / std[count + which]
+        for name in file.set_points:
+            shares.append(abs(effects[model.outputs.index(name)]) * (high - low) / error_scale(file, name))
+    return float(max(shares))
 
 
 def _keep_limits(model: FittedModel, file: PlantFile) -> np.ndarray:
