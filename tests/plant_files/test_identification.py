@@ -159,7 +159,7 @@ def test_a_strong_actuator_gets_a_lower_learning_rate_and_a_policy_that_chatters
         env.reset(1)
         *_, last = (env.step({"action": np.float32([296 + step % 2 * 6])}) for step in range(env.step_limit))
     assert "by 30% of their range" in FittedPlant.objection_to(last.metrics)
-    edit("plant.yaml", "290", "200")
+    edit("plant.yaml", "290", "100")
     assert learning_rate() < usual / 2
 
 
