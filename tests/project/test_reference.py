@@ -35,14 +35,17 @@ def test_a_function_explains_each_argument_its_errors_and_an_example(name):
 
 
 def test_the_examples_run_in_the_pages_order():
-    names, runner = {"tfrl": tfrl, "gymnasium": gymnasium}, doctest.DocTestRunner(verbose=False)
+    names, runner = {"tfrl": tfrl, "gymnasium": gymnasium}, doctest.DebugRunner(verbose=False)
     for name, members in re.findall(r"auto(?:function|class):: ([\w.]+).*(?:\n +:members: (.*))?", API):
         if "tf_agents" in name:  # which is not installed here
             continue
         for path in [name, *(f"{name}.{member}" for member in members.split(", ") if member)]:
             examples = doctest.DocTestParser().get_doctest(pkgutil.resolve_name(path).__doc__ or "", names, path, "", 0)
-            runner.run(examples, clear_globs=False)
+            try:
+                runner.run(examples, clear_globs=False)
+            except doctest.UnexpectedException as error:  # which may be the quick check's skip
+                raise error.exc_info[1] from None
             names = examples.globs
-    assert runner.tries > 15 and not runner.failures
+    assert runner.tries > 15
     for env in (names["Room"], names["Drift"]):
         assert tfrl.fit("ppo", env, steps=256, eval_episodes=1).mean_return < 0
