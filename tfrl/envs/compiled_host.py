@@ -1,5 +1,6 @@
 """Steps a compiled environment from Python, with each episode as a batch of one, so that its seed alone decides it."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, Self
@@ -9,7 +10,7 @@ import tensorflow as tf
 
 from tfrl.envs.compiled import CompiledEnv, episode_key, finite_metrics
 from tfrl.envs.host import MOST_COMPILED_COPIES, HostEnv, Outcome
-from tfrl.specs.spaces import Arrays, rows_of
+from tfrl.specs.spaces import Arrays
 from tfrl.tensors import seeds
 from tfrl.tensors.calls import compiled, fast_call
 from tfrl.tensors.loops import scan, take_rows
@@ -19,6 +20,8 @@ from tfrl.tensors.rollout import Tensors
 _MOST_BYTES_TOGETHER = 4096  # of one episode's state, beyond which copying all rows costs more than it saves
 _TICK = np.array([0, 1])  # of a clock
 _Step = Callable[[Any, Tensors, tf.Tensor], tuple[Any, tf.Tensor, tf.Tensor]]
+# All that a step gives, by group and name. Rebuilding a nested result would take longer than a small plant's step.
+_Flat = dict[tuple[str, str], Any]
 
 
 class EpisodePrograms:
@@ -52,13 +55,15 @@ class EpisodePrograms:
         self._like = tf.nest.map_structure(tf.TensorSpec.from_tensor, state)
         return packed(state), _first(self._env.observe(state))
 
-    def _step(self, step: _Step, state: Tensors, clock: tf.Tensor, action: Tensors) -> tuple[Tensors, Outcome]:
+    def _step(self, step: _Step, state: Tensors, clock: tf.Tensor, action: Tensors) -> _Flat:
         env, batch, (key, elapsed) = self._env, {name: one[None] for name, one in action.items()}, tf.unstack(clock)
         after, reward, terminated = step(self.unpacked(state), batch, seeds.fold(key, elapsed + 1))
-        outcome = Outcome(env.observe(after), reward, terminated, env.is_last(terminated, elapsed), env.metrics(after))
-        return packed(after), _first(outcome)
+        ending = {"reward": reward, "terminated": terminated, "last": env.is_last(terminated, elapsed)}
+        groups = {"inputs": env.observe(after), "ending": ending, "metrics": env.metrics(after)}
+        flat = {(group, name): one[0] for group, parts in groups.items() for name, one in parts.items()}
+        return flat | {("state", name): matrix for name, matrix in packed(after).items()}
 
-    def _step_rows(self, states: Tensors, clocks: tf.Tensor, actions: Tensors, count: tf.Tensor) -> Any:
+    def _step_rows(self, states: Tensors, clocks: tf.Tensor, actions: Tensors, count: tf.Tensor) -> _Flat:
         """`step` for each of the first `count` rows."""
 
         def step(_: tuple[()], row: tf.Tensor) -> tuple[tuple[()], Any]:
@@ -92,32 +97,24 @@ class CompiledHostEnv(HostEnv):
 
     def step(self, action: Arrays) -> Outcome:
         given = {name: np.asarray(action[name], info.dtype) for name, info in self.spec.action_outputs.items()}
-        return self._advanced(*_fetched(self._programs.step(self._packed, self._clock, given)))
+        return self._advanced(_in_numpy(self._programs.step(self._packed, self._clock, given)))
 
     @classmethod
     def step_each(cls, envs: Sequence[Self], actions: Sequence[Arrays]) -> Iterable[Outcome]:
         """In one call, which costs little more than one for a single copy."""
         first = envs[0]
         is_small = sum(matrix.nbytes for matrix in first._packed.values()) <= _MOST_BYTES_TOGETHER
-        if not is_small or len(envs) > MOST_COMPILED_COPIES or any(env.env is not first.env for env in envs):
+        if not is_small or not 1 < len(envs) <= MOST_COMPILED_COPIES or any(env.env is not first.env for env in envs):
             return super().step_each(envs, actions)
         states = {name: _padded([env._packed[name] for env in envs], name) for name in first._packed}
         infos = first.spec.action_outputs.items()
         given = {name: _padded([action[name] for action in actions], info.dtype) for name, info in infos}
         clocks = _padded([env._clock for env in envs], "int64")
-        states, (inputs, reward, terminated, last, metrics) = _fetched(
-            first._programs.step_rows(states, clocks, given, np.int32(len(envs)))
-        )
-        return [
-            env._advanced(
-                rows_of(states, row),
-                (rows_of(inputs, row), reward[row], terminated[row], last[row], rows_of(metrics, row)),
-            )
-            for row, env in enumerate(envs)
-        ]
+        stepped = _in_numpy(first._programs.step_rows(states, clocks, given, np.int32(len(envs))))
+        return [env._advanced({key: rows[row] for key, rows in stepped.items()}) for row, env in enumerate(envs)]
 
     def baseline_step(self, name: str) -> Outcome:
-        return self._advanced(*_fetched(self._programs.baseline_step(name)(self._packed, self._clock, {})))
+        return self._advanced(_in_numpy(self._programs.baseline_step(name)(self._packed, self._clock, {})))
 
     def baseline_action(self, name: str) -> Arrays | None:
         return _in_numpy(self._programs.baseline_action(name)(self._packed, self._clock)) or None
@@ -125,24 +122,21 @@ class CompiledHostEnv(HostEnv):
     def render(self) -> np.ndarray:
         return self.env.render(self.state)
 
-    def _advanced(self, state: Arrays, outcome: Sequence[Any]) -> Outcome:
-        self._packed, self._clock = state, self._clock + _TICK
-        inputs, reward, terminated, last, metrics = outcome
-        return Outcome(inputs, reward, terminated, bool(last), finite_metrics(metrics) if last else {})
+    def _advanced(self, stepped: _Flat) -> Outcome:
+        groups = defaultdict[str, Arrays](dict)
+        for (group, name), values in stepped.items():
+            groups[group][name] = values
+        self._packed, self._clock, ending = groups["state"], self._clock + _TICK, groups["ending"]
+        metrics = finite_metrics(groups["metrics"]) if ending["last"] else {}
+        return Outcome(groups["inputs"], ending["reward"], ending["terminated"], bool(ending["last"]), metrics)
 
 
 def _first(values: Any) -> Any:
     return tf.nest.map_structure(lambda part: part[0], values)
 
 
-def _in_numpy(tensors: Any) -> Arrays:
+def _in_numpy(tensors: Any) -> dict[Any, np.ndarray]:
     return {name: tensor.numpy() for name, tensor in tensors.items()}
-
-
-def _fetched(result: Any) -> tuple[Arrays, Sequence[Any]]:
-    state, (inputs, *numbers, metrics, _, _) = result
-    reward, terminated, last = (one.numpy() for one in numbers)
-    return _in_numpy(state), (_in_numpy(inputs), reward, terminated, last, _in_numpy(metrics))
 
 
 def _padded(rows: Sequence[np.ndarray], dtype: str) -> np.ndarray:
