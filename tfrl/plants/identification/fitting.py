@@ -9,7 +9,7 @@ import numpy as np
 from tfrl.plants.file import PlantFile
 from tfrl.plants.identification import refusals, search
 from tfrl.plants.identification.excitation import measure_excitation
-from tfrl.plants.identification.least_squares import Fit, Problem, typical_of
+from tfrl.plants.identification.least_squares import Fit, Problem, conditions_from_lead_in, typical_of
 from tfrl.plants.identification.stretches import LEAD_IN, Stretches, split
 from tfrl.plants.model import FittedModel, Moments, Scales, Weights
 from tfrl.support.text import say
@@ -46,6 +46,10 @@ class FreeRuns(NamedTuple):
         """Likewise, for the guess that nothing changes."""
         last = self.logged[self.lead_in - 3 : self.lead_in].mean(0)
         return np.sqrt(np.square(self.logged[self.lead_in :] - last).mean(0))
+
+    def relative_errors(self) -> np.ndarray:
+        """[outputs]: the first of those over the second, in the median stretch."""
+        return np.median(self.errors() / (self.errors_of_standing_still() + 1e-30), 0)
 
 
 def fit_model(logs: Sequence[np.ndarray], file: PlantFile, seed: int) -> tuple[FittedModel, FreeRuns]:
@@ -97,11 +101,9 @@ def fit_model(logs: Sequence[np.ndarray], file: PlantFile, seed: int) -> tuple[F
 def _free_runs(members: Sequence[Fit], held_out: Stretches, change_scale: np.ndarray, scales: Scales) -> FreeRuns:
     steps, _, count = held_out.outputs.shape
     lead_in, predicted, responses = int(LEAD_IN * steps), [], []
-    for structure, weights, *_ in members:
-        start = (
-            Problem(held_out.first(lead_in), structure, change_scale).solve(weights, only_conditions=True).conditions
-        )
-        run = partial(Problem(held_out, structure, change_scale).run, weights)
+    for member in members:
+        structure, start = member.structure, conditions_from_lead_in(member, held_out, change_scale)
+        run = partial(Problem(held_out, structure, change_scale).run, member.weights)
         predicted.append(run(start)[..., :count])
         nudges = _NUDGE * np.eye(start.shape[1])[structure.state_size + count :]
         responses.append([run(start + nudge)[..., :count] - predicted[-1] for nudge in nudges])

@@ -53,8 +53,8 @@ def identify_with(logs: _Path | Sequence[_Path], plant: _Path, seed: int, change
     _check_can_write(file, folder)
     model, runs = fit_model(_read(names, file), file, seed)
     errors, standing_still = runs.errors(), runs.errors_of_standing_still()
-    refusals.check_predicts(errors, standing_still, file)
-    refusals.check_members_agree(runs.disagreement(), np.median(errors, 0) / np.median(standing_still, 0), file)
+    refusals.check_predicts(runs.relative_errors(), file)
+    refusals.check_members_agree(runs.disagreement(), runs.relative_errors(), file)
     check_within_logs(model, file)
 
     from tfrl.plants.identification.picture import draw_free_runs  # Matplotlib is slow to load

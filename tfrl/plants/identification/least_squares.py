@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from tfrl.plants.identification.stretches import Stretches
+from tfrl.plants.identification.stretches import LEAD_IN, Stretches
 from tfrl.plants.model import Structure, Weights
 
 _LARGEST = 20.0  # of a standardised output or change, so that an unstable guess stays finite
@@ -212,6 +212,12 @@ class Problem:
                 state[:, 2 * count :] = state[:, count:-count]
                 state[:, count : 2 * count] = change
         return found
+
+
+def conditions_from_lead_in(fit: Fit, stretches: Stretches, change_scale: np.ndarray) -> np.ndarray:
+    """Those that the first steps of each stretch suggest. From there on, a run is a forecast."""
+    shown = stretches.first(int(LEAD_IN * len(stretches.outputs)))
+    return Problem(shown, fit.structure, change_scale).solve(fit.weights, only_conditions=True).conditions
 
 
 def with_hidden_units(weights: Weights, count: int, rng: np.random.Generator) -> Weights:

@@ -46,9 +46,9 @@ def too_few_moves(file: PlantFile, length: int) -> InputError:
     )
 
 
-def check_predicts(errors: np.ndarray, standing_still: np.ndarray, file: PlantFile) -> None:
-    """Both are [stretches, outputs]. What is steered or limited must be predicted."""
-    for name, ratio in zip(file.outputs, np.median(errors / (standing_still + 1e-30), 0), strict=True):
+def check_predicts(relative_errors: np.ndarray, file: PlantFile) -> None:
+    """What is steered or limited must be predicted."""
+    for name, ratio in zip(file.outputs, relative_errors, strict=True):
         if name in file.set_points | file.limits and not ratio <= _MOST_ERROR:
             raise InputError(
                 f"No model was found that predicts {name}. On logs that it has not seen, the best has {ratio:.0%} of "

@@ -2,13 +2,22 @@
 
 import numpy as np
 
-from tfrl.plants.identification.least_squares import Fit, Problem, with_hidden_units
+from tfrl.plants.identification.least_squares import (
+    Fit,
+    Problem,
+    conditions_from_lead_in,
+    typical_of,
+    with_hidden_units,
+)
 from tfrl.plants.identification.stretches import Stretches
 from tfrl.plants.model import Structure
 
 MEMBERS, ORDERS = 5, (1, 2, 3)
 _HIDDEN_UNITS = 6
 _WORTHWHILE = 0.1  # the gain in `Fit.score` for which a higher order is taken. Less comes from fitting noise
+# Each stretch has a starting state of its own, in which a spare order can hide a change of the load. That fits well and
+# forecasts badly, so an order is not taken if it multiplies the squared error of forecasts by more than this.
+_WORSE_FORECASTS = 4
 _STUCK = 0.5  # a member whose score is worse than the best by this has found a poor minimum
 
 
@@ -22,7 +31,7 @@ def best_structure(
         structure = Structure(stretches.outputs.shape[-1], delays, order)
         linear = _with_best_delays(stretches, structure, change_scale, longest_delay)
         curved = _curved(stretches, linear, change_scale, rng)
-        if best and curved.score > best[1].score - _WORTHWHILE:
+        if best and not _is_worthwhile(curved, best[1], stretches, change_scale):
             break
         best = linear, curved
     assert best
@@ -48,6 +57,17 @@ def members(
         if len(found) == MEMBERS and found[-1].score < found[0].score + _STUCK:
             break
     return found
+
+
+def _is_worthwhile(higher: Fit, lower: Fit, stretches: Stretches, change_scale: np.ndarray) -> bool:
+    def forecast_error(fit: Fit) -> np.ndarray:
+        start = conditions_from_lead_in(fit, stretches, change_scale)
+        features = Problem(stretches, fit.structure, change_scale).run(fit.weights, start)
+        return typical_of(features[..., : fit.structure.outputs] - stretches.outputs)
+
+    if higher.score > lower.score - _WORTHWHILE:
+        return False
+    return bool((forecast_error(higher) < _WORSE_FORECASTS * forecast_error(lower)).all())
 
 
 def _curved(
