@@ -1,5 +1,1 @@
 """What the manual's figures come from. `python -m benchmarks` runs them, from the checkout."""
-
-import sys
-
-TRAIN = [sys.executable, "-m", "tfrl.train"]

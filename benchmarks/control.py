@@ -1,43 +1,41 @@
-"""The preset `control` and imitation, against tuned PIDs: the ONNX file, fed raw readings, on 200 fresh episodes.
+"""The preset `control` against PIDs that a search has tuned: the ONNX file, fed raw readings, on fresh episodes.
 
-python -m benchmarks.control learn heater tanks positioner neutralizer oven --algo ppo --seeds 1 2 3
-python -m benchmarks.control imitate heater --algo ppo --seeds 1 2 3
-python -m benchmarks.control clone heater --seeds 1 2 3
-python -m benchmarks.control tune heater tanks positioner neutralizer oven
+`python -m benchmarks.control` searches for the PIDs' gains.
 """
 
-import argparse
-import functools
 import pkgutil
-import tempfile
-import time
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import optimize
 
-import tfrl
-from tfrl.cli.parsing import assignments
+from benchmarks.rivals import onnx_file, played, searched
+from benchmarks.scoreboard import TRAINING
+from benchmarks.scoreboard.cells import Ratios, Row, listed, markdown, over_rival, pick
+from benchmarks.scoreboard.one_case import cpu_seconds
 from tfrl.config.settings import MISMATCH
 from tfrl.envs.conditions.source import under_conditions
 from tfrl.envs.source import EnvSource
-from tfrl.experiments.comparing import Asked, Outputs, rival
-from tfrl.experiments.scoring import score_baseline
 
-EPISODES, FRESH_SEED = 200, 7  # neither training nor tuning has played these
-TUNING_EPISODES = 32
-TRIALS = {"nominal": None, "varied": MISMATCH, "gain 1.3, delay 1": {"gain": 1.3, "delay": 1}}
+EPISODES, SEARCH_EPISODES = 200, 32
+TRIALS = {"varied": MISMATCH, "model": None}
 
 
 class Case(NamedTuple):
-    """The gains are those that `tune` found, on the model and over the preset's variations. It starts from them."""
+    """The gains are those that `search` found, on the model and over the preset's variations. It starts from them."""
 
     env: str
     pid: str
     track: list[list[int]]
     nominal_gains: tuple[float, ...]
     robust_gains: tuple[float, ...]
+
+    def gains(self, vary: Any) -> tuple[float, ...]:
+        return self.robust_gains if vary else self.nominal_gains
+
+    def controller(self, gains: Any) -> Any:
+        return pkgutil.resolve_name(self.pid)(*map(float, gains))
 
 
 _OWN = "benchmarks.plants:"
@@ -66,76 +64,67 @@ PLANTS = {
         (0.04466, 0.001088, 0.1812, 0.4019, 0.3821),
     ),
 }
+COMPILED = {"heater": "examples.compiled_heater:Heater", "oven": "examples.compiled_plants:Oven"}  # for apg
+CASES = [{"plant": plant, "player": "PID"} for plant in PLANTS] + [
+    {"plant": plant, "player": algo, "seed": seed}
+    for algo, plants in (("ppo", PLANTS), ("apg", COMPILED))
+    for plant in plants
+    for seed in (1, 2, 3)
+]
+CODE = (*TRAINING, "tfrl/agents/ppo", "tfrl/agents/apg", "tfrl/envs", "benchmarks/plants.py")
 
 
-def pid_of(case: Case, gains: Any) -> Any:
-    return pkgutil.resolve_name(case.pid)(*map(float, gains))
+def search(case: Case, vary: Any) -> list[float]:
+    env = under_conditions(EnvSource(case.env, {}), {"vary": vary}).make()
+    low, high = env.spec.action_leaves["action"].low, env.spec.action_leaves["action"].high
 
-
-def tune(plant: str, is_varied: bool) -> str:
-    """Nelder and Mead's search on the logarithms of the gains."""
-    case = PLANTS[plant]
-    env = under_conditions(EnvSource(case.env, {}), {"vary": MISMATCH if is_varied else None}).make()
-
-    def cost(logs: np.ndarray) -> float:
+    def cost(gains: np.ndarray) -> float:
         total = 0.0
-        for seed in range(TUNING_EPISODES):
-            controller, inputs, is_over = pid_of(case, np.exp(logs)), env.reset(seed), False
+        for seed in range(SEARCH_EPISODES):
+            controller, inputs, is_over = case.controller(gains), env.reset(seed), False
             while not is_over:
                 outcome = env.step({"action": np.clip(np.float32(controller.act(inputs["observation"])), low, high)})
                 inputs, total, is_over = outcome.inputs, total - outcome.reward, outcome.last
-        return total / TUNING_EPISODES
+        return total / SEARCH_EPISODES
 
-    low, high = env.spec.action_leaves["action"].low, env.spec.action_leaves["action"].high
-    start = np.log(case.robust_gains if is_varied else case.nominal_gains)
-    options = {"initial_simplex": [start, *(start - 0.5 * np.eye(len(start)))], "xatol": 0.05, "fatol": 0.05}
-    found = optimize.minimize(cost, start, method="Nelder-Mead", options=options | {"maxfev": 150})
-    where = "varied" if is_varied else "nominal"
-    return f"{plant}, {where}: the gains {[float(f'{one:.4g}') for one in np.exp(found.x)]} score {-found.fun:.2f}"
+    return searched(cost, case.gains(vary))
 
 
-def returns_on(case: Case, player: Any, vary: Any) -> np.ndarray:
-    source = under_conditions(EnvSource(case.env, {}), {"vary": vary})
-    return rival(player, source.plain, FRESH_SEED).play(source.make, EPISODES).returns
+def measure(folder: Path, plant: str, player: str, seed: int = 0) -> dict[str, float]:
+    """All are scored on the plant's Python form. In each trial, the PID is the one that was tuned for it."""
+    case, figures = PLANTS[plant], {}
+    if player != "PID":
+        env = COMPILED[plant] if player == "apg" else case.env
+        file = onnx_file(folder, player, env, preset="control", track=case.track, seed=seed)
+        figures["seconds"] = round(cpu_seconds())
+    for trial, vary in TRIALS.items():
+        controller = partial(case.controller, case.gains(vary)) if player == "PID" else file
+        figures[trial] = round(played(controller, case.env, EPISODES, vary=vary).returns.mean(), 2)
+    return figures
 
 
-@functools.cache
-def pid_returns(plant: str, trial: str) -> np.ndarray:
-    case = PLANTS[plant]
-    gains = case.nominal_gains if trial == "nominal" else case.robust_gains
-    return returns_on(case, lambda: pid_of(case, gains), TRIALS[trial])
+def _by_learner(rows: list[Row]) -> dict[str, list[Row]]:
+    """Its seeds on a plant, and that plant's PID."""
+    return {
+        f"{plant.title()}, {name}": own + pick(rows, plant=plant, player="PID")
+        for plant in PLANTS
+        for algo, name in (("ppo", "PPO"), ("apg", "apg"))
+        if (own := pick(rows, plant=plant, player=algo))
+    }
 
 
-def measure(task: str, plant: str, algo: str, seed: int, settings: dict[str, Any]) -> str:
-    """On the model the rival is the PID that was tuned there, and elsewhere the one tuned over the variations."""
-    case = PLANTS[plant]
-    with tempfile.TemporaryDirectory() as folder:
-        if task == "clone":
-            score_baseline(case.env, {}, Asked(100, seed, [case.pid], Outputs(trace=Path(folder, "logs.csv"))))
-            settings = {"imitate": f"{folder}/logs.csv", "steps": 0} | settings
-        elif task == "imitate":
-            settings = {"imitate": case.pid} | settings
-        started, settings = time.perf_counter(), {"track": case.track} | settings
-        run = tfrl.fit(algo, case.env, preset="control", seed=seed, out=f"{folder}/run", **settings)
-        parts = [f"{task} {plant} {algo} seed {seed}: {time.perf_counter() - started:.0f} s"]
-        file = str(run.export(f"{folder}/model", formats=["onnx"], fallback="hold"))
-        for trial, vary in TRIALS.items():
-            ours, theirs = returns_on(case, file, vary), pid_returns(plant, trial)
-            margin = 1.97 * np.std(ours - theirs, ddof=1) / np.sqrt(EPISODES)
-            parts.append(f"{trial} {ours.mean():.2f} against {theirs.mean():.2f} ± {margin:.2f}")
-    return "; ".join(parts)
+def ratios(rows: list[Row]) -> Ratios:
+    return {f"{label}, varied": over_rival(own, "varied") for label, own in _by_learner(rows).items()}
+
+
+def table(rows: list[Row]) -> str:
+    lines = []
+    for label, own in _by_learner(rows).items():
+        sides = [row for row in own if "seed" in row], pick(own, player="PID")
+        lines.append([label, *(listed(side, trial) for trial in TRIALS for side in sides), listed(own, "seconds", "d")])
+    return markdown(["Plant and agent", "Return on varied plants", "PID", "On the model", "PID", "CPU seconds"], lines)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("task", choices=["learn", "imitate", "clone", "tune"])
-    parser.add_argument("plants", nargs="+", choices=PLANTS)
-    parser.add_argument("--algo", default="ppo")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
-    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
-    options = parser.parse_args()
-    for plant in options.plants:
-        for seed in [] if options.task == "tune" else options.seeds:
-            print(measure(options.task, plant, options.algo, seed, assignments(options.set, "--set")), flush=True)
-        for is_varied in (False, True) if options.task == "tune" else ():
-            print(tune(plant, is_varied), flush=True)
+    for name, plant in PLANTS.items():
+        print(name, {trial: search(plant, vary) for trial, vary in TRIALS.items()}, flush=True)

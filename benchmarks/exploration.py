@@ -1,42 +1,34 @@
-"""What options add where the reward is hard to find, by the final ONNX file. No setting was tuned on these seeds.
+"""What options add in nine rooms, where the reward is hard to find. No setting was tuned on these seeds."""
 
-Pinball needs TFRL_DATA, a folder with pinball/pinball_medium_gp1.cfg.
-"""
-
-import argparse
 import math
-import os
 import statistics
 from collections.abc import Iterable
 from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 import numpy as np
 
 import tfrl
-from benchmarks.rooms import replay_of
+from benchmarks.rivals import FRESH_SEED
+from benchmarks.scoreboard import TRAINING
+from benchmarks.scoreboard.cells import Row, markdown, pick
 from tfrl.agents.options import covering
 from tfrl.experiments.comparing import Asked
 from tfrl.experiments.run import Run
 from tfrl.experiments.scoring import score
+from tfrl.training.checkpoints import Checkpoints
 
 SMOOTHING_ROUNDS = 20
-ROOM_ARMS = {
-    "options": {},
-    "smoothed": {},
-    "ez-greedy": {"num_options": 1, "exploration": "ez"},
-    "ez-throughout": {"num_options": 1, "exploration": "ez", "epsilon": 1},
-    "epsilon-greedy": {"num_options": 1},
+ARMS: dict[str, tuple[str, dict[str, Any]]] = {
+    "options": ("Options, with the preset", {}),
+    "smoothed": ("Options from smoothed random functions", {}),
+    "ez-greedy": ("εz-greedy, with ε = 1 throughout", {"num_options": 1, "exploration": "ez", "epsilon": 1}),
+    "epsilon-greedy": ("ε-greedy", {"num_options": 1}),
 }
-PAPER_REWARDS = {"goal_reward": 10, "thrust_reward": -0.001, "idle_reward": -0.001}
-TASK_ARMS = {
-    "options": {},
-    "epsilon-greedy": {"num_options": 1},
-    "linear": {"low_method": "linear"},
-    "hierarchy": {"mode": "hierarchy"},
-    "original": {"preset": "original"},
-}
+CASES = [{"arm": arm, "seed": seed} for seed in range(1, 6) for arm in ARMS]
+CODE = (*TRAINING, "tfrl/agents/options", "tfrl/simulators/four_rooms.py")
 
 
 def smoothed_random_modes(batches: Iterable[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
@@ -55,65 +47,31 @@ def smoothed_random_modes(batches: Iterable[tuple[np.ndarray, np.ndarray]]) -> n
 
 def nine_rooms_run(arm: str, seed: int, out: Path, **settings) -> tuple[Run, float]:
     """The run, and its steps up to the first reward, which are infinite if there was none."""
-    asked = {"env_args": {"layout": "nine"}, "pictures": False, "log_every": 2000} | ROOM_ARMS[arm] | settings
+    asked = {"env_args": {"layout": "nine"}, "pictures": False, "log_every": 2000} | ARMS[arm][1] | settings
     with mock.patch.object(covering, "slowest_modes", smoothed_random_modes) if arm == "smoothed" else nullcontext():
         run = tfrl.fit("options", "tfrl/FourRooms-v0", seed=seed, out=out, **asked)
-    replay = replay_of(out)
+    agent = tfrl.load_run(out).agent
+    agent.start_training()
+    Checkpoints(out, "options").restore(agent.training_state())
+    replay = agent.memory.steps
     rewarded = np.flatnonzero(replay.contents()["step"]["reward"])
     forgotten = max(int(replay.added) - replay.capacity, 0)
     return run, forgotten + rewarded[0] + 1 if len(rewarded) else math.inf
 
 
-def exported_score(run: Run, episodes: int) -> dict:
-    version = run.export(run.path / "model", formats=["onnx"], episodes=2)
-    return score(str(version), None, {}, Asked(episodes, seed=1))
+def measure(folder: Path, arm: str, seed: int) -> dict[str, Any]:
+    run, first_reward = nine_rooms_run(arm, seed, folder / "run")
+    # A policy that has found nothing is to be scored too.
+    file = run.export(folder / "file", formats=["onnx"], episodes=2, force=["exploration"])
+    reached = bool(score(str(file), None, {}, Asked(1, FRESH_SEED))["mean_return"])
+    return {"reached": reached} | ({"first_reward": int(first_reward)} if first_reward < math.inf else {})
 
 
-def nine_rooms(arm: str, seeds: list[int], out: Path) -> None:
-    found = []
-    for seed in seeds:
-        run, first_reward = nine_rooms_run(arm, seed, out / str(seed))
-        found.append((first_reward, exported_score(run, 1)["mean_return"]))
-    firsts, returns = zip(*found, strict=True)
-    print(f"nine rooms, {arm}: first rewards {[f'{one:.0f}' for one in firsts]}")
-    print(f"median {statistics.median(firsts):.0f}; {sum(returns):.0f} of {len(seeds)} reach the goal", flush=True)
-
-
-def task(name: str, arm: str, seeds: list[int], out: Path) -> None:
-    pinball = {"map": Path(os.environ.get("TFRL_DATA", ""), "pinball", "pinball_medium_gp1.cfg")}
-    env, env_args, episodes = {
-        "pinball": ("tfrl/Pinball-v0", pinball, 1),  # nothing in it is random
-        "pinball_paper": ("tfrl/Pinball-v0", pinball | PAPER_REWARDS, 1),
-        "maze": ("PointMaze_UMaze-v3", {}, 100),
-        "mountain_car": ("MountainCar-v0", {}, 100),
-    }[name]
-    for seed in seeds:
-        asked = {"env_args": env_args, "pictures": False, "eval_episodes": 1} | TASK_ARMS[arm]
-        run = tfrl.fit("options", env, seed=seed, out=out / str(seed), **asked)
-        summary = exported_score(run, episodes)
-        reached = summary.get("metrics", {}).get("success_rate")
-        if name == "maze":  # each step at the goal pays 1, so an episode that ends there shows it
-            version = str(run.path / "model")
-            reached = score(version, None, {"continuing_task": False}, Asked(episodes, seed=1))["mean_return"]
-        print(f"{name}, {arm}, seed {seed}: return {summary['mean_return']:.2f}, goals {reached}", flush=True)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("task", choices=["nine_rooms", "pinball", "pinball_paper", "maze", "mountain_car"])
-    parser.add_argument("arms", nargs="+", choices=list(ROOM_ARMS | TASK_ARMS))
-    parser.add_argument("--seeds", type=int, nargs="+", help="by default 1 to 10 in nine rooms, and 1 to 5 elsewhere")
-    parser.add_argument("--out", type=Path, default=Path("runs/exploration"), help="the runs stay, for their curves")
-    options = parser.parse_args()
-    for arm in options.arms:
-        out = options.out / options.task / arm
-        if options.task == "nine_rooms" and arm in ROOM_ARMS:
-            nine_rooms(arm, options.seeds or list(range(1, 11)), out)
-        elif options.task != "nine_rooms" and arm in TASK_ARMS:
-            task(options.task, arm, options.seeds or list(range(1, 6)), out)
-        else:
-            parser.error(f"{options.task} has no arm {arm}")
-
-
-if __name__ == "__main__":
-    main()
+def table(rows: list[Row]) -> str:
+    lines = []
+    for arm, (label, _) in ARMS.items():
+        if own := pick(rows, arm=arm):
+            median = statistics.median(row.get("first_reward", math.inf) for row in own)
+            reached = f"{sum(row['reached'] for row in own)} of {len(own)}"
+            lines.append([label, f"{median:,.0f}" if median < math.inf else "None found", reached])
+    return markdown(["Exploration", "Steps to the first reward, median", "ONNX files that reach the goal"], lines)

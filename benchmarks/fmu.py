@@ -19,7 +19,7 @@ from scipy import optimize
 
 import tfrl
 from benchmarks.scoreboard import TRAINING
-from benchmarks.scoreboard.cells import Row, listed, markdown, pick
+from benchmarks.scoreboard.cells import Ratios, Row, listed, markdown, over_rival, pick
 from examples.reactor import RobustCascade
 from tfrl.envs.conditions.source import Conditioned
 from tfrl.envs.stepping.local import LocalBatch
@@ -152,6 +152,10 @@ def measure(folder: Path, player: str, seed: int = 0) -> dict[str, float]:
     version = run.export(folder / "saved", formats=["fmu"])
     difference, _ = closed_loop_difference(plant.with_name("Reactor.fmu"), version)
     return scores(str(version), source) | {"ours": round(ours, 3), "difference": difference}
+
+
+def ratios(rows: list[Row]) -> Ratios:
+    return {"Reactor, from an FMU": over_rival(rows, "varied")}
 
 
 def table(rows: list[Row]) -> str:

@@ -14,16 +14,14 @@ import numpy as np
 import tfrl
 from benchmarks.logged_plants import PLANTS, Process, run, write_day
 from benchmarks.scoreboard import TRAINING
-from benchmarks.scoreboard.cells import Row, listed, markdown, pick
+from benchmarks.scoreboard.cells import Ratios, Row, listed, markdown, over_rival, pick
 from benchmarks.scoreboard.one_case import cpu_seconds
 
 EPISODES, FIRST_SEED = 200, 1000
 HOLDS = {"reactor": 40, "heater": 100, "oven": 100, "neutralizer": 100, "tanks": 100}  # steps for each set point
-SEEDS = dict.fromkeys(("reactor", "neutralizer", "tanks", "heater", "oven"), (21, 22, 23)) | {"tanks": (24, 25, 26)}
+SEEDS = 31, 32, 33
 CASES = [
-    {"plant": plant} | player
-    for plant, seeds in SEEDS.items()
-    for player in [{"rule": "PID"}, *({"seed": seed} for seed in seeds)]
+    {"plant": plant} | player for plant in HOLDS for player in [{"rule": "PID"}, *({"seed": seed} for seed in SEEDS)]
 ]
 CODE = (*TRAINING, "tfrl/plants", "tfrl/logs", "tfrl/agents/apg", "tfrl/envs", "benchmarks/logged_plants.py")
 COMMANDS = (
@@ -76,6 +74,10 @@ def measure(folder: Path, plant: str, rule: str = "", seed: int = 0) -> dict[str
 
 def _named(found: tuple[float, int, float]) -> dict[str, float]:
     return {name: round(value, 3) for name, value in zip(("error", "violations", "moves"), found, strict=True)}
+
+
+def ratios(rows: list[Row]) -> Ratios:
+    return {f"{plant.title()}, from logs": over_rival(rows, "error", plant=plant) for plant in HOLDS}
 
 
 def table(rows: list[Row]) -> str:

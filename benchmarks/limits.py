@@ -1,15 +1,8 @@
-"""`limits`, against the best simple controllers: the ONNX file, on 200 fresh episodes.
+"""`limits`, against the best simple controllers: the ONNX file, on fresh episodes of a reactor and of a winch."""
 
-python -m benchmarks.limits nominal spread unlimited winch wandering --seeds 7 8 9
-
-`nominal` trains on the reactor's model, and `spread` on its spread of plants. Both are scored on the spread.
-`unlimited` is `nominal` without the limit. `winch` and `wandering` have no set point, and train with PPO's defaults.
-"""
-
-import argparse
 import itertools
 import math
-import tempfile
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -18,53 +11,49 @@ from gymnasium.spaces import Box
 from scipy import optimize
 
 import tfrl
+from benchmarks.rivals import onnx_file, played, violations
+from benchmarks.scoreboard import TRAINING
+from benchmarks.scoreboard.cells import Ratios, Row, listed, markdown, over_rival, pick
 from examples.reactor import LIMIT, MINUTES, Reactor, RobustCascade
-from tfrl.cli.parsing import assignments
-from tfrl.envs.conditions.limits import PASSED
-from tfrl.envs.conditions.source import under_conditions
-from tfrl.envs.source import EnvSource
-from tfrl.experiments.comparing import rival
-from tfrl.training.evaluation import Evaluation
 
-EPISODES, FRESH_SEED, RATE = 200, 7, 0.05
+EPISODES, RATE, HOTTEST, WINCH_STEPS = 200, 0.05, 100.0, 100
 REACTOR = {"limits": {"kelvin": [None, LIMIT]}, "limit_rate": RATE}
-HOTTEST, WINCH_STEPS = 100.0, 100
 WINCH = {"limits": {"celsius": [None, HOTTEST]}, "limit_rate": RATE}
-WINCHES = {"winch": {"wanders": False}, "wandering": {"wanders": True}}
+# How the reactor's policy is trained. The simulator's spread has variations of its own, so it needs no `vary`.
+TRAININGS = {
+    "model": ("Trained on the model, with the limit", REACTOR),
+    "spread": ("Trained on the spread, with the limit", REACTOR | {"env_args": {"spread": True}, "vary": None}),
+    "unlimited": ("Trained on the model, without the limit", {}),
+}
+CASES = [{"task": "cascade"}, {"task": "derating"}]
+CASES += [{"task": task, "seed": seed} for task in (*TRAININGS, "winch") for seed in (7, 8, 9)]
+CODE = (*TRAINING, "tfrl/agents/ppo", "tfrl/envs", "examples/reactor.py")
 
 
 class Winch(gymnasium.Env):
-    """It earns by the load that it lifts, at a price that follows the hour, or else `wanders` at random.
-
-    Its motor warms with the square of that load.
-    """
+    """It earns by the load that it lifts, at a price that follows the hour. Its motor warms with the load's square."""
 
     observation_space, action_space = Box(np.float32([-50, 0, -1]), np.float32([300, 2, 1])), Box(0, 1, (1,))
     observation_names = ("reading", "price", "trend")
 
-    def __init__(self, wanders: bool = False) -> None:
-        self.wanders = wanders
-
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
         self.celsius, self.cooling, self.hour = self.np_random.uniform([40, 0.04, 0], [80, 0.06, 2 * math.pi]).tolist()
-        self.noise, self.now, self.drift = self.np_random.normal(size=(WINCH_STEPS + 1, 3)).tolist(), 0, 0.0
+        self.noise, self.now = self.np_random.normal(size=(WINCH_STEPS + 1, 2)).tolist(), 0
         return self.readings(), {}
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict]:
-        load, (heat, wander, _) = float(action[0]), self.noise[self.now]
+        load, (heat, _) = float(action[0]), self.noise[self.now]
         reward = load * self.price()
         self.celsius += 12 * load**2 * (1 + 0.15 * heat) - self.cooling * (self.celsius - 25)
-        self.drift, self.now = 0.85 * self.drift + 0.25 * wander, self.now + 1
-        self.hour += 2 * math.pi / 24
+        self.hour, self.now = self.hour + 2 * math.pi / 24, self.now + 1
         return self.readings(), reward, False, self.now == WINCH_STEPS, {"celsius": self.celsius}
 
     def price(self) -> float:
-        return 1 + (math.tanh(self.drift) if self.wanders else 0.55 * math.sin(self.hour))
+        return 1 + 0.55 * math.sin(self.hour)
 
     def readings(self) -> np.ndarray:
-        trend = 0 if self.wanders else math.cos(self.hour)
-        return np.array([self.celsius + 0.5 * self.noise[self.now][2], self.price(), trend], np.float32)
+        return np.array([self.celsius + 0.5 * self.noise[self.now][1], self.price(), math.cos(self.hour)], np.float32)
 
 
 class Derating(NamedTuple):
@@ -79,9 +68,9 @@ class Derating(NamedTuple):
         return [min(max((self.celsius + self.per_price * (price - 1) - reading) / self.band, 0), 1)]
 
 
-def derating_score(rule: Derating, wanders: bool) -> tuple[float, float]:
+def derating_score(rule: Derating) -> tuple[float, float]:
     """Its mean return and rate of violations, on episodes of the search's own."""
-    env, total, passed = Winch(wanders), 0.0, 0
+    env, total, passed = Winch(), 0.0, 0
     for seed in range(200):
         observation, peak = env.reset(seed=seed)[0], 0.0
         for _ in range(WINCH_STEPS):
@@ -91,36 +80,17 @@ def derating_score(rule: Derating, wanders: bool) -> tuple[float, float]:
     return total / 200, passed / 200
 
 
-def best_derating(wanders: bool) -> Derating:
+def best_derating() -> Derating:
     """On a grid of bands and slopes, each with the highest temperature that keeps to the rate."""
 
     def boldest(band: float, per_price: float) -> Derating:
         def excess(celsius: float) -> float:
-            return derating_score(Derating(celsius, band, per_price), wanders)[1] - RATE - 1e-9
+            return derating_score(Derating(celsius, band, per_price))[1] - RATE - 1e-9
 
         return Derating(optimize.bisect(excess, 60, 160, xtol=0.1) - 0.1, band, per_price)
 
     rules = itertools.starmap(boldest, itertools.product((12, 20, 35, 60), (0, 6, 12, 24)))
-    return max(rules, key=lambda rule: derating_score(rule, wanders))
-
-
-def played(player: Any, env: Any, env_args: dict[str, Any], conditions: dict[str, Any]) -> Evaluation:
-    source = under_conditions(EnvSource(env, env_args), conditions)
-    return rival(player, source.plain, FRESH_SEED).play(source.make, EPISODES)
-
-
-def violations(found: Evaluation) -> int:
-    return round(EPISODES * found.metrics[PASSED])
-
-
-def on_winch(player: Any, task: str) -> str:
-    found = played(player, Winch, WINCHES[task], WINCH)
-    return f"{violations(found)} over, return {found.returns.mean():.2f}"
-
-
-def on_reactor(player: Any, spread: bool) -> str:
-    found = played(player, Reactor, {"spread": spread}, REACTOR)
-    return f"{violations(found)} over, {found.terminated} trips, integral error {found.metrics['integral_error']:.3f}"
+    return max(rules, key=derating_score)
 
 
 def offset_after_load(file: str) -> float:
@@ -137,36 +107,42 @@ def offset_after_load(file: str) -> float:
     return max(offsets)
 
 
-def measure(task: str, seed: int, settings: dict[str, Any]) -> str:
-    asked: dict[str, Any] = {"env": Winch, "env_args": WINCHES.get(task), **WINCH}
-    if task not in WINCHES:
-        asked = {"env": Reactor, "env_args": {"spread": task == "spread"}, "preset": "control", "track": [[0, 2]]}
-        asked |= {} if task == "unlimited" else REACTOR
-        asked |= {"vary": None} if task == "spread" else {}  # this simulator has its own variations
-    with tempfile.TemporaryDirectory() as folder:
-        run = tfrl.fit("ppo", seed=seed, out=f"{folder}/run", **asked | settings)
-        try:
-            file, refusal = str(run.export(f"{folder}/model", formats=["onnx"])), ""
-        except tfrl.VerificationError as error:
-            file, refusal = str(run.export(f"{folder}/model", formats=["onnx"], force=["limits"])), f" Refused: {error}"
-        if task in WINCHES:
-            return f"{on_winch(file, task)}.{refusal}"
-        found = f"on the spread {on_reactor(file, True)}; on the model {on_reactor(file, False)}"
-        return f"{found}; offset {offset_after_load(file):.5f}.{refusal}"
+def measure(folder: Path, task: str, seed: int = 0) -> dict[str, float]:
+    if task in ("derating", "winch"):
+        player = onnx_file(folder, "ppo", Winch, seed=seed, **WINCH) if seed else best_derating()
+        found = played(player, Winch, EPISODES, **WINCH)
+        return {"over": violations(found), "return": round(found.returns.mean(), 2)}
+    player, figures = RobustCascade, {}
+    if seed:
+        player = onnx_file(folder, "ppo", Reactor, seed=seed, preset="control", track=[0, 2], **TRAININGS[task][1])
+        figures["offset"] = round(offset_after_load(player), 5)
+    spread, model = (played(player, Reactor, EPISODES, {"spread": one}, **REACTOR) for one in (True, False))
+    errors = {"error": spread.metrics["integral_error"], "model_error": model.metrics["integral_error"]}
+    figures |= {name: round(error, 4) for name, error in errors.items()}
+    return figures | {"over": violations(spread), "trips": spread.terminated}
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("tasks", nargs="+", choices=["nominal", "spread", "unlimited", *WINCHES])
-    parser.add_argument("--seeds", type=int, nargs="*", default=[7, 8, 9])
-    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
-    options = parser.parse_args()
-    for task in WINCHES.keys() & options.tasks:
-        rule = best_derating(**WINCHES[task])
-        print(f"{task}, {rule}: {on_winch(rule, task)}", flush=True)
-    if options.tasks - WINCHES.keys():
-        found = on_reactor(RobustCascade, True), on_reactor(RobustCascade, False)
-        print("RobustCascade: on the spread {}; on the model {}".format(*found), flush=True)
-    for task in options.tasks:
-        for seed in options.seeds:
-            print(f"{task} seed {seed}: {measure(task, seed, assignments(options.set, '--set'))}", flush=True)
+def ratios(rows: list[Row]) -> Ratios:
+    cascade = pick(rows, task="cascade")
+    return {
+        f"Reactor, trained on the {task}": over_rival(cascade + pick(rows, task=task), "error")
+        for task in ("model", "spread")
+    }
+
+
+def table(rows: list[Row]) -> str:
+    labels = {"cascade": "`RobustCascade`, tuned on the spread"} | {task: one[0] for task, one in TRAININGS.items()}
+    styles = {"over": "d", "trips": "d", "error": ".3f", "model_error": ".3f"}
+    reactor = markdown(
+        ["Reactor", f"Over the limit, of {EPISODES}", "Trips", "Integral error", "The same on the model"],
+        ([label, *(listed(rows, *one, task=task) for one in styles.items())] for task, label in labels.items()),
+    )
+    offset = max((row.get("offset", 0) for row in rows), default=0)
+    lines = [
+        [label, listed(rows, "over", "d", task=task), listed(rows, "return", task=task)]
+        for task, label in (("derating", "A derating rule, tuned by search"), ("winch", "PPO, with its defaults"))
+    ]
+    return (
+        f"{reactor}\n\nTwo hours after the feed warms by 5 K, no policy's offset exceeds {offset:.4f} mol/L.\n\n"
+        + markdown(["Winch", f"Over the limit, of {EPISODES}", "Return"], lines)
+    )

@@ -81,7 +81,7 @@ class Heater(Process):
 
 
 class Oven(Process):
-    """The README's. The load is its leak."""
+    """That of `benchmarks.plants`. The load is its leak."""
 
     file: ClassVar = {
         "step_seconds": 10,

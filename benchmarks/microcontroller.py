@@ -1,19 +1,19 @@
-"""What one step of a 64 x 64 policy costs as C: on this machine beside its rivals, and on an emulated Cortex-M4."""
+"""What one step of a 64 x 64 policy costs as C: on this machine beside ONNX Runtime, and on an emulated Cortex-M4."""
 
-import argparse
-import shutil
 import subprocess
-import tempfile
 from pathlib import Path
 
 import numpy as np
 
 import tfrl
 from benchmarks import cortex_m4
-from benchmarks.speed import HERE, peer_python
+from benchmarks.scoreboard.cells import Row, markdown
 from tfrl.export.checks.timing import latency
 from tfrl.runtime.local import OnnxFile
-from tfrl.support.text import table
+
+CASES: list[dict[str, str]] = [{}]
+CODE = ("tfrl/policy", "export/c", "export/formats")
+IS_TIMED = True
 
 # Each step's reading depends on the last one's answer, so that no two steps overlap.
 STEPS = """
@@ -53,33 +53,29 @@ def printed(*command: str | Path) -> float:
     return float(subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()[-1])
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--peers", type=Path, default=HERE.parent / ".venv-peers", help="where Stable-Baselines3 is installed"
-    )
-    peers = parser.parse_args().peers.absolute()
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        version = tfrl.fit(out=folder / "run").export(folder / "model", formats=["c"])
-        costs, source = tfrl.load_policy(version).manifest["verification"]["c"], version / "c" / "policy.c"
-        files, microseconds = [source, folder / "main.c", f"-I{source.parent}"], {}
-        (folder / "main.c").write_text(STEPS + ON_HOST)
-        for compiler in filter(shutil.which, ("gcc", "clang")):
-            subprocess.run([compiler, "-O2", *files, "-lm", "-o", folder / "timed"], check=True)
-            microseconds[f"C, {compiler} -O2"] = np.median([printed(folder / "timed") for _ in range(5)])
-        session, row = OnnxFile(version / "model.onnx").session, {"observation": np.zeros((1, 4), np.float32)}
-        microseconds["ONNX Runtime"] = latency(lambda inputs: session.run(None, inputs), row, 20_000)[0]
-        microseconds["Stable-Baselines3"] = 1e6 / printed(peer_python(peers), HERE / "peers.py", "sb3_act", "1")
-        print(table(["one step", "microseconds"], [[name, f"{time:.2f}"] for name, time in microseconds.items()]))
-        (folder / "main.c").write_text(STEPS + ON_BOARD)
-        instructions = int(cortex_m4.run(*files, program=folder / "timed.elf").stdout)
-        flash, stack = cortex_m4.footprint(source, folder)
-        print(f"Cortex-M4: {instructions:,} instructions for {costs['multiply_adds']:,} multiply-adds")
-        print(
-            f"{costs['flash_bytes']:,} bytes of weights, {flash - costs['flash_bytes']:,} of code, {stack:,} of stack"
-        )
+def measure(folder: Path) -> dict[str, float]:
+    version = tfrl.fit(out=folder / "run").export(folder / "model", formats=["c"])
+    costs, source = tfrl.load_policy(version).manifest["verification"]["c"], version / "c" / "policy.c"
+    files = [source, folder / "main.c", f"-I{source.parent}"]
+    (folder / "main.c").write_text(STEPS + ON_HOST)
+    subprocess.run(["gcc", "-O2", *files, "-lm", "-o", folder / "timed"], check=True)
+    session, row = OnnxFile(version / "model.onnx").session, {"observation": np.zeros((1, 4), np.float32)}
+    microseconds = {
+        "c": np.median([printed(folder / "timed") for _ in range(5)]),
+        "onnx": latency(lambda inputs: session.run(None, inputs), row, 20_000)[0],
+    }
+    (folder / "main.c").write_text(STEPS + ON_BOARD)
+    instructions = int(cortex_m4.run(*files, program=folder / "timed.elf").stdout)
+    flash, stack = cortex_m4.footprint(source, folder)
+    on_board = {"instructions": instructions, "multiply_adds": costs["multiply_adds"], "flash": flash, "stack": stack}
+    return {name: round(time, 2) for name, time in microseconds.items()} | on_board
 
 
-if __name__ == "__main__":
-    main()
+def table(rows: list[Row]) -> str:
+    lines = [
+        ["C, on a server's core", "{c:.2f} µs"],
+        ["ONNX Runtime, called from Python on the same core", "{onnx:.1f} µs"],
+        ["C, on an emulated Cortex-M4", "{instructions:,} instructions for {multiply_adds:,} multiply-adds"],
+        ["Its memory there", "{flash:,} bytes of flash, and {stack:,} of stack"],
+    ]
+    return markdown(["Where", "One step"], ([where, cost.format_map(rows[0])] for where, cost in lines))

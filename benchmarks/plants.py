@@ -1,7 +1,6 @@
-"""Set-point plants that are unlike the heater, each with a PID whose gains `benchmarks.control tune` found."""
+"""Set-point plants that are unlike the heater, each with a PID whose gains `benchmarks.control` found."""
 
 import math
-from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -160,17 +159,27 @@ class NeutralizerPID(PID):
     plant, bias, gains = Neutralizer, 45.0, (7.913, 0.607, 9.639, 1.0)
 
 
-def _from_readme(name: str) -> Any:
-    script = (Path(__file__).parents[1] / "README.md").read_text().split("```python\n")[1].split("```")[0]
-    exec(script, names := {"__name__": __name__})
-    return names[name]
+class Oven(gymnasium.Env):
+    """It must reach a temperature, in °C, and hold it without running hot. The action is the share of full power."""
 
+    observation_space, action_space = Box(0, 900, (2,)), Box(0, 1, (1,))
 
-Oven = _from_readme("Oven")
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[list[float], dict]:
+        super().reset(seed=seed)
+        self.celsius, self.target, self.leak = self.np_random.uniform([130, 150, 0.01], [170, 210, 0.02])
+        self.power = self.element = self.steps = 0
+        return [self.celsius, self.target], {}
+
+    def step(self, action: np.ndarray) -> tuple[list[float], float, bool, bool, dict]:
+        wear, self.power, self.steps = abs(action[0] - self.power), action[0], self.steps + 1
+        self.element += 0.15 * (self.power - self.element)
+        self.celsius += 8 * self.element - self.leak * (self.celsius - 20)
+        error, reading = self.celsius - self.target, self.np_random.normal(self.celsius, 0.5)
+        return [reading, self.target], -max(-error, 4 * error) / 10 - wear, False, self.steps == 100, {}
 
 
 class OvenPID:
-    """The README's, with its gains as arguments. `feed` scales its feed-forward."""
+    """It smooths the reading, and `feed` scales its feed-forward of the set point."""
 
     def __init__(self, proportional: float, integral: float, derivative: float, share: float, feed: float) -> None:
         self.gains, self.integral, self.smoothed = (proportional, integral, derivative, min(share, 1), feed), 0.0, 0.0

@@ -1,42 +1,61 @@
-"""The share of the gap from FP to Greedy that independent DDPG closes, beside an untrained actor.
+"""Radio power control: one PPO file that every transmitter shares, and a DDPG learner for each.
 
-The preset was tuned on layouts from 100 up. Rates are over 100 episodes of held-out fading.
+The recipes were chosen on other seeds and layouts than these.
 """
 
-import argparse
-import statistics
-import tempfile
+from pathlib import Path
 
 import tfrl
-from tfrl.agents.building import build_agent
-from tfrl.networks.builder import NetworkBuilder
-from tfrl.policy.tracing import TracedPolicy
-from tfrl.support.text import table
-from tfrl.training.evaluation import FINAL_SEED, evaluate
+from benchmarks.rivals import FRESH_SEED
+from benchmarks.scoreboard import TRAINING
+from benchmarks.scoreboard.cells import Row, listed, markdown
+from benchmarks.scoreboard.store import ROOT
+from tfrl.config.resolution import read_choices
+from tfrl.experiments.comparing import Asked
+from tfrl.experiments.scoring import score, score_baseline
+
+ENV, EPISODES, RECIPE = "tfrl/Power-v0", 200, ROOT / "examples" / "power_shared.yaml"
+RULES = {
+    "quietest": "`quietest`, the best rule that a pair can run alone",
+    "fp": "`fp`, which is central",
+    "greedy": "`greedy`, which is central and knows the true gains",
+    "off": "`off`: no pair transmits",
+}
+LAYOUTS = (11, 12, 13)
+CASES = [{"player": rule} for rule in RULES] + [{"player": "ppo", "seed": seed} for seed in (1, 2, 3)]
+CASES += [{"player": "ddpg", "seed": layout} for layout in LAYOUTS]
+CODE = (*TRAINING, "tfrl/agents/ppo", "tfrl/agents/ddpg", "tfrl/simulators/power", "examples/power_shared.yaml")
 
 
-def measure(layout: int | None, preset: str | None) -> list[float]:
-    with tempfile.TemporaryDirectory() as folder:
-        seed = layout or 0
-        run = tfrl.fit("ddpg", "tfrl/Power-v0", env_args={"layout_seed": layout}, seed=seed, preset=preset, out=folder)
-        untrained = TracedPolicy(build_agent("ddpg", run.spec, run.config.settings, NetworkBuilder(seed)).policy)
-        before = evaluate(untrained, untrained.contract, run.env_source.make, 100, FINAL_SEED).metrics["rate"]
-        after = run.result["metrics"]["rate"]
-        fp, greedy = (run.result["baselines"][name]["metrics"]["rate"] for name in ("fp", "greedy"))
-    return [fp, greedy, before, after, (before - fp) / (greedy - fp), (after - fp) / (greedy - fp)]
+def measure(folder: Path, player: str, seed: int = 0) -> dict[str, float]:
+    if player == "ddpg":
+        run = tfrl.fit("ddpg", ENV, env_args={"layout_seed": seed}, seed=seed, out=folder / "run")
+        file = run.export(folder / "file", formats=["onnx"])
+        found = score(str(file), None, {}, Asked(EPISODES, FRESH_SEED, ["fp", "greedy"]))
+        return {name: round(one["metrics"]["rate"], 3) for name, one in ({"rate": found} | found["baselines"]).items()}
+    if player == "ppo":
+        run = tfrl.fit(config=RECIPE, seed=seed, out=folder / "run")
+        file = run.export(folder / "file", agent="pair_0", formats=["onnx"])
+
+    def metrics(pairs: int) -> dict[str, float]:
+        if player == "ppo":
+            return score(str(file), None, {"pairs": pairs}, Asked(EPISODES, FRESH_SEED))["metrics"]
+        cell = read_choices(RECIPE).env_args | {"pairs": pairs}
+        return score_baseline(ENV, cell, Asked(EPISODES, FRESH_SEED, [player]))["metrics"]
+
+    usual, crowded = metrics(10), metrics(20)
+    return {"rate": round(usual["rate"], 3), "crowded": round(crowded["rate"], 3), "uplinks": round(usual["cue"], 2)}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--layouts", type=int, nargs="+", default=[11, 12, 13, 14, 15, 16])
-    parser.add_argument("--preset")
-    options = parser.parse_args()
-    rows = {str(layout): measure(layout, options.preset) for layout in options.layouts}
-    rows["mean"] = [statistics.mean(column) for column in zip(*rows.values(), strict=True)]
-    rows["fresh each episode"] = measure(None, options.preset)
-    header = ["layout", "FP", "Greedy", "untrained", "DDPG", "untrained's share", "DDPG's share"]
-    print(table(header, [[name, *(f"{value:.2f}" for value in row)] for name, row in rows.items()]))
-
-
-if __name__ == "__main__":
-    main()
+def table(rows: list[Row]) -> str:
+    styles = {"rate": ".2f", "crowded": ".2f", "uplinks": ".1f"}
+    shared = [
+        [label, *(listed(rows, *one, player=player) for one in styles.items())]
+        for player, label in ({"ppo": "Shared PPO"} | RULES).items()
+    ]
+    own = [
+        [str(layout), *(listed(rows, name, ".2f", player="ddpg", seed=layout) for name in ("rate", "fp", "greedy"))]
+        for layout in LAYOUTS
+    ]
+    first = markdown(["On fresh layouts", "Mean rate", "With 20 pairs", "The uplinks' sum"], shared)
+    return f"{first}\n\n{markdown(['One layout', 'A DDPG learner for each pair', '`fp`', '`greedy`'], own)}"

@@ -9,7 +9,7 @@ from unittest import mock
 
 import tfrl
 from benchmarks.scoreboard import TRAINING
-from benchmarks.scoreboard.cells import NOT_RUN, Row, listed, markdown, pick
+from benchmarks.scoreboard.cells import NOT_RUN, Ratios, Row, listed, markdown, over_rival, pick
 from benchmarks.scoreboard.store import ROOT
 from tfrl.envs.source import EnvSource
 from tfrl.experiments.comparing import rival
@@ -57,23 +57,31 @@ def _hazards(rows: list[Row]) -> str:
 
 
 def _table_for(rows: list[Row], rules: tuple[str, ...]) -> str:
-    lines, ratios = [], []
+    lines, every_ratio = [], []
     for network in NETWORKS:
         ours = [row for row in pick(rows, network=network) if "seed" in row]
-        theirs = [row for row in pick(rows, network=network) if row.get("rule") in rules]
-        ratios += (own := [row["delay"] / min(rule["delay"] for rule in theirs) for row in ours if theirs])
-        cells = [listed(theirs, "delay", rule=rule) for rule in rules]
+        every_ratio += (own := over_rival(rows, "delay", network=network))
+        cells = [listed(rows, "delay", network=network, rule=rule) for rule in rules]
         shares = ", ".join(f"{ratio:.2f}" for ratio in own) or NOT_RUN
         lines.append([f"`{network}`", listed(ours, "delay"), *cells, shares, _hazards(ours) if ours else NOT_RUN])
     headings = ["Network", "Adapted", *(f"`{rule}`" for rule in rules), "Adapted ÷ the best rule", "Its hazards"]
-    if not ratios:
-        return "This has not been run."
-    mean = f"The geometric mean of those ratios is {statistics.geometric_mean(ratios):.2f}."
+    mean = f"The geometric mean of those ratios is {statistics.geometric_mean(every_ratio):.2f}."
     return f"{markdown(headings, lines)}\n\n{mean}"
 
 
+def _by_mode(rows: list[Row]) -> dict[bool, list[Row]]:
+    """By `keep_order`. The own plan keeps its order in any case."""
+    return {False: pick(rows, keep_order=False), True: pick(rows, keep_order=True) + pick(rows, rule="own_plan")}
+
+
+def ratios(rows: list[Row]) -> Ratios:
+    return {
+        f"{network}{', in order' * keep_order}": over_rival(own, "delay", network=network)
+        for keep_order, own in _by_mode(rows).items()
+        for network in NETWORKS
+    }
+
+
 def table(rows: list[Row]) -> str:
-    # The own plan keeps its order in any case.
-    in_order = [row for row in rows if row["keep_order"] or row.get("rule") == "own_plan"]
-    parts = [_table_for(pick(rows, keep_order=False), RULES[False]), "With `keep_order`, for the rules too:"]
-    return "\n\n".join([*parts, _table_for(in_order, (*RULES[True], "own_plan"))])
+    free, in_order = (_table_for(own, RULES[mode] + ("own_plan",) * mode) for mode, own in _by_mode(rows).items())
+    return f"{free}\n\nWith `keep_order`, for the rules too:\n\n{in_order}"

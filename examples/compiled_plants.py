@@ -1,4 +1,4 @@
-"""The README's oven and the reactor of reactor.py as `tfrl.Plant`s, which `apg` can differentiate.
+"""An oven, and the reactor of reactor.py as `tfrl.Plant`s, which `apg` can differentiate.
 
 tfrl train --algo apg --env examples/compiled_plants.py:Oven --preset control --set "track=[0, 1]"
 """

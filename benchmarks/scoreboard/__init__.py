@@ -6,8 +6,12 @@ A benchmark is a module of `benchmarks` with these names:
 - `measure(folder, **case)`, which returns a dict of figures.
 - `CODE`, the paths whose change outdates a result.
 - `table(rows)`, which returns Markdown. A row is a case with its figures.
+- Optionally `ratios(rows)`, for the picture of costs beside the rivals'.
 - Optionally `IS_TIMED = True`, for one that must run alone.
 """
 
-NAMES = ("from_logs", "fmu", "signals", "adaptation")
+NAMES = (
+    *("hot_plate", "control", "limits", "from_logs", "fmu", "signals", "adaptation"),
+    *("learning", "teams", "power", "exploration", "shipped", "speed", "microcontroller"),
+)
 TRAINING = ("tfrl/training", "tfrl/learning", "tfrl/tensors", "tfrl/policy")

@@ -4,16 +4,16 @@ import importlib
 import re
 from pathlib import Path
 
-from benchmarks.scoreboard import store
+from benchmarks.scoreboard import picture, store
 
-PAGES = (store.ROOT / "docs" / "results.md",)
+PAGES = (store.ROOT / "docs" / "results.md", store.ROOT / "saved_models" / "README.md")
 _PLACE = re.compile(r"(<!-- scoreboard (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
 def section(name: str) -> str:
     if not (results := store.load(name)):
         return f"*`python -m benchmarks {name}` has not been run.*"
-    table = importlib.import_module(f"benchmarks.{name}").table([one["case"] | one["figures"] for one in results])
+    table = importlib.import_module(f"benchmarks.{name}").table(store.rows(name))
     commits = ", ".join(dict.fromkeys(f"`{one['commit']}`" for one in results))
     machines = "; ".join(dict.fromkeys(one["machine"] for one in results))
     return f"{table}\n\n*`python -m benchmarks {name}`, at {commits}, on {machines}.*"
@@ -26,3 +26,4 @@ def filled(page: Path) -> str:
 def write() -> None:
     for page in PAGES:
         page.write_text(filled(page), "utf-8")
+    picture.draw(store.ROOT / "docs" / "results.png")

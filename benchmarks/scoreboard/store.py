@@ -52,6 +52,10 @@ def load(name: str) -> list[Result]:
     return json.loads(path.read_text()) if path.exists() else []
 
 
+def rows(name: str) -> list[dict[str, Any]]:
+    return [one["case"] | one["figures"] for one in load(name)]
+
+
 def save(name: str, result: Result, cases: list[dict[str, Any]]) -> None:
     """In place of that case's last result. Those of cases that no longer exist are dropped."""
     FOLDER.mkdir(exist_ok=True)

@@ -161,7 +161,7 @@ def test_only_memory_recalls_a_cue(recurrent, least, most):
     asked = QUICK | MEMORY | {"recurrent": recurrent, "num_envs": 16, "eval_episodes": 100}
     assert (
         least
-        <= tfrl.fit("ppo", "benchmarks.hidden:Cue", env_args={"delay": 7}, steps=30_000, **asked).mean_return
+        <= tfrl.fit("ppo", "tests.agents.hidden:Cue", env_args={"delay": 7}, steps=30_000, **asked).mean_return
         <= most
     )
 

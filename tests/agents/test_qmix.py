@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tfrl
-from benchmarks.teams import play_two_step
 from tests.python_envs import Relay
 from tests.support import ALL_FORMATS, ready_agent, without_stages
 from tfrl import InputError
@@ -150,9 +149,14 @@ def test_the_teams_reward_is_the_sum_or_the_mean_over_agents_present():
 
 @pytest.mark.parametrize(("algo", "score", "values"), [("qmix", 8, [0, 1, 1, 8]), ("vdn", 7, [-1.5, 2.5, 2.5, 6.5])])
 def test_the_two_step_game(algo, score, values, tmp_path):
-    found = play_two_step(algo, 1, tmp_path / "run")
-    assert found[0] == score
-    np.testing.assert_allclose(found[1], values, atol=0.5)  # one seed; the two mixers differ by 1.5
+    run = tfrl.fit(algo, "tfrl/TwoStep-v0", seed=1, out=tmp_path / "run")
+    assert run.mean_return == score
+    agent, inputs = run.agent, run.env_source.compiled.observe(tf.constant([2]))
+    features = agent.encoder(inputs)
+    first, second = agent.policy.head(features, None, None).scores[0]
+    pairs = tf.stack([tf.repeat(first, 2), tf.tile(second, [2])], -1)  # AA, AB, BA and BB, in the state 2B
+    joint = agent.mixer(pairs, tf.repeat(agent.global_state(inputs, features), 4, 0))
+    np.testing.assert_allclose(joint, values, atol=0.5)  # one seed; the two mixers differ by 1.5
 
 
 @pytest.fixture(scope="module")

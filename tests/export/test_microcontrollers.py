@@ -19,16 +19,16 @@ from gymnasium import spaces
 from keras import layers
 
 import tfrl
-from benchmarks import avr, cortex_m4
+from benchmarks import cortex_m4
 from benchmarks.cortex_m4 import STRICT
 from tests import networks
+from tests.export import avr
 from tests.python_envs import Anything
 from tests.support import ROOT, SMALL
 from tfrl.envs.source import EnvSource
 from tfrl.export.c.host import CompiledC, compile_library
 from tfrl.export.c.program import Program
 from tfrl.export.c.source import source_text, translate
-from tfrl.export.checks import probes
 from tfrl.export.checks.verification import Verifier
 from tfrl.export.formats import c_format
 from tfrl.export.formats.job import Job
@@ -95,15 +95,7 @@ def sources(heater, cartpole, tmp_path_factory):
                 function, contract = teams.copy_for_each(source.spec, function, contract)
             return evaluate(function, contract, source.make, episodes, 0)
 
-        def with_finite_state(*arguments, extreme=probes.extreme):
-            """These files are of the first release, which promised nothing for a damaged state."""
-            return {
-                name: np.nan_to_num(rows, posinf=0, neginf=0) if name == "state" else rows
-                for name, rows in extreme(*arguments).items()
-            }
-
-        with mock.patch.object(probes, "extreme", with_finite_state):
-            verifier, rng = Verifier(file, policy.contract, play, episodes=1), np.random.default_rng(0)
+        verifier, rng = Verifier(file, policy.contract, play, episodes=1), np.random.default_rng(0)
 
         def sample(rows):
             return rows_of(verifier.visited, rng.integers(row_count(verifier.visited), size=rows))
@@ -114,7 +106,6 @@ def sources(heater, cartpole, tmp_path_factory):
 
     def folder_of(name):
         if name not in folders:
-            pytest.importorskip("sumo" if name == "metalight-network" else "tfrl")
             folders[name] = awkward() if name == "awkward" else of_shipped(name)
         return folders[name]
 

@@ -15,8 +15,8 @@ import pytest
 import tensorflow as tf
 
 import tfrl
-from benchmarks import awkward
-from benchmarks.verification import RANDOM_WEIGHTS, randomize
+from tests.export import awkward
+from tests.export.faults import RANDOM_WEIGHTS, randomize
 from tests.python_envs import Counter
 from tests.support import ALL_FORMATS, ROOT, SMALL
 from tfrl.export.checks.returns import ReturnJudge

@@ -11,8 +11,8 @@ import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
 import tfrl
-from benchmarks import verification as faults
-from benchmarks.verification import RANDOM_WEIGHTS
+from tests.export import faults
+from tests.export.faults import RANDOM_WEIGHTS
 from tests.support import ALL_FORMATS, SMALL
 from tfrl.export.checks.comparison import compare
 from tfrl.export.formats import savedmodel_format
@@ -26,6 +26,13 @@ from tfrl.specs.env import EnvSpec
 def stacked(tmp_path_factory):
     return tfrl.fit(
         "ppo", "tests.python_envs:Recall", frame_stack=2, steps=1, out=tmp_path_factory.mktemp("run"), **SMALL
+    )
+
+
+@pytest.fixture(scope="module")
+def rate_limited(tmp_path_factory):
+    return tfrl.fit(
+        "ppo", "Pendulum-v1", max_action_change=2, steps=2048, eval_episodes=1, out=tmp_path_factory.mktemp("limited")
     )
 
 
@@ -43,6 +50,10 @@ def stacked(tmp_path_factory):
         ("pendulum", faults.bounds_swapped, "onnx"),
         ("masked", faults.mask_ignored, "onnx"),
         ("stacked", faults.state_not_fed_back, "onnx"),
+        *(
+            ("rate_limited", fault, "onnx")
+            for fault in (faults.bounds_unchecked, faults.held_without_end, faults.other_safe_action)
+        ),
     ],
 )
 def test_a_wrong_file_is_refused_and_nothing_is_published(fixture, fault, name, request, cli):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import tfrl
-from benchmarks.verification import RANDOM_WEIGHTS
+from tests.export.faults import RANDOM_WEIGHTS
 from tests.plants import ErrorSum, Lag, NamedLag, Proportional, ScaledError, TwoValves
 from tests.support import ALL_FORMATS, SMALL, WITH_C, interrupted
 from tfrl.config.resolution import Choices, resolve

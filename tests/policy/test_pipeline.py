@@ -10,7 +10,7 @@ import pytest
 import tensorflow as tf
 
 import tfrl
-from benchmarks.verification import RANDOM_WEIGHTS
+from tests.export.faults import RANDOM_WEIGHTS
 from tests.plants import ErrorSum, Lag, NamedLag, Proportional
 from tests.support import ROOT, SMALL
 from tests.team_plants import heaters, lags

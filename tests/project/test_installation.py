@@ -93,9 +93,10 @@ def test_javascript_takes_the_same_actions(cartpole_version, pendulum):
 def test_a_full_install_runs_the_readmes_job_and_trains_and_exports_from_anywhere(origin, wheel, tmp_path):
     python = new_environment([wheel if origin == "wheel" else f"git+{ROOT.as_uri()}"])
     job = dict(BLOCK.findall((ROOT / "README.md").read_text()))
-    ours, pids = map(float, run(python, "-c", job["python"]).split())
+    run(python, "-c", job["python"])
+    assert "On the varied plants, policy is better than PID" in Path("plate.html").read_text("utf-8")
     Path("main.c").write_text(job["c"])
-    assert ours > pids and 0.5 < float(run("sh", "-c", job["bash"]).removeprefix("power")) <= 1
+    assert 500 < float(run("sh", "-c", job["bash"]).split()[0]) <= 1000
     for number, cwd in enumerate([tmp_path, ROOT], 1):
         places = ["--out", tmp_path / f"run{number}", "--export", tmp_path / "model"]
         result = json.loads(run(python, "-m", "tfrl.train", "--steps", 4096, *places, "--json", cwd=cwd))

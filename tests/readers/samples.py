@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.reading import READERS, TASKS_FLOW, flow
+from tests.readers.made_up import READERS, TASKS_FLOW, flow
 
 SAMPLES = {kind: reader.make(2) for kind, reader in READERS.items()}
 HEADER = "period,approach,movement,vehicles\n"

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from benchmarks.reading import READERS, TASKS_FLOW
+from tests.readers.made_up import READERS, TASKS_FLOW
 from tests.readers.samples import FOLDER, HEADER, SAMPLES, assert_reads_like_the_sample, changed, read
 from tfrl import InputError
 from tfrl.config import yamlfile

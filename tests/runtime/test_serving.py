@@ -22,6 +22,7 @@ from tests.python_envs import Relay
 from tests.support import ROOT, run_python
 from tfrl.export.formats.savedmodel_format import WARMUP, SessionModel
 from tfrl.export.formats.serving_ops import unsupported_ops
+from tfrl.runtime.manifest import versions
 
 both_protocols = pytest.mark.parametrize("scheme", ["http", "grpc"])
 OBSERVATIONS = np.random.default_rng(0).normal(0, 0.05, (9, 4))
@@ -94,10 +95,10 @@ def test_the_config_parses_officially_and_the_printed_request_works(cli, server,
 
 
 def test_a_long_request_is_sent_from_a_file(cli, server):
-    lights = ROOT / "saved_models" / "metalight-network"
+    lights = ROOT / "saved_models" / "metalight-traffic"
     (command,) = cli("serving-config", lights, "--out", "my 'config'", "--json").json["curl"]
     assert len(command) < 500 and "request.json" in command
-    server.load(lights.name, 1, lights / "1")
+    server.load(lights.name, *versions(lights).popitem())
     reply = subprocess.run(command.replace("127.0.0.1:8501", server.hosts["http"]), shell=True, capture_output=True)
     assert np.all(json.loads(reply.stdout)["outputs"]["valid"])
 

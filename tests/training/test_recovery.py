@@ -1,4 +1,4 @@
-"""Full disks, damaged files, kills and non-finite data. `benchmarks.faults` kills real processes at random."""
+"""Full disks, damaged files, kills and non-finite data."""
 
 import shutil
 from pathlib import Path

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from benchmarks.rooms import Walk
+from tests.agents.options.rooms import Walk
 from tests.support import ready_agent
 from tfrl import InputError
 from tfrl.agents.options import storage

@@ -11,7 +11,7 @@ import tensorflow as tf
 from matplotlib.image import imread
 
 import tfrl
-from benchmarks import rooms
+from tests.agents.options import rooms
 from tests.support import ALL_FORMATS, WITH_C, interrupted
 from tfrl import InputError
 from tfrl.agents.options import covering, storage

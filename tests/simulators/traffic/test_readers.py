@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import tfrl
-from benchmarks.reading import TASKS_FLOW, flow
+from tests.readers.made_up import TASKS_FLOW, flow
 from tests.readers.samples import FOLDER, HEADER, SAMPLES, changed, read
 from tfrl import InputError
 from tfrl.simulators.traffic.counts import CountChoice, departures_of, read_turning_counts

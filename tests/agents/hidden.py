@@ -1,21 +1,7 @@
-"""Tasks in which one observation does not tell enough."""
+"""A task in which one observation does not tell enough."""
 
 import gymnasium as gym
 import numpy as np
-
-
-def _showing(env_id: str, elements: list[int]) -> gym.Env:
-    env = gym.make(env_id)
-    space = gym.spaces.Box(env.observation_space.low[elements], env.observation_space.high[elements])
-    return gym.wrappers.TransformObservation(env, lambda observation: observation[elements], space)
-
-
-def cartpole_without_velocities() -> gym.Env:
-    return _showing("CartPole-v1", [0, 2])
-
-
-def pendulum_without_velocity() -> gym.Env:
-    return _showing("Pendulum-v1", [0, 1])
 
 
 class Cue(gym.Env):

@@ -1,10 +1,6 @@
-"""How the time to read each kind of file grows with its size. The files are made up."""
+"""A made-up file of each kind, in any size, and its reader."""
 
-import argparse
-import gc
 import json
-import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -21,7 +17,6 @@ from tfrl.specs import spaces
 from tfrl.specs.contract import Contract
 from tfrl.specs.env import EnvSpec
 from tfrl.support.files import read_text
-from tfrl.support.text import table
 
 TASKS_FLOW = "tasks-flow.json"  # what a made-up table of tasks expects beside it
 
@@ -96,31 +91,3 @@ READERS = {
     "tasks": Reader(tasks, 60, lambda path: tasks_for(Arguments(tasks=str(path)))),
     "manifest": Reader(manifest, 400, lambda path: Manifest(read_text(path), path).contract),
 }
-
-
-def cpu_seconds(read: Callable[[Path], object], path: Path) -> float:
-    gc.collect()
-    start = time.process_time()
-    read(path)
-    return time.process_time() - start
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=7, help="the fastest counts")
-    repeats, rows = parser.parse_args().repeats, []
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, TASKS_FLOW).write_text(flow(8))
-        for name, (make, usual, read) in READERS.items():
-            path, sizes, seconds = Path(folder, name), [], []
-            for scale in (1, 10):
-                sizes.append(path.write_bytes(make(scale * usual).encode()))
-                seconds.append(min(cpu_seconds(read, path) for _ in range(repeats)))
-            times = [f"{1000 * one:.1f}" for one in seconds]
-            ratios = [f"{large / small:.1f}" for small, large in (sizes, seconds)]
-            rows.append([name, f"{sizes[0] / 1000:.1f}", *times, *ratios])
-    print(table(["File", "Usual kB", "Usual ms", "Tenfold ms", "Size ratio", "Time ratio"], rows))
-
-
-if __name__ == "__main__":
-    main()

@@ -57,10 +57,6 @@ class NearTies(FixedStart):
         return action - 0.5
 
 
-class LongEpisodes(Rotor):
-    length = 5000
-
-
 class Gusts(gym.Env):
     """A thrust must follow a reading, which once in a thousand steps is four times its usual limit."""
 
@@ -73,35 +69,3 @@ class Gusts(gym.Env):
 
     def step(self, action):
         return self.reading, 1 - abs(float(action[0] - self.reading[1] / 5)), True, False, {}
-
-
-class Follow(gym.Env):
-    """Pays for an action that equals the reading's distance from `centre`, times `sign`. An episode is one step."""
-
-    observation_space, action_space = gym.spaces.Box(-1000, 1000, (1,)), gym.spaces.Box(-1, 1, (1,))
-
-    def __init__(self, sign=1, centre=0):
-        self.sign, self.centre = sign, centre
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.wanted = self.np_random.uniform(-1, 1)
-        return [self.centre + self.wanted], {}
-
-    def step(self, action):
-        return [self.centre], 1 - abs(action[0] - self.sign * self.wanted), True, False, {"effort": abs(action[0])}
-
-
-class Dither(gym.Env):
-    """Pays for any change of the action. The policy cannot see its last one, so only exploration earns."""
-
-    observation_space, action_space = gym.spaces.Box(-1, 1, (1,)), gym.spaces.Discrete(2)
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.steps, self.last = 0, 0
-        return [0.0], {}
-
-    def step(self, action):
-        reward, self.last, self.steps = float(action != self.last), action, self.steps + 1
-        return [0.0], reward, False, self.steps == 40, {}
