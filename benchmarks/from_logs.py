@@ -19,10 +19,8 @@ from benchmarks.scoreboard.one_case import cpu_seconds
 
 EPISODES, FIRST_SEED = 200, 1000
 HOLDS = {"reactor": 40, "heater": 100, "oven": 100, "neutralizer": 100, "tanks": 100}  # steps for each set point
-SEEDS = 31, 32, 33
-CASES = [
-    {"plant": plant} | player for plant in HOLDS for player in [{"rule": "PID"}, *({"seed": seed} for seed in SEEDS)]
-]
+PLAYERS = [{"rule": "PID"}, *({"seed": seed} for seed in (31, 32, 33))]
+CASES = [{"plant": plant} | player for plant in HOLDS for player in PLAYERS]
 CODE = (*TRAINING, "tfrl/plants", "tfrl/logs", "tfrl/agents/apg", "tfrl/envs", "benchmarks/logged_plants.py")
 COMMANDS = (
     "identify logs.csv --plant plant.yaml --seed {seed}",

@@ -74,7 +74,8 @@ def _comment(paragraphs: Sequence[str], indent: str = "") -> str:
 
 def _overview(contract: Contract, manifest: Mapping[str, Any], prefix: str) -> Iterator[str]:
     member = f", for its agent {_quoted(manifest['agent'])}" if manifest["agent"] else ""
-    yield f"A policy that {_quoted(manifest['algo'])} learned on {_quoted(manifest['env'])}{member}, written by tfrl."
+    task = "" if str(manifest["env"]).startswith("<") else f" on {_quoted(manifest['env'])}"  # it has no name
+    yield f"A policy that {_quoted(manifest['algo'])} learned{task}{member}, written by tfrl."
     yield from ("", f"    {prefix}_inputs in = {{0}};", f"    {prefix}_outputs out;", "    for (;;) {")
     yield from ("        // fill in the readings", f"        {prefix}_act(&in, &out);", "        // apply the action")
     if contract.state_size:

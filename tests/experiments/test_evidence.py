@@ -100,6 +100,21 @@ def test_the_verdict_puts_limits_before_the_return():
     assert by_limits["limits"]["violations"] == 5 and by_limits["limits"]["each"][0]["peak"] == pytest.approx(1.2)
 
 
+@pytest.mark.parametrize(("rate", "is_kept"), [(0.3, True), (0.12, False)])
+@pytest.mark.parametrize("stress", [False, True])
+def test_a_reports_verdict_on_a_limit_does_not_rest_on_the_luck_of_few_episodes(rate, is_kept, stress):
+    asked = {"limits": {1: [None, 1.8]}, "limit_rate": rate}  # a fifth of the targets are above that, whoever plays
+    few = evaluated([gentle], episodes=10, **asked)["limits"]
+    summary = evaluated([gentle], 10, Outputs(report=Path("report.html")), stress, **asked)
+    counted = (summary["stress"]["trials"][-1]["controllers"]["gentle"] if stress else summary)["limits"]
+    assert (few["episodes"], summary["episodes"]) == (10, 10) and counted["episodes"] >= 20 / rate
+    assert counted["met"] == is_kept and ("Do not put it" in Path("report.html").read_text()) != is_kept
+
+
+def test_check_names_the_readings(cli):
+    assert "[0] <b>level</b> (m)" in cli("check", f"{__name__}:Integrator").out
+
+
 def test_stress_finds_the_margins_that_theory_gives_and_the_report_shows_users_text_as_text():
     summary = evaluated([eager, gentle], outputs=Outputs(report=Path("report.html")), stress=True, limits={0: [-9, 9]})
     margins = summary["stress"]["margins"]

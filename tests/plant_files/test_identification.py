@@ -84,6 +84,11 @@ def test_it_finds_hidden_lags_and_dead_times(kind, order, delays):
     assert (found["order"], list(found["delays"].values())) == (order, delays)
 
 
+def test_an_order_that_fits_better_but_forecasts_worse_is_not_taken():
+    write_day(Oven, HERE, seed=21)
+    assert tfrl.identify("logs.csv", "plant.yaml", seed=21)["order"] == 2
+
+
 class Drum(Process):
     """(1 - 80 s) / ((150 s + 1)(50 s + 1)), which first answers the wrong way, under a PI and a wandering load."""
 

@@ -120,6 +120,12 @@ class EnvSource:
         self.objection_to = scoring.objection_to
         self.write_report, self.advice, self.caveat = scoring.write_report, scoring.advice, scoring.caveat
 
+    @property
+    def title(self) -> str:
+        """Its name for readers. A class in the user's script has no other."""
+        own = getattr(self._factory, "__name__", "")
+        return own if self.name == UNNAMED_FACTORY and own.isidentifier() else public_name(self.name)
+
     def arguments(self) -> dict[str, Any]:
         """Those that were given, and the defaults of the others."""
         return {name: one.default for name, one in inspect.signature(self._factory).parameters.items()} | self.args

@@ -13,6 +13,7 @@ from tfrl.envs.probes import gradient_fault
 from tfrl.envs.source import EnvSource
 from tfrl.experiments.recommendation import recommend
 from tfrl.specs import spaces
+from tfrl.specs.elements import about_elements, element_names
 from tfrl.support.errors import InputError
 from tfrl.support.text import shell_line, table
 
@@ -34,6 +35,7 @@ def check(env: str, env_args: dict[str, Any], steps: int) -> dict[str, Any]:
         ]
         choice = "--algo", recommended["algo"], "--steps", recommended["steps"]
         recommended["command"] = shell_line("tfrl", "train", "--env", env, *arguments, *choice)
+    about = about_elements(source.spec)
     return {
         "env": source.name,
         "usable": not all(refusals.values()),
@@ -45,6 +47,7 @@ def check(env: str, env_args: dict[str, Any], steps: int) -> dict[str, Any]:
         "channels": {
             name: {"low": ends[0].tolist(), "high": ends[1].tolist()} for name, ends in trial.channels.items()
         },
+        "labels": {element: about.label(element) for element in about.names},
         "deterministic": trial.deterministic,
         "compiled": not trial.errors and source.compiled is not None,
         "problems": [
@@ -80,7 +83,8 @@ def describe(report: dict[str, Any]) -> str:
             kind = f"{'discrete' if leaf.discrete else leaf.dtype.name}{list(leaf.shape)}"
             rows.append([name, kind, f"{leaf.low.min():g} to {leaf.high.max():g}", seen.pop(name, "")])
             if channels := report["channels"].get(name):
-                rows += _channel_rows(leaf, np.array(channels["low"]), np.array(channels["high"]))
+                labels = [report["labels"].get(element, "") for element in element_names({name: leaf})]
+                rows += _channel_rows(leaf, labels, np.array(channels["low"]), np.array(channels["high"]))
     rows += [[name, "", "", text] for name, text in seen.items()]
     lines = [table(["tensor", "type", "declared", "seen"], rows), ""]
     if "agents" in stored:
@@ -105,14 +109,14 @@ def describe(report: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def _channel_rows(leaf: spaces.Leaf, low: np.ndarray, high: np.ndarray) -> list[list[str]]:
+def _channel_rows(leaf: spaces.Leaf, labels: list[str], low: np.ndarray, high: np.ndarray) -> list[list[str]]:
     """A team's members share a row."""
     return [
         [
-            f"  {list(at)}",
+            f"  {list(at)} {label}",
             "",
             f"{leaf.low[..., *at].min():g} to {leaf.high[..., *at].max():g}",
             f"{low[at]:.4g} to {high[at]:.4g}",
         ]
-        for at in np.ndindex(low.shape)
+        for at, label in zip(np.ndindex(low.shape), labels, strict=False)
     ]

@@ -11,10 +11,10 @@ from tfrl.config.conversion import convert_values
 from tfrl.config.groups import Controls, Track
 from tfrl.config.settings import Finite, LimitRate
 from tfrl.envs.conditions.source import under_conditions
-from tfrl.envs.source import EnvSource, public_name
+from tfrl.envs.source import EnvSource
 from tfrl.experiments.evidence import examination
 from tfrl.experiments.evidence.stress import stress
-from tfrl.experiments.evidence.trials import Loops, Player, against, play
+from tfrl.experiments.evidence.trials import Loops, Player, against, play, with_limits_settled
 from tfrl.experiments.policies import is_policy, open_for
 from tfrl.experiments.stored import StoredRun
 from tfrl.specs.elements import about_elements
@@ -118,6 +118,8 @@ def compare(
         record(outputs.video, plain.make, lambda make_env: first.play(make_env, 1))
     is_drawn = bool(outputs.trace or (not examiner and (outputs.plot or outputs.report)))
     played = {one.name: play(one, source.nominal, asked.episodes, loops, is_drawn) for one in players}
+    if outputs.report and not asked.stress:
+        played = {one.name: with_limits_settled(played[one.name], one, source.nominal) for one in players}
     ours = played[first.name]
     about = about_elements(plain.spec)
     summary: dict[str, Any] = ours.summary | {"name": first.name, "step_seconds": plain.spec.step_seconds}
@@ -144,7 +146,8 @@ def compare(
         played_on = (
             f"Each controller played the same {asked.episodes} episodes of the simulator, those of seed {asked.seed}."
         )
-        facts = [examiner.subject if examiner else public_name(plain.name), played_on, "No real plant was run.", *facts]
+        played_on += " Where those left the rate of passing a limit in doubt, it played more." * bool(source.limits)
+        facts = [examiner.subject if examiner else plain.title, played_on, "No real plant was run.", *facts]
         if examiner:
             draw = partial(examiner.picture, examination.as_played(evaluations))
             write_examined(outputs.plot, outputs.report, summary, draw, facts)

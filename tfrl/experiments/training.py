@@ -99,7 +99,7 @@ def train(plan: Plan) -> Path:
             return path
 
         if config.steps:
-            say(f"Training {config.algo} on {config.env} with the {config.backend} driver, into {path}")
+            say(f"Training {config.algo} on {source.title} with the {config.backend} driver, into {path}")
         _finish(path, config, loop, staged, driver, source, past_target=False)
     return path
 

@@ -45,7 +45,7 @@ def write_pictures(
             worst = figure_of(hardest, worst_episode(first, source), f" of the {plant}")
             pictures = {
                 "A typical episode, on the nominal plant": typical,
-                f"The worst episode of {name}, on the {plant}": worst,
+                f"The worst of {len(first.trace.episodes)} episodes of {name}, on the {plant}": worst,
             }
             mismatch = "No mismatch between the model and the plant was tried. evaluate --stress does that."
             if stressed:

@@ -7,7 +7,7 @@ import numpy as np
 
 from tfrl.config.settings import MISMATCH
 from tfrl.envs.conditions.source import Conditioned
-from tfrl.experiments.evidence.trials import Loops, Played, Player, against, play
+from tfrl.experiments.evidence.trials import Loops, Played, Player, against, play, with_limits_settled
 from tfrl.experiments.evidence.violations import count_text
 from tfrl.specs.elements import about_elements, element_names, observed_leaves
 from tfrl.specs.tracked import places_of
@@ -52,7 +52,7 @@ def stress(
         rows.append({"plant": label, "vary": change, "controllers": {one.name: trial(one, change) for one in players}})
     say(f"Stress: {TOGETHER}, and then more gain and more delay until each controller fails")
     varied = source.varied(vary)
-    together = {one.name: play(one, varied, episodes, loops, with_readings=True) for one in players}
+    together = {one.name: with_limits_settled(play(one, varied, episodes, loops, True), one, varied) for one in players}
     first, *others = together
     results = {name: _with_failure(one, nominal[name]) for name, one in together.items()}
     for name in others:

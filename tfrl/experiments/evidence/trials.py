@@ -8,11 +8,13 @@ import numpy as np
 from tfrl.envs.conditions.source import Conditioned
 from tfrl.envs.host import HostEnv
 from tfrl.experiments.evidence.step_response import loop_reports
-from tfrl.experiments.evidence.violations import excess_rate
+from tfrl.experiments.evidence.violations import episodes_for, excess_rate, is_in_doubt
 from tfrl.support.scores import paired_interval
+from tfrl.support.text import say
 from tfrl.training.evaluation import Evaluation
 from tfrl.training.traces import Trace
 
+_MOST_EXTENSION = 20  # times the episodes that were asked for, so that a slow simulator can ask for few
 # Plays so many episodes, in environments that the first argument makes.
 Play: TypeAlias = Callable[[Callable[[], HostEnv], int], Evaluation]
 Loops: TypeAlias = Sequence[Sequence[str]]  # the element of each reading that has a set point, and then of that
@@ -40,6 +42,18 @@ def play(player: Player, source: Conditioned, episodes: int, loops: Loops, with_
     if loops:
         summary["loops"] = loop_reports(trace, loops)
     return Played(evaluation, trace, summary)
+
+
+def with_limits_settled(played: Played, player: Player, source: Conditioned) -> Played:
+    """For the trial on which a verdict rests. A count that is in doubt is taken again, on more episodes."""
+    limits, asked = source.limits, len(played.evaluation.returns)
+    if not (limits and is_in_doubt(played.summary["limits"])):
+        return played
+    if (episodes := episodes_for(limits, asked, _MOST_EXTENSION * asked)) == asked:
+        return played
+    say(f"Counting how often {player.name} passes a limit, on {episodes:,} episodes")
+    counted = limits.summary(player.play(source.make, episodes).episode_metrics)
+    return played._replace(summary=played.summary | {"limits": counted})
 
 
 def against(ours: Played, theirs: Played) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from tfrl.envs.conditions.limits import Limits
+from tfrl.envs.conditions.limits import Limits, upper_bound
 
 _EXPECTED_VIOLATIONS = 20  # at the allowed rate, in the episodes that judge a policy
 
@@ -12,6 +12,13 @@ _EXPECTED_VIOLATIONS = 20  # at the allowed rate, in the episodes that judge a p
 def episodes_for(limits: Limits | None, usual: int, trained_on: int) -> int:
     """Enough to tell the allowed rate from half of it, but for a short trial no more than it has trained on."""
     return max(usual, min(math.ceil(_EXPECTED_VIOLATIONS / limits.rate), trained_on)) if limits else usual
+
+
+def is_in_doubt(summary: Mapping[str, Any]) -> bool:
+    """Whether chance alone could have put the count on its side of the allowed rate."""
+    count, rate = summary["episodes"], summary["allowed_rate"]
+    lower_bound = 1 - upper_bound(count - summary["violations"], count)
+    return bool(lower_bound <= rate < summary["upper_bound"])
 
 
 def judged_in(result: Mapping[str, Any]) -> Mapping[str, Any]:
