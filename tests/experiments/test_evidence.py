@@ -10,9 +10,11 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+import tfrl
 from tfrl.envs.source import EnvSource
 from tfrl.experiments.comparing import Asked, Outputs
 from tfrl.experiments.evidence.step_response import responses
+from tfrl.experiments.evidence.tables import verdicts
 from tfrl.experiments.scoring import score_baseline
 from tfrl.logs.episodes import LogOptions
 from tfrl.logs.reading import read_logs
@@ -109,6 +111,36 @@ def test_a_reports_verdict_on_a_limit_does_not_rest_on_the_luck_of_few_episodes(
     counted = (summary["stress"]["trials"][-1]["controllers"]["gentle"] if stress else summary)["limits"]
     assert (few["episodes"], summary["episodes"]) == (10, 10) and counted["episodes"] >= 20 / rate
     assert counted["met"] == is_kept and ("Do not put it" in Path("report.html").read_text()) != is_kept
+
+
+def test_a_count_that_is_in_doubt_is_called_so_and_wins_no_comparison():
+    asked = {"limits": {"overshoot": [None, 1.1]}, "limit_rate": 0.5}
+    summary = evaluated([gentle, eager], episodes=2, **asked)
+    assert summary["baselines"]["eager"]["limits"]["violations"] == 2
+    assert summary["baselines"]["eager"]["decided_by"] == "return"
+    assert "gentle probably keeps its limits" in next(verdicts(summary))
+    assert "eager MAY NOT keep its limits" in next(verdicts(evaluated([eager], episodes=2, **asked)))
+
+
+def test_a_controller_that_chatters_is_named():
+    def restless(observation):
+        return 1.98 * (observation[1] - observation[0])
+
+    assert any("restless moves flow" in line for line in verdicts(evaluated([restless, gentle])))
+    assert not any("moves flow" in line for line in verdicts(evaluated([gentle, restless])))
+
+
+class Flooding(Integrator):
+    action_space, safe_action = spaces.Box(-0.3, 0.3, (1,)), 0.3
+
+
+@pytest.mark.parametrize(("safe_action", "violations"), [(0.3, 4), (0, 0)])
+def test_stress_tries_the_safe_action_against_the_limits(safe_action, violations, monkeypatch):
+    monkeypatch.setattr(Flooding, "safe_action", safe_action)
+    run = tfrl.fit("ppo", Flooding, limits={0: [None, 6]}, limit_rate=0.5, steps=1, learning_rate=1e-9, eval_episodes=1)
+    summary = run.evaluate(4, stress=True, report="report.html", vary={"offset": 0.001})
+    assert (summary["limits"]["violations"], summary["stress"]["failed_sensor"]["violations"]) == (0, violations)
+    assert ("passes its limits when a sensor fails" in Path("report.html").read_text()) == bool(violations)
 
 
 def test_check_names_the_readings(cli):

@@ -21,8 +21,9 @@ from tfrl.tensors.rollout import Tensors
 
 _TENSORS = (
     "In a tfrl.Plant, each number is a float32 tensor with a value for each episode. Use TensorFlow's functions in "
-    "place of math's and NumPy's, and give them 0.0 and not 0. Write tf.where(x > 3, 1.0, 0.0) to count a comparison, "
-    "and tf.gather(table, tf.cast(index, tf.int32)) to look something up."
+    "place of math's and NumPy's, such as tf.clip_by_value for np.clip, and give them 0.0 and not 0. Write "
+    "tf.where(x > 3, 1.0, 0.0) to count a comparison, and tf.gather(table, tf.cast(index, tf.int32)) to look "
+    "something up."
 )
 
 

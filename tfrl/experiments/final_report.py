@@ -53,9 +53,10 @@ def report(
     seen = ranges.union(policy.contract.spec, seen, recorder.ranges)
     result |= evaluation.summary()
     if conditioned.mismatch or limits:
-        judged, their_recorder = play(
-            conditioned, episodes_for(limits, settings.eval_episodes, loop.statistics.episodes)
-        )
+        episodes = episodes_for(limits, settings.eval_episodes, loop.statistics.episodes)
+        if limits:
+            say(f"Counting how often the policy passes a limit, on {episodes:,} episodes")
+        judged, their_recorder = play(conditioned, episodes)
         seen = ranges.union(policy.contract.spec, seen, their_recorder.ranges)
         result |= {"varied": judged.summary()} if conditioned.mismatch else {}
         result |= {"limits": limits.summary(judged.episode_metrics)} if limits else {}

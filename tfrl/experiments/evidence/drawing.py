@@ -53,7 +53,6 @@ def write_pictures(
                     f"The varied plants draw, for each episode: {yamlfile.inline(stressed.source.conditions['vary'])}."
                 )
             write_page(report, summary, [*facts, mismatch], pictures)
-            say(f"Wrote the report to {report}")
 
 
 def write_examined(
@@ -68,4 +67,3 @@ def write_examined(
         if report:
             untried = [] if "stress" in summary else ["No stress trial was played. evaluate --stress does that."]
             write_page(report, summary, [*facts, *untried], {"A typical episode": figure})
-            say(f"Wrote the report to {report}")

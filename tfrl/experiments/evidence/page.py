@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from html import escape
 from pathlib import Path
@@ -12,7 +13,9 @@ from matplotlib.figure import Figure
 import tfrl
 from tfrl.envs.scoring import Table
 from tfrl.experiments.evidence.tables import all_tables, players_of, varied_players_of, verdicts
+from tfrl.experiments.evidence.violations import is_in_doubt, keeping_text
 from tfrl.support.files import write_text
+from tfrl.support.text import say
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1c2127; max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
@@ -44,6 +47,7 @@ def write_page(path: Path, summary: Mapping[str, Any], facts: Sequence[str], pic
     ]
     path.parent.mkdir(parents=True, exist_ok=True)
     write_text(path, "\n".join(parts))
+    say(f"Wrote the report to {path}. {headline}")
 
 
 def _headline(summary: Mapping[str, Any]) -> tuple[str, str]:
@@ -56,12 +60,17 @@ def _headline(summary: Mapping[str, Any]) -> tuple[str, str]:
     )
     if summary.get("objection"):
         return "bad", f"{subject} is less safe than what runs today. Do not put it to use."
-    if any(not one["limits"]["met"] for one in (ours, summary) if "limits" in one):
+    if unmet := [one["limits"] for one in (ours, summary) if "limits" in one and not one["limits"]["met"]]:
+        if all(map(is_in_doubt, unmet)):
+            return "bad", f"{subject} may pass its limits too often. Play more episodes before you decide."
         return "bad", f"{subject} passes its limits too often. Do not put it on the plant."
-    kept = "keeps its limits" if "limits" in ours else ""
-    trials = summary["stress"]["trials"] if "stress" in summary else []
-    failed = sum(bool(trial["controllers"][name]["failure"]) for trial in trials)
-    caveat = f" It fails {failed} of {len(trials)} stress trials." if failed else ""
+    stress = summary.get("stress", {})
+    if not stress.get("failed_sensor", {}).get("met", True):
+        return "bad", f"{subject} passes its limits when a sensor fails. Do not put it on an unguarded plant."
+    kept, trials = keeping_text(ours["limits"]) if "limits" in ours else "", stress.get("trials", [])
+    failures = Counter(one for trial in trials for one, own in trial["controllers"].items() if own["failure"])
+    failed, rivals = failures[name], "".join(f", and {one} {failures[one]}" for one, _ in others if varied)
+    caveat = f" It fails {failed} of {len(trials)} stress trials{rivals}." if failed else ""
     for verdict, mood, link in (
         ("worse", "bad", "than"),
         ("not clearly different", "", "from"),

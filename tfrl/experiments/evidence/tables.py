@@ -5,10 +5,11 @@ from typing import Any
 
 from tfrl.envs.conditions.limits import PASSED
 from tfrl.envs.scoring import Table
-from tfrl.experiments.evidence.violations import count_text, peaks_text
+from tfrl.experiments.evidence.violations import count_text, is_in_doubt, keeping_text, peaks_text
 
 Summary = Mapping[str, Any]
 _MOST_ELEMENTS = 8  # of the action
+_RESTLESS = 5  # times the other controllers' moves
 
 
 def players_of(summary: Summary) -> dict[str, Summary]:
@@ -56,7 +57,7 @@ def limits_table(summary: Summary) -> Table:
             count_text(limits),
             f"{limits['upper_bound']:.1%}",
             peaks_text(limits),
-            "yes" if limits["met"] else "NO",
+            "in doubt" if is_in_doubt(limits) else "yes" if limits["met"] else "NO",
         ]
         for plant, players in plants.items()
         for name, one in players.items()
@@ -67,7 +68,7 @@ def limits_table(summary: Summary) -> Table:
         note = (
             f"The limits are {', '.join(one['limit'] for one in limits['each'])}, and "
             f"{100 * limits['allowed_rate']:g}% of the episodes may pass one. "
-            "The true rate is below its bound with 95% confidence."
+            "The true rate is below its bound with 95% confidence. More episodes would settle a count that is in doubt."
         )
     return Table("Limits", ["controller", "plant", "passed a limit", "rate at most", "peak", "kept"], rows, note)
 
@@ -170,11 +171,13 @@ def verdicts(summary: Summary) -> Iterator[str]:
     for plant, players in plants.items():
         where, ours = f"On the {plant}, " if plant else "", players[first]
         if limits := ours.get("limits"):
-            kept = "keeps its limits" if limits["met"] else "DOES NOT keep its limits"
-            count, peaks = count_text(limits), peaks_text(limits)
-            yield f"{where}{first} {kept}: {count} episodes passed one, and the peak was {peaks}."
+            yield f"{where}{first} {_limits_text(limits)}"
         for name, theirs in list(players.items())[1:]:
             yield f"{where}{_comparison(first, ours, name, theirs, summary.get('cost_label'))}"
+    if limits := summary.get("stress", {}).get("failed_sensor"):
+        cure = "" if limits["met"] else " Choose another safe_action, or guard the plant outside the policy."
+        yield f"With a sensor failed from the middle of each episode, the fallback {_limits_text(limits)}{cure}"
+    yield from _restless_actions(summary)
     yield from summary.get("remarks", ())
     if "stress" in summary:
         failed = [trial["plant"] for trial in summary["stress"]["trials"] if trial["controllers"][first]["failure"]]
@@ -186,12 +189,28 @@ def verdicts(summary: Summary) -> Iterator[str]:
         )
 
 
+def _limits_text(limits: Summary) -> str:
+    return f"{keeping_text(limits)}: {count_text(limits)} episodes passed one, and the peak was {peaks_text(limits)}."
+
+
+def _restless_actions(summary: Summary) -> Iterator[str]:
+    (first, ours), *others = players_of(summary).items()
+    for element, moves in list(ours["actions"].items())[:_MOST_ELEMENTS]:
+        most = max((one["actions"].get(element, {}).get("mean_change", 0) for _, one in others), default=0)
+        if most and moves["mean_change"] > _RESTLESS * most:
+            yield (
+                f"{first} moves {summary['labels'].get(element, element)} {moves['mean_change'] / most:.0f} times as "
+                "much as any other controller. If that would wear the actuator, put a cost on moves in the reward."
+            )
+
+
 def _comparison(first: str, ours: Summary, name: str, theirs: Summary, cost_label: str | None) -> str:
     link = "from" if theirs["verdict"].startswith("not") else "than"
     text = f"{first} is {theirs['verdict']} {link} {name}"
     if theirs["decided_by"] == "limits":
-        counts = count_text(ours["limits"]), theirs["limits"]["violations"]
-        text += ", since it passes a limit in {} episodes against {}".format(*counts)
+        text += ", since it passes a limit in {} episodes against {}".format(
+            *(count_text(one["limits"]) for one in (ours, theirs))
+        )
     if theirs["decided_by"] == "hazards":
         text += ", by the counts of unsafe events"
     if theirs["difference"] is not None:

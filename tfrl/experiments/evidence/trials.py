@@ -63,8 +63,9 @@ def against(ours: Played, theirs: Played) -> dict[str, Any]:
     """
     is_cut = ours.evaluation.capped or theirs.evaluation.capped
     gains = None if is_cut else ours.evaluation.returns - theirs.evaluation.returns
-    our_rate, their_rate = (excess_rate(one.summary.get("limits")) for one in (ours, theirs))
-    return judged(gains, "return", "limits", their_rate - our_rate)
+    lead = excess_rate(theirs.summary.get("limits")) - excess_rate(ours.summary.get("limits"))
+    is_luck = lead > 0 and is_in_doubt(theirs.summary["limits"])  # the doubt never counts for the first
+    return judged(gains, "return", "limits", 0 if is_luck else lead)
 
 
 def judged(gains: np.ndarray | None, measure: str, first_measure: str, first_lead: float) -> dict[str, Any]:

@@ -21,6 +21,13 @@ def is_in_doubt(summary: Mapping[str, Any]) -> bool:
     return bool(lower_bound <= rate < summary["upper_bound"])
 
 
+def keeping_text(summary: Mapping[str, Any]) -> str:
+    """What a controller does, as in "policy keeps its limits"."""
+    if is_in_doubt(summary):
+        return "probably keeps its limits" if summary["met"] else "MAY NOT keep its limits"
+    return "keeps its limits" if summary["met"] else "DOES NOT keep its limits"
+
+
 def judged_in(result: Mapping[str, Any]) -> Mapping[str, Any]:
     """The part of a run's result that is from the plants that it trained on."""
     return result.get("varied", result)
