@@ -1,4 +1,4 @@
-format_version: 3
+format_version: 4
 algo: metalight
 env: tfrl/Traffic-v0
 env_args: {}
@@ -13,10 +13,17 @@ settings:
   log_every: 0
   checkpoint_seconds: 60.0
   eval_every: 0
-  eval_episodes: 40
+  eval_episodes: 10
   eval_sampled: false
   target_return: null
   keep_best: true
+  fallback: null
+  check_bounds: true
+  hold_steps: null
+  vary: null
+  limits: null
+  limit_rate: 0.01
+  value_term: true
   buffer_size: 2000
   warmup_steps: 100
   batch_size: 30

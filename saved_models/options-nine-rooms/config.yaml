@@ -1,4 +1,4 @@
-format_version: 3
+format_version: 4
 algo: options
 env: tfrl/FourRooms-v0
 env_args:
@@ -17,14 +17,20 @@ settings:
   eval_episodes: 1
   eval_sampled: false
   target_return: null
-  keep_best: false
+  keep_best: true
+  fallback: null
+  check_bounds: true
+  hold_steps: null
+  vary: null
+  limits: null
+  limit_rate: 0.01
   mode: flat
   buffer_size: 100000
   warmup_steps: 256
   observation_low: null
   observation_high: null
   frame_stride: 4
-  pictures: false
+  pictures: true
   f_func: auto
   f_key: null
   f_order: 7

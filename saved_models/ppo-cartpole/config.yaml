@@ -1,4 +1,4 @@
-format_version: 3
+format_version: 4
 algo: ppo
 env: CartPole-v1
 env_args: {}
@@ -16,7 +16,13 @@ settings:
   eval_episodes: 100
   eval_sampled: false
   target_return: null
-  keep_best: false
+  keep_best: true
+  fallback: null
+  check_bounds: true
+  hold_steps: null
+  vary: null
+  limits: null
+  limit_rate: 0.01
   network: null
   network_formats:
   - onnx
@@ -27,16 +33,18 @@ settings:
   - 32
   image_range: seen
   normalize_observations: true
+  critic_network: null
+  critic_only: []
   track: []
   preprocess: null
   max_action_change: []
   imitate: []
   imitation_steps: 40000
   imitation_updates: 12000
+  anchor_share: 0.5
   log_columns: {}
   log_gaps: refuse
   per_row: false
-  critic_network: null
   hidden:
   - 64
   - 64
@@ -46,7 +54,6 @@ settings:
   recurrent: false
   memory_size: 64
   sequence_steps: 32
-  critic_only: []
   central_critic: true
   team_reward: sum
   agent_identity: true
@@ -62,6 +69,7 @@ settings:
   clip_schedule: constant
   value_clip: 0.2
   entropy_weight: 0.0
+  novelty_weight: 0.0
   learning_rate: 0.001
   critic_learning_rate: null
   learning_rate_schedule: linear

@@ -1,4 +1,4 @@
-format_version: 3
+format_version: 4
 algo: ppo
 env: examples.heater:Heater
 env_args: {}
@@ -16,7 +16,23 @@ settings:
   eval_episodes: 100
   eval_sampled: false
   target_return: null
-  keep_best: false
+  keep_best: true
+  fallback: null
+  check_bounds: true
+  hold_steps: null
+  vary:
+    gain:
+    - 0.7
+    - 1.3
+    delay:
+    - 0
+    - 2
+    offset: 0.15
+    bias:
+      flow: 1.1e-06
+      previous_command: 680.0
+  limits: null
+  limit_rate: 0.01
   network: null
   network_formats:
   - onnx
@@ -27,6 +43,8 @@ settings:
   - 32
   image_range: seen
   normalize_observations: true
+  critic_network: null
+  critic_only: []
   track:
   - - 0
     - 1
@@ -35,10 +53,10 @@ settings:
   imitate: []
   imitation_steps: 40000
   imitation_updates: 12000
+  anchor_share: 0.5
   log_columns: {}
   log_gaps: refuse
   per_row: false
-  critic_network: null
   hidden:
   - 64
   - 64
@@ -48,7 +66,6 @@ settings:
   recurrent: false
   memory_size: 64
   sequence_steps: 32
-  critic_only: []
   central_critic: true
   team_reward: sum
   agent_identity: true
@@ -64,6 +81,7 @@ settings:
   clip_schedule: constant
   value_clip: null
   entropy_weight: 0.015
+  novelty_weight: 0.0
   learning_rate: 0.001
   critic_learning_rate: null
   learning_rate_schedule: linear

@@ -1,4 +1,4 @@
-format_version: 3
+format_version: 4
 algo: ppo
 env: tfrl/Power-v0
 env_args:
@@ -20,7 +20,13 @@ settings:
   eval_episodes: 100
   eval_sampled: false
   target_return: null
-  keep_best: false
+  keep_best: true
+  fallback: null
+  check_bounds: true
+  hold_steps: null
+  vary: null
+  limits: null
+  limit_rate: 0.01
   network: null
   network_formats:
   - onnx
@@ -31,26 +37,27 @@ settings:
   - 32
   image_range: seen
   normalize_observations: true
+  critic_network: null
+  critic_only: []
   track: []
   preprocess: null
   max_action_change: []
   imitate: []
   imitation_steps: 40000
   imitation_updates: 12000
+  anchor_share: 0.5
   log_columns: {}
   log_gaps: refuse
   per_row: true
-  critic_network: null
   hidden:
   - 32
   - 32
   activation: relu
-  initial_log_std: 0.0
+  initial_log_std: -1.0
   adaptive_spread: false
   recurrent: false
   memory_size: 64
   sequence_steps: 32
-  critic_only: []
   central_critic: true
   team_reward: own
   agent_identity: false
@@ -66,6 +73,7 @@ settings:
   clip_schedule: constant
   value_clip: null
   entropy_weight: 0.02
+  novelty_weight: 0.0
   learning_rate: 0.003
   critic_learning_rate: null
   learning_rate_schedule: linear

@@ -1,4 +1,4 @@
-format_version: 3
+format_version: 4
 algo: qmix
 env: tfrl/Spread-v0
 env_args: {}
@@ -16,7 +16,13 @@ settings:
   eval_episodes: 100
   eval_sampled: false
   target_return: null
-  keep_best: false
+  keep_best: true
+  fallback: null
+  check_bounds: true
+  hold_steps: null
+  vary: null
+  limits: null
+  limit_rate: 0.01
   network: null
   network_formats:
   - onnx
@@ -27,6 +33,9 @@ settings:
   - 32
   image_range: seen
   normalize_observations: true
+  track: []
+  preprocess: null
+  max_action_change: []
   width: 64
   recurrent: true
   previous_action: true
@@ -43,6 +52,7 @@ settings:
   double_q: true
   target_period: 50
   optimizer: adam
+  rmsprop_epsilon: 1.0e-10
   learning_rate: 0.003
   learning_rate_schedule: linear
   max_grad_norm: 10.0
