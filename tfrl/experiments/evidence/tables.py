@@ -195,7 +195,7 @@ def _limits_text(limits: Summary) -> str:
 
 def _restless_actions(summary: Summary) -> Iterator[str]:
     (first, ours), *others = players_of(summary).items()
-    for element, moves in list(ours["actions"].items())[:_MOST_ELEMENTS]:
+    for element, moves in list(ours.get("actions", {}).items())[:_MOST_ELEMENTS]:
         most = max((one["actions"].get(element, {}).get("mean_change", 0) for _, one in others), default=0)
         if most and moves["mean_change"] > _RESTLESS * most:
             yield (
