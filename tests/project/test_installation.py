@@ -94,7 +94,7 @@ def test_a_full_install_runs_the_readmes_job_and_trains_and_exports_from_anywher
     python = new_environment([wheel if origin == "wheel" else f"git+{ROOT.as_uri()}"])
     job = dict(BLOCK.findall((ROOT / "README.md").read_text()))
     run(python, "-c", job["python"])
-    assert "On the varied plants, policy is better than PID" in Path("plate.html").read_text("utf-8")
+    assert "On the nominal plant, policy is better than PID" in Path("plate.html").read_text("utf-8")
     Path("main.c").write_text(job["c"])
     assert 500 < float(run("sh", "-c", job["bash"]).split()[0]) <= 1000
     for number, cwd in enumerate([tmp_path, ROOT], 1):
