@@ -11,7 +11,7 @@ import tensorflow as tf
 from scipy import stats
 
 import tfrl
-from benchmarks.scoreboard import TRAINING
+from benchmarks.scoreboard import NO_LIMITS, TRAINING
 from benchmarks.scoreboard.cells import Row, listed, markdown, pick
 from tfrl.agents.building import build_agent
 from tfrl.agents.metalight.settings import MetaLightSettings
@@ -27,7 +27,7 @@ TASKS, HOUR = TRAFFIC / "tasks.csv", 360
 # With no inner learning, every update is a global one, which is plain training on many tasks.
 STARTS = {"metalight": {}, "multi-task": {"learning_rate": 0}}
 CASES = [{"start": start, "seed": seed} for seed in range(1, 11) for start in STARTS]
-CODE = (*TRAINING, "tfrl/agents/metalight", "tfrl/simulators/traffic")
+CODE = (*TRAINING, *NO_LIMITS, "tfrl/agents/metalight", "tfrl/simulators/traffic")
 
 
 class EveryTask(Traffic):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks.rivals import onnx_file, played, searched
-from benchmarks.scoreboard import TRAINING
+from benchmarks.scoreboard import NO_LIMITS, TRAINING
 from benchmarks.scoreboard.cells import Ratios, Row, listed, markdown, over_rival, pick
 from benchmarks.scoreboard.one_case import cpu_seconds
 from tfrl.config.settings import MISMATCH
@@ -71,7 +71,7 @@ CASES = [{"plant": plant, "player": "PID"} for plant in PLANTS] + [
     for plant in plants
     for seed in (1, 2, 3)
 ]
-CODE = (*TRAINING, "tfrl/agents/ppo", "tfrl/agents/apg", "tfrl/envs", "benchmarks/plants.py")
+CODE = (*TRAINING, *NO_LIMITS, "tfrl/agents/ppo", "tfrl/agents/apg", "tfrl/envs", "benchmarks/plants.py")
 
 
 def search(case: Case, vary: Any) -> list[float]:

@@ -12,7 +12,7 @@ import numpy as np
 
 import tfrl
 from benchmarks.rivals import FRESH_SEED
-from benchmarks.scoreboard import TRAINING
+from benchmarks.scoreboard import NO_LIMITS, TRAINING
 from benchmarks.scoreboard.cells import Row, markdown, pick
 from tfrl.agents.options import covering
 from tfrl.experiments.comparing import Asked
@@ -28,7 +28,7 @@ ARMS: dict[str, tuple[str, dict[str, Any]]] = {
     "epsilon-greedy": ("ε-greedy", {"num_options": 1}),
 }
 CASES = [{"arm": arm, "seed": seed} for seed in range(1, 6) for arm in ARMS]
-CODE = (*TRAINING, "tfrl/agents/options", "tfrl/simulators/four_rooms.py")
+CODE = (*TRAINING, *NO_LIMITS, "tfrl/agents/options", "tfrl/simulators/four_rooms.py")
 
 
 def smoothed_random_modes(batches: Iterable[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:

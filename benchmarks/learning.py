@@ -13,7 +13,7 @@ import numpy as np
 import onnxruntime
 
 from benchmarks.rivals import onnx_file
-from benchmarks.scoreboard import TRAINING
+from benchmarks.scoreboard import NO_LIMITS, TRAINING
 from benchmarks.scoreboard.cells import Row, listed, markdown, pick
 from benchmarks.scoreboard.one_case import cpu_seconds
 from tfrl.config.resolution import Config
@@ -34,7 +34,7 @@ CASES = [
     for env, algos in LEARNERS.items()
     for player in [{"algo": "linear"}, *({"algo": algo, "seed": seed} for algo in algos for seed in (1, 2, 3))]
 ]
-CODE = (*TRAINING, "tfrl/agents", "tfrl/envs")
+CODE = (*TRAINING, *NO_LIMITS, "tfrl/agents", "tfrl/envs")
 Act = Callable[[np.ndarray, Any], tuple[Any, Any]]  # from an observation and a state to an action and the next state
 
 

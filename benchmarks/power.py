@@ -7,7 +7,7 @@ from pathlib import Path
 
 import tfrl
 from benchmarks.rivals import FRESH_SEED
-from benchmarks.scoreboard import TRAINING
+from benchmarks.scoreboard import NO_LIMITS, TRAINING
 from benchmarks.scoreboard.cells import Row, listed, markdown
 from benchmarks.scoreboard.store import ROOT
 from tfrl.config.resolution import read_choices
@@ -24,7 +24,14 @@ RULES = {
 LAYOUTS = (11, 12, 13)
 CASES = [{"player": rule} for rule in RULES] + [{"player": "ppo", "seed": seed} for seed in (1, 2, 3)]
 CASES += [{"player": "ddpg", "seed": layout} for layout in LAYOUTS]
-CODE = (*TRAINING, "tfrl/agents/ppo", "tfrl/agents/ddpg", "tfrl/simulators/power", "examples/power_shared.yaml")
+CODE = (
+    *TRAINING,
+    *NO_LIMITS,
+    "tfrl/agents/ppo",
+    "tfrl/agents/ddpg",
+    "tfrl/simulators/power",
+    "examples/power_shared.yaml",
+)
 
 
 def measure(folder: Path, player: str, seed: int = 0) -> dict[str, float]:

@@ -8,7 +8,7 @@ from typing import Any
 from unittest import mock
 
 import tfrl
-from benchmarks.scoreboard import TRAINING
+from benchmarks.scoreboard import NO_LIMITS, TRAINING
 from benchmarks.scoreboard.cells import NOT_RUN, Ratios, Row, listed, markdown, over_rival, pick
 from benchmarks.scoreboard.store import ROOT
 from tfrl.envs.source import EnvSource
@@ -25,7 +25,7 @@ CASES = [
     for network in NETWORKS
     for player in [*({"rule": rule} for rule in rules), *({"seed": seed} for seed in SEEDS)]
 ]
-CODE = (*TRAINING, "tfrl/agents/metalight", "tfrl/simulators/traffic", "tfrl/traffic")
+CODE = (*TRAINING, *NO_LIMITS, "tfrl/agents/metalight", "tfrl/simulators/traffic", "tfrl/traffic")
 
 
 def resco() -> Path:

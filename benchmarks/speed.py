@@ -17,7 +17,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchmarks.scoreboard import TRAINING
+from benchmarks.scoreboard import NO_LIMITS, TRAINING
 from benchmarks.scoreboard.cells import Row, markdown
 from benchmarks.scoreboard.store import ROOT
 from tfrl.support.text import say
@@ -45,7 +45,7 @@ WORKLOADS = {
     "warm": Workload("The same with warm caches", "solve", "rejax", "rejax_solve", False, True),
 }
 CASES = [{"workload": name} for name in WORKLOADS]
-CODE = (*TRAINING, "tfrl/agents/ppo", "tfrl/agents/sac", "tfrl/envs", "benchmarks/peers.txt")
+CODE = (*TRAINING, *NO_LIMITS, "tfrl/agents/ppo", "tfrl/agents/sac", "tfrl/envs", "benchmarks/peers.txt")
 IS_TIMED = True
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from benchmarks.learning import FIRST_EPISODE_SEED
 from benchmarks.rivals import FRESH_SEED, onnx_file, played
-from benchmarks.scoreboard import TRAINING
+from benchmarks.scoreboard import NO_LIMITS, TRAINING
 from benchmarks.scoreboard.cells import Ratios, Row, listed, markdown, over_rival
 from tfrl.envs import parallel_env
 from tfrl.experiments.comparing import Asked
@@ -21,7 +21,7 @@ CASES = [
     *({"env": SPREAD, "player": rule} for rule in ("nearest_free", "own_landmark")),
     *({"env": SPREAD, "player": "ppo", "seed": seed} for seed in (4, 5, 6)),
 ]
-CODE = (*TRAINING, "tfrl/agents/qmix", "tfrl/agents/ppo", "tfrl/envs")
+CODE = (*TRAINING, *NO_LIMITS, "tfrl/agents/qmix", "tfrl/agents/ppo", "tfrl/envs")
 
 
 def focus_fire_wins(otherwise: int) -> float:

@@ -15,3 +15,5 @@ NAMES = (
     *("learning", "teams", "power", "exploration", "shipped", "speed", "microcontroller"),
 )
 TRAINING = ("tfrl/training", "tfrl/learning", "tfrl/tensors", "tfrl/policy")
+# For a benchmark that sets no `limits`, and so never runs these files. Git reads ":!" as "but not".
+NO_LIMITS = (":!tfrl/training/penalty.py", ":!tfrl/envs/conditions/limits.py")
