@@ -30,7 +30,7 @@ COMMANDS = (
 
 
 def score(name: str, make_controller: Callable[[], Any]) -> tuple[float, int, float]:
-    """The mean integral of the true absolute error, the episodes that pass a limit, and the mean move in % of a range.
+    """The mean integral of the true absolute error, the episodes that break a limit, and the mean move in % of a range.
 
     An episode has three set points.
     """

@@ -36,7 +36,7 @@ class History(NamedTuple):
     change_of_meaning: str | None = None  # in the environment that it is verified on
     wrappers: Sequence[str] = ()
     judged: Score | None = None  # like `final`, on the plants that it trained on
-    violations: str | None = None  # if it passed its limits too often there
+    violations: str | None = None  # if it broke its limits too often there
     objection: str | None = None  # of the environment's own, with its cure
 
 
@@ -44,7 +44,7 @@ class Trial(NamedTuple):
     """The plants that the run trained on, on which a new version is compared with an older one."""
 
     play: Play
-    # Says how often a policy passed the limits, if that was too often, and the share of the episodes.
+    # Says how often a policy broke the limits, if that was too often, and the share of the episodes.
     violations_of: Callable[[Player], tuple[str | None, float]] = lambda _: (None, 0.0)
 
 
@@ -164,7 +164,7 @@ def _is_right_on_rare_inputs(candidate: Candidate) -> str | None:
 
 
 def _is_no_worse(candidate: Candidate) -> str | None:
-    """Limits come before the return, so a version that passes them too often need not be outscored."""
+    """Limits come before the return, so a version that breaks them too often need not be outscored."""
     previous, trial, options = candidate.previous, candidate.trial, candidate.options
     if not (previous and trial and candidate.verifier and candidate.deployed):
         return None
@@ -173,7 +173,7 @@ def _is_no_worse(candidate: Candidate) -> str | None:
     candidate.manifest["against"], problem = previous.compare(judge, player, options.tolerance)
     (their_violations, their_rate), (violations, rate) = (trial.violations_of(one) for one in (previous.player, player))
     if rate > their_rate:
-        return f"This policy passes its limits more often than the version before it: {violations} Train it further."
+        return f"This policy breaks its limits more often than the version before it: {violations} Train it further."
     if problem and rate < their_rate:
         say(f"The version before it scores more, but there {their_violations}")
         return None

@@ -179,7 +179,7 @@ def test_the_penalty_is_found_and_is_not_timid(algo, settings):
 
 def test_a_limit_that_cannot_be_met_is_reported_and_not_published(cli, capfd):
     run = tfrl.fit("ppo", Press, limits={"strain": [None, 0.1]}, out="run", **SMALL | {"steps": 256})
-    assert "256 of 256 episodes passed a limit (strain at most 0.1)" in capfd.readouterr().err
+    assert "256 of 256 episodes broke a limit (strain at most 0.1)" in capfd.readouterr().err
     with pytest.raises(tfrl.VerificationError, match="--force limits"):
         run.export("model", formats=["onnx"], force=True)
     assert "passed in 256 of 256" in cli("inspect", run.export("model", formats=["onnx"], force="limits")).out

@@ -140,7 +140,7 @@ def test_stress_tries_the_safe_action_against_the_limits(safe_action, violations
     run = tfrl.fit("ppo", Flooding, limits={0: [None, 6]}, limit_rate=0.5, steps=1, learning_rate=1e-9, eval_episodes=1)
     summary = run.evaluate(4, stress=True, report="report.html", vary={"offset": 0.001})
     assert (summary["limits"]["violations"], summary["stress"]["failed_sensor"]["violations"]) == (0, violations)
-    assert ("passes its limits when a sensor fails" in Path("report.html").read_text()) == bool(violations)
+    assert ("breaks its limits when a sensor fails" in Path("report.html").read_text()) == bool(violations)
 
 
 def test_check_names_the_readings(cli):
@@ -176,7 +176,7 @@ def test_stress_finds_the_margins_that_theory_gives_and_the_report_shows_users_t
     tags, texts = [], []
     Page().feed(Path("report.html").read_text())
     assert tags.count("img") == 2 and not {"b", "script"} & set(tags) and "<b>level</b>, gentle" in texts
-    assert "eager passes its limits too often. Do not put it on the plant." in texts
+    assert "eager breaks its limits too often. Do not put it on the plant." in texts
 
 
 def test_a_trace_has_names_units_time_and_the_reading_that_ended_its_episode_and_reads_back():

@@ -123,7 +123,7 @@ class Settings(msgspec.Struct, metaclass=_WithGroups, frozen=True, kw_only=True)
     """The lowest and highest allowed value of a reading, or of a number in each step's info, as in {kelvin: [null,
     330]}. tfrl finds the penalty that keeps them."""
     limit_rate: LimitRate = 0.01
-    """The share of episodes that may pass a limit."""
+    """The share of episodes that may break a limit."""
 
     @property
     def iteration_steps(self) -> int:

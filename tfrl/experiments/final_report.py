@@ -55,7 +55,7 @@ def report(
     if conditioned.mismatch or limits:
         episodes = episodes_for(limits, settings.eval_episodes, loop.statistics.episodes)
         if limits:
-            say(f"Counting how often the policy passes a limit, on {episodes:,} episodes")
+            say(f"Counting how often the policy breaks a limit, on {episodes:,} episodes")
         judged, their_recorder = play(conditioned, episodes)
         seen = ranges.union(policy.contract.spec, seen, their_recorder.ranges)
         result |= {"varied": judged.summary()} if conditioned.mismatch else {}

@@ -88,7 +88,7 @@ def train(path: Path, env: str | None, steps: int | None, device: str | None) ->
         for one in summary["runs"]
     ]
     score = "mean return, varied" if config.settings.vary else "mean return"
-    listed = table(["run", score, *(["passed a limit"] if all(limits) else [])], rows)
+    listed = table(["run", score, *(["broke a limit"] if all(limits) else [])], rows)
     verdict = f"Interquartile mean {summary['interquartile_mean']:.2f} ({interval_text(summary)})"
     return {"run": str(path), **summary}, f"{listed}\n{verdict} over {len(runs)} seeds"
 

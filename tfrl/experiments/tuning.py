@@ -147,7 +147,7 @@ class Study:
                 outcome = f"return {score:.2f}"
                 if limits := folder.read_result(place / "run").get("limits"):
                     trial.set_user_attr("excess_rate", excess_rate(limits))
-                    outcome += f", and {count_text(limits)} episodes passed a limit"
+                    outcome += f", and {count_text(limits)} episodes broke a limit"
         except (InputError, TrainingError) as error:
             is_these_settings_fault = is_divergence(error) or (settings and isinstance(error, InputError))
             if not is_these_settings_fault:

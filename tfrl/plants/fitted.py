@@ -159,7 +159,7 @@ def _authority(model: FittedModel, file: PlantFile) -> float:
 
 
 def _keep_limits(model: FittedModel, file: PlantFile) -> np.ndarray:
-    """Whether each moment does. From one that is about to pass a limit, no controller could keep it."""
+    """Whether each moment does. From one that is about to break a limit, no controller could keep it."""
     keeps = np.ones(len(model.moments.member), bool)
     for name, (low, high) in file.limits.items():
         lowest, highest = model.moments.reach[:, :, model.outputs.index(name)].T

@@ -23,13 +23,13 @@ from tfrl.training.checkpoints import Best, Checkpoints, assign, snapshot, weigh
 from tfrl.training.driver import EPISODES, Driver
 from tfrl.training.evaluation import Evaluation
 from tfrl.training.logs import MetricLog
-from tfrl.training.periodic import EVALUATIONS, MEASUREMENTS, Account, PeriodicEvaluator
+from tfrl.training.penalty import MEASUREMENTS, SAFE_SHARE
+from tfrl.training.periodic import EVALUATIONS, Account, PeriodicEvaluator
 from tfrl.training.progress import ProgressDisplay
 from tfrl.training.signals import StopRequest
 from tfrl.training.statistics import Statistics
 
 _SECONDS_PER_CALL = 0.25  # how long a signal or the progress bar may have to wait
-_SAFE_SHARE = 0.65  # of the allowed rate of violations, below which a candidate is taken to keep its limits
 _FINISHED = 1  # a reason to stop that is below the number of any signal that is caught
 
 
@@ -265,8 +265,8 @@ class RunLoop:
         excess_rate, violations = 0.0, ""
         if limits := self._limits:
             episodes = [*evaluation.episode_metrics, *(self._measured[1] if self._measured[0] == self._done else ())]
-            excess_rate = max(limits.estimated_rate(episodes) - _SAFE_SHARE * limits.rate, 0)
-            violations = ", and {violations} of {episodes} episodes passed a limit".format_map(limits.summary(episodes))
+            excess_rate = max(limits.estimated_rate(episodes) - SAFE_SHARE * limits.rate, 0)
+            violations = ", and {violations} of {episodes} episodes broke a limit".format_map(limits.summary(episodes))
         state.reached_target = target is not None and score >= target and not excess_rate
         verdict = f", which reaches the target of {target:g}" if state.reached_target else ""
         say(f"Evaluation at step {self.env_steps:,}: {score:.1f}{verdict}{violations}.")

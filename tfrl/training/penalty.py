@@ -1,6 +1,7 @@
-"""The penalty for passing a limit, and how its weight follows the rate at which the exported policy would."""
+"""The penalty for breaking a limit, and how its weight follows the rate at which the exported policy would."""
 
 import math
+from typing import NamedTuple, Self
 
 import numpy as np
 import tensorflow as tf
@@ -15,6 +16,8 @@ from tfrl.tensors.variables import State
 
 PENALTY = "penalty"  # its group in checkpoints
 AIM = 0.6  # of the allowed rate. Aiming at the rate itself would miss it in every second run
+SAFE_SHARE = 0.65  # of the allowed rate, below which a candidate for `keep_best` is taken to keep its limits
+MEASUREMENTS = 40  # of the rate in a run, at most
 
 # Beyond the highest weight, violations would drown the reward. So the penalty then begins further from the limit, by
 # `_BACK_OFF` widths for each unit of the logarithm.
@@ -24,6 +27,21 @@ _FIRST_LOG_WEIGHT = -1.0  # low, because a policy learns caution sooner than it 
 # Beyond the limit it grows ever more slowly, since a violation that no controller could avoid would do so too.
 _WIDTH = 0.1  # of that rise, in standard deviations of the limited quantity
 _LARGEST_ERROR = 1.5  # of the rate's logarithm, that one measurement may report
+
+
+class Budget(NamedTuple):
+    """What measuring the rate may cost. A rare event takes many episodes, which are cheap only if compiled."""
+
+    share: float  # of the run's steps
+    violations: float  # that one measurement expects at the rate aimed at, beyond which more episodes are a waste
+
+    @classmethod
+    def of(cls, is_compiled: bool) -> Self:
+        return cls(4, 6) if is_compiled else cls(0.25, 2.5)
+
+    def episodes(self, trained_on: float, allowed_rate: float) -> int:
+        """Of one measurement, in a run that trains on so many."""
+        return int(min(self.share * trained_on / MEASUREMENTS, self.violations / (AIM * allowed_rate)))
 
 
 class Penalty:

@@ -13,16 +13,14 @@ from tfrl.policy.tracing import TracedPolicy
 from tfrl.training.batch_evaluation import evaluate_together
 from tfrl.training.driver import Driver
 from tfrl.training.evaluation import STEP_CAP, Evaluation, evaluate, time_limit
-from tfrl.training.penalty import AIM
+from tfrl.training.penalty import MEASUREMENTS, Budget
 from tfrl.training.sampling import SampledPolicy
 from tfrl.training.statistics import Statistics
 
 EVALUATIONS = 10  # that `keep_best` makes of itself, at most
 _SHARE = 0.1  # of the run's steps, which those may take together
 _FEWEST_EPISODES = 5
-MEASUREMENTS = 40  # of the rate of violations, at most
-_MEASURING_SHARE = 0.25  # of the run's steps
-_FEWEST_MEASURED, _MOST_VIOLATIONS = 16, 2.5  # episodes; and how many of them should pass a limit at the rate aimed at
+_FEWEST_MEASURED = 16  # episodes
 _STEERING_GAIN = 12  # shared out over a run's measurements
 # Not the final evaluation's episodes, which must choose neither when to stop nor what to keep.
 _SEED = 1_000_003
@@ -75,14 +73,14 @@ class PeriodicEvaluator:
         limits, penalty, length = self._source.limits, self._driver.penalty, self._length(account, statistics)
         if not (limits and penalty and length) or (self._borrows and statistics.episodes == account.episodes_at_loan):
             return []
-        affordable = min(_MEASURING_SHARE * total / MEASUREMENTS / length, _MOST_VIOLATIONS / (AIM * limits.rate))
-        copies = self._in_whole_rounds(1)
-        episodes = self._in_whole_rounds(max(_FEWEST_MEASURED, int(affordable) // copies * copies))
-        if account.measured + episodes * length > _MEASURING_SHARE * done:
+        budget, copies = Budget.of(self._source.is_compiled), self._in_whole_rounds(1)
+        affordable = budget.episodes(total / length, limits.rate)
+        episodes = self._in_whole_rounds(max(_FEWEST_MEASURED, affordable // copies * copies))
+        if account.measured + episodes * length > budget.share * done:
             return []
         evaluation = self._play(self._exported, episodes, _SEED + 1 + done, account, statistics, is_automatic=True)
         account.measured += sum(evaluation.lengths)
-        measurements = min(_MEASURING_SHARE * total / (episodes * length), MEASUREMENTS)
+        measurements = min(budget.share * total / (episodes * length), MEASUREMENTS)
         penalty.steer(limits.estimated_rate(evaluation.episode_metrics), gain=min(_STEERING_GAIN / measurements, 1))
         return evaluation.episode_metrics
 

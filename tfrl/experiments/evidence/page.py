@@ -62,11 +62,11 @@ def _headline(summary: Mapping[str, Any]) -> tuple[str, str]:
         return "bad", f"{subject} is less safe than what runs today. Do not put it to use."
     if unmet := [one["limits"] for one in (ours, summary) if "limits" in one and not one["limits"]["met"]]:
         if all(map(is_in_doubt, unmet)):
-            return "bad", f"{subject} may pass its limits too often. Play more episodes before you decide."
-        return "bad", f"{subject} passes its limits too often. Do not put it on the plant."
+            return "bad", f"{subject} may break its limits too often. Play more episodes before you decide."
+        return "bad", f"{subject} breaks its limits too often. Do not put it on the plant."
     stress = summary.get("stress", {})
     if not stress.get("failed_sensor", {}).get("met", True):
-        return "bad", f"{subject} passes its limits when a sensor fails. Do not put it on an unguarded plant."
+        return "bad", f"{subject} breaks its limits when a sensor fails. Do not put it on an unguarded plant."
     kept, trials = keeping_text(ours["limits"]) if "limits" in ours else "", stress.get("trials", [])
     failures = Counter(one for trial in trials for one, own in trial["controllers"].items() if own["failure"])
     failed, rivals = failures[name], "".join(f", and {one} {failures[one]}" for one, _ in others if varied)

@@ -108,11 +108,11 @@ def _ends(given: Any, neutral: float | None = 0, is_symmetric: bool = False) -> 
 
 
 def _with_failure(played: Played, nominal: Played) -> dict[str, Any]:
-    """A controller fails where it passes a limit too often, or does only half as well as it does on the model."""
+    """A controller fails where it breaks a limit too often, or does only half as well as it does on the model."""
     summary, usual, failure = played.summary, nominal.summary, None
     loops = zip(summary.get("loops", ()), usual.get("loops", ()), strict=True)
     if (limits := summary.get("limits")) and not limits["met"]:
-        failure = f"{count_text(limits)} episodes pass a limit"
+        failure = f"{count_text(limits)} episodes break a limit"
     elif any(one["integral_error"]["mean"] > 2 * own["integral_error"]["mean"] for one, own in loops):
         failure = "its error doubles"
     elif (mean := nominal.evaluation.returns.mean()) and played.evaluation.returns.mean() < min(2 * mean, mean / 2):

@@ -67,10 +67,10 @@ def limits_table(summary: Summary) -> Table:
     if limits := summary.get("limits"):
         note = (
             f"The limits are {', '.join(one['limit'] for one in limits['each'])}, and "
-            f"{100 * limits['allowed_rate']:g}% of the episodes may pass one. "
+            f"{100 * limits['allowed_rate']:g}% of the episodes may break one. "
             "The true rate is below its bound with 95% confidence. More episodes would settle a count that is in doubt."
         )
-    return Table("Limits", ["controller", "plant", "passed a limit", "rate at most", "peak", "kept"], rows, note)
+    return Table("Limits", ["controller", "plant", "broke a limit", "rate at most", "peak", "kept"], rows, note)
 
 
 def loops_table(summary: Summary) -> Table:
@@ -131,7 +131,7 @@ def stress_table(summary: Summary) -> Table:
         "controller",
         "mean return",
         "worst",
-        *(["passed a limit", "peak"] if has_limits else []),
+        *(["broke a limit", "peak"] if has_limits else []),
         "ended early",
         "",
     ]
@@ -190,7 +190,7 @@ def verdicts(summary: Summary) -> Iterator[str]:
 
 
 def _limits_text(limits: Summary) -> str:
-    return f"{keeping_text(limits)}: {count_text(limits)} episodes passed one, and the peak was {peaks_text(limits)}."
+    return f"{keeping_text(limits)}: {count_text(limits)} episodes broke one, and the peak was {peaks_text(limits)}."
 
 
 def _restless_actions(summary: Summary) -> Iterator[str]:
@@ -208,7 +208,7 @@ def _comparison(first: str, ours: Summary, name: str, theirs: Summary, cost_labe
     link = "from" if theirs["verdict"].startswith("not") else "than"
     text = f"{first} is {theirs['verdict']} {link} {name}"
     if theirs["decided_by"] == "limits":
-        text += ", since it passes a limit in {} episodes against {}".format(
+        text += ", since it breaks a limit in {} episodes against {}".format(
             *(count_text(one["limits"]) for one in (ours, theirs))
         )
     if theirs["decided_by"] == "hazards":

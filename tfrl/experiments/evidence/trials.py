@@ -51,7 +51,7 @@ def with_limits_settled(played: Played, player: Player, source: Conditioned) -> 
         return played
     if (episodes := episodes_for(limits, asked, _MOST_EXTENSION * asked)) == asked:
         return played
-    say(f"Counting how often {player.name} passes a limit, on {episodes:,} episodes")
+    say(f"Counting how often {player.name} breaks a limit, on {episodes:,} episodes")
     counted = limits.summary(player.play(source.make, episodes).episode_metrics)
     return played._replace(summary=played.summary | {"limits": counted})
 
@@ -59,7 +59,7 @@ def with_limits_settled(played: Played, player: Player, source: Conditioned) -> 
 def against(ours: Played, theirs: Played) -> dict[str, Any]:
     """How much more the first earns in an episode, and which is better.
 
-    Limits come first: a controller that passes them more often than is allowed loses to one that passes them less.
+    Limits come first: a controller that breaks them more often than is allowed loses to one that breaks them less.
     """
     is_cut = ours.evaluation.capped or theirs.evaluation.capped
     gains = None if is_cut else ours.evaluation.returns - theirs.evaluation.returns

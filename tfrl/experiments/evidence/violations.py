@@ -34,7 +34,7 @@ def judged_in(result: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def excess_rate(summary: Mapping[str, Any] | None) -> float:
-    """The share of episodes that passed a limit, or 0 if that is within the allowed one."""
+    """The share of episodes that broke a limit, or 0 if that is within the allowed one."""
     return 0.0 if not summary or summary["met"] else summary["violations"] / max(summary["episodes"], 1)
 
 
@@ -49,7 +49,7 @@ def peaks_text(summary: Mapping[str, Any]) -> str:
 def violations_text(summary: Mapping[str, Any]) -> str:
     limits = ", ".join(one["limit"] for one in summary["each"])
     return (
-        f"{count_text(summary)} episodes passed a limit ({limits}), where {100 * summary['allowed_rate']:g}% may. "
+        f"{count_text(summary)} episodes broke a limit ({limits}), where {100 * summary['allowed_rate']:g}% may. "
         f"The true rate is at most {summary['upper_bound']:.1%}, with 95% confidence. "
         f"The peak was {peaks_text(summary)}."
     )
