@@ -11,10 +11,12 @@ import pytest
 from gymnasium import spaces
 
 import tfrl
+from tfrl.envs.conditions.limits import upper_bound
 from tfrl.envs.source import EnvSource
 from tfrl.experiments.comparing import Asked, Outputs
 from tfrl.experiments.evidence.step_response import responses
 from tfrl.experiments.evidence.tables import verdicts
+from tfrl.experiments.evidence.violations import lead_in_limits
 from tfrl.experiments.scoring import score_baseline
 from tfrl.logs.episodes import LogOptions
 from tfrl.logs.reading import read_logs
@@ -177,6 +179,18 @@ def test_stress_finds_the_margins_that_theory_gives_and_the_report_shows_users_t
     Page().feed(Path("report.html").read_text())
     assert tags.count("img") == 2 and not {"b", "script"} & set(tags) and "<b>level</b>, gentle" in texts
     assert "eager breaks its limits too often. Do not put it on the plant." in texts
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "sign"),
+    [(28, 25, 0), (25, 28, 0), (90, 40, -1), (40, 90, 1), (21, 19, -1), (19, 21, 0), (5, 60, 1), (0, 15, 0)],
+)
+def test_counts_that_chance_could_explain_do_not_rank_two_controllers_that_both_break_a_limit(ours, theirs, sign):
+    def of_2000(count):
+        bound = upper_bound(count, 2000)
+        return {"violations": count, "episodes": 2000, "allowed_rate": 0.01, "met": count <= 20, "upper_bound": bound}
+
+    assert np.sign(lead_in_limits(of_2000(ours), of_2000(theirs))) == sign
 
 
 def test_a_trace_has_names_units_time_and_the_reading_that_ended_its_episode_and_reads_back():

@@ -76,18 +76,15 @@ def manifest(values: int) -> str:
 
 class Reader(NamedTuple):
     make: Callable[[int], str]
-    usual: int
     read: Callable[[Path], object]
 
 
 READERS = {
-    "config": Reader(config, 30, lambda path: yamlfile.parse(read_text(path), path)),
-    "map": Reader(pinball_map, 30, read_map),
-    "roadnet": Reader(roadnet, 120, read_roadnet),
-    "flow": Reader(flow, 2000, lambda path: read_flow(path, USUAL_ROUTES, HOUR)),
-    "counts": Reader(
-        counts, 8, lambda path: departures_of(read_turning_counts(path, None, CountChoice()), None, False)
-    ),
-    "tasks": Reader(tasks, 60, lambda path: tasks_for(Arguments(tasks=str(path)))),
-    "manifest": Reader(manifest, 400, lambda path: Manifest(read_text(path), path).contract),
+    "config": Reader(config, lambda path: yamlfile.parse(read_text(path), path)),
+    "map": Reader(pinball_map, read_map),
+    "roadnet": Reader(roadnet, read_roadnet),
+    "flow": Reader(flow, lambda path: read_flow(path, USUAL_ROUTES, HOUR)),
+    "counts": Reader(counts, lambda path: departures_of(read_turning_counts(path, None, CountChoice()), None, False)),
+    "tasks": Reader(tasks, lambda path: tasks_for(Arguments(tasks=str(path)))),
+    "manifest": Reader(manifest, lambda path: Manifest(read_text(path), path).contract),
 }

@@ -136,7 +136,7 @@ def stress_table(summary: Summary) -> Table:
         "",
     ]
     note = (
-        "A delay is in steps, and an offset is a share of the action's range. A controller fails where it passes a "
+        "A delay is in steps, and an offset is a share of the action's range. A controller fails where it breaks a "
         "limit too often, or where its error or its cost is twice that on the nominal plant, or its return half."
     )
     return Table("Stress trials", header, rows, note)

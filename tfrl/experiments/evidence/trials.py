@@ -8,7 +8,7 @@ import numpy as np
 from tfrl.envs.conditions.source import Conditioned
 from tfrl.envs.host import HostEnv
 from tfrl.experiments.evidence.step_response import loop_reports
-from tfrl.experiments.evidence.violations import episodes_for, excess_rate, is_in_doubt
+from tfrl.experiments.evidence.violations import episodes_for, is_in_doubt, lead_in_limits
 from tfrl.support.scores import paired_interval
 from tfrl.support.text import say
 from tfrl.training.evaluation import Evaluation
@@ -63,9 +63,7 @@ def against(ours: Played, theirs: Played) -> dict[str, Any]:
     """
     is_cut = ours.evaluation.capped or theirs.evaluation.capped
     gains = None if is_cut else ours.evaluation.returns - theirs.evaluation.returns
-    lead = excess_rate(theirs.summary.get("limits")) - excess_rate(ours.summary.get("limits"))
-    is_luck = lead > 0 and is_in_doubt(theirs.summary["limits"])  # the doubt never counts for the first
-    return judged(gains, "return", "limits", 0 if is_luck else lead)
+    return judged(gains, "return", "limits", lead_in_limits(ours.summary.get("limits"), theirs.summary.get("limits")))
 
 
 def judged(gains: np.ndarray | None, measure: str, first_measure: str, first_lead: float) -> dict[str, Any]:

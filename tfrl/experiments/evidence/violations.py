@@ -1,4 +1,4 @@
-"""How often limits were passed, in words, and how that ranks before any return."""
+"""How often limits were broken, in words, and how that ranks before any return."""
 
 import math
 from collections.abc import Mapping
@@ -36,6 +36,19 @@ def judged_in(result: Mapping[str, Any]) -> Mapping[str, Any]:
 def excess_rate(summary: Mapping[str, Any] | None) -> float:
     """The share of episodes that broke a limit, or 0 if that is within the allowed one."""
     return 0.0 if not summary or summary["met"] else summary["violations"] / max(summary["episodes"], 1)
+
+
+def lead_in_limits(ours: Mapping[str, Any] | None, theirs: Mapping[str, Any] | None) -> float:
+    """How much less often the first breaks its limits, or 0 where the counts should not decide between the two."""
+    from scipy import stats  # takes a second to load
+
+    if not (ours and theirs):
+        return 0.0
+    lead = excess_rate(theirs) - excess_rate(ours)
+    if ours["met"] or theirs["met"]:
+        return 0.0 if lead > 0 and is_in_doubt(theirs) else lead  # the doubt never counts for the first
+    counts = [[one["violations"], one["episodes"] - one["violations"]] for one in (ours, theirs)]
+    return lead if stats.fisher_exact(counts).pvalue < 0.05 else 0.0
 
 
 def count_text(summary: Mapping[str, Any]) -> str:
