@@ -131,6 +131,13 @@ def test_the_rate_of_rare_violations_is_estimated_from_near_misses():
     assert upper_bound(0, 200) == pytest.approx(1 - 0.05 ** (1 / 200)) and upper_bound(5, 5) == 1
 
 
+def test_a_compiled_plant_measures_a_rare_violation_on_enough_episodes_to_see_it(monkeypatch):
+    counts, estimate = [], Limits.estimated_rate
+    monkeypatch.setattr(Limits, "estimated_rate", lambda self, seen: counts.append(len(seen)) or estimate(self, seen))
+    tfrl.fit("ppo", CompiledEcho, out="run", steps=10_000 * STEPS, limits={"double": [None, 45]})
+    assert sum(count * 0.01 >= 5 for count in counts) >= 20
+
+
 def test_a_varied_and_limited_run_resumes_exactly():
     vary = {"gain": [0.7, 1.3], "delay": [0, 2], "offset": 0.1, "noise": {0: 0.1}, "args": {"mass": [1.0, 2.0]}}
     settings = SMALL | {"steps": 2048, "vary": vary, "limits": {"double": [None, 45]}, "limit_rate": 0.2}

@@ -35,7 +35,8 @@ def is_run(path: Path) -> bool:
 def check_unused(path: Path) -> None:
     if is_run(path):
         raise InputError(
-            f"{path} already holds a run. Choose another --out (`out` in Python), or continue it: {resume_command(path)}"
+            f"{path} already holds a run. Choose another --out (`out` in Python), "
+            f"or continue it: {resume_command(path)}"
         )
     if (path / _BEGINNING).exists():  # what a process left that was killed before it had a run
         return
