@@ -149,7 +149,7 @@ def compare(
         played_on = (
             f"Each controller played the same {asked.episodes} episodes of the simulator, those of seed {asked.seed}."
         )
-        played_on += " Where those left the rate of breaking a limit in doubt, it played more." * bool(source.limits)
+        played_on += " If those left the count that decides the verdict in doubt, it played more." * bool(source.limits)
         facts = [examiner.subject if examiner else plain.title, played_on, "No real plant was run.", *facts]
         if examiner:
             draw = partial(examiner.picture, examination.as_played(evaluations))

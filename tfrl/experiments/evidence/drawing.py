@@ -42,10 +42,11 @@ def write_pictures(
         if report:
             hardest, plant = (stressed.together, "varied plants") if stressed else (nominal, "nominal plant")
             name, first = next(iter(hardest.items()))
-            worst = figure_of(hardest, worst_episode(first, source), f" of the {plant}")
+            number, fault = worst_episode(first, source)
+            worst = figure_of(hardest, number, f" of the {plant}")
             pictures = {
                 "A typical episode, on the nominal plant": typical,
-                f"The worst of {len(first.trace.episodes)} episodes of {name}, on the {plant}": worst,
+                f"The {fault} in {len(first.trace.episodes)} episodes of {name}, on the {plant}": worst,
             }
             mismatch = "No mismatch between the model and the plant was tried. evaluate --stress does that."
             if stressed:

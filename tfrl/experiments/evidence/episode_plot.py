@@ -60,7 +60,8 @@ def draw_episode(
         axes.legend([line], ["set point"], loc="best", frameon=False)
     for name, sides in limited.items():
         values = [episode.watched[:, limits.index(sides[0])] for episode in episodes.values()]
-        axes = draw_each(f"{name} ({sides[0].unit})" if sides[0].unit else name, values, first=1)
+        label = f"true {name}" if name in map(about.name, readings) else name  # a panel above may show its sensor
+        axes = draw_each(f"{label} ({sides[0].unit})" if sides[0].unit else label, values, first=1)
         lines = [axes.axhline(side.bound, color="tab:red", linewidth=1.2, linestyle="--") for side in sides]
         axes.legend(lines[:1], ["limit"], loc="best", frameon=False)
     for name in shown:

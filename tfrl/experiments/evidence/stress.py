@@ -50,7 +50,7 @@ def stress(
     for label, change in _one_at_a_time(vary, source):
         say(f"Stress: {label}")
         rows.append({"plant": label, "vary": change, "controllers": {one.name: trial(one, change) for one in players}})
-    say(f"Stress: {TOGETHER}, and then more gain and more delay until each controller fails")
+    say(f"Stress: {TOGETHER}")
     varied = source.varied(vary)
     together = {one.name: with_limits_settled(play(one, varied, episodes, loops, True), one, varied) for one in players}
     first, *others = together
@@ -63,6 +63,7 @@ def stress(
     for player in players:
         for sweep, (kind, values) in SWEEPS.items():
             if kind in vary:
+                say(f"Margins: {sweep.replace('_', ' ')}, until {player.name} fails")
                 failures = ((value, trial(player, {kind: value})["failure"]) for value in values)
                 value, failure = next((one for one in failures if one[1]), (None, None))
                 margins[player.name][sweep] = {"fails_at": value, "failure": failure, "tried_up_to": values[-1]}

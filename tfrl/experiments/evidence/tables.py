@@ -57,7 +57,7 @@ def limits_table(summary: Summary) -> Table:
             count_text(limits),
             f"{limits['upper_bound']:.1%}",
             peaks_text(limits),
-            "in doubt" if is_in_doubt(limits) else "yes" if limits["met"] else "NO",
+            ("probably" if limits["met"] else "maybe not") if is_in_doubt(limits) else "yes" if limits["met"] else "NO",
         ]
         for plant, players in plants.items()
         for name, one in players.items()
@@ -68,7 +68,7 @@ def limits_table(summary: Summary) -> Table:
         note = (
             f"The limits are {', '.join(one['limit'] for one in limits['each'])}, and "
             f"{100 * limits['allowed_rate']:g}% of the episodes may break one. "
-            "The true rate is below its bound with 95% confidence. More episodes would settle a count that is in doubt."
+            "The true rate is below its bound with 95% confidence. Raise `episodes` to settle a count that is in doubt."
         )
     return Table("Limits", ["controller", "plant", "broke a limit", "rate at most", "peak", "kept"], rows, note)
 
@@ -125,7 +125,9 @@ def stress_table(summary: Summary) -> Table:
                 _number(one["lowest_return"], ".2f"),
             ]
             row += [count_text(one["limits"]), peaks_text(one["limits"])] if has_limits else []
-            rows.append([*row, str(one["terminated_episodes"]), "FAILS" if one["failure"] else "holds"])
+            rows.append(
+                [*row, str(one["terminated_episodes"]), "FAILS" if one["failure"] else "holds", one["failure"] or ""]
+            )
     header = [
         "plant",
         "controller",
@@ -134,10 +136,12 @@ def stress_table(summary: Summary) -> Table:
         *(["broke a limit", "peak"] if has_limits else []),
         "ended early",
         "",
+        "",
     ]
     note = (
         "A delay is in steps, and an offset is a share of the action's range. A controller fails where it breaks a "
-        "limit too often, or where its error or its cost is twice that on the nominal plant, or its return half."
+        "limit too often, or does half as well as on the nominal plant: its error or its cost doubles, or a positive "
+        "return halves."
     )
     return Table("Stress trials", header, rows, note)
 
@@ -146,7 +150,13 @@ def margins_table(summary: Summary) -> Table:
     margins = summary.get("stress", {}).get("margins", {})
     sweeps = list(next(iter(margins.values()), ()))
     rows = [[name, *(_margin(summary, name, own[sweep]) for sweep in sweeps)] for name, own in margins.items()]
-    return Table("Margins", ["controller", *(sweep.replace("_", " ") for sweep in sweeps)], rows if sweeps else [])
+    header = ["controller", *("delay, in steps" if sweep == "delay" else sweep.replace("_", " ") for sweep in sweeps)]
+    note = (
+        "A gain multiplies the command, which then stays within the action's range. So no trial has an actuator that "
+        "is stronger at its full setting. To try one, make its size an argument of the environment, and name that "
+        "under `args` in `vary`."
+    )
+    return Table("Margins", header, rows if sweeps else [], note if "higher_gain" in sweeps else "")
 
 
 def all_tables(summary: Summary) -> list[Table]:

@@ -87,10 +87,10 @@ def typical_episode(played: Sequence[Played]) -> int:
     return int(np.square(deviations).sum(0).argmin())
 
 
-def worst_episode(played: Played, source: Conditioned) -> int:
-    """The one that went furthest beyond a limit, or else that with the lowest return."""
+def worst_episode(played: Played, source: Conditioned) -> tuple[int, str]:
+    """The one that went furthest beyond a limit, or else that with the lowest return. And which of those it is."""
     if limits := source.limits:
         excess = [limits.excess(episode.watched).max() for episode in played.trace.episodes]
         if max(excess) > 0:
-            return int(np.argmax(excess))
-    return int(played.evaluation.returns.argmin())
+            return int(np.argmax(excess)), "worst violation"
+    return int(played.evaluation.returns.argmin()), "lowest return"
