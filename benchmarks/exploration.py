@@ -62,7 +62,7 @@ def nine_rooms_run(arm: str, seed: int, out: Path, **settings) -> tuple[Run, flo
 def measure(folder: Path, arm: str, seed: int) -> dict[str, Any]:
     run, first_reward = nine_rooms_run(arm, seed, folder / "run")
     # A policy that has found nothing is to be scored too.
-    file = run.export(folder / "file", formats=["onnx"], episodes=2, force=["exploration"])
+    file = run.export(folder / "file", formats=["onnx"], episodes=2, force=["exploration", "untrained"])
     reached = bool(score(str(file), None, {}, Asked(1, FRESH_SEED))["mean_return"])
     return {"reached": reached} | ({"first_reward": int(first_reward)} if first_reward < math.inf else {})
 

@@ -125,9 +125,8 @@ def stress_table(summary: Summary) -> Table:
                 _number(one["lowest_return"], ".2f"),
             ]
             row += [count_text(one["limits"]), peaks_text(one["limits"])] if has_limits else []
-            rows.append(
-                [*row, str(one["terminated_episodes"]), "FAILS" if one["failure"] else "holds", one["failure"] or ""]
-            )
+            outcome = ["FAILS", one["failure"]] if one["failure"] else ["holds", ""]
+            rows.append([*row, str(one["terminated_episodes"]), *outcome])
     header = [
         "plant",
         "controller",
