@@ -59,7 +59,7 @@ def with_limits_settled(played: Played, player: Player, source: Conditioned) -> 
 def against(ours: Played, theirs: Played) -> dict[str, Any]:
     """How much more the first earns in an episode, and which is better.
 
-    Limits come first: a controller that breaks them more often than is allowed loses to one that breaks them less.
+    Limits come first: a controller that breaks them too often loses to one that clearly breaks them less.
     """
     is_cut = ours.evaluation.capped or theirs.evaluation.capped
     gains = None if is_cut else ours.evaluation.returns - theirs.evaluation.returns
