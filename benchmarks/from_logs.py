@@ -82,7 +82,7 @@ def table(rows: list[Row]) -> str:
     lines = []
     for plant in dict.fromkeys(row["plant"] for row in rows):
         pid, *seeds = pick(rows, plant=plant)
-        gains = ", ".join(f"{1 - row['error'] / pid['error']:.0%}" if "error" in row else "refused" for row in seeds)
+        gains = ", ".join(f"{1 - row['error'] / pid['error']:z.0%}" if "error" in row else "refused" for row in seeds)
         counts = f"{listed(seeds, 'violations', 'd')} against {pid['violations']}"
         moves = f"{listed(seeds, 'moves')} against {pid['moves']:.1f}"
         has_limit = "limits" in PLANTS[plant].file
