@@ -68,7 +68,7 @@ def limits_table(summary: Summary) -> Table:
         note = (
             f"The limits are {', '.join(one['limit'] for one in limits['each'])}, and "
             f"{100 * limits['allowed_rate']:g}% of the episodes may break one. "
-            "The true rate is below its bound with 95% confidence. Raise `episodes` to settle a count that is in doubt."
+            "The true rate is below its bound with 95% confidence. To settle a doubt, ask for more: --episodes N."
         )
     return Table("Limits", ["controller", "plant", "broke a limit", "rate at most", "peak", "kept"], rows, note)
 
@@ -125,7 +125,8 @@ def stress_table(summary: Summary) -> Table:
                 _number(one["lowest_return"], ".2f"),
             ]
             row += [count_text(one["limits"]), peaks_text(one["limits"])] if has_limits else []
-            outcome = ["FAILS", one["failure"]] if one["failure"] else ["holds", ""]
+            reason = "a limit" if has_limits and not one["limits"]["met"] else one["failure"]
+            outcome = ["FAILS", reason] if reason else ["holds", ""]
             rows.append([*row, str(one["terminated_episodes"]), *outcome])
     header = [
         "plant",
@@ -153,7 +154,7 @@ def margins_table(summary: Summary) -> Table:
     note = (
         "A gain multiplies the command, which then stays within the action's range. So no trial has an actuator that "
         "is stronger at its full setting. To try one, make its size an argument of the environment, and name that "
-        "under `args` in `vary`."
+        "under args in the setting vary."
     )
     return Table("Margins", header, rows if sweeps else [], note if "higher_gain" in sweeps else "")
 
