@@ -74,10 +74,11 @@ def test_a_reward_for_staying_alive_turns_the_critic_on_without_which_nothing_is
     assert tfrl.fit("apg", plants.Pole, steps=300_000, eval_episodes=16, critic=False).mean_return < 50
 
 
-def test_it_keeps_a_limit_that_the_best_return_would_pass():
+def test_it_keeps_a_limit_that_the_best_return_would_break():
     options = QUICK | {"steps": 200_000, "limit_rate": 0.1}
     limited = tfrl.fit("apg", plants.Overheating, limits={"celsius": [None, 26]}, **options)
-    assert limited.result["limits"]["met"] and 20 < limited.mean_return / 30 < 26
+    # The run's own count is of 200 episodes, which cannot tell 8% from 12%.
+    assert limited.evaluate(episodes=2000, seed=1)["limits"]["met"] and 20 < limited.mean_return / 30 < 26
 
 
 def test_it_trains_a_users_network_behind_a_rate_limit_from_a_cloned_controller():
