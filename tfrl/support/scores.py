@@ -1,4 +1,4 @@
-"""Whether two mean returns differ by more than chance explains."""
+"""Whether two mean returns, or two counts of episodes, differ by more than chance explains."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -10,6 +10,7 @@ from tfrl.support.text import say
 
 _GROSS = 3  # standard deviations of an episode's return
 _FEWEST_EPISODES = 10  # from which that is known well enough
+_CHANCE = 0.05  # below which a difference is no longer put down to it
 
 
 class Score(NamedTuple):
@@ -71,5 +72,13 @@ def paired_interval(differences: np.ndarray) -> list[float] | None:
 
     if len(differences) < 2:
         return None
-    margin = stats.t.isf(0.025, len(differences) - 1) * differences.std(ddof=1) / np.sqrt(len(differences))
+    margin = stats.t.isf(_CHANCE / 2, len(differences) - 1) * differences.std(ddof=1) / np.sqrt(len(differences))
     return [float(differences.mean() - margin), float(differences.mean() + margin)]
+
+
+def counts_differ(first: tuple[int, int], second: tuple[int, int], alternative: str = "two-sided") -> bool:
+    """By Fisher's exact test. Each count is so many episodes out of so many."""
+    from scipy import stats
+
+    table = [[count, episodes - count] for count, episodes in (first, second)]
+    return bool(stats.fisher_exact(table, alternative).pvalue < _CHANCE)

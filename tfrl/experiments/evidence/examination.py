@@ -9,10 +9,10 @@ import numpy as np
 from tfrl.envs.scoring import Examiner, Played, Table
 from tfrl.envs.source import EnvSource
 from tfrl.experiments.evidence.trials import Player, judged
+from tfrl.support.scores import counts_differ
 from tfrl.support.text import say
 from tfrl.training.evaluation import Evaluation
 
-_CHANCE = 0.05  # below which more episodes with a hazard are no longer put down to it
 _FAILS_AT = 1.25  # times the reference's cost in the same trial
 
 
@@ -93,12 +93,9 @@ def _hazard_cells(evaluation: Evaluation, examiner: Examiner) -> list[str]:
 
 def _excess(ours: Evaluation, theirs: Evaluation, examiner: Examiner) -> list[str]:
     """The hazards that more of the first's episodes had. One that comes by chance must pass Fisher's exact test."""
-    from scipy import stats  # takes a second to load
-
     found, count = [], len(ours.returns)
     for hazard in examiner.hazards:
         own, other = _episodes_with(ours, hazard), _episodes_with(theirs, hazard)
-        table = [[own, count - own], [other, count - other]]
-        if own > other and (hazard not in examiner.by_chance or stats.fisher_exact(table, "greater").pvalue < _CHANCE):
+        if own > other and (hazard not in examiner.by_chance or counts_differ((own, count), (other, count), "greater")):
             found.append(hazard)
     return found

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tfrl.envs.conditions.limits import Limits, upper_bound
+from tfrl.support.scores import counts_differ
 
 _EXPECTED_VIOLATIONS = 20  # at the allowed rate, in the episodes that judge a policy
 
@@ -40,15 +41,13 @@ def excess_rate(summary: Mapping[str, Any] | None) -> float:
 
 def lead_in_limits(ours: Mapping[str, Any] | None, theirs: Mapping[str, Any] | None) -> float:
     """How much less often the first breaks its limits, or 0 where the counts should not decide between the two."""
-    from scipy import stats  # takes a second to load
-
     if not (ours and theirs):
         return 0.0
     lead = excess_rate(theirs) - excess_rate(ours)
     if ours["met"] or theirs["met"]:
         return 0.0 if lead > 0 and is_in_doubt(theirs) else lead  # the doubt never counts for the first
-    counts = [[one["violations"], one["episodes"] - one["violations"]] for one in (ours, theirs)]
-    return lead if stats.fisher_exact(counts).pvalue < 0.05 else 0.0
+    first, second = ((one["violations"], one["episodes"]) for one in (ours, theirs))
+    return lead if counts_differ(first, second) else 0.0
 
 
 def count_text(summary: Mapping[str, Any]) -> str:
