@@ -10,7 +10,8 @@ from tfrl.specs import ranges
 from tfrl.specs.contract import LAST_ACTION, NEXT_STATE, STATE, VALID, Contract, PolicyFunction
 from tfrl.specs.safeguards import Safeguards, action_bounds, per_element
 from tfrl.specs.spaces import Arrays, joined
-from tfrl.specs.takeover import can_take_over, state_after
+from tfrl.specs.takeover import RECENT_ACTIONS, can_take_over, state_after
+from tfrl.specs.tracked import INTEGRAL, KEPT_ON_FALLBACK
 from tfrl.support.errors import VerificationError
 
 _MOST_PROBED = 32  # elements of one array
@@ -60,14 +61,34 @@ def check_promises(contract: Contract, promised: Safeguards, inputs: Arrays, out
     state = np.where(is_damaged[..., None], 0, state)
     is_known = np.asarray((np.abs(state) < _GARBAGE).all(-1))
     _check_actions(contract, promised, state, outputs, is_known)
+    if STATE in inputs:
+        _check_memory(contract, promised, state[is_known & ~is_valid], outputs[NEXT_STATE][is_known & ~is_valid])
+
+
+def _check_memory(contract: Contract, promised: Safeguards, state: np.ndarray, next_state: np.ndarray) -> None:
+    """Of invalid rows, whose readings must leave no trace."""
+    falls_back = ~_holds(contract, promised, state) & (RECENT_ACTIONS in contract.state_layout)
     for name, part in contract.state_slices.items():
-        before, after = (values[..., part][is_known & ~is_valid] for values in (state, outputs[NEXT_STATE]))
-        if name != LAST_ACTION and not np.array_equal(before, after):
-            raise VerificationError(f"an invalid row moves the state's {name}")
+        before, after = state[..., part], next_state[..., part]
+        is_right = after == before
+        if name == INTEGRAL:
+            is_right = np.where(falls_back, np.isclose(after, KEPT_ON_FALLBACK * before, 1e-6, _SMALLEST), is_right)
+        elif name == RECENT_ACTIONS:
+            is_right |= falls_back & np.isfinite(after)
+        if name != LAST_ACTION and not is_right.all():
+            raise VerificationError(f"an invalid row moves the state's {name} wrongly")
         if name == LAST_ACTION and promised.hold_steps:
             counted = np.minimum(np.maximum(before[:, -1], 1) + 1, promised.hold_steps + 1)
             if not np.array_equal(after[:, -1], counted):
                 raise VerificationError("it miscounts the steps for which it has held the action")
+
+
+def _holds(contract: Contract, promised: Safeguards, state: np.ndarray) -> np.ndarray:
+    """Bool [..., 1]: whether an invalid row must repeat the last action."""
+    if LAST_ACTION not in contract.state_layout:
+        return np.zeros((*state.shape[:-1], 1), bool)
+    count = state[..., contract.state_slices[LAST_ACTION]][..., -1:]
+    return (count > 0) & (count <= (np.inf if promised.hold_steps is None else promised.hold_steps))
 
 
 def _check_actions(
@@ -80,8 +101,8 @@ def _check_actions(
     if LAST_ACTION in contract.state_layout:
         stored = state[..., contract.state_slices[LAST_ACTION]]
         last, count = np.clip(stored[..., :-1] + np.where(is_code, low, 0), low, high), stored[..., -1:]
-    holds = (count > 0) & (count <= (np.inf if promised.hold_steps is None else promised.hold_steps))
-    wanted = np.where(holds, last, np.clip(np.array(promised.safe_action or [None], np.float64), low, high))
+    safe = np.clip(np.array(promised.safe_action or [None], np.float64), low, high)
+    wanted = np.where(_holds(contract, promised, state), last, safe)
     is_promised = (is_known & ~is_valid)[..., None] & ~np.isnan(wanted)
     is_promised &= ~(is_code & spec.masked)  # a mask overrules the fallback
     if not np.isclose(actions, wanted, rtol=1e-6, atol=0)[is_promised].all():

@@ -115,7 +115,7 @@ def test_training_sees_and_does_what_the_policy_does(frames):
 
 
 @pytest.mark.parametrize("name", WITH_C)
-def test_a_bad_reading_gives_the_fallback_and_leaves_the_integral(guarded, name):
+def test_a_bad_reading_gives_the_fallback_under_which_the_integral_fades(guarded, name):
     contract = Manifest.of_version(guarded).contract
     readings = [[200, 250], [210, 250], [np.nan, 250], [-100, 250], [200, 600], [np.inf, 250], [0, 500]]
     played = play(open_format(guarded, name, contract), readings, contract.state_size)
@@ -123,7 +123,29 @@ def test_a_bad_reading_gives_the_fallback_and_leaves_the_integral(guarded, name)
     assert played["action"][2:6, 0].tolist() == [FALLBACK] * 4
     assert abs(played["action"][6, 0] - FALLBACK) <= LIMIT  # it goes on from where the actuator stands
     integral = played["next_state"][:, contract.state_slices["integral"]]
-    assert (integral[1:6] == integral[1]).all() and (integral[1] != integral[0]).all()
+    assert integral[1:6] == pytest.approx(np.outer(0.75 ** np.arange(5), integral[1])) and (integral[1] > 0).all()
+    (low,), (high,) = Lag.action_space.low, Lag.action_space.high
+    latest = played["next_state"][2:6, contract.state_slices["recent_actions"].start]
+    assert latest == pytest.approx(2 * (FALLBACK - low) / (high - low) - 1)
+
+
+def test_the_memory_stands_still_for_as_long_as_the_action_is_held(limited):
+    contract = limited.model.contract
+    states = play(limited.policy, [[200, 250]] * 2 + [[np.nan, 250]] * 4, contract.state_size)["next_state"]
+    for name in ("integral", "recent_actions"):
+        part = states[1:, contract.state_slices[name]]
+        assert (part == part[0]).all(1).tolist() == [True, True, True, True, False]
+
+
+@pytest.mark.parametrize(("name", "value"), [("integral", 0.5), ("recent_actions", np.nan), ("slope", 0.5)])
+def test_verification_finds_a_trace_of_a_bad_reading_in_the_memory(limited, name, value):
+    contract, promised = limited.model.contract, limited.model.pipeline.safeguards
+    inputs = {"observation": np.float32([[np.nan, 250]]), "state": np.zeros((1, contract.state_size), np.float32)}
+    outputs = spaces.copied(limited.policy(inputs))
+    check_promises(contract, promised, inputs, outputs)
+    outputs["next_state"][:, contract.state_slices[name]] = value
+    with pytest.raises(tfrl.VerificationError, match=f"moves the state's {name}"):
+        check_promises(contract, promised, inputs, outputs)
 
 
 def test_the_manifest_records_the_safeguards_and_a_later_version_cannot_drop_them(limited, guarded, cli):

@@ -91,11 +91,12 @@ class Pipeline(Layer):
         return action
 
     def remember(self, action: Tensors, memory: Tensors, before: Tensors, present: tf.Tensor | None = None) -> Tensors:
-        """The memory for the next step. An invalid row, or an agent that is not `present`, keeps that from `before`."""
+        """The memory for the next step. An invalid row, or an agent that is not `present`, goes on from `before`."""
         for stage in reversed(self.stages):
             memory = stage.remember(action, memory)
             if VALID in action and not stage.remembers_invalid_rows:
-                memory = memory | _only_where(action[VALID], stage.state_layout, memory, before)
+                failed = before | self._changes_on_failure(stage, action, before)
+                memory = memory | _only_where(action[VALID], stage.state_layout, memory, failed)
         return memory if present is None else memory | _only_where(present, self.state_layout, memory, before)
 
     def extras(self, inputs: Tensors, seen: Tensors, memory: Tensors) -> Tensors:
@@ -135,6 +136,13 @@ class Pipeline(Layer):
 
     def for_member(self, name: str) -> "Pipeline":
         return Pipeline(self.spec.members[name], [stage.for_member(name) for stage in self.stages])
+
+    def _changes_on_failure(self, stage: Stage, action: Tensors, before: Tensors) -> Tensors:
+        """None while the last action is held, since the plant then goes on as it was."""
+        changes, guard = stage.remember_fallback(action, before), self.find(Safeguard)
+        if not (guard and guard.state_layout):
+            return changes
+        return {name: tf.where(guard.holds(before), before[name], part) for name, part in changes.items()}
 
     def _with_raw_readings(self, inputs: Tensors) -> Tensors:
         return inputs | {RAW + name: inputs[name] for name in self.policy_spec.observation_leaves}

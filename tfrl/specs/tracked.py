@@ -1,4 +1,4 @@
-"""Which elements of an observation the setting `track` means."""
+"""Which elements of an observation the setting `track` means, and what its integrals do on a failed sensor."""
 
 from collections.abc import Sequence
 
@@ -10,6 +10,11 @@ from tfrl.specs.elements import element_names, observed_leaves
 from tfrl.specs.env import EnvSpec
 from tfrl.specs.spaces import Leaf, tensor_name
 from tfrl.support.errors import InputError, unknown
+
+INTEGRAL = "integral"  # a slice of `state`
+# The share of it that outlasts a step of the safe action. That lets the plant drift off, and the way back winds an
+# integral up as an episode's start does, so one that is still full would overshoot. A glitch leaves most of it.
+KEPT_ON_FALLBACK = 0.75
 
 
 def tracked_elements(spec: EnvSpec, track: Sequence[Sequence[int | str]]) -> list[list[int]]:

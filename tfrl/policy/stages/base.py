@@ -26,7 +26,7 @@ class Stage(Layer):
     """
 
     state_layout: Mapping[str, int] = {}  # the parts of the memory that are this stage's, and their widths
-    remembers_invalid_rows = False  # otherwise the pipeline leaves the memory of such a row as it was
+    remembers_invalid_rows = False  # otherwise only `remember_fallback` changes the memory of such a row
     needs_memory_for_successor = True
 
     def __init__(self, spec: EnvSpec, name: str) -> None:
@@ -66,6 +66,10 @@ class Stage(Layer):
     def remember(self, action: Tensors, memory: Tensors) -> Tensors:
         """The memory once the plant has got this action, which other stages may have changed after `apply`."""
         return memory
+
+    def remember_fallback(self, action: Tensors, memory: Tensors) -> Tensors:
+        """The parts of the memory that change where an invalid row gives the safe action, and holds no earlier one."""
+        return {}
 
     def for_member(self, name: str) -> Self:
         """A team's stage for one member alone, with no agent axis."""

@@ -81,8 +81,12 @@ class Safeguard(Stage):
         is_possible = tf.abs(last - self._actions.clipped(last)) <= 1e-3 * (1 + tf.abs(last))
         return [is_possible | (count <= 0), (count >= 0) & (count <= 1 + (promised.hold_steps or 0))]
 
+    def holds(self, memory: Tensors) -> tf.Tensor:
+        """Bool [batch, (agents,) 1]: whether an invalid row would repeat the last action."""
+        count, hold_steps = memory[LAST_ACTION][..., -1:], self.promised.hold_steps
+        return count > 0 if hold_steps is None else (count > 0) & (count <= hold_steps)
+
     def apply(self, action: Tensors, memory: Tensors) -> Tensors:
-        hold_steps = self.promised.hold_steps
         if VALID not in action or not (self.state_layout or self._is_named.any()):
             return action
         given, is_valid = self._actions.join(action), action[VALID][..., None] > 0
@@ -97,9 +101,7 @@ class Safeguard(Stage):
             safe = tf.zeros_like(given) + self._safe
             fallback = replaced(given, safe, is_finite(safe) & self._is_named)
         if self.state_layout:
-            last, count = memory[LAST_ACTION][..., :-1], memory[LAST_ACTION][..., -1:]
-            holds = count > 0 if hold_steps is None else (count > 0) & (count <= hold_steps)
-            fallback = replaced(fallback, self._actions.clipped(last), holds)
+            fallback = replaced(fallback, self._actions.clipped(memory[LAST_ACTION][..., :-1]), self.holds(memory))
         return action | self._actions.split(tf.where(is_valid, given, fallback))
 
     def remember(self, action: Tensors, memory: Tensors) -> Tensors:

@@ -18,13 +18,13 @@ from tfrl.specs.contract import VALID
 from tfrl.specs.env import ALIVE, EnvSpec, flat_size
 from tfrl.specs.spaces import Arrays
 from tfrl.specs.takeover import RECENT_ACTIONS, TAKEN_OVER, TAKEOVER_STEPS
-from tfrl.specs.tracked import tracked_elements
+from tfrl.specs.tracked import INTEGRAL, KEPT_ON_FALLBACK, tracked_elements
 from tfrl.tensors.rollout import Tensors
 
 if TYPE_CHECKING:
     from tfrl.policy.pipeline import Pipeline
 
-_INTEGRAL, _SLOPE, _LAST_READING = "integral", "slope", "last_reading"
+_SLOPE, _LAST_READING = "slope", "last_reading"
 _LARGEST = 10.0  # of an error or a step of a reading, in units of the loop's scale
 # An error is also shown magnified, and squashed: a good controller works far below the scale of a bad one's errors.
 _ZOOMS = (1.0, 5.0, 25.0)
@@ -49,7 +49,7 @@ class Tracking(Stage):
         self.inverse_scale = self.add_state("inverse_scale", np.ones((*spec.team_shape, count)))
         averaged_actions = len(_ACTION_RATES) * self._actions.size
         self.state_layout = {
-            _INTEGRAL: _INTEGRATED_ZOOMS * count,
+            INTEGRAL: _INTEGRATED_ZOOMS * count,
             _SLOPE: len(_SLOPE_RATES) * count,
             _LAST_READING: count + 1,
             RECENT_ACTIONS: averaged_actions + 1,
@@ -76,7 +76,7 @@ class Tracking(Stage):
         self.inverse_scale.assign(1 / np.where(scale > 1e-20, scale, 1).astype(np.float32))
 
     def memory_checks(self, memory: Tensors) -> list[tf.Tensor]:
-        checks = [is_plausible(memory[_INTEGRAL], 1.0), is_plausible(memory[_SLOPE], _LARGEST)]
+        checks = [is_plausible(memory[INTEGRAL], 1.0), is_plausible(memory[_SLOPE], _LARGEST)]
         largest = np.append(
             np.ones(self.state_layout[RECENT_ACTIONS] - 1, np.float32),
             np.float32((TAKEN_OVER + TAKEOVER_STEPS + 1) / 10),
@@ -87,13 +87,13 @@ class Tracking(Stage):
         reading, target = self._loops(flattened(self._plant, inputs, RAW))
         error = self._scaled(target - reading)
         zoomed = [tf.tanh(zoom * error) for zoom in _ZOOMS]
-        integral = memory[_INTEGRAL] + _INTEGRAL_RATE * tf.concat(zoomed[:_INTEGRATED_ZOOMS], -1)
+        integral = memory[INTEGRAL] + _INTEGRAL_RATE * tf.concat(zoomed[:_INTEGRATED_ZOOMS], -1)
         integral = tf.clip_by_value(integral, -1.0, 1.0)
         # The slope is the reading's, so that a new set point gives no kick.
         step = self._scaled(remembered(memory[_LAST_READING], reading) - reading)
         slope = _averaged(memory[_SLOPE], step, _SLOPE_RATES)
         features = tf.concat([error, *zoomed, integral, slope, memory[RECENT_ACTIONS][..., :-1]], -1)
-        changed = {_INTEGRAL: integral, _SLOPE: slope, _LAST_READING: with_valid_flag(reading)}
+        changed = {INTEGRAL: integral, _SLOPE: slope, _LAST_READING: with_valid_flag(reading)}
         return self._features.added_to(inputs, features), memory | changed
 
     def apply(self, action: Tensors, memory: Tensors) -> Tensors:
@@ -107,17 +107,26 @@ class Tracking(Stage):
         return action | self._actions.split(tf.where((share > 0) & (action[VALID][..., None] > 0), blended, wanted))
 
     def remember(self, action: Tensors, memory: Tensors) -> Tensors:
-        taken, flag = self._actions.to_unit(self._actions.join(action)), memory[RECENT_ACTIONS][..., -1:]
-        averages = remembered(memory[RECENT_ACTIONS], tf.concat([taken] * len(_ACTION_RATES), -1))
-        averages = _averaged(averages, taken, _ACTION_RATES)
+        averages, flag = self._averages_after(action, memory), memory[RECENT_ACTIONS][..., -1:]
         if VALID not in action or not self._can_blend:
             return memory | {RECENT_ACTIONS: with_valid_flag(averages)}
         return memory | {RECENT_ACTIONS: tf.concat([averages, tf.where(flag > TAKEN_OVER + 1, flag - 1, 1.0)], -1)}
+
+    def remember_fallback(self, action: Tensors, memory: Tensors) -> Tensors:
+        """The averages go on telling what the plant got. A takeover waits for good readings."""
+        flag = tf.maximum(memory[RECENT_ACTIONS][..., -1:], 1.0)
+        recent = tf.concat([self._averages_after(action, memory), flag], -1)
+        return {INTEGRAL: KEPT_ON_FALLBACK * memory[INTEGRAL], RECENT_ACTIONS: recent}
 
     def for_member(self, name: str) -> Self:
         stage = self.with_arguments(spec=self.spec.members[name], plant=self._plant.members[name])
         stage.inverse_scale.assign(self.inverse_scale[teams.member_index(self.spec, name)])
         return stage
+
+    def _averages_after(self, action: Tensors, memory: Tensors) -> tf.Tensor:
+        taken = self._actions.to_unit(self._actions.join(action))
+        averages = remembered(memory[RECENT_ACTIONS], tf.concat([taken] * len(_ACTION_RATES), -1))
+        return _averaged(averages, taken, _ACTION_RATES)
 
     def _loops(self, observation: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Each loop's reading, and its set point."""
