@@ -120,8 +120,9 @@ def test_a_count_that_is_in_doubt_is_called_so_and_wins_no_comparison():
     summary = evaluated([gentle, eager], episodes=2, **asked)
     assert summary["baselines"]["eager"]["limits"]["violations"] == 2
     assert summary["baselines"]["eager"]["decided_by"] == "return"
-    assert "gentle probably keeps its limits" in next(verdicts(summary))
-    assert "eager MAY NOT keep its limits" in next(verdicts(evaluated([eager], episodes=2, **asked)))
+    assert "gentle probably keeps its limits" in " ".join(verdicts(summary))
+    assert "eager MAY NOT keep its limits" in " ".join(verdicts(evaluated([eager], episodes=2, **asked)))
+    assert next(verdicts(summary)) == "50% of the episodes may break a limit (overshoot at most 1.1)."
 
 
 def test_a_controller_that_chatters_is_named():
@@ -132,17 +133,64 @@ def test_a_controller_that_chatters_is_named():
     assert not any("moves flow" in line for line in verdicts(evaluated([gentle, restless])))
 
 
+class Retargeted(Integrator):
+    def step(self, action):
+        self.target += self.time == 30
+        return super().step(action)
+
+
+class Regulated(Integrator):
+    observation_space = spaces.Box(np.float32([-1e3, 1]), np.float32([1e3, 1]))
+
+    def reset(self, *, seed=None, options=None):
+        self.level, self.target, self.time = 0.0, 1.0, 0
+        return [self.level, self.target], {}
+
+
+@pytest.mark.parametrize(
+    ("env", "track", "changes"),
+    [("Integrator", [0, 1], 0), ("Retargeted", [0, 1], 2), ("Integrator", [[0]], None), ("Regulated", [0, 1], None)],
+)
+def test_the_verdict_says_that_it_does_not_cover_a_change_of_set_point_which_no_episode_made(env, track, changes):
+    asked = Asked(2, 0, [eager, gentle], Outputs(report=Path("report.html")), settings={"track": track})
+    assert score_baseline(f"{__name__}:{env}", {}, asked)["loops"][0]["set_point_changes"] == changes
+    for sentence in ("No change of set point was tried.</h2>", "never changed during an episode"):
+        assert (sentence in Path("report.html").read_text()) == (changes == 0)
+
+
 class Flooding(Integrator):
     action_space, safe_action = spaces.Box(-0.3, 0.3, (1,)), 0.3
 
 
-@pytest.mark.parametrize(("safe_action", "violations"), [(0.3, 4), (0, 0)])
+@pytest.mark.parametrize(("safe_action", "violations"), [(0.3, 6), (0, 0)])
 def test_stress_tries_the_safe_action_against_the_limits(safe_action, violations, monkeypatch):
     monkeypatch.setattr(Flooding, "safe_action", safe_action)
     run = tfrl.fit("ppo", Flooding, limits={0: [None, 6]}, limit_rate=0.5, steps=1, learning_rate=1e-9, eval_episodes=1)
-    summary = run.evaluate(4, stress=True, report="report.html", vary={"offset": 0.001})
+    summary = run.evaluate(6, stress=True, report="report.html", vary={"offset": 0.001})
     assert (summary["limits"]["violations"], summary["stress"]["failed_sensor"]["violations"]) == (0, violations)
     assert ("breaks its limits when a sensor fails" in Path("report.html").read_text()) == bool(violations)
+
+
+class Restarted(Integrator):
+    """It trips if its pump stands still and then starts again."""
+
+    action_space, safe_action = spaces.Box(0, 0.1, (1,)), 0
+
+    def reset(self, *, seed=None, options=None):
+        self.has_stood = False
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        self.has_stood |= action[0] == 0
+        return *super().step(action)[:4], {"restart": float(self.has_stood and action[0] > 0)}
+
+
+def test_stress_tries_the_limits_after_a_sensor_has_recovered():
+    task = {"limits": {"restart": [None, 0.5]}, "limit_rate": 0.2}
+    run = tfrl.fit("ppo", Restarted, **task, steps=1, learning_rate=1e-9, eval_episodes=1)
+    stress = run.evaluate(4, stress=True, report="report.html", vary={"offset": 0.001, "delay": 0})["stress"]
+    assert (stress["failed_sensor"]["violations"], stress["recovered_sensor"]["violations"]) == (0, 4)
+    assert "policy breaks its limits when a sensor fails and recovers" in Path("report.html").read_text()
 
 
 def test_check_names_the_readings(cli):
@@ -154,6 +202,7 @@ def test_stress_finds_the_margins_that_theory_gives_and_the_report_shows_users_t
     margins = summary["stress"]["margins"]
     assert margins["eager"]["delay"]["fails_at"] == 1 and margins["eager"]["higher_gain"]["fails_at"] <= 1.75
     assert margins["gentle"]["delay"]["fails_at"] > 2 and margins["gentle"]["higher_gain"]["fails_at"] is None
+    assert list(verdicts(summary))[-1].startswith("With more and more steps of delay, eager fails at 1 (")
     plants = [trial["plant"] for trial in summary["stress"]["trials"]]
     assert plants == [
         "nominal",
@@ -163,7 +212,7 @@ def test_stress_finds_the_margins_that_theory_gives_and_the_report_shows_users_t
         "delay 2",
         "offset -15%",
         "offset +15%",
-        "gain 1.3, delay 2",
+        "gain 1.3 with delay 2",
         "all together",
     ]
 

@@ -67,7 +67,7 @@ def run(options: Namespace) -> Report:
         summary = score_baseline(options.env, env_args, asked)
     parts = [] if "baselines" in summary else [describe_evaluation(summary)]
     for one in all_tables(summary):
-        if "baselines" in summary or one.title not in ("Returns", "Limits"):  # which the first lines have said
+        if "baselines" in summary or not one.title.startswith(("Returns", "Limits")):  # which the first lines have said
             parts.append("\n".join([table(one.header, one.rows), *textwrap.wrap(one.note, _WIDTH)]))
     if "baselines" in summary or "stress" in summary:
         parts.append("\n".join(verdicts(summary)))

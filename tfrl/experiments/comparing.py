@@ -13,7 +13,7 @@ from tfrl.config.settings import Finite, LimitRate
 from tfrl.envs.conditions.source import under_conditions
 from tfrl.envs.source import EnvSource
 from tfrl.experiments.evidence import examination
-from tfrl.experiments.evidence.failed_sensor import failed_sensor_trial
+from tfrl.experiments.evidence.failed_sensor import sensor_trials
 from tfrl.experiments.evidence.stress import stress
 from tfrl.experiments.evidence.trials import Loops, Player, against, play, with_limits_settled
 from tfrl.experiments.policies import is_policy, open_for
@@ -136,8 +136,8 @@ def compare(
     elif asked.stress:
         stressed = stress(players, played, source, asked.episodes, loops)
         summary["stress"] = stressed.summary
-        if first.name == POLICY and (unsensed := failed_sensor_trial(first, ours.evaluation, source)):
-            summary["stress"]["failed_sensor"] = unsensed
+        if first.name == POLICY:
+            summary["stress"] |= sensor_trials(first, ours.evaluation, source)
 
     if outputs.trace:
         watched = [one.name for one in source.limits.each] if source.limits else []

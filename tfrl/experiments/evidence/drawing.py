@@ -50,10 +50,9 @@ def write_pictures(
             }
             mismatch = "No mismatch between the model and the plant was tried. evaluate --stress does that."
             if stressed:
-                mismatch = (
-                    f"The varied plants draw, for each episode: {yamlfile.inline(stressed.source.conditions['vary'])}."
-                )
-            write_page(report, summary, [*facts, mismatch], pictures)
+                mismatch = f"The varied plants also draw: {yamlfile.inline(stressed.source.conditions['vary'])}."
+            model = "The nominal plant is the simulator as it is written, with whatever that draws for each episode."
+            write_page(report, summary, [*facts, model, mismatch], pictures)
 
 
 def write_examined(

@@ -1,4 +1,4 @@
-"""Whether the limits hold while a policy gives its fallback. A safe action is only a claim until it is tried."""
+"""Whether the limits hold while a policy gives its fallback, and after. A safe action is a claim until it is tried."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
@@ -13,21 +13,25 @@ from tfrl.support.text import say
 from tfrl.training.evaluation import Evaluation
 
 
-def failed_sensor_trial(policy: Player, nominal: Evaluation, source: Conditioned) -> dict[str, Any] | None:
-    """The count of violations on the model, with no usable reading from the middle of an episode on."""
+def sensor_trials(policy: Player, nominal: Evaluation, source: Conditioned) -> dict[str, dict[str, Any]]:
+    """The counts of violations on the model, with no usable reading in an episode's second half, or second quarter."""
     sensors = [name for name, (_, leaf) in source.spec.observation_leaves.items() if leaf.dtype.kind == "f"]
-    if not (source.limits and sensors):
-        return None
-    say("Stress: a failed sensor")
-    working_steps = int(np.median(nominal.lengths)) // 2
-    found = policy.play(lambda: _Failing(source.nominal.make(), sensors[0], working_steps), len(nominal.returns))
-    return source.limits.summary(found.episode_metrics)
+    if not ((limits := source.limits) and sensors):
+        return {}
+    say("Stress: a failed sensor, on purpose")
+
+    def violations(start: int, stop: float) -> dict[str, Any]:
+        found = policy.play(lambda: _Failing(source.nominal.make(), sensors[0], start, stop), len(nominal.returns))
+        return limits.summary(found.episode_metrics)
+
+    middle = int(np.median(nominal.lengths)) // 2
+    return {"failed_sensor": violations(middle, np.inf), "recovered_sensor": violations(middle // 2, middle)}
 
 
 class _Failing(HostEnv):
-    def __init__(self, env: HostEnv, sensor: str, working_steps: int) -> None:
+    def __init__(self, env: HostEnv, sensor: str, start: int, stop: float) -> None:
         self._env, self.spec, self.step_limit = env, env.spec, env.step_limit
-        self._sensor, self._working_steps = sensor, working_steps
+        self._sensor, self._start, self._stop = sensor, start, stop
 
     def reset(self, seed: int | None) -> Arrays:
         self._steps = 0
@@ -46,6 +50,6 @@ class _Failing(HostEnv):
 
     def _sensed(self, outcome: Outcome) -> Outcome:
         self._steps += 1
-        if self._steps < self._working_steps:
+        if not self._start <= self._steps < self._stop:
             return outcome
         return outcome._replace(inputs=outcome.inputs | {self._sensor: np.nan * outcome.inputs[self._sensor]})

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 import tfrl
 from tfrl.envs.scoring import Table
-from tfrl.experiments.evidence.tables import all_tables, players_of, varied_players_of, verdicts
+from tfrl.experiments.evidence.tables import all_tables, players_of, standing_set_points, varied_players_of, verdicts
 from tfrl.experiments.evidence.violations import is_in_doubt, keeping_text
 from tfrl.support.files import write_text
 from tfrl.support.text import say
@@ -65,12 +65,15 @@ def _headline(summary: Mapping[str, Any]) -> tuple[str, str]:
             return "bad", f"{subject} may break its limits too often. Play more episodes before you decide."
         return "bad", f"{subject} breaks its limits too often. Do not put it on the plant."
     stress = summary.get("stress", {})
-    if not stress.get("failed_sensor", {}).get("met", True):
-        return "bad", f"{subject} breaks its limits when a sensor fails. Do not put it on an unguarded plant."
+    for trial, event in (("failed_sensor", "fails"), ("recovered_sensor", "fails and recovers")):
+        if trial in stress and not stress[trial]["met"]:
+            breaks = "may break" if is_in_doubt(stress[trial]) else "breaks"
+            return "bad", f"{subject} {breaks} its limits when a sensor {event}. Do not put it on an unguarded plant."
     kept, trials = keeping_text(ours["limits"]) if "limits" in ours else "", stress.get("trials", [])
     failures = Counter(one for trial in trials for one, own in trial["controllers"].items() if own["failure"])
-    failed, rivals = failures[name], "".join(f", and {one} {failures[one]}" for one, _ in others if varied)
+    failed, rivals = failures[name], "".join(f", and {one} fails {failures[one]}" for one, _ in others if varied)
     caveat = f" It fails {failed} of {len(trials)} stress trials{rivals}." if failed else ""
+    caveat += " No change of set point was tried." if standing_set_points(summary) else ""
     for verdict, mood, link in (
         ("worse", "bad", "than"),
         ("not clearly different", "", "from"),
@@ -80,7 +83,7 @@ def _headline(summary: Mapping[str, Any]) -> tuple[str, str]:
             listed = ", ".join([*names[:-2], " and ".join(names[-2:])])
             start = f"{kept}, {'but' if verdict == 'worse' else 'and'} " if kept else ""
             return (
-                mood if (trials and not failed) or mood == "bad" else "",
+                mood if (trials and not caveat) or mood == "bad" else "",
                 f"{subject} {start}is {verdict} {link} {listed}, {where}.{caveat}",
             )
     return "", f"{subject} {kept or 'was played'} {where}.{caveat} It was compared with no other controller."

@@ -1,12 +1,12 @@
 """A loop's settling time, overshoot, final offset and integral error, from the readings of whole episodes."""
 
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfrl.specs.elements import about_elements, element_names, observed_leaves
+from tfrl.specs.elements import about_elements, element_bounds, element_names, observed_leaves
 from tfrl.training.traces import Trace
 
 _BAND = 0.02  # of the step, within which a reading has settled
@@ -41,18 +41,22 @@ def loop_reports(trace: Trace, loops: Sequence[Sequence[str]]) -> list[dict[str,
     """Times are in seconds where the environment says how long a step is, and otherwise in steps."""
     names, about, reports = element_names(observed_leaves(trace.spec)), about_elements(trace.spec), []
     step = (trace.spec.about and trace.spec.about.step_seconds) or 1
+    low, high = element_bounds(observed_leaves(trace.spec))
+    changeable = set(compress(names, low < high))
     for name, *set_point in loops:
-        found, integrals = list[Response](), []
+        found, integrals, changes = list[Response](), [], 0
         for episode in trace.episodes:
             reading = episode.readings[:, names.index(name)]
             target = episode.readings[:, names.index(set_point[0])] if set_point else np.zeros(len(reading))
             found += responses(reading, target)
+            changes += int(np.count_nonzero(np.diff(target[:-1])))  # no action answers the last reading
             integrals.append(step * np.abs(target[:-1] - reading[1:]).sum())  # each step, against what it aimed at
         times = [step * one.settling_steps for one in found if one.settling_steps is not None]
         reports.append(
             {
                 "reading": about.name(name),
                 "unit": about.units.get(name, ""),
+                "set_point_changes": changes if changeable & set(set_point) else None,
                 "responses": len(found),
                 "settled": len(times),
                 "settling_time": _typical_and_worst(times),

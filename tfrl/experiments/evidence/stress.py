@@ -100,7 +100,7 @@ def _one_at_a_time(vary: Mapping[str, Any], source: Conditioned) -> Iterator[tup
             yield f"{name} {value:g}", {"args": {name: value}}
     gains, delays = _ends(vary.get("gain", 1), neutral=1), _ends(vary.get("delay", 0))
     if gains and delays:
-        yield f"gain {gains[-1]:g}, delay {delays[-1]:g}", {"gain": gains[-1], "delay": delays[-1]}
+        yield f"gain {gains[-1]:g} with delay {delays[-1]:g}", {"gain": gains[-1], "delay": delays[-1]}
 
 
 def _ends(given: Any, neutral: float | None = 0, is_symmetric: bool = False) -> list[Any]:

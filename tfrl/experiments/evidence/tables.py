@@ -5,7 +5,7 @@ from typing import Any
 
 from tfrl.envs.conditions.limits import PASSED
 from tfrl.envs.scoring import Table
-from tfrl.experiments.evidence.violations import count_text, is_in_doubt, keeping_text, peaks_text
+from tfrl.experiments.evidence.violations import allowance_text, count_text, is_in_doubt, keeping_text, peaks_text
 
 Summary = Mapping[str, Any]
 _MOST_ELEMENTS = 8  # of the action
@@ -63,13 +63,10 @@ def limits_table(summary: Summary) -> Table:
         for name, one in players.items()
         if (limits := one.get("limits"))
     ]
-    note = ""
-    if limits := summary.get("limits"):
-        note = (
-            f"The limits are {', '.join(one['limit'] for one in limits['each'])}, and "
-            f"{100 * limits['allowed_rate']:g}% of the episodes may break one. "
-            "The true rate is below its bound with 95% confidence. To settle a doubt, ask for more: --episodes N."
-        )
+    note = (
+        "The true rate is below its bound with 95% confidence. A few episodes leave doubt even if none broke a limit, "
+        "so to settle one, ask for more episodes."
+    )
     return Table("Limits", ["controller", "plant", "broke a limit", "rate at most", "peak", "kept"], rows, note)
 
 
@@ -85,7 +82,7 @@ def loops_table(summary: Summary) -> Table:
                     _pair(loop["settling_time"], ".4g", time),
                     _pair(loop["overshoot"], ".0%"),
                     _pair(loop["final_offset"], ".2g", unit),
-                    _pair(loop["integral_error"], ".4g", f"{unit} {time}" if time == "s" else unit),
+                    _pair(loop["integral_error"], ".4g", f"{unit}·s" if unit and time == "s" else unit or time),
                 ]
             )
     note = (
@@ -135,8 +132,8 @@ def stress_table(summary: Summary) -> Table:
         "worst",
         *(["broke a limit", "peak"] if has_limits else []),
         "ended early",
-        "",
-        "",
+        "outcome",
+        "why",
     ]
     note = (
         "A delay is in steps, and an offset is a share of the action's range. A controller fails where it breaks a "
@@ -149,12 +146,12 @@ def stress_table(summary: Summary) -> Table:
 def margins_table(summary: Summary) -> Table:
     margins = summary.get("stress", {}).get("margins", {})
     sweeps = list(next(iter(margins.values()), ()))
-    rows = [[name, *(_margin(summary, name, own[sweep]) for sweep in sweeps)] for name, own in margins.items()]
+    rows = [[name, *(_margin(summary["stress"], name, sweep) for sweep in sweeps)] for name in margins]
     header = ["controller", *("delay, in steps" if sweep == "delay" else sweep.replace("_", " ") for sweep in sweeps)]
     note = (
-        "A gain multiplies the command, which then stays within the action's range. So no trial has an actuator that "
-        "is stronger at its full setting. To try one, make its size an argument of the environment, and name that "
-        "under args in the setting vary."
+        "A gain multiplies the command, which then stays within the action's range. So it makes no actuator stronger "
+        "at its full setting. If that size is uncertain, the simulator must draw it, or take it as an argument that "
+        "is named under args in the setting vary."
     )
     return Table("Margins", header, rows if sweeps else [], note if "higher_gain" in sweeps else "")
 
@@ -164,8 +161,11 @@ def all_tables(summary: Summary) -> list[Table]:
         first, second, *others = summary["tables"]
         trials = [summary["stress"]["table"]] if "stress" in summary else []
         return [Table(**table) for table in (first, second, *trials, *others)]
-    makers = limits_table, returns_table, loops_table, actions_table, stress_table, margins_table
-    return [table for make in makers if (table := make(summary)).rows]
+    nominal = [make(summary) for make in (returns_table, loops_table, actions_table)]
+    if varied_players_of(summary):
+        nominal = [table._replace(title=f"{table.title}, on the nominal plant") for table in nominal]
+    tables = limits_table(summary), *nominal, stress_table(summary), margins_table(summary)
+    return [table for table in tables if table.rows]
 
 
 def verdicts(summary: Summary) -> Iterator[str]:
@@ -175,6 +175,8 @@ def verdicts(summary: Summary) -> Iterator[str]:
         yield summary["caveat"]
     if summary.get("objection"):
         yield summary["objection"]
+    if "limits" in summary:
+        yield allowance_text(summary["limits"])
     varied = varied_players_of(summary)
     plants = {"nominal plant" if varied or "limits" in summary else "": players_of(summary)}
     plants |= {"varied plants": varied} if varied else {}
@@ -187,16 +189,35 @@ def verdicts(summary: Summary) -> Iterator[str]:
     if limits := summary.get("stress", {}).get("failed_sensor"):
         cure = "" if limits["met"] else " Choose another safe_action, or guard the plant outside the policy."
         yield f"With a sensor failed from the middle of each episode, the fallback {_limits_text(limits)}{cure}"
+    if limits := summary.get("stress", {}).get("recovered_sensor"):
+        yield f"With a sensor that fails for a quarter of each episode and recovers, {first} {_limits_text(limits)}"
+    if readings := standing_set_points(summary):
+        yield (
+            f"The set point of {', '.join(readings)} never changed during an episode, so none of this holds after a "
+            "change. If it changes in service, make the simulator change it too, and train on that."
+        )
     yield from _restless_actions(summary)
     yield from summary.get("remarks", ())
     if "stress" in summary:
-        failed = [trial["plant"] for trial in summary["stress"]["trials"] if trial["controllers"][first]["failure"]]
-        trials = len(summary["stress"]["trials"])
-        yield (
-            f"{first} fails {len(failed)} of {trials} stress trials: {'; '.join(failed)}."
-            if failed
-            else f"{first} holds in all {trials} stress trials."
-        )
+        yield from _failures(summary["stress"], first)
+
+
+def standing_set_points(summary: Summary) -> list[str]:
+    """The readings whose set point no episode changed. After a change, a policy's memory is in an untried state."""
+    return [loop["reading"] for loop in summary.get("loops", ()) if loop["set_point_changes"] == 0]
+
+
+def _failures(stress: Summary, first: str) -> Iterator[str]:
+    trials = stress["trials"]
+    failed = [f"{one['plant']} ({why})" for one in trials if (why := one["controllers"][first]["failure"])]
+    yield (
+        f"{first} fails {len(failed)} of {len(trials)} stress trials: {'; '.join(failed)}."
+        if failed
+        else f"{first} holds in all {len(trials)} stress trials."
+    )
+    if "delay" in stress.get("margins", {}).get(first, ()):
+        delays = (f"{name} {_margin(stress, name, 'delay')}" for name in stress["margins"])
+        yield f"With more and more steps of delay, {'; '.join(delays)}."
 
 
 def _limits_text(limits: Summary) -> str:
@@ -231,12 +252,13 @@ def _comparison(first: str, ours: Summary, name: str, theirs: Summary, cost_labe
     )
 
 
-def _margin(summary: Summary, name: str, margin: Summary) -> str:
-    if summary["stress"]["trials"][0]["controllers"][name]["failure"]:
+def _margin(stress: Summary, name: str, sweep: str) -> str:
+    margin = stress["margins"][name][sweep]
+    if stress["trials"][0]["controllers"][name]["failure"]:
         return "fails already on the nominal plant"
     if margin["fails_at"] is None:
         return f"holds at {margin['tried_up_to']:g}"
-    return f"fails at {margin['fails_at']:g}: {margin['failure']}"
+    return f"fails at {margin['fails_at']:g} ({margin['failure']})"
 
 
 def _number(value: float | None, form: str) -> str:

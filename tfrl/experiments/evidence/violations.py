@@ -58,6 +58,11 @@ def peaks_text(summary: Mapping[str, Any]) -> str:
     return ", ".join(f"{one['peak']:.5g} {one['unit']}".strip() for one in summary["each"] if one["peak"] is not None)
 
 
+def allowance_text(summary: Mapping[str, Any]) -> str:
+    limits = ", ".join(one["limit"] for one in summary["each"])
+    return f"{100 * summary['allowed_rate']:g}% of the episodes may break a limit ({limits})."
+
+
 def violations_text(summary: Mapping[str, Any]) -> str:
     limits = ", ".join(one["limit"] for one in summary["each"])
     return (
