@@ -67,7 +67,8 @@ def check_promises(contract: Contract, promised: Safeguards, inputs: Arrays, out
 
 def _check_memory(contract: Contract, promised: Safeguards, state: np.ndarray, next_state: np.ndarray) -> None:
     """Of invalid rows, whose readings must leave no trace."""
-    falls_back = ~_holds(contract, promised, state) & (RECENT_ACTIONS in contract.state_layout)
+    can_fade = promised.safe_action is not None and RECENT_ACTIONS in contract.state_layout
+    falls_back = ~_holds(contract, promised, state) & can_fade
     for name, part in contract.state_slices.items():
         before, after = state[..., part], next_state[..., part]
         is_right = after == before

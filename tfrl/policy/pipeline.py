@@ -138,9 +138,12 @@ class Pipeline(Layer):
         return Pipeline(self.spec.members[name], [stage.for_member(name) for stage in self.stages])
 
     def _changes_on_failure(self, stage: Stage, action: Tensors, before: Tensors) -> Tensors:
-        """None while the last action is held, since the plant then goes on as it was."""
-        changes, guard = stage.remember_fallback(action, before), self.find(Safeguard)
-        if not (guard and guard.state_layout):
+        """Only under a safe action. While the last action is held, the plant goes on as it was."""
+        guard = self.find(Safeguard)
+        if not guard or guard.promised.safe_action is None:
+            return {}
+        changes = stage.remember_fallback(action, before)
+        if not guard.state_layout:
             return changes
         return {name: tf.where(guard.holds(before), before[name], part) for name, part in changes.items()}
 
