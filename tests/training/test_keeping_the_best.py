@@ -71,6 +71,17 @@ def test_a_finished_policy_and_a_start_are_candidates_even_across_a_kill(rig_sco
     assert tfrl.load_run("tuned").resume().result["best_step"] == 0
 
 
+def test_a_candidate_whose_own_episodes_were_lucky_loses_to_the_measurements_before_it(rig_scores, monkeypatch):
+    def measure(evaluator, account, statistics, done, total):
+        account.rates.append((done, 0.5 * (done < 2000)))
+        return []
+
+    rig_scores(lambda step: -step)
+    monkeypatch.setattr(periodic.PeriodicEvaluator, "steer_penalty", measure)
+    run = tfrl.fit("ppo", "CartPole-v1", limits={0: [None, 2]}, eval_every=256, **BRIEF | {"steps": 5120})
+    assert run.result["best_step"] == 2560  # the first with no such measurement in the 512 steps before it
+
+
 class Rig(gym.Env):
     """It has `licences` for so many copies, and notes every step and every seed."""
 

@@ -265,7 +265,8 @@ class RunLoop:
         excess_rate, violations = 0.0, ""
         if limits := self._limits:
             episodes = [*evaluation.episode_metrics, *(self._measured[1] if self._measured[0] == self._done else ())]
-            excess_rate = max(limits.estimated_rate(episodes) - SAFE_SHARE * limits.rate, 0)
+            recent = self._evaluator.recent_rate(state.account, self.env_steps, self._total_steps)
+            excess_rate = max(max(limits.estimated_rate(episodes), recent) - SAFE_SHARE * limits.rate, 0)
             violations = ", and {violations} of {episodes} episodes broke a limit".format_map(limits.summary(episodes))
         state.reached_target = target is not None and score >= target and not excess_rate
         verdict = f", which reaches the target of {target:g}" if state.reached_target else ""

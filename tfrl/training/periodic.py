@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from statistics import fmean
 
 import msgspec
 
@@ -34,6 +35,7 @@ class Account(msgspec.Struct):
     longest: int = 0  # of those episodes
     episodes_at_loan: int = 0  # that training had finished when it last lent its copies
     measured: int = 0  # steps that measuring the rate of violations has taken
+    rates: list[tuple[int, float]] = []  # each such measurement's step, and what it found
 
 
 class PeriodicEvaluator:
@@ -81,8 +83,18 @@ class PeriodicEvaluator:
         evaluation = self._play(self._exported, episodes, _SEED + 1 + done, account, statistics, is_automatic=True)
         account.measured += sum(evaluation.lengths)
         measurements = min(budget.share * total / (episodes * length), MEASUREMENTS)
-        penalty.steer(limits.estimated_rate(evaluation.episode_metrics), gain=min(_STEERING_GAIN / measurements, 1))
+        rate = limits.estimated_rate(evaluation.episode_metrics)
+        account.rates.append((done, rate))
+        penalty.steer(rate, gain=min(_STEERING_GAIN / measurements, 1))
         return evaluation.episode_metrics
+
+    def recent_rate(self, account: Account, done: int, total: int) -> float:
+        """The mean of the measurements in the last tenth of a run's steps, where one alone has too few episodes.
+
+        The candidate with the best return is the boldest, so it is often one whose own few episodes were lucky.
+        """
+        rates = [rate for step, rate in account.rates if step > done - total / EVALUATIONS]
+        return fmean(rates) if rates and not self._source.is_compiled else 0.0
 
     def _judge(self, episodes: int, account: Account, statistics: Statistics) -> Evaluation:
         evaluation = self._play(self._policy, episodes, _SEED, account, statistics, not self.is_asked_for)
