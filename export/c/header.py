@@ -167,6 +167,7 @@ def _output_meanings(contract: Contract, manifest: Mapping[str, Any]) -> dict[st
     valid = ["1, or 0 after a failure. Check it, and raise an alarm."]
     valid.append(_escaped(on_failure(contract.spec, Safeguards.from_json(manifest)))[1:-1])
     if contract.state_size:
+        valid.append(f"Go on feeding {NEXT_STATE} back while it is 0.")
         valid.append(f"A damaged {STATE} gives 0 and the fallback for one call, and then starts afresh.")
     return meanings | {
         VALID: valid,

@@ -122,7 +122,10 @@ def test_a_count_that_is_in_doubt_is_called_so_and_wins_no_comparison():
     assert summary["baselines"]["eager"]["decided_by"] == "return"
     assert "gentle probably keeps its limits" in " ".join(verdicts(summary))
     assert "eager MAY NOT keep its limits" in " ".join(verdicts(evaluated([eager], episodes=2, **asked)))
-    assert next(verdicts(summary)) == "50% of the episodes may break a limit (overshoot at most 1.1)."
+    assert (
+        next(verdicts(summary))
+        == "50% of the episodes may break a limit (overshoot at most 1.1). An episode lasts 30 s on average."
+    )
 
 
 def test_a_controller_that_chatters_is_named():

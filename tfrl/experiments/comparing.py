@@ -124,6 +124,7 @@ def compare(
     ours = played[first.name]
     about = about_elements(plain.spec)
     summary: dict[str, Any] = ours.summary | {"name": first.name, "step_seconds": plain.spec.step_seconds}
+    summary["mean_steps"] = sum(ours.evaluation.lengths) / len(ours.evaluation.lengths)
     summary |= {"caveat": plain.caveat} if plain.caveat else {}
     summary["labels"] = {element: about.label(element) for element in ours.summary["actions"]}
     evaluations, stressed = {name: one.evaluation for name, one in played.items()}, None

@@ -144,7 +144,7 @@ def _play(
     while playing and not capped:
         outputs = policy(inputs | {ALIVE: present} if with_presence else inputs)
         if VALID in outputs and not outputs[VALID][present].all():
-            say_once("In some steps the input was unusable, so the score includes the fallback's actions.")
+            say_once("In some steps the input was unusable, so the policy gave its fallback there.")
         oldest = min(playing.values())
         rows = [row for row, one in playing.items() if lengths[one] < STEP_CAP or long_ones_end or one == oldest]
         actions = [{name: outputs[name][row] for name in contract.spec.action_leaves} for row in rows]

@@ -5,7 +5,14 @@ from typing import Any
 
 from tfrl.envs.conditions.limits import PASSED
 from tfrl.envs.scoring import Table
-from tfrl.experiments.evidence.violations import allowance_text, count_text, is_in_doubt, keeping_text, peaks_text
+from tfrl.experiments.evidence.violations import (
+    allowance_text,
+    bound_text,
+    count_text,
+    is_in_doubt,
+    keeping_text,
+    peaks_text,
+)
 
 Summary = Mapping[str, Any]
 _MOST_ELEMENTS = 8  # of the action
@@ -55,7 +62,7 @@ def limits_table(summary: Summary) -> Table:
             name,
             plant,
             count_text(limits),
-            f"{limits['upper_bound']:.1%}",
+            bound_text(limits),
             peaks_text(limits),
             ("probably" if limits["met"] else "maybe not") if is_in_doubt(limits) else "yes" if limits["met"] else "NO",
         ]
@@ -87,7 +94,8 @@ def loops_table(summary: Summary) -> Table:
             )
     note = (
         "Each figure is the median response's, or the mean episode's integral, and then the worst. A response has "
-        "settled once it stays within 2% of its step, or within the sensor's noise, until the set point next changes."
+        "settled once it stays within 2% of its step, or within the sensor's noise, until the set point next changes. "
+        "The worst may be that of a tiny step, or of one that the next change or the episode's end cut short."
     )
     header = ["loop", "settled", "settling time", "overshoot", "final offset", "integral error"]
     return Table("Step responses", header, rows, note)
@@ -136,9 +144,10 @@ def stress_table(summary: Summary) -> Table:
         "why",
     ]
     note = (
-        "A delay is in steps, and an offset is a share of the action's range. A controller fails where it breaks a "
-        "limit too often, or does half as well as on the nominal plant: its error or its cost doubles, or a positive "
-        "return halves."
+        "A delay is in steps. An offset is a share of the action's range, from a random step on. The last trial is "
+        "that of the varied plants. A controller fails where its count is above the allowed rate, by chance or not, or "
+        "where it does half as well as on the nominal plant: its error or its cost doubles, or a positive return "
+        "halves."
     )
     return Table("Stress trials", header, rows, note)
 
@@ -176,7 +185,9 @@ def verdicts(summary: Summary) -> Iterator[str]:
     if summary.get("objection"):
         yield summary["objection"]
     if "limits" in summary:
-        yield allowance_text(summary["limits"])
+        seconds, steps = summary["step_seconds"], summary["mean_steps"]
+        length = f"{steps * seconds:g} s" if seconds else f"{steps:,.0f} steps"
+        yield f"{allowance_text(summary['limits'])} An episode lasts {length} on average."
     varied = varied_players_of(summary)
     plants = {"nominal plant" if varied or "limits" in summary else "": players_of(summary)}
     plants |= {"varied plants": varied} if varied else {}
@@ -188,9 +199,9 @@ def verdicts(summary: Summary) -> Iterator[str]:
             yield f"{where}{_comparison(first, ours, name, theirs, summary.get('cost_label'))}"
     if limits := summary.get("stress", {}).get("failed_sensor"):
         cure = "" if limits["met"] else " Choose another safe_action, or guard the plant outside the policy."
-        yield f"With a sensor failed from the middle of each episode, the fallback {_limits_text(limits)}{cure}"
+        yield f"On the nominal plant, with a sensor failed from mid-episode, the fallback {_limits_text(limits)}{cure}"
     if limits := summary.get("stress", {}).get("recovered_sensor"):
-        yield f"With a sensor that fails for a quarter of each episode and recovers, {first} {_limits_text(limits)}"
+        yield f"If it fails for a quarter of the episode and then recovers, {first} {_limits_text(limits)}"
     if readings := standing_set_points(summary):
         yield (
             f"The set point of {', '.join(readings)} never changed during an episode, so none of this holds after a "

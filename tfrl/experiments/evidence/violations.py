@@ -54,6 +54,11 @@ def count_text(summary: Mapping[str, Any]) -> str:
     return "{violations} of {episodes}".format_map(summary)
 
 
+def bound_text(summary: Mapping[str, Any]) -> str:
+    """Rounded up, so that it stays a bound."""
+    return f"{math.ceil(1000 * summary['upper_bound']) / 10:.1f}%"
+
+
 def peaks_text(summary: Mapping[str, Any]) -> str:
     return ", ".join(f"{one['peak']:.5g} {one['unit']}".strip() for one in summary["each"] if one["peak"] is not None)
 
@@ -67,6 +72,6 @@ def violations_text(summary: Mapping[str, Any]) -> str:
     limits = ", ".join(one["limit"] for one in summary["each"])
     return (
         f"{count_text(summary)} episodes broke a limit ({limits}), where {100 * summary['allowed_rate']:g}% may. "
-        f"The true rate is at most {summary['upper_bound']:.1%}, with 95% confidence. "
+        f"The true rate is at most {bound_text(summary)}, with 95% confidence. "
         f"The peak was {peaks_text(summary)}."
     )
