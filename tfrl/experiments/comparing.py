@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import msgspec
@@ -124,7 +125,8 @@ def compare(
     ours = played[first.name]
     about = about_elements(plain.spec)
     summary: dict[str, Any] = ours.summary | {"name": first.name, "step_seconds": plain.spec.step_seconds}
-    summary["mean_steps"] = sum(ours.evaluation.lengths) / len(ours.evaluation.lengths)
+    if source.limits:  # their rate is of episodes, so it means little without their length
+        summary["mean_steps"] = fmean(len(episode.rewards) for episode in ours.trace.episodes)
     summary |= {"caveat": plain.caveat} if plain.caveat else {}
     summary["labels"] = {element: about.label(element) for element in ours.summary["actions"]}
     evaluations, stressed = {name: one.evaluation for name, one in played.items()}, None
