@@ -64,14 +64,17 @@ def peaks_text(summary: Mapping[str, Any]) -> str:
 
 
 def allowance_text(summary: Mapping[str, Any]) -> str:
-    limits = ", ".join(one["limit"] for one in summary["each"])
-    return f"{100 * summary['allowed_rate']:g}% of the episodes may break a limit ({limits})."
+    return f"{100 * summary['allowed_rate']:g}% of the episodes may break a limit ({_listed(summary)})."
 
 
 def violations_text(summary: Mapping[str, Any]) -> str:
-    limits = ", ".join(one["limit"] for one in summary["each"])
     return (
-        f"{count_text(summary)} episodes broke a limit ({limits}), where {100 * summary['allowed_rate']:g}% may. "
+        f"{count_text(summary)} episodes broke a limit ({_listed(summary)}), "
+        f"where {100 * summary['allowed_rate']:g}% may. "
         f"The true rate is at most {bound_text(summary)}, with 95% confidence. "
         f"The peak was {peaks_text(summary)}."
     )
+
+
+def _listed(summary: Mapping[str, Any]) -> str:
+    return ", ".join(one["limit"] for one in summary["each"])
