@@ -16,7 +16,7 @@ from tfrl.envs.source import EnvSource
 from tfrl.experiments.comparing import Asked, Outputs
 from tfrl.experiments.evidence.step_response import responses
 from tfrl.experiments.evidence.tables import verdicts
-from tfrl.experiments.evidence.violations import lead_in_limits
+from tfrl.experiments.evidence.violations import kept_text, lead_in_limits
 from tfrl.experiments.scoring import score_baseline
 from tfrl.logs.episodes import LogOptions
 from tfrl.logs.reading import read_logs
@@ -122,10 +122,37 @@ def test_a_count_that_is_in_doubt_is_called_so_and_wins_no_comparison():
     assert summary["baselines"]["eager"]["decided_by"] == "return"
     assert "gentle probably keeps its limits" in " ".join(verdicts(summary))
     assert "eager MAY NOT keep its limits" in " ".join(verdicts(evaluated([eager], episodes=2, **asked)))
-    assert (
-        next(verdicts(summary))
-        == "50% of the episodes may break a limit (overshoot at most 1.1). An episode lasts 30 s on average."
+    assert next(verdicts(summary)) == (
+        "The limits (overshoot at most 1.1) count as kept if at most 50% of the episodes break one. An episode lasts "
+        "30 s on average, and a plant that runs for longer has more chances to break one."
     )
+
+
+def counted(violations, episodes):
+    summary = {"violations": violations, "episodes": episodes, "upper_bound": upper_bound(violations, episodes)}
+    return summary | {"allowed_rate": 0.01, "met": violations <= 0.01 * episodes}
+
+
+@pytest.mark.parametrize(
+    ("violations", "episodes", "word"),
+    [
+        (0, 400, "yes"),
+        (0, 100, "probably"),
+        (1, 100, "undecided"),
+        (0, 10, "undecided"),
+        (2, 100, "maybe not"),
+        (8, 100, "NO"),
+    ],
+)
+def test_a_count_that_one_more_violation_would_fail_is_not_called_probably_kept(violations, episodes, word):
+    assert kept_text(counted(violations, episodes)) == word
+
+
+def test_the_report_draws_a_violation_that_only_the_longer_count_found():
+    asked = {"limits": {1: [None, 1.95]}, "limit_rate": 0.1}
+    assert evaluated([gentle], 3, **asked)["limits"]["violations"] == 0
+    assert evaluated([gentle, eager], 3, Outputs(report=Path("report.html")), **asked)["limits"]["violations"] > 0
+    assert "The worst violation in 60 episodes of gentle" in Path("report.html").read_text()
 
 
 def test_a_controller_that_chatters_is_named():
@@ -238,11 +265,7 @@ def test_stress_finds_the_margins_that_theory_gives_and_the_report_shows_users_t
     [(28, 25, 0), (25, 28, 0), (90, 40, -1), (40, 90, 1), (21, 19, -1), (19, 21, 0), (5, 60, 1), (0, 15, 0)],
 )
 def test_counts_that_chance_could_explain_do_not_rank_two_controllers_that_both_break_a_limit(ours, theirs, sign):
-    def of_2000(count):
-        bound = upper_bound(count, 2000)
-        return {"violations": count, "episodes": 2000, "allowed_rate": 0.01, "met": count <= 20, "upper_bound": bound}
-
-    assert np.sign(lead_in_limits(of_2000(ours), of_2000(theirs))) == sign
+    assert np.sign(lead_in_limits(counted(ours, 2000), counted(theirs, 2000))) == sign
 
 
 def test_a_trace_has_names_units_time_and_the_reading_that_ended_its_episode_and_reads_back():

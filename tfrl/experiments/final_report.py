@@ -13,7 +13,7 @@ from tfrl.envs.conditions.source import Conditioned
 from tfrl.experiments import folder, stored_inputs
 from tfrl.experiments.comparing import POLICY, Asked, Outputs, compare
 from tfrl.experiments.evidence.trials import Play, Player
-from tfrl.experiments.evidence.violations import episodes_for, judged_in, violations_text
+from tfrl.experiments.evidence.violations import count_text, episodes_for, judged_in, violations_text
 from tfrl.specs import ranges
 from tfrl.specs.recording import Recorder
 from tfrl.specs.spaces import Arrays
@@ -82,7 +82,9 @@ def report(
     folder.write_result(path, result)
     if not loop.has_learned():
         say("note: This run cannot be exported as it is. It made no update, so train it for longer than its warm-up.")
-    if limits and not result["limits"]["met"]:
+    if limits and result["limits"]["met"]:
+        say(f"{count_text(result['limits'])} episodes broke a limit, which is within the allowed rate")
+    elif limits:
         say(f"note: This run cannot be exported as it is. {violations_text(result['limits'])}")
     if result.get("objection"):
         say(f"note: This run cannot be exported as it is. {result['objection']}")

@@ -28,7 +28,7 @@ def write_pictures(
     facts: Sequence[str],
 ) -> None:
     def figure_of(played: Mapping[str, Played], number: int, plant: str) -> Figure:
-        episodes = {name: one.trace.episodes[number] for name, one in played.items()}
+        episodes = {name: one.episodes[number] for name, one in played.items() if number < len(one.episodes)}
         return draw_episode(
             source.spec, episodes, loops, source.limits.each if source.limits else [], f"episode {number}{plant}"
         )
@@ -46,7 +46,7 @@ def write_pictures(
             worst = figure_of(hardest, number, f" of the {plant}")
             pictures = {
                 "A typical episode, on the nominal plant": typical,
-                f"The {fault} in {len(first.trace.episodes)} episodes of {name}, on the {plant}": worst,
+                f"The {fault} of {name}, on the {plant}": worst,
             }
             mismatch = "No mismatch between the model and the plant was tried. evaluate --stress does that."
             if stressed:

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 import tfrl
 from tfrl.envs.scoring import Table
 from tfrl.experiments.evidence.tables import all_tables, players_of, standing_set_points, varied_players_of, verdicts
-from tfrl.experiments.evidence.violations import is_in_doubt, keeping_text
+from tfrl.experiments.evidence.violations import UNDECIDED, is_in_doubt, keeping_text, kept_text
 from tfrl.support.files import write_text
 from tfrl.support.text import say
 
@@ -74,6 +74,7 @@ def _headline(summary: Mapping[str, Any]) -> tuple[str, str]:
     failed, rivals = failures[name], "".join(f", and {one} fails {failures[one]}" for one, _ in others if varied)
     caveat = f" It fails {failed} of {len(trials)} stress trials{rivals}." if failed else ""
     caveat += " No change of set point was tried." if standing_set_points(summary) else ""
+    is_settled = trials and not caveat and not (kept and kept_text(ours["limits"]) == UNDECIDED)
     for verdict, mood, link in (
         ("worse", "bad", "than"),
         ("not clearly different", "", "from"),
@@ -83,7 +84,7 @@ def _headline(summary: Mapping[str, Any]) -> tuple[str, str]:
             listed = ", ".join([*names[:-2], " and ".join(names[-2:])])
             start = f"{kept}, {'but' if verdict == 'worse' else 'and'} " if kept else ""
             return (
-                mood if (trials and not caveat) or mood == "bad" else "",
+                mood if is_settled or mood == "bad" else "",
                 f"{subject} {start}is {verdict} {link} {listed}, {where}.{caveat}",
             )
     return "", f"{subject} {kept or 'was played'} {where}.{caveat} It was compared with no other controller."

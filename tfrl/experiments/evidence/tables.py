@@ -9,8 +9,8 @@ from tfrl.experiments.evidence.violations import (
     allowance_text,
     bound_text,
     count_text,
-    is_in_doubt,
     keeping_text,
+    kept_text,
     peaks_text,
 )
 
@@ -58,14 +58,7 @@ def returns_table(summary: Summary) -> Table:
 def limits_table(summary: Summary) -> Table:
     plants = {"nominal": players_of(summary), "varied": varied_players_of(summary) or {}}
     rows = [
-        [
-            name,
-            plant,
-            count_text(limits),
-            bound_text(limits),
-            peaks_text(limits),
-            ("probably" if limits["met"] else "maybe not") if is_in_doubt(limits) else "yes" if limits["met"] else "NO",
-        ]
+        [name, plant, count_text(limits), bound_text(limits), peaks_text(limits), kept_text(limits)]
         for plant, players in plants.items()
         for name, one in players.items()
         if (limits := one.get("limits"))
@@ -98,7 +91,7 @@ def loops_table(summary: Summary) -> Table:
         "The worst may be that of a tiny step, or of one that the next change or the episode's end cut short."
     )
     header = ["loop", "settled", "settling time", "overshoot", "final offset", "integral error"]
-    return Table("Step responses", header, rows, note)
+    return Table("Step responses, typical / worst", header, rows, note)
 
 
 def actions_table(summary: Summary) -> Table:
@@ -115,7 +108,8 @@ def actions_table(summary: Summary) -> Table:
         for name, one in players.items()
         if (moves := one["actions"].get(element))
     ]
-    note = f"--json has all {len(elements)} elements." if len(elements) > _MOST_ELEMENTS else ""
+    note = "A change is that of one step. An action is saturated within 1% of its range from a bound."
+    note += f" --json has all {len(elements)} elements." if len(elements) > _MOST_ELEMENTS else ""
     return Table("Moves of the action", ["action", "mean change", "largest change", "saturated"], rows, note)
 
 
@@ -144,10 +138,10 @@ def stress_table(summary: Summary) -> Table:
         "why",
     ]
     note = (
-        "A delay is in steps. An offset is a share of the action's range, from a random step on. The last trial is "
-        "that of the varied plants. A controller fails where its count is above the allowed rate, by chance or not, or "
-        "where it does half as well as on the nominal plant: its error or its cost doubles, or a positive return "
-        "halves."
+        "A delay is in steps, and an episode's first action arrives at once. An offset is a share of the action's "
+        "range, from a random step on. The last trial is that of the varied plants. A controller fails where its count "
+        "is above the allowed rate, by chance or not, or where it does half as well as on the nominal plant: its error "
+        "or its cost doubles, or a positive return halves."
     )
     return Table("Stress trials", header, rows, note)
 
@@ -187,7 +181,10 @@ def verdicts(summary: Summary) -> Iterator[str]:
     if "limits" in summary:
         seconds, steps = summary["step_seconds"], summary["mean_steps"]
         length = f"{steps * seconds:g} s" if seconds else f"{steps:,.0f} steps"
-        yield f"{allowance_text(summary['limits'])} An episode lasts {length} on average."
+        yield (
+            f"{allowance_text(summary['limits'])} An episode lasts {length} on average, and a plant that runs for "
+            "longer has more chances to break one."
+        )
     varied = varied_players_of(summary)
     plants = {"nominal plant" if varied or "limits" in summary else "": players_of(summary)}
     plants |= {"varied plants": varied} if varied else {}
@@ -201,7 +198,7 @@ def verdicts(summary: Summary) -> Iterator[str]:
         cure = "" if limits["met"] else " Choose another safe_action, or guard the plant outside the policy."
         yield f"On the nominal plant, with a sensor failed from mid-episode, the fallback {_limits_text(limits)}{cure}"
     if limits := summary.get("stress", {}).get("recovered_sensor"):
-        yield f"If it fails for a quarter of the episode and then recovers, {first} {_limits_text(limits)}"
+        yield f"If the sensor fails for a quarter of the episode and recovers, {first} {_limits_text(limits)}"
     if readings := standing_set_points(summary):
         yield (
             f"The set point of {', '.join(readings)} never changed during an episode, so none of this holds after a "
@@ -268,7 +265,7 @@ def _margin(stress: Summary, name: str, sweep: str) -> str:
     if stress["trials"][0]["controllers"][name]["failure"]:
         return "fails already on the nominal plant"
     if margin["fails_at"] is None:
-        return f"holds at {margin['tried_up_to']:g}"
+        return f"holds as far as was tried, to {margin['tried_up_to']:g}"
     return f"fails at {margin['fails_at']:g} ({margin['failure']})"
 
 

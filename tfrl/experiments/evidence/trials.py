@@ -12,9 +12,10 @@ from tfrl.experiments.evidence.violations import episodes_for, is_in_doubt, lead
 from tfrl.support.scores import paired_interval
 from tfrl.support.text import say
 from tfrl.training.evaluation import Evaluation
-from tfrl.training.traces import Trace
+from tfrl.training.traces import Steps, Trace
 
 _MOST_EXTENSION = 20  # times the episodes that were asked for, so that a slow simulator can ask for few
+_MOST_RECOUNTED_BYTES = 2**28  # of readings, which for pictures would soon fill the memory
 # Plays so many episodes, in environments that the first argument makes.
 Play: TypeAlias = Callable[[Callable[[], HostEnv], int], Evaluation]
 Loops: TypeAlias = Sequence[Sequence[str]]  # the element of each reading that has a set point, and then of that
@@ -30,6 +31,11 @@ class Played(NamedTuple):
     evaluation: Evaluation
     trace: Trace
     summary: dict[str, Any]
+    recounted: Sequence[Steps] = ()  # the episodes of a longer count of violations, which begin with those of `trace`
+
+    @property
+    def episodes(self) -> Sequence[Steps]:
+        return self.recounted or self.trace.episodes
 
 
 def play(player: Player, source: Conditioned, episodes: int, loops: Loops, with_readings: bool = False) -> Played:
@@ -52,8 +58,10 @@ def with_limits_settled(played: Played, player: Player, source: Conditioned) -> 
     if (episodes := episodes_for(limits, asked, _MOST_EXTENSION * asked)) == asked:
         return played
     say(f"Counting how often {player.name} breaks a limit, on {episodes:,} episodes")
-    counted = limits.summary(player.play(source.make, episodes).episode_metrics)
-    return played._replace(summary=played.summary | {"limits": counted})
+    size = sum(episode.readings.nbytes for episode in played.trace.episodes) * episodes / asked
+    trace = Trace(source.make, source.spec, with_readings=True)
+    counted = player.play(trace.make if 0 < size < _MOST_RECOUNTED_BYTES else source.make, episodes).episode_metrics
+    return played._replace(summary=played.summary | {"limits": limits.summary(counted)}, recounted=trace.episodes)
 
 
 def against(ours: Played, theirs: Played) -> dict[str, Any]:
@@ -90,7 +98,7 @@ def typical_episode(played: Sequence[Played]) -> int:
 def worst_episode(played: Played, source: Conditioned) -> tuple[int, str]:
     """The one that went furthest beyond a limit, or else that with the lowest return. And which of those it is."""
     if limits := source.limits:
-        excess = [limits.excess(episode.watched).max() for episode in played.trace.episodes]
+        excess = [limits.excess(episode.watched).max() for episode in played.episodes]
         if max(excess) > 0:
-            return int(np.argmax(excess)), "worst violation"
-    return int(played.evaluation.returns.argmin()), "lowest return"
+            return int(np.argmax(excess)), f"worst violation in {len(excess):,} episodes"
+    return int(played.evaluation.returns.argmin()), f"lowest return in {len(played.evaluation.returns):,} episodes"

@@ -8,6 +8,14 @@ from tfrl.envs.conditions.limits import Limits, upper_bound
 from tfrl.support.scores import counts_differ
 
 _EXPECTED_VIOLATIONS = 20  # at the allowed rate, in the episodes that judge a policy
+UNDECIDED = "undecided"
+_KEEPING = {
+    "yes": "keeps",
+    "probably": "probably keeps",
+    UNDECIDED: "may or may not keep",
+    "maybe not": "MAY NOT keep",
+    "NO": "DOES NOT keep",
+}
 
 
 def episodes_for(limits: Limits | None, usual: int, trained_on: int) -> int:
@@ -22,11 +30,18 @@ def is_in_doubt(summary: Mapping[str, Any]) -> bool:
     return bool(lower_bound <= rate < summary["upper_bound"])
 
 
+def kept_text(summary: Mapping[str, Any]) -> str:
+    """How far the count shows that the allowed rate is kept. One of 100 meets 1%, but makes it no likelier than not."""
+    if not is_in_doubt(summary):
+        return "yes" if summary["met"] else "NO"
+    if not summary["met"]:
+        return "maybe not"
+    return "probably" if summary["violations"] + 1 <= summary["allowed_rate"] * summary["episodes"] else UNDECIDED
+
+
 def keeping_text(summary: Mapping[str, Any]) -> str:
     """What a controller does, as in "policy keeps its limits"."""
-    if is_in_doubt(summary):
-        return "probably keeps its limits" if summary["met"] else "MAY NOT keep its limits"
-    return "keeps its limits" if summary["met"] else "DOES NOT keep its limits"
+    return f"{_KEEPING[kept_text(summary)]} its limits"
 
 
 def judged_in(result: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -64,7 +79,8 @@ def peaks_text(summary: Mapping[str, Any]) -> str:
 
 
 def allowance_text(summary: Mapping[str, Any]) -> str:
-    return f"{100 * summary['allowed_rate']:g}% of the episodes may break a limit ({_listed(summary)})."
+    rate = f"{100 * summary['allowed_rate']:g}%"
+    return f"The limits ({_listed(summary)}) count as kept if at most {rate} of the episodes break one."
 
 
 def violations_text(summary: Mapping[str, Any]) -> str:
