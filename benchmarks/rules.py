@@ -1,8 +1,18 @@
-"""Hand-written rivals of the shipped models, for tasks that have no baselines of their own."""
+"""Simple rivals of the shipped models, for tasks that have no baselines of their own."""
 
 import numpy as np
 
+from benchmarks.control import PLANTS
+from examples.heater import PID
+
 _DRAWS = np.random.default_rng(0)
+
+
+class SearchedPID(PID):
+    """For the heater, with the gains that a search found on its model."""
+
+    def __init__(self):
+        super().__init__(*PLANTS["heater"].nominal_gains)
 
 
 def balance(observation):

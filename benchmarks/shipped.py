@@ -31,7 +31,10 @@ class Model(NamedTuple):
 
 MODELS = {
     "ppo-heater": Model(
-        "A water heater", "examples.heater:Heater", ["examples.heater:PID"], {"preset": "control", "track": [0, 1]}
+        "A water heater",
+        "examples.heater:Heater",
+        ["examples.heater:PID", "benchmarks.rules:SearchedPID"],
+        {"preset": "control", "track": [0, 1]},
     ),
     "ppo-reactor": Model(
         "[A reactor with a limit](../docs/control.md)",
