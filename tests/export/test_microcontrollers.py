@@ -37,6 +37,7 @@ from tfrl.runtime.local import OnnxFile, converted, in_batches_of
 from tfrl.runtime.manifest import find_version
 from tfrl.specs import teams
 from tfrl.specs.env import TensorInfo
+from tfrl.specs.safeguards import Safeguards
 from tfrl.specs.spaces import row_count, rows_of
 from tfrl.training.evaluation import evaluate
 
@@ -95,7 +96,8 @@ def sources(heater, cartpole, tmp_path_factory):
                 function, contract = teams.copy_for_each(source.spec, function, contract)
             return evaluate(function, contract, source.make, episodes, 0)
 
-        verifier, rng = Verifier(file, policy.contract, play, episodes=1), np.random.default_rng(0)
+        verifier = Verifier(file, policy.contract, play, episodes=1, promised=Safeguards.from_json(policy.manifest))
+        rng = np.random.default_rng(0)
 
         def sample(rows):
             return rows_of(verifier.visited, rng.integers(row_count(verifier.visited), size=rows))
